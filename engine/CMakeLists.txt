@@ -1,0 +1,51 @@
+add_library(tessera_engine STATIC
+  base/text.cc
+  checkpoint/row_transfer.cc
+  checkpoint/saved_model.cc
+  checkpoint/section_io.cc
+  data/block_parser.cc
+  data/block_source.cc
+  data/column_index.cc
+  data/record_boundary.cc
+  data/record_splitter.cc
+  data/row_stream.cc
+  data/shuffle_window.cc
+  data/text_block.cc
+  data/text_file.cc
+  embedding/embedding_tables.cc
+  features/cell.cc
+  features/csv_output.cc
+  features/feature_encoder.cc
+  features/sampler.cc
+  features/statistics.cc
+  generate/generate.cc
+  generate/workloads.cc
+  io/byte_stream.cc
+  io/file_system.cc
+  io/output_file.cc
+  io/local_file_system.cc
+  job/columns.cc
+  job/idle_settings.cc
+  job/infer.cc
+  job/infer_label.cc
+  job/job_fields.cc
+  job/resolve.cc
+  job/settings.cc
+  job/validate.cc
+  model/batch.cc
+  model/dense_weights.cc
+  model/model.cc
+  plan/host.cc
+  plan/machine.cc
+  plan/memory_plan.cc
+  plan/plan_report.cc
+  train/batch_pipeline.cc
+  train/metrics.cc
+  train/score.cc
+  train/session.cc
+  train/summary.cc
+  train/train.cc)
+target_include_directories(tessera_engine SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+target_link_libraries(tessera_engine
+  PUBLIC tessera_kernels tessera_proto
+  PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace tessera {
+
+struct Progress {
+  int64_t step = 0;
+  int64_t rows = 0;
+  double fraction = 0;  // Of the whole training; an estimate.
+  double seconds = 0;
+  double loss = 0;  // The mean since the last report.
+  bool is_last = false;
+};
+
+// How a job talks to whoever runs it; the engine itself never prints. Called from the thread that runs the
+// job.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+  virtual void Note(const std::string& /*text*/) {}
+  virtual void Warn(const std::string& /*text*/) {}
+  virtual void Report(const Progress& /*progress*/) {}
+  // Asked between steps. Training then ends early, and saves what it has.
+  virtual bool StopRequested() { return false; }
+};
+
+}  // namespace tessera

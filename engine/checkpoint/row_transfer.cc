@@ -1,0 +1,86 @@
+#include "engine/checkpoint/row_transfer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace tessera {
+
+RowTransfer::RowTransfer(MemoryPlan& plan, int widest_row) {
+  constexpr MemoryPlan::Purpose kPurpose{"saving and loading"};
+  constexpr size_t kKeys = 1 << 14;
+  const size_t floats = std::max(1 << 17, widest_row);
+  plan.OnBoth(kPurpose, 1 << 16, directory_);
+  plan.OnBoth(kPurpose, kKeys, keys_);
+  plan.OnBoth(kPurpose, floats, rows_);
+  plan.OnHost(kPurpose, kKeys * sizeof(uint64_t) + floats * sizeof(float), stored_);
+}
+
+size_t RowTransfer::RowsPerPiece(size_t row_floats) const {
+  return std::min(keys_.host.size(), rows_.host.size() / row_floats);
+}
+
+absl::Status RowTransfer::ExportPiece(Backend& backend, const EmbeddingTables& tables, int table,
+                                      size_t count,
+                                      absl::FunctionRef<absl::Status(std::string_view)> write) const {
+  const int floats = tables.tables()[table].row_floats;
+  keys_.Upload(backend, Stream::kCompute, count);
+  backend.ReadRows(tables.device_view(), table, keys_.device.data(),
+                   {rows_.device.data(), static_cast<int>(count), floats, floats});
+  rows_.Download(backend, Stream::kCompute, count * floats);
+  TESSERA_RETURN_IF_ERROR(backend.Finish());
+  for (size_t i = 0; i < count; ++i) {
+    char* stored = &stored_[i * StoredBytes(floats)];
+    std::memcpy(stored, &keys_.host[i], sizeof(uint64_t));
+    std::memcpy(stored + sizeof(uint64_t), &rows_.host[i * floats], floats * sizeof(float));
+  }
+  return write({stored_.data(), count * StoredBytes(floats)});
+}
+
+absl::Status RowTransfer::Export(Backend& backend, const EmbeddingTables& tables, int table,
+                                 absl::FunctionRef<absl::Status(std::string_view)> write) const {
+  const Table& shape = tables.tables()[table];
+  const size_t piece = RowsPerPiece(shape.row_floats);
+  size_t count = 0;
+  for (uint64_t first = 0; first < shape.key_count; first += directory_.host.size()) {
+    const size_t entries = std::min<uint64_t>(directory_.host.size(), shape.key_count - first);
+    backend.Copy(Stream::kCompute, directory_.host.data(),
+                 tables.device_view().directory + shape.first_key + first, entries * sizeof(uint32_t));
+    TESSERA_RETURN_IF_ERROR(backend.Finish());
+    for (size_t i = 0; i < entries; ++i) {
+      keys_.host[count] = first + i;
+      count += static_cast<size_t>(directory_.host[i] != 0);
+      if (count == piece)
+        TESSERA_RETURN_IF_ERROR(ExportPiece(backend, tables, table, std::exchange(count, 0), write));
+    }
+  }
+  return count == 0 ? absl::OkStatus() : ExportPiece(backend, tables, table, count, write);
+}
+
+absl::StatusOr<bool> RowTransfer::Import(Backend& backend, const EmbeddingTables& tables, int table,
+                                         uint64_t count, int stored_floats,
+                                         absl::FunctionRef<absl::Status(std::span<char>)> read) const {
+  const Table& shape = tables.tables()[table];
+  const int floats = shape.row_floats;
+  uint64_t least_key = 0;
+  for (uint64_t left = count; left > 0;) {
+    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(stored_floats));
+    TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * StoredBytes(stored_floats))));
+    for (size_t i = 0; i < piece; ++i) {
+      const char* stored = &stored_[i * StoredBytes(stored_floats)];
+      std::memcpy(&keys_.host[i], stored, sizeof(uint64_t));
+      std::memcpy(&rows_.host[i * floats], stored + sizeof(uint64_t), floats * sizeof(float));
+      if (keys_.host[i] < least_key || keys_.host[i] >= shape.key_count) return false;
+      least_key = keys_.host[i] + 1;
+    }
+    keys_.Upload(backend, Stream::kCompute, piece);
+    rows_.Upload(backend, Stream::kCompute, piece * floats);
+    backend.InsertRows(tables.device_view(), table, keys_.device.data(),
+                       {rows_.device.data(), static_cast<int>(piece), floats, floats});
+    TESSERA_RETURN_IF_ERROR(backend.Finish());
+    left -= piece;
+  }
+  return true;
+}
+
+}  // namespace tessera

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "engine/embedding/embedding_tables.h"
+
+namespace tessera {
+
+// Moves a table's rows between the device and their stored form, a bounded piece at a time. A stored row is a
+// 64-bit key and then its floats.
+class RowTransfer {
+ public:
+  static size_t StoredBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
+
+  // `widest_row` is in floats, as stored.
+  RowTransfer(MemoryPlan& plan, int widest_row);
+
+  // Passes on the rows that exist, in the order of their keys. Nothing else may be using the tables.
+  absl::Status Export(Backend& backend, const EmbeddingTables& tables, int table,
+                      absl::FunctionRef<absl::Status(std::string_view stored_rows)> write) const;
+
+  // Inserts `count` rows, keeping as many floats of each as the table's rows have. `read` fills a buffer with
+  // the next stored rows. Returns false, at once, if their keys do not ascend within the table.
+  absl::StatusOr<bool> Import(Backend& backend, const EmbeddingTables& tables, int table, uint64_t count,
+                              int stored_floats, absl::FunctionRef<absl::Status(std::span<char>)> read) const;
+
+ private:
+  size_t RowsPerPiece(size_t row_floats) const;
+  absl::Status ExportPiece(Backend& backend, const EmbeddingTables& tables, int table, size_t count,
+                           absl::FunctionRef<absl::Status(std::string_view)> write) const;
+
+  Mirrored<uint32_t> directory_;
+  Mirrored<uint64_t> keys_;
+  Mirrored<float> rows_;
+  std::span<char> stored_;
+};
+
+}  // namespace tessera

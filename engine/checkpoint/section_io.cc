@@ -1,0 +1,80 @@
+#include "engine/checkpoint/section_io.h"
+
+#include "engine/base/text.h"
+
+namespace tessera {
+
+absl::StatusOr<SectionWriter> SectionWriter::Create(FileSystem& file_system, const std::string& directory,
+                                                    const std::string& name) {
+  SectionWriter writer;
+  TESSERA_ASSIGN_OR_RETURN(writer.file_, file_system.Create(JoinPath(directory, name)));
+  writer.name_ = name;
+  XXH3_64bits_reset(&writer.checksum_);
+  return writer;
+}
+
+absl::Status SectionWriter::Append(std::string_view bytes) {
+  constexpr size_t kSmallestWrite = 64 << 10;
+  XXH3_64bits_update(&checksum_, bytes.data(), bytes.size());
+  size_ += bytes.size();
+  if (pending_.size() + bytes.size() < kSmallestWrite) {
+    pending_ += bytes;
+    return absl::OkStatus();
+  }
+  TESSERA_RETURN_IF_ERROR(file_->Append(pending_));
+  pending_.clear();
+  return file_->Append(bytes);
+}
+
+pb::Section SectionWriter::EndSection(const std::string& name, int row_floats, size_t row_bytes) {
+  pb::Section section;
+  section.set_name(name);
+  section.set_file(name_);
+  section.set_offset(section_start_);
+  section.set_rows((size_ - section_start_) / row_bytes);
+  section.set_row_floats(row_floats);
+  section.set_checksum(XXH3_64bits_digest(&checksum_));
+  section_start_ = size_;
+  XXH3_64bits_reset(&checksum_);
+  return section;
+}
+
+absl::Status SectionWriter::Commit() {
+  TESSERA_RETURN_IF_ERROR(file_->Append(pending_));
+  return file_->Commit();
+}
+
+absl::StatusOr<SectionReader> SectionReader::Open(FileSystem& file_system, const std::string& directory,
+                                                  const pb::Section& section) {
+  SectionReader reader;
+  reader.path_ = JoinPath(directory, section.file());
+  reader.section_ = &section;
+  reader.position_ = section.offset();
+  XXH3_64bits_reset(&reader.checksum_);
+  if (section.file().find('/') != std::string::npos)
+    return reader.Damaged("it lies outside the model's directory");
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(reader.path_));
+  if (info.kind != FileInfo::Kind::kFile) return reader.Damaged("the file is missing");
+  TESSERA_ASSIGN_OR_RETURN(reader.file_, file_system.Open(reader.path_));
+  return reader;
+}
+
+absl::Status SectionReader::Read(std::span<char> buffer) {
+  TESSERA_ASSIGN_OR_RETURN(const size_t size, file_->ReadAt(position_, buffer));
+  if (size < buffer.size()) return Damaged("the file is cut short");
+  position_ += size;
+  XXH3_64bits_update(&checksum_, buffer.data(), size);
+  return absl::OkStatus();
+}
+
+absl::Status SectionReader::Verify() const {
+  return XXH3_64bits_digest(&checksum_) == section_->checksum() ? absl::OkStatus()
+                                                                : Damaged("its checksum is wrong");
+}
+
+absl::Status SectionReader::Damaged(const char* how) const {
+  return BadData("%s: cannot load %s: %s. Restore the file, or train again", path_, Quote(section_->name()),
+                 how);
+}
+
+}  // namespace tessera

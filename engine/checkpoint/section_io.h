@@ -1,0 +1,54 @@
+// Writes and reads the checksummed sections of a model's data file.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/features/cell.h"
+#include "engine/io/file_system.h"
+#include "proto/checkpoint.pb.h"
+
+namespace tessera {
+
+class SectionWriter {
+ public:
+  static absl::StatusOr<SectionWriter> Create(FileSystem& file_system, const std::string& directory,
+                                              const std::string& name);
+
+  absl::Status Append(std::string_view bytes);
+  // Describes what was appended since the last call.
+  pb::Section EndSection(const std::string& name, int row_floats, size_t row_bytes);
+  absl::Status Commit();
+
+ private:
+  std::unique_ptr<WritableFile> file_;
+  std::string name_;
+  std::string pending_;
+  uint64_t section_start_ = 0;
+  uint64_t size_ = 0;
+  XXH3_state_t checksum_{};
+};
+
+class SectionReader {
+ public:
+  // `section` must outlive the reader.
+  static absl::StatusOr<SectionReader> Open(FileSystem& file_system, const std::string& directory,
+                                            const pb::Section& section);
+
+  absl::Status Read(std::span<char> buffer);
+  // After the last Read.
+  absl::Status Verify() const;
+  absl::Status Damaged(const char* how) const;
+
+ private:
+  std::unique_ptr<ReadableFile> file_;
+  std::string path_;
+  const pb::Section* section_ = nullptr;
+  uint64_t position_ = 0;
+  XXH3_state_t checksum_{};
+};
+
+}  // namespace tessera

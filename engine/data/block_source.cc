@@ -1,0 +1,139 @@
+#include "engine/data/block_source.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <utility>
+
+#include "kernels/formulas/keyed_random.h"
+
+namespace tessera {
+namespace {
+
+constexpr size_t kOpenStreams = 32;
+
+}  // namespace
+
+SpreadOrder::SpreadOrder(uint64_t count, uint64_t seed) : count_(count), left_(count) {
+  if (count == 0) return;
+  stride_ = std::llround(static_cast<double>(count) / std::numbers::phi);
+  while (std::gcd(stride_, count) != 1) ++stride_;
+  next_ = seed % count;
+}
+
+uint64_t SpreadOrder::Next() {
+  --left_;
+  return std::exchange(next_, (next_ + stride_) % count_);
+}
+
+BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order)
+    : file_system_(file_system), files_(files), sizes_(sizes), order_(order) {
+  for (const TextFile& file : files.files) {
+    if (!order.shuffle || order.quoted_line_breaks || file.compressed) {
+      pieces_.push_back({&file});
+      stream_bytes_ += file.size;
+    } else {
+      random_files_.push_back(&file);
+      first_blocks_.push_back(first_blocks_.back() + CountBlocks(file, sizes));
+    }
+  }
+}
+
+size_t BlockSource::Footprint() const {
+  if (!has_streams()) return 0;
+  if (!order_.shuffle) return ByteStream::kFootprint;
+  // A piece's start is kept for later epochs.
+  return (order_.scan_streams ? 2 * kOpenStreams : std::min(kOpenStreams, pieces_.size())) *
+         ByteStream::kFootprint;
+}
+
+absl::StatusOr<BlockStream> BlockSource::OpenStream(const Piece& piece) const {
+  if (piece.stream) return piece.stream->Fork();
+  return BlockStream::Open(file_system_, *piece.file, files_.LayoutOf(*piece.file).dialect, sizes_);
+}
+
+// Cuts the streams into about kOpenStreams pieces of equal size.
+absl::Status BlockSource::CutStreams(std::span<char> buffer) {
+  for (const Piece& whole : std::exchange(pieces_, {})) {
+    pieces_.push_back({whole.file});
+    const uint64_t count = kOpenStreams * whole.file->size / stream_bytes_;
+    if (count < 2) continue;
+    TESSERA_ASSIGN_OR_RETURN(BlockStream stream, OpenStream(whole));
+    uint64_t blocks = 0;
+    for (uint64_t next = 1; next < count;) {
+      TESSERA_ASSIGN_OR_RETURN(const TextBlock block, stream.Next(buffer));
+      if (block.text.empty()) break;
+      ++blocks;
+      if (stream.file_position() < whole.file->size * next / count) continue;
+      pieces_.back().blocks = std::exchange(blocks, 0);
+      TESSERA_ASSIGN_OR_RETURN(pieces_.emplace_back(Piece{whole.file}).stream, stream.Fork());
+      ++next;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BlockSource::BeginEpoch(int64_t epoch, std::span<char> buffer) {
+  if (order_.shuffle && order_.scan_streams && !std::exchange(streams_cut_, true)) {
+    TESSERA_RETURN_IF_ERROR(CutStreams(buffer));
+  }
+  const uint64_t seed = KeyedRandom(order_.seed, epoch);
+  block_order_ = SpreadOrder(first_blocks_.back(), seed);
+  piece_order_ = SpreadOrder(pieces_.size(), seed);
+  stream_bytes_read_ = 0;
+  open_.clear();
+  turn_ = 0;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<TextBlock>> BlockSource::NextFromStreams(std::span<char> buffer) {
+  while (true) {
+    while (open_.size() < (order_.shuffle ? kOpenStreams : 1) && piece_order_.left() > 0) {
+      const uint64_t in_order = pieces_.size() - piece_order_.left();
+      const uint64_t spread = piece_order_.Next();
+      const Piece& piece = pieces_[order_.shuffle ? spread : in_order];
+      TESSERA_ASSIGN_OR_RETURN(BlockStream stream, OpenStream(piece));
+      open_.push_back({piece.file, std::move(stream), piece.blocks});
+    }
+    if (open_.empty()) return std::nullopt;
+    turn_ %= open_.size();
+    if (Piece& piece = open_[turn_]; piece.stream && piece.blocks-- > 0) {
+      const uint64_t before = piece.stream->file_position();
+      TESSERA_ASSIGN_OR_RETURN(const TextBlock block, piece.stream->Next(buffer));
+      stream_bytes_read_ += piece.stream->file_position() - before;
+      if (!block.text.empty()) {
+        ++turn_;
+        return block;
+      }
+    }
+    open_.erase(open_.begin() + static_cast<ptrdiff_t>(turn_));
+  }
+}
+
+absl::StatusOr<std::optional<BlockSource::Ticket>> BlockSource::Next(std::span<char> buffer) {
+  const auto random_bytes = static_cast<double>(first_blocks_.back() * sizes_.block_bytes);
+  const double random_read = random_bytes - static_cast<double>(block_order_.left() * sizes_.block_bytes);
+  const auto stream_bytes = static_cast<double>(stream_bytes_);
+  const auto stream_read = static_cast<double>(stream_bytes_read_);
+  const double progress = (random_read + stream_read) / std::max(1.0, random_bytes + stream_bytes);
+
+  // Whichever kind is behind goes next, so that both last the whole epoch.
+  if (block_order_.left() == 0 || stream_read * random_bytes < random_read * stream_bytes) {
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<TextBlock> block, NextFromStreams(buffer));
+    if (block) return Ticket{*block, std::nullopt, progress};
+    if (block_order_.left() == 0) return std::nullopt;
+  }
+  const uint64_t block = block_order_.Next();
+  const size_t file =
+      std::upper_bound(first_blocks_.begin(), first_blocks_.end(), block) - first_blocks_.begin() - 1;
+  return Ticket{{random_files_[file]}, block - first_blocks_[file], progress};
+}
+
+absl::StatusOr<TextBlock> BlockSource::Redeem(const Ticket& ticket, std::span<char> buffer) const {
+  if (!ticket.unread_index) return ticket.block;
+  const TextFile& file = *ticket.block.file;
+  return ReadBlockAt(file_system_, file, files_.LayoutOf(file).dialect, sizes_, *ticket.unread_index, buffer);
+}
+
+}  // namespace tessera

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/data/text_block.h"
+
+namespace tessera {
+
+struct ReadOrder {
+  bool shuffle = false;
+  uint64_t seed = 0;
+  // See the fields of the same names in job.proto.
+  bool quoted_line_breaks = false;
+  bool scan_streams = false;
+};
+
+// Visits 0 to count - 1 in strides of the golden ratio, so that any stretch of the visit is spread evenly.
+// That mixes a sorted file better than a random order would, and takes no memory.
+class SpreadOrder {
+ public:
+  SpreadOrder() = default;
+  SpreadOrder(uint64_t count, uint64_t seed);
+
+  uint64_t left() const { return left_; }
+  uint64_t Next();
+
+ private:
+  uint64_t count_ = 0;
+  uint64_t left_ = 0;
+  uint64_t stride_ = 0;
+  uint64_t next_ = 0;
+};
+
+// Hands out the blocks of a set of files, in an order that depends only on the files, the job and the epoch.
+//
+// When shuffling, blocks come from all over the uncompressed files. What must be read from its start is a
+// stream; several streams, or pieces of one, are then read in turn.
+class BlockSource {
+ public:
+  // A block, or for a file that is read at random the promise of one.
+  struct Ticket {
+    TextBlock block;
+    std::optional<uint64_t> unread_index;
+    double progress = 0;  // Through the epoch.
+  };
+
+  // `file_system` and `files` must outlive it.
+  BlockSource(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order);
+
+  const TextFiles& files() const { return files_; }
+  FileSystem& file_system() const { return file_system_; }
+  const ReadOrder& order() const { return order_; }
+  bool has_streams() const { return !pieces_.empty(); }
+  // The most memory that its streams hold.
+  size_t Footprint() const;
+
+  // These two take one caller at a time. `buffer` has BlockSizes::BufferBytes().
+  absl::Status BeginEpoch(int64_t epoch, std::span<char> buffer);
+  // Nothing at the end of the epoch.
+  absl::StatusOr<std::optional<Ticket>> Next(std::span<char> buffer);
+
+  // Thread-safe. Takes the buffer that Next was given.
+  absl::StatusOr<TextBlock> Redeem(const Ticket& ticket, std::span<char> buffer) const;
+
+ private:
+  struct Piece {
+    const TextFile* file = nullptr;
+    std::optional<BlockStream> stream;  // Absent until opened, for a piece that starts its file.
+    uint64_t blocks = UINT64_MAX;       // Or to the end of the file.
+  };
+
+  absl::StatusOr<BlockStream> OpenStream(const Piece& piece) const;
+  absl::Status CutStreams(std::span<char> buffer);
+  absl::StatusOr<std::optional<TextBlock>> NextFromStreams(std::span<char> buffer);
+
+  FileSystem& file_system_;
+  const TextFiles& files_;
+  BlockSizes sizes_;
+  ReadOrder order_;
+
+  std::vector<const TextFile*> random_files_;
+  std::vector<uint64_t> first_blocks_ = {0};  // Of each of them, and the total.
+  SpreadOrder block_order_;
+
+  std::vector<Piece> pieces_;
+  bool streams_cut_ = false;
+  uint64_t stream_bytes_ = 0;
+  uint64_t stream_bytes_read_ = 0;
+  SpreadOrder piece_order_;
+  std::vector<Piece> open_;
+  size_t turn_ = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace tessera {
+
+struct Dialect {
+  char delimiter = ',';
+  // As in RFC 4180. A quote opens a quoted cell only at the cell's start; elsewhere it is text.
+  bool quoting = true;
+
+  bool operator==(const Dialect&) const = default;
+};
+
+// What is dropped round a cell.
+inline bool IsPadding(char c, char delimiter) {
+  return c != delimiter && (c == ' ' || c == '\t' || c == '\r');
+}
+
+inline std::string_view TrimPadding(const char* begin, const char* end) {
+  while (begin < end && static_cast<unsigned char>(end[-1]) <= ' ' && IsPadding(end[-1], '\n')) --end;
+  while (begin < end && static_cast<unsigned char>(*begin) <= ' ' && IsPadding(*begin, '\n')) ++begin;
+  return {begin, end};
+}
+
+struct Record {
+  enum class Fault : uint8_t { kNone, kUnclosedQuote, kTextAfterQuote };
+
+  size_t offset = 0;  // In the text.
+  int cell_count = 0;
+  Fault fault = Fault::kNone;
+  int fault_cell = 0;
+  bool has_quoted_line_break = false;
+};
+
+// Cuts delimited text into records and cells, skipping blank lines. Quoted cells are unescaped in place.
+class RecordSplitter {
+ public:
+  RecordSplitter() = default;
+  RecordSplitter(std::span<char> text, Dialect dialect) : text_(text), dialect_(dialect) {}
+
+  // Returns false at the end. Cells for which `cells` has no room are only counted.
+  bool Next(std::span<std::string_view> cells, Record& record);
+
+  bool at_end() const { return position_ >= text_.size(); }
+  size_t position() const { return position_; }
+
+ private:
+  static constexpr size_t kStripWords = 64;
+  static constexpr size_t kStripBytes = kStripWords * 64;
+
+  uint64_t MarksAt(size_t word);
+  bool SplitPlain(std::span<std::string_view> cells, Record& record);
+  void SplitQuoted(std::span<std::string_view> cells, Record& record);
+  std::string_view TakeQuotedCell(Record& record);
+
+  std::span<char> text_;
+  Dialect dialect_;
+  size_t position_ = 0;
+  // A bit for each delimiter, line feed and quote of one strip of the text.
+  size_t strip_ = SIZE_MAX;
+  std::array<uint64_t, kStripWords> marks_{};
+};
+
+}  // namespace tessera

@@ -1,0 +1,57 @@
+// Reads a file's text in blocks of whole records: one after another, or any of them at random.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "engine/data/text_file.h"
+#include "engine/io/byte_stream.h"
+
+namespace tessera {
+
+struct BlockSizes {
+  size_t block_bytes = 64 << 10;
+  size_t max_row_bytes = 1 << 20;
+
+  // Of the buffer that a block is read into.
+  size_t BufferBytes() const;
+};
+
+struct TextBlock {
+  const TextFile* file = nullptr;
+  uint64_t offset = 0;   // Of `text`, in the decompressed file.
+  std::span<char> text;  // In the caller's buffer.
+};
+
+// Any file, from its first row on.
+class BlockStream {
+ public:
+  static absl::StatusOr<BlockStream> Open(FileSystem& file_system, const TextFile& file, Dialect dialect,
+                                          BlockSizes sizes);
+
+  // The block is empty at the end of the file.
+  absl::StatusOr<TextBlock> Next(std::span<char> buffer);
+  absl::StatusOr<BlockStream> Fork() const;
+  uint64_t file_position() const { return bytes_->file_position(); }
+
+ private:
+  FileSystem* file_system_ = nullptr;
+  const TextFile* file_ = nullptr;
+  Dialect dialect_;
+  BlockSizes sizes_;
+  std::shared_ptr<ByteStream> bytes_;
+  uint64_t offset_ = 0;
+  std::string read_ahead_;
+};
+
+uint64_t CountBlocks(const TextFile& file, BlockSizes sizes);
+
+// Block `index` of an uncompressed file; it may be empty. Both neighbours of a border find it in the same way
+// from the text just behind it. Should that put it inside a quoted cell, the block before it says so.
+absl::StatusOr<TextBlock> ReadBlockAt(FileSystem& file_system, const TextFile& file, Dialect dialect,
+                                      BlockSizes sizes, uint64_t index, std::span<char> buffer);
+
+}  // namespace tessera

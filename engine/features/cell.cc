@@ -1,0 +1,55 @@
+#include "engine/features/cell.h"
+
+#include <fast_float/fast_float.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+
+namespace tessera {
+namespace {
+
+bool ParseDecimal(std::string_view text, char point, double& value) {
+  if (text.size() > 1 && text[0] == '+' && text[1] != '-') text.remove_prefix(1);
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = fast_float::from_chars_advanced(
+      text.data(), end, value, fast_float::parse_options(fast_float::general, point));
+  return error == std::errc() && rest == end && std::isfinite(value);
+}
+
+std::string LowerCase(std::string_view text) { return absl::AsciiStrToLower({text.data(), text.size()}); }
+
+}  // namespace
+
+NumberKind ParseNumber(std::string_view cell, char delimiter, double& value) {
+  if (cell.empty()) return NumberKind::kMissing;
+  if (ParseDecimal(cell, '.', value) || (delimiter == ';' && ParseDecimal(cell, ',', value)))
+    return NumberKind::kNumber;
+  constexpr std::array<std::string_view, 10> kMissing = {"na",   "n/a",  "#n/a", "<na>", "nan",
+                                                         "null", "none", "?",    "-",    "\\n"};
+  const bool is_missing =
+      cell.size() <= 4 && std::find(kMissing.begin(), kMissing.end(), LowerCase(cell)) != kMissing.end();
+  return is_missing ? NumberKind::kMissing : NumberKind::kInvalid;
+}
+
+std::optional<uint64_t> ParseId(std::string_view cell) {
+  cell = WithoutZeroFraction(cell);
+  uint64_t id = 0;
+  const char* end = cell.data() + cell.size();
+  const auto [rest, error] = std::from_chars(cell.data(), end, id);
+  return error == std::errc() && rest == end ? std::optional(id) : std::nullopt;
+}
+
+std::string NormalizeLabel(std::string_view cell) {
+  if (double value = 0;
+      ParseDecimal(cell, '.', value) && std::abs(value) < 1e15 && value == std::floor(value)) {
+    return std::to_string(static_cast<int64_t>(value));
+  }
+  std::string lower = LowerCase(cell);
+  return lower == "true" || lower == "false" || lower == "yes" || lower == "no" ? lower : std::string(cell);
+}
+
+}  // namespace tessera

@@ -1,0 +1,57 @@
+// What a cell's text means. Saved models depend on these rules, so they never change.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "engine/data/record_splitter.h"
+
+namespace tessera {
+
+enum class NumberKind : uint8_t { kNumber, kMissing, kInvalid };
+
+// Reads a finite decimal number. Files with semicolons may write a decimal comma.
+NumberKind ParseNumber(std::string_view cell, char delimiter, double& value);
+
+// "42.0" is how pandas writes 42 in a column with gaps.
+inline std::string_view WithoutZeroFraction(std::string_view cell) {
+  if (cell.size() < 3 || cell[cell.size() - 2] != '.' || cell.back() != '0') return cell;
+  const std::string_view whole = cell.substr(0, cell.size() - 2);
+  return whole.find_first_not_of("0123456789", whole[0] == '-' && whole.size() > 1 ? 1 : 0) ==
+                 std::string_view::npos
+             ? whole
+             : cell;
+}
+
+inline uint64_t HashBytes(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+inline uint64_t HashCategory(std::string_view cell) { return HashBytes(WithoutZeroFraction(cell)); }
+
+// floor(hash * buckets / 2^64)
+inline uint64_t BucketOf(uint64_t hash, uint64_t buckets) {
+  return static_cast<uint64_t>(static_cast<__uint128_t>(hash) * buckets >> 64);
+}
+
+// A whole number from 0.
+std::optional<uint64_t> ParseId(std::string_view cell);
+
+// One spelling for a label: "+1" and "1.0" give "1", and "TRUE" gives "true".
+std::string NormalizeLabel(std::string_view cell);
+
+// Calls `use` with each value of a bag that is not empty, until it returns false. Returns whether none did.
+template <typename Use>
+bool ForEachBagValue(std::string_view cell, char separator, const Use& use) {
+  while (!cell.empty()) {
+    const size_t length = std::min(cell.find(separator), cell.size());
+    const std::string_view value = TrimPadding(cell.data(), cell.data() + length);
+    if (!value.empty() && !use(value)) return false;
+    cell.remove_prefix(std::min(length + 1, cell.size()));
+  }
+  return true;
+}
+
+}  // namespace tessera

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace tessera {
+
+// The most that WriteCsvCell writes for a cell of `size` bytes.
+constexpr size_t CsvCellBytes(size_t size) { return 2 * size + 4; }
+
+// Writes `cell` and a comma, quoted where CSV needs it. Text that a spreadsheet would run as a formula gets a
+// leading apostrophe. Returns the end of what it wrote.
+char* WriteCsvCell(std::string_view cell, char* out);
+
+}  // namespace tessera

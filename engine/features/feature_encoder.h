@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/data/encoded_row.h"
+#include "engine/data/text_file.h"
+#include "engine/features/schema.h"
+
+namespace tessera {
+
+struct EncoderOptions {
+  enum class Labels : uint8_t {
+    kTraining,    // Label and weight columns must be there.
+    kEvaluation,  // Without a weight column, rows weigh 1.
+    kNone,
+  };
+  Labels labels = Labels::kTraining;
+  // These cells become the row's note, as CSV with a comma after each.
+  std::vector<std::string> kept_columns;
+  size_t max_row_bytes = 0;
+};
+
+// Finds the schema's columns in each of the files, by name. `schema` must outlive the encoder.
+absl::StatusOr<std::unique_ptr<RowEncoder>> CreateFeatureEncoder(const FeatureSchema& schema,
+                                                                 const TextFiles& files,
+                                                                 const EncoderOptions& options);
+
+}  // namespace tessera

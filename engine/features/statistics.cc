@@ -1,0 +1,157 @@
+#include "engine/features/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/features/cell.h"
+#include "engine/features/schema.h"
+#include "kernels/formulas/host_device.h"
+
+namespace tessera {
+namespace {
+
+constexpr uint64_t kMostInferredBuckets = 1 << 20;
+
+// Calls visit(value, count) for each run of equal values.
+template <typename T, typename Visit>
+void ForEachRun(std::span<const T> values, const Visit& visit) {
+  for (size_t first = 0, end = 0; first < values.size(); first = end) {
+    while (end < values.size() && values[end] == values[first]) ++end;
+    visit(values[first], end - first);
+  }
+}
+
+// "007", and ids too long for a double.
+bool IsCode(std::string_view cell) {
+  constexpr size_t kExactDigits = 15;
+  return cell.size() > 1 && (cell[0] == '0' || cell.size() > kExactDigits) &&
+         cell.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// "1,5" or "1,234.5": meant as a number, so better refused as one than learned as a word.
+bool IsAmbiguousNumber(std::string_view cell) {
+  return std::count(cell.begin(), cell.end(), ',') == 1 &&
+         cell.find_first_not_of("0123456789,.+-") == std::string_view::npos;
+}
+
+}  // namespace
+
+void TypeGuess::Tally::Add(std::string_view cell) {
+  constexpr size_t kMostDistinct = 8;
+  ++cells;
+  if (distinct.size() == kMostDistinct) return;
+  const uint64_t hash = HashCategory(cell);
+  if (std::find(distinct.begin(), distinct.end(), hash) == distinct.end()) distinct.push_back(hash);
+}
+
+void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator) {
+  double value = 0;
+  const NumberKind kind = ParseNumber(cell, delimiter, value);
+  if (kind == NumberKind::kMissing) return;
+  (kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_ : words_).Add(cell);
+  codes_ += static_cast<int>(IsCode(cell));
+  bags_ +=
+      static_cast<int>(kind == NumberKind::kInvalid && cell.find(multi_separator) != std::string_view::npos);
+}
+
+// A few stray words among numbers are mistakes, which the reader should report. They must not turn the column
+// into categories without a word.
+TypeGuess::Type TypeGuess::Result() const {
+  const int64_t cells = numbers_.cells + words_.cells;
+  if (bags_ > 0 && 50 * bags_ >= cells) return Type::kMulti;
+  const bool few_words =
+      words_.cells <= std::max<int64_t>(1, cells / 10) && words_.distinct.size() < numbers_.distinct.size();
+  return few_words && 100 * codes_ < cells ? Type::kNumeric : Type::kCategorical;
+}
+
+Moments MomentsOf(std::span<const double> values, bool log) {
+  if (values.empty()) return {};
+  // Wide enough for the square of any double.
+  long double sum = 0;
+  long double squares = 0;
+  const double origin = log ? SignedLog(values[values.size() / 2]) : values[values.size() / 2];
+  ForEachRun(values, [&](double value, size_t count) {
+    const long double distance = static_cast<long double>(log ? SignedLog(value) : value) - origin;
+    sum += distance * count;
+    squares += distance * distance * count;
+  });
+  const long double mean = sum / values.size();
+  const auto stddev = static_cast<double>(std::sqrt(std::max(0.0L, squares / values.size() - mean * mean)));
+  return {static_cast<double>(origin + mean), std::isnormal(stddev) ? stddev : 1};
+}
+
+bool HasHeavyTail(std::span<const double> values) {
+  constexpr double kDeviations = 6;  // A normal sample never reaches this.
+  if (values.empty()) return false;
+  const Moments moments = MomentsOf(values, false);
+  return std::max(values.back() - moments.mean, moments.mean - values.front()) > kDeviations * moments.stddev;
+}
+
+std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int bins) {
+  const size_t heavy = CeilDiv<size_t>(values.size(), bins);
+  size_t light_values = 0;
+  int light_bins = bins;
+  ForEachRun(values, [&](double /*value*/, size_t count) {
+    light_values += count < heavy ? count : 0;
+    light_bins -= count < heavy ? 0 : 1;
+  });
+
+  std::vector<double> boundaries;
+  size_t in_bin = 0;
+  bool after_heavy = false;
+  ForEachRun(values, [&](double value, size_t count) {
+    const bool is_full = in_bin * std::max(1, light_bins) >= light_values;
+    if (in_bin > 0 && (count >= heavy || after_heavy || is_full) && std::ssize(boundaries) < bins - 1) {
+      boundaries.push_back(value);
+      // What is left is shared out anew, so that the last bins come out as large as the first.
+      if (!after_heavy) {
+        light_values -= in_bin;
+        --light_bins;
+      }
+      in_bin = 0;
+    }
+    in_bin += count;
+    after_heavy = count >= heavy;
+  });
+  return boundaries;
+}
+
+// Values seen once stand for the many that were not seen at all. The size of the files plays no part, so the
+// same rows give the same tables in any format.
+uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row) {
+  constexpr uint64_t kUnseenPerSingleton = 4;
+  uint64_t distinct = 0;
+  ForEachRun(hashes, [&](uint64_t /*hash*/, size_t count) {
+    distinct += count == 1 && !saw_every_row ? 1 + kUnseenPerSingleton : 1;
+  });
+  return std::max<uint64_t>(1, distinct);
+}
+
+uint64_t BucketsFor(uint64_t distinct) {
+  constexpr uint64_t kBucketsPerValue = 16;
+  return std::clamp<uint64_t>(kBucketsPerValue * std::min(distinct, kMostInferredBuckets), 256,
+                              kMostInferredBuckets);
+}
+
+uint64_t LeastCollidingBuckets(std::span<const uint64_t> hashes, uint64_t buckets) {
+  constexpr size_t kWork = 1 << 16;
+  std::vector<uint64_t> distinct;
+  ForEachRun(hashes, [&](uint64_t hash, size_t /*count*/) { distinct.push_back(hash); });
+  const uint64_t end =
+      std::min({buckets + buckets / 4, buckets + kWork / (distinct.size() + 1), kMostInferredBuckets});
+  uint64_t best = buckets;
+  size_t fewest = SIZE_MAX;
+  for (uint64_t size = buckets; size < end && fewest > 0; ++size) {
+    size_t collisions = 0;
+    for (size_t i = 1; i < distinct.size(); ++i) {  // Buckets ascend with hashes.
+      collisions += static_cast<size_t>(BucketOf(distinct[i], size) == BucketOf(distinct[i - 1], size));
+    }
+    if (collisions < fewest) {
+      fewest = collisions;
+      best = size;
+    }
+  }
+  return best;
+}
+
+}  // namespace tessera

@@ -1,0 +1,52 @@
+// The rules that turn a sample of one column into its settings.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace tessera {
+
+// Tells a column's type from its cells.
+class TypeGuess {
+ public:
+  enum class Type : uint8_t { kNumeric, kCategorical, kMulti };
+
+  void Add(std::string_view cell, char delimiter, char multi_separator);
+  Type Result() const;
+
+ private:
+  // Counts cells, and distinct ones up to a few.
+  struct Tally {
+    int64_t cells = 0;
+    std::vector<uint64_t> distinct;
+    void Add(std::string_view cell);
+  };
+
+  Tally numbers_;
+  Tally words_;
+  int64_t codes_ = 0;
+  int64_t bags_ = 0;
+};
+
+struct Moments {
+  double mean = 0;
+  double stddev = 1;  // 1 for a constant.
+};
+
+// The rest take a column's values in ascending order.
+
+Moments MomentsOf(std::span<const double> values, bool log);
+bool HasHeavyTail(std::span<const double> values);
+// Up to `bins` bins of equal frequency. A value that would fill a bin gets one to itself.
+std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int bins);
+
+// How many distinct values the whole column may have, given the hashes of the sample's.
+uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row);
+// A table size that keeps most values apart.
+uint64_t BucketsFor(uint64_t distinct);
+// The size near `buckets` at which the fewest of `hashes` collide.
+uint64_t LeastCollidingBuckets(std::span<const uint64_t> hashes, uint64_t buckets);
+
+}  // namespace tessera

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "engine/io/file_system.h"
+
+namespace tessera {
+
+// A file's content from its start, decompressed if need be.
+class ByteStream {
+ public:
+  // The most memory that one stream holds.
+  static constexpr size_t kFootprint = 64 << 10;
+
+  // Tells gzip by its content, not its name.
+  static absl::StatusOr<std::unique_ptr<ByteStream>> Open(FileSystem& file_system, const std::string& path);
+
+  virtual ~ByteStream() = default;
+  virtual bool compressed() const = 0;
+  // How far into the file it has read.
+  virtual uint64_t file_position() const = 0;
+  // Fills `buffer` unless the content ends first. Returns the bytes read.
+  virtual absl::StatusOr<size_t> Read(std::span<char> buffer) = 0;
+  // A stream that goes on from the same place, independently.
+  virtual absl::StatusOr<std::unique_ptr<ByteStream>> Fork() = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,66 @@
+// The storage seam: the engine reaches users' files only through this.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/base/status.h"
+
+namespace tessera {
+
+// Thread-safe.
+class ReadableFile {
+ public:
+  virtual ~ReadableFile() = default;
+  // Fills `buffer` unless the file ends first. Returns the bytes read.
+  virtual absl::StatusOr<size_t> ReadAt(uint64_t offset, std::span<char> buffer) const = 0;
+};
+
+// Appears under its name, whole and synced, at Commit. Without one, what was there before stays.
+class WritableFile {
+ public:
+  virtual ~WritableFile() = default;
+  virtual absl::Status Append(std::string_view bytes) = 0;
+  virtual absl::Status Commit() = 0;
+};
+
+struct FileInfo {
+  enum class Kind : uint8_t { kMissing, kFile, kDirectory, kOther };
+  Kind kind = Kind::kMissing;
+  uint64_t size = 0;
+};
+
+// Thread-safe. Every error names the path and the operation.
+class FileSystem {
+ public:
+  virtual ~FileSystem() = default;
+  virtual absl::StatusOr<FileInfo> Stat(const std::string& path) = 0;
+  // Whether two paths lead to one existing file.
+  virtual bool IsSameFile(const std::string& a, const std::string& b) = 0;
+  // The names in a directory, and the paths that match a pattern; both sorted.
+  virtual absl::StatusOr<std::vector<std::string>> List(const std::string& directory) = 0;
+  virtual absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) = 0;
+  virtual absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) = 0;
+  virtual absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) = 0;
+  virtual absl::Status CreateDirectories(const std::string& path) = 0;
+  virtual absl::Status Remove(const std::string& path) = 0;
+};
+
+FileSystem& LocalFileSystem();
+
+std::string JoinPath(const std::string& directory, const std::string& name);
+
+// For small files only.
+absl::StatusOr<std::string> ReadWholeFile(FileSystem& file_system, const std::string& path);
+absl::Status WriteWholeFile(FileSystem& file_system, const std::string& path, std::string_view bytes);
+
+// The files that paths, directories and globs stand for, in the order given. In directories, names that start
+// with '.' or '_' are left out. A pattern that yields nothing is an error.
+absl::StatusOr<std::vector<std::string>> ExpandPaths(FileSystem& file_system,
+                                                     std::span<const std::string> patterns);
+
+}  // namespace tessera

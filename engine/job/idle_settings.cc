@@ -1,0 +1,124 @@
+#include "engine/job/idle_settings.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "engine/base/text.h"
+#include "engine/job/settings.h"
+
+namespace tessera {
+namespace {
+
+using google::protobuf::Message;
+
+class Dropper {
+ public:
+  void Drop(bool is_idle, Message& message, const std::string& prefix,
+            std::initializer_list<const char*> fields, const std::string& reason) {
+    if (!is_idle) return;
+    const auto& reflection = *message.GetReflection();
+    for (const char* name : fields) {
+      const auto* field = message.GetDescriptor()->FindFieldByName(name);
+      if (field->is_repeated() ? reflection.FieldSize(message, field) == 0
+                               : !reflection.HasField(message, field))
+        continue;
+      reflection.ClearField(&message, field);
+      sentences.push_back(absl::StrFormat("%s%s has no effect: %s", prefix, name, reason));
+    }
+  }
+
+  std::vector<std::string> sentences;
+};
+
+void DropOptimizerSettings(pb::Job& job, Dropper& dropper) {
+  pb::Training& training = *job.mutable_training();
+  dropper.Drop(!HasPart(job.model(), Part::kWide), training, "training.", {"wide_optimizer"},
+               "the model has no wide part");
+  dropper.Drop(!HasPart(job.model(), Part::kEmbedding), training, "training.", {"embedding_optimizer"},
+               "the model has no deep part");
+
+  const auto drop_unused = [&](pb::Optimizer& optimizer, const std::string& prefix,
+                               std::span<const Part> parts) {
+    const auto none_is = [&](std::initializer_list<pb::Optimizer::Type> types) {
+      return std::none_of(parts.begin(), parts.end(), [&](Part part) {
+        return HasPart(job.model(), part) &&
+               std::count(types.begin(), types.end(), OptimizerOf(training, part).type()) > 0;
+      });
+    };
+    using O = pb::Optimizer;
+    dropper.Drop(none_is({O::ADAM}), optimizer, prefix, {"beta1", "beta2"}, "only ADAM uses it");
+    dropper.Drop(none_is({O::FTRL}), optimizer, prefix, {"l1", "l2"}, "only FTRL uses it");
+    dropper.Drop(none_is({O::ADAM, O::ADAGRAD, O::ROWWISE_ADAGRAD}), optimizer, prefix, {"epsilon"},
+                 "SGD and FTRL do not use it");
+    dropper.Drop(none_is({O::FTRL, O::ADAGRAD, O::ROWWISE_ADAGRAD}), optimizer, prefix,
+                 {"initial_accumulator"}, "SGD and ADAM do not use it");
+  };
+  if (training.has_optimizer()) drop_unused(*training.mutable_optimizer(), "training.optimizer.", kParts);
+  for (const Part& part : kParts) {
+    if (!HasPart(job.model(), part)) continue;
+    drop_unused(OwnOptimizer(training, part), absl::StrFormat("training.%s_optimizer.", PartName(part)),
+                {&part, 1});
+  }
+}
+
+void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
+  bool has_bags = false;
+  bool has_numbers = false;
+  bool uses_buckets = std::any_of(job.crosses().begin(), job.crosses().end(),
+                                  [](const auto& cross) { return !cross.has_hash_buckets(); });
+  for (pb::Column& column : *job.mutable_columns()) {
+    const pb::Column::Type type = column.type();
+    const bool is_category = type == pb::Column::CATEGORICAL || type == pb::Column::MULTI;
+    has_bags |= type == pb::Column::MULTI;
+    has_numbers |= type == pb::Column::NUMERIC;
+    uses_buckets |= is_category && !column.has_hash_buckets() && !column.has_identity_rows();
+    const std::string prefix = "column " + Quote(column.name()) + ": ";
+    const std::string reason = "it is " + pb::Column::Type_Name(type);
+    dropper.Drop(type != pb::Column::NUMERIC, column, prefix,
+                 {"transform", "mean", "stddev", "clip", "missing_value", "bins", "bin_boundaries"}, reason);
+    dropper.Drop(!is_category, column, prefix, {"hash_buckets", "identity_rows"}, reason);
+    dropper.Drop(type != pb::Column::MULTI, column, prefix, {"pooling"}, reason);
+    dropper.Drop(!HasPart(job.model(), Part::kEmbedding), column, prefix, {"embedding_dim"},
+                 "the model has no deep part");
+  }
+  pb::FeatureDefaults& features = *job.mutable_features();
+  dropper.Drop(!has_bags, features, "features.", {"pooling"}, "no column is MULTI");
+  dropper.Drop(!has_bags, *job.mutable_input(), "input.",
+               {"multi_separator", "max_ids_per_row", "planned_ids_per_row"}, "no column is MULTI");
+  dropper.Drop(!has_numbers, features, "features.", {"numeric_bins"}, "no column is NUMERIC");
+  dropper.Drop(!uses_buckets, features, "features.", {"hash_buckets"},
+               "no hashed table lacks a size of its own");
+}
+
+}  // namespace
+
+std::vector<std::string> DropIdleSettings(pb::Job& job) {
+  Dropper dropper;
+  pb::Model& model = *job.mutable_model();
+  const bool is_wide = !HasPart(model, Part::kEmbedding);
+  dropper.Drop(is_wide, model, "model.",
+               {"hidden", "num_layers", "first_layer_size", "scale_factor", "activation",
+                "embedding_init_range", "layer_init_gain"},
+               "the model has no deep part");
+  dropper.Drop(is_wide, *job.mutable_features(), "features.", {"embedding_dim"},
+               "the model has no deep part");
+  dropper.Drop(model.activation() != pb::Model::LEAKY_RELU, model, "model.", {"leaky_slope"},
+               "the activation is not LEAKY_RELU");
+  dropper.Drop(model.loss() != pb::Model::SQUARED, *job.mutable_label(), "label.", {"mean", "stddev"},
+               "the loss is not SQUARED");
+  dropper.Drop(job.input().eval_files().empty(), *job.mutable_training(), "training.", {"eval_steps"},
+               "there are no evaluation files");
+  dropper.Drop(job.input().format() == pb::Input::CRITEO, *job.mutable_input(), "input.", {"quoting"},
+               "Criteo text has no quotes");
+  pb::Machine& machine = *job.mutable_machine();
+  dropper.Drop(machine.device() == pb::Machine::CPU, machine, "machine.", {"device_memory"},
+               "the device is the CPU");
+  dropper.Drop(machine.spill_dir() != "none", machine, "machine.", {"spill_dir"},
+               "tables are always held in memory");
+  dropper.Drop(machine.ranks() == 1, machine, "machine.", {"timeout"}, "one rank has no peer to wait for");
+  DropFeatureSettings(job, dropper);
+  DropOptimizerSettings(job, dropper);
+  return dropper.sentences;
+}
+
+}  // namespace tessera

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/job.pb.h"
+
+namespace tessera {
+
+// Clears the settings that have no effect in this job, and returns a sentence about each. The job's columns
+// have their types.
+std::vector<std::string> DropIdleSettings(pb::Job& job);
+
+}  // namespace tessera

@@ -1,0 +1,116 @@
+#include "engine/job/infer_label.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engine/base/text.h"
+#include "engine/features/cell.h"
+#include "engine/features/statistics.h"
+
+namespace tessera {
+
+void LabelSample::Add(std::string_view cell, char delimiter) {
+  if (double value = 0; !is_class_ && ParseNumber(cell, delimiter, value) == NumberKind::kNumber)
+    numbers_.push_back(value);
+  if (!is_class_ || cell.empty()) return;
+  std::string label = NormalizeLabel(cell);
+  ++counts_[label];
+  ++rows_;
+  runs_ += static_cast<int>(label != previous_);
+  previous_ = std::move(label);
+}
+
+bool LabelSample::LooksSorted() const {
+  if (is_class_) return runs_ == std::ssize(counts_);
+  return std::is_sorted(numbers_.begin(), numbers_.end()) ||
+         std::is_sorted(numbers_.rbegin(), numbers_.rend());
+}
+
+int64_t LabelSample::CountOf(const google::protobuf::RepeatedPtrField<std::string>& spellings) const {
+  int64_t count = 0;
+  for (const auto& [value, times] : counts_) {
+    const auto is_it = [&value = value](const std::string& spelling) {
+      return NormalizeLabel(spelling) == value;
+    };
+    if (std::any_of(spellings.begin(), spellings.end(), is_it)) count += times;
+  }
+  return count;
+}
+
+std::vector<std::string> LabelSample::CommonestFirst() const {
+  std::vector<std::string> values;
+  values.reserve(counts_.size());
+  for (const auto& entry : counts_) values.push_back(entry.first);
+  std::sort(values.begin(), values.end(), [&](const auto& a, const auto& b) {
+    return counts_.at(a) != counts_.at(b) ? counts_.at(a) > counts_.at(b) : a < b;
+  });
+  return values;
+}
+
+absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
+  constexpr std::array<std::array<const char*, 2>, 4> kUsual = {
+      {{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"yes", "no"}}};
+  int64_t best = 0;
+  for (const auto& [positive, negative] : kUsual) {
+    pb::Label candidate = label;
+    candidate.clear_positive();
+    candidate.clear_negative();
+    candidate.add_positive(positive);
+    candidate.add_negative(negative);
+    const int64_t covered = CountOf(candidate.positive()) + CountOf(candidate.negative());
+    if (covered > best) label = candidate;
+    best = std::max(best, covered);
+  }
+  // With one class unseen, other values are more likely that class than mistakes.
+  const bool both_seen = CountOf(label.positive()) > 0 && CountOf(label.negative()) > 0;
+  if (best > 0 && (both_seen ? 2 * best > rows_ : rows_ - best <= std::max<int64_t>(1, rows_ / 100)))
+    return absl::OkStatus();
+  return BadJob(
+      "the labels in column %s are %s. Say which is positive with --positive-label, or, to predict a number, "
+      "--set model.loss=SQUARED",
+      Quote(label.column()), counts_.empty() ? "all empty" : QuoteSome(CommonestFirst()));
+}
+
+absl::Status LabelSample::ResolveOtherClass(pb::Label& label) const {
+  const bool wants_negative = label.negative().empty();
+  const auto& given = wants_negative ? label.positive() : label.negative();
+  const char* wanted = wants_negative ? "negative" : "positive";
+  std::vector<std::string> others = CommonestFirst();
+  for (const std::string& spelling : given) std::erase(others, NormalizeLabel(spelling));
+  if (others.empty())
+    return BadJob("the sample has no label but %s; give the other with --%s-label", Quote(given[0]), wanted);
+  if (others.size() > 1 && CountOf(given) == 0) {
+    return BadJob("no label in the sample is %s%s", Quote(given[0]), SuggestNearest(given[0], others));
+  }
+  // A rare third value is a mistake, which the reader reports with its line.
+  if (others.size() > 1 && counts_.at(others[1]) > std::max<int64_t>(1, rows_ / 100)) {
+    return BadJob("besides %s the labels are %s; list the %s ones with --%s-label", Quote(given[0]),
+                  QuoteSome(others), wanted, wanted);
+  }
+  (wants_negative ? label.mutable_negative() : label.mutable_positive())->Add(std::move(others[0]));
+  return absl::OkStatus();
+}
+
+absl::Status LabelSample::Resolve(pb::Job& job) const {
+  pb::Label& label = *job.mutable_label();
+  double bias = 0;
+  if (is_class_) {
+    if (label.positive().empty() && label.negative().empty()) TESSERA_RETURN_IF_ERROR(ResolveClasses(label));
+    if (label.positive().empty() || label.negative().empty())
+      TESSERA_RETURN_IF_ERROR(ResolveOtherClass(label));
+    const auto positives = static_cast<double>(CountOf(label.positive()));
+    const auto negatives = static_cast<double>(CountOf(label.negative()));
+    if (positives > 0 && negatives > 0) bias = std::log(positives / negatives);
+  } else {
+    std::vector<double> sorted = numbers_;
+    std::sort(sorted.begin(), sorted.end());
+    const Moments moments = MomentsOf(sorted, false);
+    if (!label.has_mean()) label.set_mean(moments.mean);
+    if (!label.has_stddev()) label.set_stddev(moments.stddev);
+  }
+  if (!job.model().has_initial_bias()) job.mutable_model()->set_initial_bias(static_cast<float>(bias));
+  return absl::OkStatus();
+}
+
+}  // namespace tessera

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "proto/job.pb.h"
+
+namespace tessera {
+
+// Infers the classes, or the label's scale, and the output's starting bias.
+class LabelSample {
+ public:
+  explicit LabelSample(pb::Model::Loss loss) : is_class_(loss == pb::Model::LOGISTIC) {}
+
+  void Add(std::string_view cell, char delimiter);
+  // Whether the labels came in order, which suggests that the whole file is sorted by them.
+  bool LooksSorted() const;
+  // Fills in what `job` leaves open.
+  absl::Status Resolve(pb::Job& job) const;
+
+ private:
+  absl::Status ResolveClasses(pb::Label& label) const;
+  absl::Status ResolveOtherClass(pb::Label& label) const;
+  int64_t CountOf(const google::protobuf::RepeatedPtrField<std::string>& spellings) const;
+  std::vector<std::string> CommonestFirst() const;
+
+  bool is_class_;
+  std::map<std::string, int64_t> counts_;
+  std::string previous_;
+  int64_t rows_ = 0;
+  int64_t runs_ = 0;
+  std::vector<double> numbers_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,149 @@
+#include "engine/job/resolve.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/base/text.h"
+#include "engine/job/columns.h"
+#include "engine/job/idle_settings.h"
+#include "engine/job/job_fields.h"
+#include "engine/job/settings.h"
+#include "engine/job/validate.h"
+
+namespace tessera {
+namespace {
+
+constexpr size_t kMostRemarks = 8;
+
+std::vector<std::string> ToVector(const google::protobuf::RepeatedPtrField<std::string>& list) {
+  return {list.begin(), list.end()};
+}
+
+absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
+  pb::Job& job = resolved.job;
+  const std::vector<std::string> patterns = ToVector(job.input().train_files());
+  if (patterns.empty()) return BadJob("there is nothing to train on; give --train-files");
+  TESSERA_ASSIGN_OR_RETURN(resolved.train_files, InspectFiles(file_system, patterns, TextOptionsOf(job)));
+  if (resolved.train_files.files.empty()) return BadData("%s is empty", patterns[0]);
+  if (resolved.train_files.looks_like_criteo && !job.input().has_format() &&
+      job.input().column_names().empty()) {
+    job.mutable_input()->set_format(pb::Input::CRITEO);
+    return InspectInput(file_system, resolved);
+  }
+  TESSERA_ASSIGN_OR_RETURN(resolved.eval_files,
+                           InspectFiles(file_system, ToVector(job.input().eval_files()), TextOptionsOf(job)));
+  if (!job.input().eval_files().empty() && resolved.eval_files.files.empty())
+    return BadData("%s is empty", job.input().eval_files(0));
+  return absl::OkStatus();
+}
+
+// A default that changes in a later release must not change what a saved job means.
+void PinEveryDefault(pb::Job& job) {
+  pb::Model& model = *job.mutable_model();
+  const std::vector<int> hidden = HiddenLayers(model);
+  pb::Training& training = *job.mutable_training();
+  for (google::protobuf::Message* message : std::initializer_list<google::protobuf::Message*>{
+           &job, job.mutable_input(), job.mutable_label(), job.mutable_features(), &model, &training,
+           training.mutable_optimizer()}) {
+    PinDefaults(*message);
+  }
+  model.mutable_hidden()->Assign(hidden.begin(), hidden.end());
+  model.clear_num_layers();
+  model.clear_first_layer_size();
+  model.clear_scale_factor();
+  if (training.length_case() == pb::Training::LENGTH_NOT_SET) training.set_epochs(1);
+  for (const Part part : kParts) {
+    if (!training.optimizer().has_learning_rate())
+      OwnOptimizer(training, part).set_learning_rate(OptimizerOf(training, part).learning_rate());
+  }
+  DropIdleSettings(job);
+}
+
+void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
+  size_t remarks = 0;
+  for (const TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
+    for (const std::string& remark : DescribeTitles(*files)) reporter.Note(remark);
+  }
+  std::set<std::string> trained_on;
+  for (const TextFile& file : resolved.train_files.files) trained_on.insert(file.path);
+  for (const TextFile& file : resolved.eval_files.files) {
+    if (trained_on.contains(file.path) && remarks++ < kMostRemarks)
+      reporter.Warn(file.path + " is both trained on and evaluated, which flatters the metrics");
+  }
+  const std::vector<std::string>& first = resolved.train_files.layouts[0].columns;
+  const std::set<std::string> known(first.begin(), first.end());
+  for (int layout = 1; layout < std::ssize(resolved.train_files.layouts); ++layout) {
+    std::vector<std::string> extra = resolved.train_files.layouts[layout].columns;
+    std::erase_if(extra, [&](const std::string& name) { return name.empty() || known.contains(name); });
+    if (extra.empty() || remarks++ >= kMostRemarks) continue;
+    reporter.Warn(absl::StrFormat("%s has columns that the first file lacks, which are not used: %s",
+                                  resolved.train_files.FirstFileOf(layout).path, QuoteSome(extra)));
+  }
+}
+
+void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
+  const pb::Job& job = resolved.job;
+  reporter.Note(absl::StrFormat("Sampled %s rows; `tessera init` prints every setting that follows from them",
+                                FormatCount(resolved.sample.rows)));
+  if (job.model().loss() == pb::Model::LOGISTIC) {
+    reporter.Note(absl::StrFormat("  label %s: positive %s; negative %s", Quote(job.label().column()),
+                                  QuoteSome(ToVector(job.label().positive())),
+                                  QuoteSome(ToVector(job.label().negative()))));
+  } else {
+    reporter.Note(absl::StrFormat("  label %s: mean %g, stddev %g", Quote(job.label().column()),
+                                  job.label().mean(), job.label().stddev()));
+  }
+  // Many columns are listed by type only.
+  constexpr int kMostListed = 20;
+  if (job.columns_size() > kMostListed) {
+    for (const auto type :
+         {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI, pb::Column::IGNORE}) {
+      std::vector<std::string> names;
+      for (const pb::Column& column : job.columns()) {
+        if (column.type() == type) names.push_back(column.name());
+      }
+      if (!names.empty())
+        reporter.Note(absl::StrFormat("  %s: %s", pb::Column::Type_Name(type), QuoteSome(names)));
+    }
+    return;
+  }
+  for (const pb::Column& column : job.columns()) {
+    std::string text =
+        absl::StrFormat("  %s: %s", Quote(column.name()), pb::Column::Type_Name(column.type()));
+    if (column.type() == pb::Column::NUMERIC) {
+      absl::StrAppendFormat(&text, ", %smean %.4g, stddev %.4g, %d bins",
+                            column.transform() == pb::Column::LOG ? "log, " : "", column.mean(),
+                            column.stddev(), column.bins() > 0 ? column.bin_boundaries_size() + 1 : 0);
+    } else if (column.has_identity_rows()) {
+      text += ", ids below " + FormatCount(column.identity_rows());
+    } else if (column.type() != pb::Column::IGNORE) {
+      text += ", " +
+              FormatCount(column.has_hash_buckets() ? column.hash_buckets() : job.features().hash_buckets()) +
+              " buckets";
+    }
+    reporter.Note(text);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<ResolvedJob> ResolveJob(FileSystem& file_system, pb::Job job, Reporter& reporter) {
+  TESSERA_RETURN_IF_ERROR(ValidateJob(job));
+  ResolvedJob resolved{std::move(job)};
+  TESSERA_RETURN_IF_ERROR(InspectInput(file_system, resolved));
+  const TextFiles& files = resolved.train_files;
+  TESSERA_RETURN_IF_ERROR(ExpandColumns(files.layouts[0].columns, files.files[0].path, resolved.job));
+  TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
+  TESSERA_ASSIGN_OR_RETURN(resolved.sample, InferFromSample(file_system, files, resolved.job));
+
+  const std::vector<std::string> idle = DropIdleSettings(resolved.job);
+  for (size_t i = 0; i < std::min(idle.size(), kMostRemarks); ++i) reporter.Warn(idle[i]);
+  if (idle.size() > kMostRemarks)
+    reporter.Warn(absl::StrFormat("%d more settings have no effect", idle.size() - kMostRemarks));
+  PinEveryDefault(resolved.job);
+  RemarkOnFiles(resolved, reporter);
+  RemarkOnColumns(resolved, reporter);
+  return resolved;
+}
+
+}  // namespace tessera

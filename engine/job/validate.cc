@@ -1,0 +1,198 @@
+#include "engine/job/validate.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <set>
+#include <string>
+
+#include "engine/base/text.h"
+#include "engine/features/cell.h"
+#include "engine/job/settings.h"
+#include "kernels/sparse_operands.h"
+
+namespace tessera {
+namespace {
+
+constexpr double kMostRows = 4294967294;  // A slot has 32 bits.
+constexpr double kMostUnits = 1 << 16;
+constexpr double kMostBatch = 1 << 24;
+constexpr double kMostSteps = 1e15;
+
+// Keeps the first complaint.
+class Checker {
+ public:
+  const absl::Status& status() const { return status_; }
+
+  template <typename... Args>
+  void Require(bool holds, const absl::FormatSpec<Args...>& format, const Args&... args) {
+    if (!holds) status_.Update(BadJob(format, args...));
+  }
+  template <typename T>
+  void Range(const std::string& name, T value, double low, double high, bool is_set = true) {
+    const auto number = static_cast<double>(value);
+    Require(!is_set || (number >= low && number <= high), "%s is %.10g, but must be %s", name, number,
+            high == FLT_MAX ? absl::StrFormat("at least %.10g", low)
+                            : absl::StrFormat("from %.10g to %.10g", low, high));
+  }
+  void Positive(const std::string& name, double value, bool is_set = true) {
+    Require(!is_set || (value > 0 && std::isfinite(value)), "%s is %g, but must be above 0", name, value);
+  }
+  void Finite(const std::string& name, double value) {
+    Require(std::isfinite(value), "%s is not a finite number", name);
+  }
+  void Size(const std::string& name, const std::string& text, uint64_t low, uint64_t high) {
+    const std::optional<uint64_t> bytes = ParseBytes(text);
+    Require(bytes.has_value(), "%s is %s, which is no size; write it like 512MiB, 11.17G or 16GB", name,
+            Quote(text));
+    Require(!bytes || (*bytes >= low && *bytes <= high), "%s is %s, but must be from %s to %s", name,
+            Quote(text), FormatBytes(low), FormatBytes(high));
+  }
+
+ private:
+  absl::Status status_;
+};
+
+void CheckInput(const pb::Input& input, Checker& check) {
+  check.Require(input.multi_separator().size() == 1,
+                "input.multi_separator (--multi-separator) is %s, but must be one byte",
+                Quote(input.multi_separator()));
+  check.Require(input.format() != pb::Input::CRITEO || input.column_names().empty(),
+                "--format criteo names the columns itself, so --column-names contradicts it");
+  check.Range("input.max_bad_rows (--max-bad-rows)", input.max_bad_rows(), 0, FLT_MAX);
+  check.Range("input.max_ids_per_row", input.max_ids_per_row(), 1, 1 << 24);
+  check.Range("input.planned_ids_per_row", input.planned_ids_per_row(), 0, 1 << 24);
+  check.Range("input.sample_rows", input.sample_rows(), 1, 1 << 21);
+  check.Size("input.max_row_size", input.max_row_size(), 64, 256 << 20);
+  check.Size("input.block_size", input.block_size(), 16, 256 << 20);
+  check.Size("input.shuffle_window", input.shuffle_window(), 64, uint64_t{16} << 30);
+}
+
+void CheckLabel(const pb::Job& job, Checker& check) {
+  const pb::Label& label = job.label();
+  check.Require(!label.column().empty(), "label.column (--label) is empty");
+  check.Require(label.column() != label.weight_column(), "%s cannot be both the label and the weight",
+                Quote(label.column()));
+  check.Require(
+      job.model().loss() == pb::Model::LOGISTIC || label.positive_size() + label.negative_size() == 0,
+      "the squared loss takes numbers as labels, so --positive-label and --negative-label contradict it");
+  for (const std::string& positive : label.positive()) {
+    for (const std::string& negative : label.negative()) {
+      check.Require(NormalizeLabel(positive) != NormalizeLabel(negative),
+                    "the label %s is both positive and negative", Quote(positive));
+    }
+  }
+  check.Finite("label.mean", label.mean());
+  check.Positive("label.stddev", label.stddev(), label.has_stddev());
+}
+
+template <typename Settings>
+void CheckTable(const std::string& prefix, const Settings& table, Checker& check) {
+  check.Range(prefix + "hash_buckets", table.hash_buckets(), 1, kMostRows, table.has_hash_buckets());
+  check.Range(prefix + "embedding_dim", table.embedding_dim(), 0, kMaxEmbeddingDim);
+}
+
+void CheckFeatures(const pb::Job& job, Checker& check) {
+  constexpr int kMostBins = 1 << 16;
+  CheckTable("features.", job.features(), check);
+  check.Range("features.embedding_dim (--embedding-dim)", job.features().embedding_dim(), 1,
+              kMaxEmbeddingDim);
+  check.Range("features.numeric_bins (--numeric-bins)", job.features().numeric_bins(), 0, kMostBins);
+  std::set<std::string> names;
+  for (const pb::Column& column : job.columns()) {
+    const std::string prefix = "column " + Quote(column.name()) + ": ";
+    check.Require(!column.name().empty(), "an entry of columns has no name");
+    check.Require(names.insert(column.name()).second, "%sit has two entries; merge them", prefix);
+    CheckTable(prefix, column, check);
+    check.Range(prefix + "identity_rows", column.identity_rows(), 1, kMostRows, column.has_identity_rows());
+    check.Require(!column.has_identity_rows() || !column.has_hash_buckets(),
+                  "%sidentity_rows and hash_buckets contradict each other", prefix);
+    check.Range(prefix + "bins", column.bins(), 0, kMostBins);
+    check.Finite(prefix + "mean", column.mean());
+    check.Finite(prefix + "missing_value", column.missing_value());
+    check.Range(prefix + "stddev", column.stddev(), DBL_MIN, DBL_MAX, column.has_stddev());
+    check.Range(prefix + "clip", column.clip(), FLT_MIN, FLT_MAX);
+    const auto& boundaries = column.bin_boundaries();
+    check.Require(std::adjacent_find(boundaries.begin(), boundaries.end(),
+                                     [](double a, double b) { return !(a < b); }) == boundaries.end(),
+                  "%sbin_boundaries must ascend", prefix);
+  }
+  std::set<std::multiset<std::string>> crossed;
+  for (const pb::Cross& cross : job.crosses()) {
+    const std::string prefix = "cross " + Quote(CrossName(cross)) + ": ";
+    check.Require(cross.columns_size() >= 2, "%sit needs two or more columns, as in a:b", prefix);
+    check.Require(crossed.emplace(cross.columns().begin(), cross.columns().end()).second,
+                  "%sit is given twice", prefix);
+    CheckTable(prefix, cross, check);
+  }
+}
+
+void CheckModel(const pb::Model& model, Checker& check) {
+  check.Require(
+      model.hidden().empty() ||
+          !(model.has_num_layers() || model.has_first_layer_size() || model.has_scale_factor()),
+      "--hidden lists the layers, so --num-layers, --first-layer-size and --scale-factor contradict it");
+  check.Range("model.num_layers (--num-layers)", model.num_layers(), 1, 256, model.has_num_layers());
+  check.Range("model.first_layer_size (--first-layer-size)", model.first_layer_size(), 1, kMostUnits);
+  check.Positive("model.scale_factor (--scale-factor)", model.scale_factor());
+  if (!check.status().ok()) return;
+  for (const int units : HiddenLayers(model)) check.Range("a hidden layer's size", units, 1, kMostUnits);
+  check.Range("model.leaky_slope", model.leaky_slope(), 0, 1);
+  check.Range("model.embedding_init_range", model.embedding_init_range(), 0, FLT_MAX);
+  check.Positive("model.layer_init_gain", model.layer_init_gain());
+  check.Finite("model.initial_bias", model.initial_bias());
+}
+
+void CheckTraining(const pb::Training& training, Checker& check) {
+  for (const Part part : kParts) {
+    const pb::Optimizer optimizer = OptimizerOf(training, part);
+    const std::string prefix = absl::StrFormat("the %s optimizer's ", PartName(part));
+    check.Positive(prefix + "learning_rate", optimizer.learning_rate());
+    check.Range(prefix + "initial_accumulator", optimizer.initial_accumulator(), 0, FLT_MAX);
+    check.Positive(prefix + "initial_accumulator", optimizer.initial_accumulator(),
+                   optimizer.type() == pb::Optimizer::FTRL);
+    check.Range(prefix + "epsilon", optimizer.epsilon(), 1e-30, FLT_MAX);
+    check.Range(prefix + "beta1", optimizer.beta1(), 0, 0.9999999);
+    check.Range(prefix + "beta2", optimizer.beta2(), 0, 0.9999999);
+    check.Range(prefix + "l1", optimizer.l1(), 0, FLT_MAX);
+    check.Range(prefix + "l2", optimizer.l2(), 0, FLT_MAX);
+  }
+  check.Range("training.epochs (--epochs)", training.epochs(), 1, kMostSteps, training.has_epochs());
+  check.Range("training.train_steps (--train-steps)", training.train_steps(), 1, kMostSteps,
+              training.has_train_steps());
+  check.Range("training.eval_steps (--eval-steps)", training.eval_steps(), 1, kMostSteps,
+              training.has_eval_steps());
+  check.Range("training.train_batch_size (--train-batch-size)", training.train_batch_size(), 1, kMostBatch);
+  check.Range("training.eval_batch_size (--eval-batch-size)", training.eval_batch_size(), 1, kMostBatch,
+              training.has_eval_batch_size());
+  check.Range("training.checkpoint_steps (--checkpoint-steps)", training.checkpoint_steps(), 0, kMostSteps);
+}
+
+void CheckMachine(const pb::Machine& machine, Checker& check) {
+  constexpr uint64_t kAnySize = uint64_t{1} << 62;
+  check.Require(machine.ranks() == 1, "machine.ranks (--ranks) is %d, but this version runs on one rank",
+                machine.ranks());
+  check.Range("machine.threads (--threads)", machine.threads(), 1, 1024, machine.has_threads());
+  if (machine.has_host_memory())
+    check.Size("machine.host_memory (--host-memory)", machine.host_memory(), 1, kAnySize);
+  if (machine.has_device_memory() && !ParseFraction(machine.device_memory())) {
+    check.Size("machine.device_memory (--device-memory), unless a fraction up to 1,", machine.device_memory(),
+               1 << 10, kAnySize);
+  }
+  check.Positive("machine.timeout (--timeout)", machine.timeout(), machine.has_timeout());
+}
+
+}  // namespace
+
+absl::Status ValidateJob(const pb::Job& job) {
+  Checker check;
+  CheckInput(job.input(), check);
+  CheckLabel(job, check);
+  CheckFeatures(job, check);
+  CheckModel(job.model(), check);
+  CheckTraining(job.training(), check);
+  CheckMachine(job.machine(), check);
+  return check.status();
+}
+
+}  // namespace tessera

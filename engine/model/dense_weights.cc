@@ -1,0 +1,55 @@
+#include "engine/model/dense_weights.h"
+
+#include <algorithm>
+
+#include "engine/features/cell.h"
+
+namespace tessera {
+
+int64_t DenseWeights::Add(Tensor tensor, int padded_rows) {
+  const int64_t offset = count_;
+  tensor.offset = offset;
+  count_ += static_cast<int64_t>(padded_rows) * tensor.pitch();
+  if (tensor.rows > 0) tensors_.push_back(std::move(tensor));
+  return offset;
+}
+
+void DenseWeights::Plan(MemoryPlan& plan) {
+  constexpr MemoryPlan::Purpose kLayers{"layers: weights, gradients and optimizer state",
+                                        "use smaller --hidden layers or a lower --embedding-dim"};
+  plan.OnBoth(kLayers, count_ * planes(), values_);
+  if (use_ == Use::kTraining) plan.OnDevice(kLayers, count_, gradients_);
+}
+
+void DenseWeights::Initialize(uint64_t seed) const {
+  const std::span<float> weights = values_.host.first(count_);
+  std::fill(weights.begin(), weights.end(), 0.0F);
+  for (const Tensor& tensor : tensors_) {
+    const uint64_t tensor_seed = KeyedRandom(~seed, HashBytes(tensor.name));
+    const Matrix<float> view = HostView(tensor, 0);
+    for (int64_t row = 0; row < tensor.rows; ++row) {
+      for (int column = 0; column < tensor.columns; ++column) {
+        view.Row(row)[column] =
+            tensor.center + tensor.range * KeyedUniform(tensor_seed, row * tensor.columns + column);
+      }
+    }
+  }
+  if (planes() == 1) return;
+  for (int64_t i = 0; i < count_; ++i)
+    InitializeState(optimizer_.rule, weights[i], &values_.host[count_], i, count_);
+}
+
+void DenseWeights::Update(Backend& backend, int64_t step, int examples) const {
+  if (count_ == 0) return;
+  float* weights = values_.device.data();
+  backend.UpdateDense(optimizer_.ForStep(step, examples),
+                      {weights, weights + count_, gradients_.data(), count_});
+}
+
+int64_t DenseWeights::ParameterCount() const {
+  int64_t count = 0;
+  for (const Tensor& tensor : tensors_) count += static_cast<int64_t>(tensor.rows) * tensor.columns;
+  return count;
+}
+
+}  // namespace tessera

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/model/model_spec.h"
+#include "engine/plan/memory_plan.h"
+
+namespace tessera {
+
+// A matrix of weights. It is stored padded with zeros, which no update ever changes.
+struct Tensor {
+  std::string name;
+  int rows = 0;
+  int columns = 0;
+  // Weights start uniform in center - range to center + range.
+  float center = 0;
+  float range = 0;
+  int64_t offset = 0;
+
+  int pitch() const { return RoundUp(columns, kColumnMultiple); }
+};
+
+// The tensors that one optimizer trains, in one flat buffer: all weights, then each plane of their state.
+class DenseWeights {
+ public:
+  DenseWeights(OptimizerSpec optimizer, Use use) : optimizer_(optimizer), use_(use) {}
+
+  // Adds a tensor that is stored as `padded_rows` rows, directly after the last. Returns its offset.
+  int64_t Add(Tensor tensor, int padded_rows);
+  // Once, after the last Add.
+  void Plan(MemoryPlan& plan);
+
+  // Sets the host copy to the starting values.
+  void Initialize(uint64_t seed) const;
+  void Upload(Backend& backend) const { values_.Upload(backend, Stream::kCompute, values_.host.size()); }
+  void Download(Backend& backend) const { values_.Download(backend, Stream::kCompute, values_.host.size()); }
+  void Update(Backend& backend, int64_t step, int examples) const;
+
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  // Without padding.
+  int64_t ParameterCount() const;
+  // Plane 0 is the weights.
+  int planes() const { return 1 + (use_ == Use::kTraining ? StatePlanes(optimizer_.rule.kind) : 0); }
+  Matrix<float> HostView(const Tensor& tensor, int plane) const {
+    return {&values_.host[plane * count_ + tensor.offset], tensor.rows, tensor.columns, tensor.pitch()};
+  }
+
+  const float* DeviceWeights(int64_t offset) const { return &values_.device[offset]; }
+  float* DeviceGradients(int64_t offset) const { return &gradients_[offset]; }
+
+ private:
+  OptimizerSpec optimizer_;
+  Use use_;
+  std::vector<Tensor> tensors_;
+  int64_t count_ = 0;
+  Mirrored<float> values_;
+  std::span<float> gradients_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "engine/features/schema.h"
+#include "kernels/dense_operands.h"
+#include "kernels/formulas/optimizer.h"
+
+namespace tessera {
+
+struct OptimizerSpec {
+  UpdateRule rule;
+  bool mean_loss = false;
+
+  // The rule for step number `step`, from 1, on a batch of `examples`.
+  UpdateRule ForStep(int64_t step, int examples) const {
+    UpdateRule result = rule;
+    if (mean_loss) result.gradient_scale = 1.0F / static_cast<float>(examples);
+    if (rule.kind == Rule::kAdam) {
+      const auto power = static_cast<double>(step);
+      result.mean_correction = static_cast<float>(1 / (1 - std::pow(double{rule.beta1}, power)));
+      result.spread_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(double{rule.beta2}, power)));
+    }
+    return result;
+  }
+};
+
+// All that decides a model's shape, its starting values and its arithmetic.
+struct ModelSpec {
+  FeatureSchema features;
+  bool wide = true;
+  bool deep = true;
+  std::vector<int> hidden;
+  float negative_slope = kRelu;
+  LossKind loss = LossKind::kLogistic;
+
+  uint64_t seed = 0;
+  float embedding_init_range = 0;
+  float layer_init_gain = 1;
+  float initial_bias = 0;
+
+  // Only the embedding's may be row-wise.
+  OptimizerSpec wide_optimizer;
+  OptimizerSpec embedding_optimizer;
+  OptimizerSpec dense_optimizer;
+};
+
+struct ParameterCounts {
+  uint64_t embedding = 0;
+  uint64_t wide = 0;
+  uint64_t dense = 0;
+};
+
+// Whether a model holds optimizer state and room for gradients.
+enum class Use : uint8_t { kTraining, kScoring };
+
+}  // namespace tessera

@@ -1,0 +1,19 @@
+// What the operating system says of this process and its machine.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace tessera {
+
+uint64_t ResidentBytes();
+uint64_t PeakResidentBytes();
+
+// What the process could come to hold: what it has, and the least that the machine and its control groups
+// have left. `root` stands for "/".
+uint64_t AvailableHostBytes(const std::string& root = "");
+
+// Cores that the process may run on, at most its control group's quota.
+int AvailableCores(const std::string& root = "");
+
+}  // namespace tessera

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "engine/features/schema.h"
+
+namespace tessera {
+
+struct Metrics {
+  int64_t rows = 0;
+  int64_t bad_rows = 0;
+  // For classes only. The AUC also needs both of them.
+  std::optional<double> auc;
+  std::optional<double> log_loss;
+  std::optional<double> accuracy;
+  std::optional<double> rmse;
+};
+
+// The distribution of one class's scores, in fixed memory.
+//
+// It is exact until half of its points hold distinct scores. Beyond that, neighbouring scores are merged into
+// points of about 4 / capacity of the weight. Unlike a histogram's bins, they follow the scores, however
+// narrow their range, and a heavily tied score keeps its exact value.
+class ScoreSketch {
+ public:
+  struct Point {
+    double score;
+    double weight;
+  };
+
+  explicit ScoreSketch(std::span<Point> points) : points_(points) {}
+
+  void Add(float score, float weight);
+  // In ascending order, each score once.
+  std::span<const Point> Sorted();
+  double total_weight() const { return total_weight_; }
+
+ private:
+  void MergeNeighbours(double most_weight);
+
+  std::span<Point> points_;
+  size_t size_ = 0;
+  double total_weight_ = 0;
+};
+
+// Weighted metrics over any number of examples.
+class MetricsAccumulator {
+ public:
+  static constexpr size_t kPoints = 1 << 18;
+
+  // `points` has kPoints. Labels and predictions are as the model sees them; the RMSE is in the label's
+  // units.
+  MetricsAccumulator(const LabelSpec& label, std::span<ScoreSketch::Point> points);
+
+  void Add(float label, float weight, float prediction, float loss);
+  Metrics Finish();
+
+ private:
+  bool is_class_;
+  double label_stddev_;
+  ScoreSketch positives_;
+  ScoreSketch negatives_;
+  int64_t rows_ = 0;
+  double weight_ = 0;
+  double loss_ = 0;
+  double correct_ = 0;
+  double squared_error_ = 0;
+};
+
+}  // namespace tessera

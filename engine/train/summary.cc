@@ -1,0 +1,87 @@
+#include "engine/train/summary.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+namespace tessera {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Column names and paths may be in any encoding.
+std::string Print(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json NumberOrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json JsonOf(const Metrics& metrics) {
+  return {{"rows", metrics.rows},
+          {"bad_rows", metrics.bad_rows},
+          {"auc", NumberOrNull(metrics.auc)},
+          {"log_loss", NumberOrNull(metrics.log_loss)},
+          {"accuracy", NumberOrNull(metrics.accuracy)},
+          {"rmse", NumberOrNull(metrics.rmse)}};
+}
+
+Json JsonOf(const ParameterCounts& counts) {
+  return {{"embedding", counts.embedding}, {"wide", counts.wide}, {"dense", counts.dense}};
+}
+
+Json JsonOf(const MemoryBudget& budget, bool has_run) {
+  Json json = {{"limit", budget.limit}, {"planned", budget.planned}};
+  if (has_run) json["peak"] = budget.peak;
+  Json& items = json["items"] = Json::array();
+  for (const MemoryPlan::Item& item : budget.items)
+    items.push_back({{"name", item.name}, {"bytes", item.bytes}});
+  return json;
+}
+
+Json MemoryOf(const PlanReport& plan, bool has_run) {
+  return {{"host", JsonOf(plan.host, has_run)}, {"device", JsonOf(plan.gpu, has_run)}};
+}
+
+}  // namespace
+
+std::string ToJson(const Summary& summary) {
+  constexpr std::array kStatuses = {"finished", "interrupted", "failed"};
+  Json json = {{"status", kStatuses.at(static_cast<size_t>(summary.status))},
+               {"device", DeviceName(summary.plan.device)},
+               {"ranks", 1},
+               {"threads", summary.threads},
+               {"steps", summary.steps},
+               {"train_rows", summary.train_rows},
+               {"bad_rows", summary.bad_rows},
+               {"rows_per_second", summary.RowsPerSecond()},
+               {"seconds",
+                {{"start", summary.seconds.start},
+                 {"train", summary.seconds.train},
+                 {"save", summary.seconds.save},
+                 {"eval", summary.seconds.eval}}},
+               {"parameters", JsonOf(summary.plan.parameters)},
+               {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
+               {"memory", MemoryOf(summary.plan, true)}};
+  if (!summary.error.empty()) json["error"] = summary.error;
+  return Print(json);
+}
+
+std::string ToJson(const PlanReport& plan) {
+  Json tables = Json::array();
+  for (const PlannedTable& table : plan.tables) {
+    tables.push_back({{"name", table.spec.name},
+                      {"rows", table.spec.rows},
+                      {"embedding_dim", table.spec.dim},
+                      {"wide", table.spec.wide},
+                      {"bytes", table.bytes}});
+  }
+  return Print({{"fits", plan.fits()},
+                {"device", DeviceName(plan.device)},
+                {"ranks", 1},
+                {"parameters", JsonOf(plan.parameters)},
+                {"memory", MemoryOf(plan, false)},
+                {"tables", tables}});
+}
+
+std::string ToJson(const Metrics& metrics) { return Print(JsonOf(metrics)); }
+
+}  // namespace tessera

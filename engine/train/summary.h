@@ -1,0 +1,42 @@
+// What a job reports, and its JSON.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/plan/plan_report.h"
+#include "engine/train/metrics.h"
+
+namespace tessera {
+
+struct Summary {
+  enum class Status : uint8_t { kFinished, kInterrupted, kFailed };
+
+  Status status = Status::kFinished;
+  std::string error;
+  int threads = 0;
+  int64_t steps = 0;
+  int64_t train_rows = 0;  // Over all epochs.
+  int64_t bad_rows = 0;    // In the training files, each counted once.
+  bool saved_model = false;
+  PlanReport plan;
+  std::optional<Metrics> eval;
+
+  struct Seconds {
+    double start = 0;  // Sampling, planning and allocating.
+    double train = 0;  // From the first read to the last step.
+    double save = 0;
+    double eval = 0;
+  } seconds;
+
+  double RowsPerSecond() const {
+    return seconds.train > 0 ? static_cast<double>(train_rows) / seconds.train : 0;
+  }
+};
+
+std::string ToJson(const Summary& summary);
+std::string ToJson(const PlanReport& plan);
+std::string ToJson(const Metrics& metrics);
+
+}  // namespace tessera

@@ -1,0 +1,31 @@
+add_library(tessera_kernels STATIC
+  cpu/cpu_backend.cc
+  cpu/group_keys.cc
+  cpu/layers.cc
+  cpu/matmul.cc
+  cpu/pool.cc
+  cpu/thread_pool.cc
+  cpu/update_dense.cc
+  cpu/update_rows.cc
+  cuda_plugin.cc
+  host_memory.cc)
+target_link_libraries(tessera_kernels
+  PUBLIC tessera_options absl::status absl::statusor absl::strings absl::str_format hwy::hwy Threads::Threads
+  PRIVATE ${CMAKE_DL_LIBS})
+
+if(TESSERA_HAS_CUDA)
+  add_library(tessera_cuda_probe MODULE cuda/probe.cc)
+  add_library(tessera_cuda MODULE
+    cuda/cuda_backend.cc
+    cuda/dense.cu
+    cuda/group_keys.cu
+    cuda/pool.cu
+    cuda/transfer_rows.cu
+    cuda/update_rows.cu)
+  target_compile_options(tessera_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
+  target_link_libraries(tessera_cuda PRIVATE CUDA::cublas)
+  foreach(plugin tessera_cuda_probe tessera_cuda)
+    target_link_libraries(${plugin} PRIVATE tessera_options absl::statusor absl::str_format CUDA::cudart)
+    set_target_properties(${plugin} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  endforeach()
+endif()

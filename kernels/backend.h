@@ -1,0 +1,96 @@
+// The device seam: everything that a training step asks of a CPU or a GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/dense_operands.h"
+#include "kernels/scratch_sizes.h"
+#include "kernels/sparse_operands.h"
+
+namespace tessera {
+
+// Work on one stream runs in order. Work on different streams may overlap unless an Event orders it.
+enum class Stream : uint8_t { kKeys, kCompute };
+
+enum class Precision : uint8_t { kFp32, kTf32 };
+
+// Owns memory. Must not outlive the back end that made it.
+using Allocation = std::unique_ptr<void, std::function<void(void*)>>;
+
+// A point in a stream.
+class Event {
+ public:
+  virtual ~Event() = default;
+};
+
+struct DeviceMemory {
+  size_t total = 0;
+  size_t free = 0;
+  size_t held = 0;  // By this back end: its context, libraries and allocations.
+};
+
+// Operations are queued and may return before they have run. The first failure is kept, names its operation
+// and is returned by every later Wait or Finish. Each stream takes calls from one thread at a time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceKind kind() const = 0;
+  virtual std::string Describe() const = 0;
+  // All zero on a CPU, whose memory is the host's.
+  virtual absl::StatusOr<DeviceMemory> MeasureMemory() = 0;
+
+  // ---- Memory and order ----
+
+  virtual absl::StatusOr<Allocation> AllocateDevice(size_t bytes, bool zeroed) = 0;
+  // Host memory that Copy can reach without blocking.
+  virtual absl::StatusOr<Allocation> AllocateStaging(size_t bytes) = 0;
+  // Between device and staging memory, either way. Does nothing when both are the same place.
+  virtual void Copy(Stream stream, void* to, const void* from, size_t bytes) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent() = 0;
+  virtual void Record(Stream stream, Event& event) = 0;
+  // Holds back later work on `stream` until `event` has passed. Does not block the caller.
+  virtual void Await(Stream stream, Event& event) = 0;
+  virtual absl::Status Wait(Event& event) = 0;
+  // Blocks until both streams are empty.
+  virtual absl::Status Finish() = 0;
+
+  // ---- On the key stream ----
+
+  // Sorts and deduplicates the keys, and creates the rows that are new. Reads and changes no existing row,
+  // so it may run beside the step of an earlier batch. `scratch` has GroupingScratchWords().
+  virtual void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                         const KeyGroups& groups, std::span<uint64_t> scratch) = 0;
+
+  // ---- On the compute stream ----
+
+  // Looks up and pools every bag. A key without a row counts with its initial value, and gets no row.
+  virtual void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) = 0;
+  // Sums the gradients of each distinct row and updates it once. `scratch` has RowUpdateScratchFloats().
+  virtual void UpdateRows(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                          const KeyGroups& groups, const RowGradients& gradients, float* scratch) = 0;
+  // Copies the existing rows of `keys` to the packed matrix `rows`.
+  virtual void ReadRows(const TableSet& tables, int table, const uint64_t* keys, Matrix<float> rows) = 0;
+  // Creates the rows of `keys`, which are distinct and new, from `rows`.
+  virtual void InsertRows(const TableSet& tables, int table, const uint64_t* keys,
+                          Matrix<const float> rows) = 0;
+
+  // Lends the layer operations MatrixWorkspaceBytes(). Call before the first of them.
+  virtual void SetMatrixWorkspace(std::span<std::byte> workspace) = 0;
+  virtual void Forward(const LayerForward& op) = 0;
+  virtual void InputGradient(const LayerInputGradient& op) = 0;
+  virtual void WeightGradient(const LayerWeightGradient& op) = 0;
+  virtual void Loss(const LossOperands& op) = 0;
+  // `rule` is not row-wise.
+  virtual void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,95 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "hwy/targets.h"
+#include "kernels/cpu/operations.h"
+#include "kernels/host_memory.h"
+
+namespace tessera {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(ThreadPool& pool) : pool_(pool) {}
+
+  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  std::string Describe() const override {
+    const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+    return absl::StrCat(pool_.threads(), pool_.threads() == 1 ? " thread, " : " threads, ",
+                        hwy::TargetName(targets & -targets));  // The lowest bit is the best.
+  }
+  absl::StatusOr<DeviceMemory> MeasureMemory() override { return DeviceMemory{}; }
+
+  absl::StatusOr<Allocation> AllocateDevice(size_t bytes, bool /*zeroed*/) override {
+    return AllocateHost(bytes);
+  }
+  absl::StatusOr<Allocation> AllocateStaging(size_t bytes) override { return AllocateHost(bytes); }
+  void Copy(Stream /*stream*/, void* to, const void* from, size_t bytes) override {
+    if (to != from && bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override { return std::make_unique<Event>(); }
+  void Record(Stream /*stream*/, Event& /*event*/) override {}
+  void Await(Stream /*stream*/, Event& /*event*/) override {}
+  absl::Status Wait(Event& /*event*/) override { return absl::OkStatus(); }
+  absl::Status Finish() override { return absl::OkStatus(); }
+
+  void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                 const KeyGroups& groups, std::span<uint64_t> scratch) override {
+    cpu::GroupKeys(pool_, tables, rules, batch, groups, scratch);
+  }
+  void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
+    cpu::Pool(pool_, tables, batch, op);
+  }
+  void UpdateRows(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                  const KeyGroups& groups, const RowGradients& gradients, float* /*scratch*/) override {
+    cpu::UpdateRows(pool_, tables, rules, batch, groups, gradients);
+  }
+  void ReadRows(const TableSet& tables, int index, const uint64_t* keys, Matrix<float> rows) override {
+    const Table& table = tables.tables[index];
+    for (int i = 0; i < rows.rows; ++i) {
+      std::copy_n(tables.Row(table, tables.Slot(table, keys[i])), rows.columns, rows.Row(i));
+    }
+  }
+  void InsertRows(const TableSet& tables, int index, const uint64_t* keys,
+                  Matrix<const float> rows) override {
+    const Table& table = tables.tables[index];
+    for (int i = 0; i < rows.rows; ++i) {
+      const uint32_t slot = tables.row_counts[index]++;
+      tables.directory[table.first_key + keys[i]] = slot + 1;
+      std::copy_n(rows.Row(i), rows.columns, tables.Row(table, slot));
+    }
+  }
+
+  void SetMatrixWorkspace(std::span<std::byte> /*workspace*/) override {}
+  void Forward(const LayerForward& op) override { cpu::Forward(pool_, op); }
+  void InputGradient(const LayerInputGradient& op) override { cpu::InputGradient(pool_, op); }
+  void WeightGradient(const LayerWeightGradient& op) override { cpu::WeightGradient(pool_, op); }
+  void Loss(const LossOperands& op) override {
+    constexpr int kTile = 512;
+    pool_.ParallelRanges(op.examples, kTile, [&](int64_t begin, int64_t end) {
+      std::array<float, kTile> wide{};
+      for (int table = 0; table < op.wide_terms.rows; ++table) {
+        const float* terms = op.wide_terms.Row(table);
+        for (int64_t i = begin; i < end; ++i) wide[i - begin] += terms[i];
+      }
+      for (int64_t i = begin; i < end; ++i) ApplyLoss(op, static_cast<int>(i), wide[i - begin]);
+    });
+  }
+  void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) override {
+    cpu::UpdateDense(pool_, rule, parameters);
+  }
+
+ private:
+  ThreadPool& pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> CreateCpuBackend(ThreadPool& pool) { return std::make_unique<CpuBackend>(pool); }
+
+}  // namespace tessera

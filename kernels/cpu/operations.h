@@ -1,0 +1,32 @@
+// The CPU's version of each Backend operation; see backend.h for what they do. No result depends on the
+// number of threads or on which thread does what.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/dense_operands.h"
+#include "kernels/sparse_operands.h"
+
+namespace tessera::cpu {
+
+void GroupKeys(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+               const KeyGroups& groups, std::span<uint64_t> scratch);
+void Pool(ThreadPool& pool, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op);
+void UpdateRows(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                const KeyGroups& groups, const RowGradients& gradients);
+
+void Forward(ThreadPool& pool, const LayerForward& op);
+void InputGradient(ThreadPool& pool, const LayerInputGradient& op);
+void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op);
+void UpdateDense(ThreadPool& pool, const UpdateRule& rule, const DenseParameters& parameters);
+
+// Asks for the cache lines of `count` floats.
+inline void PrefetchFloats(const float* first, int count) {
+  constexpr int kFloatsPerLine = 16;
+  for (int i = 0; i < count - 1; i += kFloatsPerLine) __builtin_prefetch(first + i);
+  __builtin_prefetch(first + count - 1);
+}
+
+}  // namespace tessera::cpu

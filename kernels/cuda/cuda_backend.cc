@@ -1,0 +1,257 @@
+// Streams, memory, cuBLAS and error reports round the kernels of this folder.
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kernels/cuda/operations.h"
+#include "kernels/cuda_plugin.h"
+
+namespace tessera {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(cudaEvent_t event) : event_(event) {}
+  ~CudaEvent() override { cudaEventDestroy(event_); }
+  static cudaEvent_t Of(Event& event) { return static_cast<CudaEvent&>(event).event_; }
+
+ private:
+  cudaEvent_t event_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int ordinal, Precision precision) : ordinal_(ordinal), precision_(precision) {}
+
+  ~CudaBackend() override {
+    cudaSetDevice(ordinal_);
+    if (blas_ != nullptr) cublasDestroy(blas_);
+    for (cudaStream_t stream : streams_) {
+      if (stream != nullptr) cudaStreamDestroy(stream);
+    }
+  }
+
+  absl::Status Open() {
+    size_t total = 0;
+    if (!Check(cudaSetDevice(ordinal_), "opening the GPU") ||
+        !Check(cudaGetDeviceProperties(&properties_, ordinal_), "reading its properties") ||
+        !Check(cudaMemGetInfo(&free_at_start_, &total), "creating a context")) {
+      return FirstFailure();
+    }
+    // What is in use by now is our context and other processes, which CUDA does not tell apart.
+    context_bytes_ = std::min(total - free_at_start_, kCudaContextBytes);
+    if (properties_.major < 8) precision_ = Precision::kFp32;  // No TF32 before Ampere.
+    for (cudaStream_t& stream : streams_) {
+      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+    }
+    if (Check(cublasCreate(&blas_), "starting cuBLAS")) {
+      Check(cublasSetStream(blas_, On(Stream::kCompute)), "giving cuBLAS its stream");
+    }
+    return FirstFailure();
+  }
+
+  DeviceKind kind() const override { return DeviceKind::kCuda; }
+  std::string Describe() const override {
+    return absl::StrFormat("GPU %d, %s, %s", ordinal_, properties_.name,
+                           precision_ == Precision::kTf32 ? "TF32" : "FP32");
+  }
+  absl::StatusOr<DeviceMemory> MeasureMemory() override {
+    DeviceMemory memory;
+    Select();
+    if (!Check(cudaMemGetInfo(&memory.free, &memory.total), "measuring memory")) return FirstFailure();
+    memory.held = context_bytes_ + free_at_start_ - std::min(free_at_start_, memory.free);
+    return memory;
+  }
+
+  absl::StatusOr<Allocation> AllocateDevice(size_t bytes, bool zeroed) override {
+    void* pointer = nullptr;
+    Select();
+    const cudaError_t error = cudaMalloc(&pointer, bytes);
+    if (error != cudaSuccess) return AllocationFailure(error, bytes, "GPU memory");
+    Allocation allocation(pointer, [this](void* memory) {
+      Select();
+      cudaFree(memory);
+    });
+    if (zeroed) {
+      Check(cudaMemsetAsync(pointer, 0, bytes, On(Stream::kCompute)), "clearing memory");
+      if (absl::Status status = Finish(); !status.ok()) return status;
+    }
+    return allocation;
+  }
+  absl::StatusOr<Allocation> AllocateStaging(size_t bytes) override {
+    void* pointer = nullptr;
+    Select();
+    const cudaError_t error = cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable);
+    if (error != cudaSuccess) return AllocationFailure(error, bytes, "pinned host memory");
+    return Allocation(pointer, [this](void* memory) {
+      Finish().IgnoreError();  // After a failure, a copy may still be queued.
+      cudaFreeHost(memory);
+    });
+  }
+  void Copy(Stream stream, void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, On(stream)), "copying");
+  }
+
+  absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
+    cudaEvent_t event = nullptr;
+    Select();
+    // A thread that spun while waiting would take a core from the reader.
+    if (!Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+               "creating an event")) {
+      return FirstFailure();
+    }
+    return std::make_unique<CudaEvent>(event);
+  }
+  void Record(Stream stream, Event& event) override {
+    Check(cudaEventRecord(CudaEvent::Of(event), On(stream)), "recording an event");
+  }
+  void Await(Stream stream, Event& event) override {
+    Check(cudaStreamWaitEvent(On(stream), CudaEvent::Of(event), 0), "ordering streams");
+  }
+  absl::Status Wait(Event& event) override {
+    Select();
+    Check(cudaEventSynchronize(CudaEvent::Of(event)), "running queued work");
+    return FirstFailure();
+  }
+  absl::Status Finish() override {
+    for (const Stream stream : {Stream::kKeys, Stream::kCompute}) {
+      Check(cudaStreamSynchronize(On(stream)), "running queued work");
+    }
+    return FirstFailure();
+  }
+
+  void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                 const KeyGroups& groups, std::span<uint64_t> scratch) override {
+    Check(cuda::GroupKeys(On(Stream::kKeys), tables, rules, batch, groups, scratch.data(), scratch.size()),
+          "sorting keys");
+  }
+  void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
+    Check(cuda::Pool(On(Stream::kCompute), tables, batch, op), "pooling rows");
+  }
+  void UpdateRows(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
+                  const KeyGroups& groups, const RowGradients& gradients, float* scratch) override {
+    Check(cuda::UpdateRows(On(Stream::kCompute), tables, rules, batch, groups, gradients, scratch),
+          "updating rows");
+  }
+  void ReadRows(const TableSet& tables, int table, const uint64_t* keys, Matrix<float> rows) override {
+    Check(cuda::ReadRows(On(Stream::kCompute), tables, table, keys, rows), "reading rows");
+  }
+  void InsertRows(const TableSet& tables, int table, const uint64_t* keys,
+                  Matrix<const float> rows) override {
+    Check(cuda::InsertRows(On(Stream::kCompute), tables, table, keys, rows), "inserting rows");
+  }
+
+  void SetMatrixWorkspace(std::span<std::byte> workspace) override {
+    Select();
+    Check(cublasSetWorkspace(blas_, workspace.data(), workspace.size()), "giving cuBLAS its workspace");
+  }
+  void Forward(const LayerForward& op) override {
+    Multiply(op.input, CUBLAS_OP_N, op.weights, CUBLAS_OP_N, op.output);
+    Check(cuda::Activate(On(Stream::kCompute), op.output, op.bias, op.negative_slope, {}),
+          "applying an activation");
+  }
+  void InputGradient(const LayerInputGradient& op) override {
+    Multiply(op.output_gradient, CUBLAS_OP_N, op.weights, CUBLAS_OP_T, op.input_gradient);
+    Check(cuda::Activate(On(Stream::kCompute), op.input_gradient, nullptr, op.input_negative_slope, op.input),
+          "passing a gradient through an activation");
+  }
+  void WeightGradient(const LayerWeightGradient& op) override {
+    Multiply(op.input, CUBLAS_OP_T, op.output_gradient, CUBLAS_OP_N, op.weight_gradient);
+    if (op.bias_gradient == nullptr) return;
+    Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, op.bias_gradient, op.scratch),
+          "summing a bias gradient");
+  }
+  void Loss(const LossOperands& op) override {
+    Check(cuda::Loss(On(Stream::kCompute), op), "computing the loss");
+  }
+  void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) override {
+    Check(cuda::UpdateDense(On(Stream::kCompute), rule, parameters), "updating the layers");
+  }
+
+ private:
+  // The current device belongs to the thread, and any thread of the pool may call.
+  void Select() { Check(cudaSetDevice(ordinal_), "selecting the GPU"); }
+  cudaStream_t On(Stream stream) {
+    Select();
+    return streams_[static_cast<size_t>(stream)];
+  }
+
+  // c = a * b. cuBLAS is column-major and so sees each matrix transposed: it computes c' = b' * a'.
+  void Multiply(Matrix<const float> a, cublasOperation_t a_op, Matrix<const float> b, cublasOperation_t b_op,
+                Matrix<float> c) {
+    const float one = 1;
+    const float zero = 0;
+    const int depth = a_op == CUBLAS_OP_N ? a.columns : a.rows;
+    Select();
+    Check(cublasGemmEx(blas_, b_op, a_op, c.columns, c.rows, depth, &one, b.data, CUDA_R_32F,
+                       static_cast<int>(b.pitch), a.data, CUDA_R_32F, static_cast<int>(a.pitch), &zero,
+                       c.data, CUDA_R_32F, static_cast<int>(c.pitch),
+                       precision_ == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                       CUBLAS_GEMM_DEFAULT),
+          "multiplying matrices");
+  }
+
+  bool Check(cudaError_t error, const char* doing) {
+    if (error == cudaSuccess) return true;
+    const bool unsupported =
+        error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion;
+    Fail(doing, absl::StrCat(cudaGetErrorString(error),
+                             unsupported ? absl::StrFormat("; build with -DCMAKE_CUDA_ARCHITECTURES=%d%d",
+                                                           properties_.major, properties_.minor)
+                                         : ""));
+    return false;
+  }
+  bool Check(cublasStatus_t status, const char* doing) {
+    if (status != CUBLAS_STATUS_SUCCESS) Fail(doing, cublasGetStatusString(status));
+    return status == CUBLAS_STATUS_SUCCESS;
+  }
+  void Fail(const char* doing, const std::string& cause) {
+    const std::lock_guard lock(mutex_);
+    failure_.Update(
+        absl::InternalError(absl::StrFormat("GPU %d failed while %s: %s", ordinal_, doing, cause)));
+  }
+  absl::Status FirstFailure() {
+    const std::lock_guard lock(mutex_);
+    return failure_;
+  }
+
+  absl::Status AllocationFailure(cudaError_t error, size_t bytes, const char* what) {
+    cudaGetLastError();  // Or the next launch would be blamed.
+    if (error != cudaErrorMemoryAllocation) {
+      Check(error, "allocating");
+      return FirstFailure();
+    }
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "GPU %d could not get %d bytes of %s; another process may have taken it since the job was planned",
+        ordinal_, bytes, what));
+  }
+
+  const int ordinal_;
+  Precision precision_;
+  cudaDeviceProp properties_{};
+  size_t free_at_start_ = 0;
+  size_t context_bytes_ = 0;
+  std::array<cudaStream_t, 2> streams_{};
+  cublasHandle_t blas_ = nullptr;
+  std::mutex mutex_;
+  absl::Status failure_;
+};
+
+}  // namespace
+
+void TesseraCreateCudaBackend(int ordinal, Precision precision,
+                              absl::StatusOr<std::unique_ptr<Backend>>* result) {
+  auto backend = std::make_unique<CudaBackend>(ordinal, precision);
+  if (absl::Status status = backend->Open(); !status.ok()) {
+    *result = status;
+  } else {
+    *result = std::move(backend);
+  }
+}
+
+}  // namespace tessera

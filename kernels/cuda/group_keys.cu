@@ -1,0 +1,119 @@
+// Groups a batch's keys by row with one stable sort over all tables. The only file that includes CUB, which
+// is slow to compile.
+#include <cub/device/device_radix_sort.cuh>
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/operations.h"
+#include "kernels/scratch_sizes.h"
+
+namespace tessera::cuda {
+namespace {
+
+// The last index in [low, high) for which `holds` is true. It is true for `low`, and never again once false.
+template <typename Predicate>
+__device__ uint32_t LastWhere(uint32_t low, uint32_t high, const Predicate& holds) {
+  while (high - low > 1) {
+    const uint32_t middle = low + (high - low) / 2;
+    if (holds(middle)) {
+      low = middle;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// An id is a key's place in the directory of all tables. A missing key gets the id after the last.
+__global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, uint32_t* examples,
+                              uint32_t* row_count) {
+  if (ThreadIndex() >= batch.key_count) return;
+  const auto position = static_cast<uint32_t>(ThreadIndex());
+  if (position == 0) *row_count = 0;
+  const uint32_t singles = batch.examples * batch.single_tables;
+  uint32_t example = 0;
+  uint32_t table = 0;
+  if (position < singles) {
+    example = position / batch.single_tables;
+    table = position % batch.single_tables;
+  } else {
+    const uint32_t bag = LastWhere(0, batch.examples * batch.bag_tables,
+                                   [&](uint32_t i) { return batch.bag_starts[i] <= position - singles; });
+    example = bag / batch.bag_tables;
+    table = batch.single_tables + bag % batch.bag_tables;
+  }
+  const uint64_t key = batch.keys[position];
+  ids[position] = key == kNoKey ? tables.total_keys : tables.tables[table].first_key + key;
+  examples[position] = example;
+}
+
+// The uses of ids[position] from there on. Gallops, since most rows are used once or twice.
+__device__ RowUses UsesFrom(const TableSet& tables, const uint64_t* ids, uint32_t count, uint32_t position) {
+  const uint64_t id = ids[position];
+  if (id == tables.total_keys) return {0, kNoSlot, position, position};
+  uint32_t reach = 1;
+  while (reach < count - position && ids[position + reach] == id) reach *= 2;
+  const uint32_t last = LastWhere(position + reach / 2, position + min(reach, count - position),
+                                  [&](uint32_t i) { return ids[i] == id; });
+  const uint32_t table =
+      LastWhere(0, tables.count, [&](uint32_t i) { return tables.tables[i].first_key <= id; });
+  return {table, kNoSlot, position, last + 1};
+}
+
+// The thread at the first use of each row lists it, and gives it a slot if it has none. Which slot is up to
+// the race for the counter, but no value depends on it.
+__global__ void ListRowsKernel(TableSet tables, RowRules rules, const uint64_t* ids, const uint32_t* examples,
+                               uint32_t count, KeyGroups groups) {
+  const auto position = static_cast<uint32_t>(ThreadIndex());
+  uint64_t id = 0;
+  RowUses row{};
+  bool is_new = false;
+  if (position < count) {
+    id = ids[position];
+    groups.examples[position] = examples[position];
+    const bool is_first = id != tables.total_keys && (position == 0 || ids[position - 1] != id);
+    const bool opens_stretch = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
+    if (is_first || opens_stretch) row = UsesFrom(tables, ids, count, position);
+    if (opens_stretch) groups.stretches[position / kUsesPerPartialSum] = row;
+    if (is_first) {
+      is_new = tables.directory[id] == 0;
+      if (is_new) tables.directory[id] = atomicAdd(tables.row_counts + row.table, 1) + 1;
+      row.slot = tables.directory[id] - 1;
+      groups.rows[atomicAdd(groups.row_count, 1)] = row;
+    }
+  }
+  // The warp fills each new row together, so that the stores coalesce.
+  for (unsigned waiting = __ballot_sync(kWholeWarp, static_cast<int>(is_new)); waiting != 0;
+       waiting &= waiting - 1) {
+    const int owner = __ffs(static_cast<int>(waiting)) - 1;
+    const Table table = tables.tables[__shfl_sync(kWholeWarp, row.table, owner)];
+    const uint64_t key = __shfl_sync(kWholeWarp, id, owner) - table.first_key;
+    float* values = tables.Row(table, __shfl_sync(kWholeWarp, row.slot, owner));
+    InitializeRow(table, rules, key, values, static_cast<int>(threadIdx.x) % kWarp, kWarp);
+  }
+}
+
+}  // namespace
+
+cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
+                      const KeyBatch& batch, const KeyGroups& groups, uint64_t* scratch,
+                      size_t scratch_words) {
+  const uint32_t count = batch.key_count;
+  if (count == 0) return cudaMemsetAsync(groups.row_count, 0, sizeof(uint32_t), stream);
+  const size_t stride = RoundUp<size_t>(count, 64);
+  cub::DoubleBuffer<uint64_t> ids(scratch, scratch + stride);
+  auto* example_halves = reinterpret_cast<uint32_t*>(scratch + 2 * stride);
+  cub::DoubleBuffer<uint32_t> examples(example_halves, example_halves + stride);
+  size_t sort_bytes = (scratch_words - 3 * stride) * sizeof(uint64_t);  // CUB refuses too little.
+  const int id_bits = 64 - __builtin_clzll(tables.total_keys);
+
+  cudaError_t error = Launch(ListIdsKernel, count, stream, tables, batch, ids.Current(), examples.Current(),
+                             groups.row_count);
+  if (error != cudaSuccess) return error;
+  error = cub::DeviceRadixSort::SortPairs(scratch + 3 * stride, sort_bytes, ids, examples,
+                                          static_cast<int>(count), 0, id_bits, stream);
+  if (error != cudaSuccess) return error;
+  return Launch(ListRowsKernel, count, stream, tables, rules, ids.Current(), examples.Current(), count,
+                groups);
+}
+
+}  // namespace tessera::cuda

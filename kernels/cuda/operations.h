@@ -1,0 +1,36 @@
+// Launchers of the CUDA kernels; see backend.h for what they do. Each queues its work on `stream` and returns
+// the launch's error. No float is added atomically, so results repeat bit for bit.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/dense_operands.h"
+#include "kernels/sparse_operands.h"
+
+namespace tessera::cuda {
+
+cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
+                      const KeyBatch& batch, const KeyGroups& groups, uint64_t* scratch,
+                      size_t scratch_words);
+cudaError_t Pool(cudaStream_t stream, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op);
+cudaError_t UpdateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
+                       const KeyBatch& batch, const KeyGroups& groups, const RowGradients& gradients,
+                       float* scratch);
+cudaError_t ReadRows(cudaStream_t stream, const TableSet& tables, int table, const uint64_t* keys,
+                     Matrix<float> rows);
+cudaError_t InsertRows(cudaStream_t stream, const TableSet& tables, int table, const uint64_t* keys,
+                       Matrix<const float> rows);
+
+// Adds `bias`, if any, and multiplies the entries whose gate is not positive by `slope`. Without data in
+// `gate`, each entry is its own gate.
+cudaError_t Activate(cudaStream_t stream, Matrix<float> values, const float* bias, float slope,
+                     Matrix<const float> gate);
+// `scratch` has kWeightGradientScratchFloats.
+cudaError_t SumColumns(cudaStream_t stream, Matrix<const float> values, float* sums, float* scratch);
+cudaError_t Loss(cudaStream_t stream, const LossOperands& op);
+cudaError_t UpdateDense(cudaStream_t stream, const UpdateRule& rule, const DenseParameters& parameters);
+
+}  // namespace tessera::cuda

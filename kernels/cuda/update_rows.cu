@@ -1,0 +1,153 @@
+// Sums each distinct row's gradients and applies its optimizer in the same kernel.
+//
+// One row may own a whole batch. So the sorted uses are first summed in aligned stretches of 32, 1024, ...
+// wherever a stretch belongs to a single row, and the row's team then adds the longest stretches that fit. No
+// team adds more than 62 terms a level, and the order of the additions depends on the batch alone.
+#include <algorithm>
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/operations.h"
+#include "kernels/scratch_sizes.h"
+
+namespace tessera::cuda {
+namespace {
+
+struct Operands {
+  TableSet tables;
+  KeyBatch batch;
+  KeyGroups groups;
+  RowGradients gradients;
+  float* partial_sums;  // Level after level; each sum has max_dim columns, then the wide value.
+  int team_size;
+
+  // The sum of the `length` uses from `begin`.
+  __device__ float* PartialSum(uint32_t begin, uint32_t length) const {
+    uint64_t index = begin / length;
+    for (uint32_t shorter = kUsesPerPartialSum; shorter < length; shorter *= kUsesPerPartialSum) {
+      index += batch.key_count / shorter;
+    }
+    return partial_sums + index * (tables.max_dim + 1);
+  }
+};
+
+// Adds up `uses`, taking partial sums of up to `longest` uses where they exist.
+__device__ RowPart SumUses(const Operands& op, const Team& team, const Table& table, const RowUses& uses,
+                           int first, uint32_t longest) {
+  RowPart sum;
+  for (uint32_t use = uses.begin; use < uses.end;) {
+    uint32_t length = 1;
+    while (length < longest && (use & (length * kUsesPerPartialSum - 1)) == 0 &&
+           (uses.end - use) / kUsesPerPartialSum >= length) {
+      length *= kUsesPerPartialSum;
+    }
+    if (length == 1) {
+      const auto example = static_cast<int>(op.groups.examples[use]);
+      const float weight =
+          table.mean ? PoolingWeight(table, op.batch.BagOf(example, static_cast<int>(uses.table))) : 1;
+      sum.AddColumns(team, first, table.dim, op.gradients.input.Row(example) + table.input_column, weight);
+      if (table.wide != 0) sum.wide += weight * *op.gradients.logit.Row(example);
+    } else {
+      const float* partial = op.PartialSum(use, length);
+      sum.AddColumns(team, first, table.dim, partial, 1);
+      sum.wide += partial[op.tables.max_dim];
+    }
+    use += length;
+  }
+  return sum;
+}
+
+__global__ void PartialSumKernel(Operands op, uint32_t length) {
+  const Team team = Team::Join(op.team_size);
+  if (team.index >= op.batch.key_count / length) return;
+  RowUses uses = op.groups.stretches[team.index * (length / kUsesPerPartialSum)];
+  if (uses.end - uses.begin < length) return;
+  uses.end = uses.begin + length;
+  const Table table = op.tables.tables[uses.table];
+  float* partial = op.PartialSum(uses.begin, length);
+  for (int first = 0; first == 0 || first < table.dim; first += team.ColumnsPerPass()) {
+    RowPart sum = SumUses(op, team, table, uses, first, length / kUsesPerPartialSum);
+    sum.ForEach(team, first, table.dim, [&](int column, float value) { partial[column] = value; });
+    if (first == 0 && team.lane == 0) partial[op.tables.max_dim] = sum.wide;
+  }
+}
+
+template <Rule Kind>
+__device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team& team, const RowUses& uses) {
+  constexpr uint32_t kAnyLength = ~0U;
+  const Table table = op.tables.tables[uses.table];
+  float* row = op.tables.Row(table, uses.slot);
+  float* state = EmbeddingState(table, row);
+  RowPart head = SumUses(op, team, table, uses, 0, kAnyLength);
+  if (table.wide != 0 && team.lane == 0) UpdateWideWeight(table, rules, head.wide, row);
+  if (table.dim == 0) return;
+
+  // Only rows too wide for the registers are summed again.
+  const auto for_each_gradient = [&](const auto& body) {
+    head.ForEach(team, 0, table.dim, body);
+    for (int first = team.ColumnsPerPass(); first < table.dim; first += team.ColumnsPerPass()) {
+      SumUses(op, team, table, uses, first, kAnyLength).ForEach(team, first, table.dim, body);
+    }
+  };
+  if constexpr (Kind == Rule::kRowwiseAdagrad) {
+    float squares = 0;
+    for_each_gradient([&](int /*column*/, float gradient) { squares += gradient * gradient; });
+    const float accumulator = RowwiseAdagradAccumulate(rules.embedding, *state, team.Sum(squares), table.dim);
+    __syncwarp(team.Mask());  // Every lane has read the old accumulator.
+    if (team.lane == 0) *state = accumulator;
+    const float rate = RowwiseAdagradRate(rules.embedding, accumulator);
+    for_each_gradient([&](int column, float gradient) { row[column] -= rate * gradient; });
+  } else {
+    for_each_gradient([&](int column, float gradient) {
+      UpdateWeight<Kind>(rules.embedding, gradient, row, state, column, table.dim);
+    });
+  }
+}
+
+// The number of rows is known only on the device, so a fixed grid strides over them.
+template <Rule Kind>
+__global__ void UpdateRowsKernel(Operands op, RowRules rules) {
+  const Team team = Team::Join(op.team_size);
+  const uint32_t teams = gridDim.x * (kBlockThreads / team.size);
+  const uint32_t rows = *op.groups.row_count;
+  for (auto i = static_cast<uint32_t>(team.index); i < rows; i += teams) {
+    const RowUses uses = op.groups.rows[i];
+    UpdateRow<Kind>(op, rules, team, uses);
+  }
+}
+
+auto UpdateRowsKernelFor(Rule rule) {
+  switch (rule) {
+    case Rule::kSgd:
+      return UpdateRowsKernel<Rule::kSgd>;
+    case Rule::kAdagrad:
+      return UpdateRowsKernel<Rule::kAdagrad>;
+    case Rule::kRowwiseAdagrad:
+      return UpdateRowsKernel<Rule::kRowwiseAdagrad>;
+    case Rule::kAdam:
+      return UpdateRowsKernel<Rule::kAdam>;
+    case Rule::kFtrl:
+      break;
+  }
+  return UpdateRowsKernel<Rule::kFtrl>;
+}
+
+}  // namespace
+
+cudaError_t UpdateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
+                       const KeyBatch& batch, const KeyGroups& groups, const RowGradients& gradients,
+                       float* scratch) {
+  constexpr int64_t kMaxThreads = int64_t{1} << 21;  // Several times what the largest GPU runs at once.
+  const int team_size = Team::SizeFor(tables.max_dim);
+  const Operands op{tables, batch, groups, gradients, scratch, team_size};
+  // Without bags, no row has more uses than the batch has examples.
+  const int64_t most_uses = batch.bag_tables == 0 ? batch.examples : batch.key_count;
+  for (int64_t length = kUsesPerPartialSum; length <= most_uses; length *= kUsesPerPartialSum) {
+    const cudaError_t error = Launch(PartialSumKernel, batch.key_count / length * team_size, stream, op,
+                                     static_cast<uint32_t>(length));
+    if (error != cudaSuccess) return error;
+  }
+  const int64_t threads = std::min(kMaxThreads, static_cast<int64_t>(batch.key_count) * team_size);
+  return Launch(UpdateRowsKernelFor(rules.embedding.kind), threads, stream, op, rules);
+}
+
+}  // namespace tessera::cuda

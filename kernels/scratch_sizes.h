@@ -1,0 +1,39 @@
+// How much working memory each back end needs. Plain arithmetic, so that a job can be planned for a device
+// that is not there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/formulas/host_device.h"
+
+namespace tessera {
+
+enum class DeviceKind : uint8_t { kCpu, kCuda };
+
+// A GPU sums a hot row's gradients as a tree with this many branches at each level.
+inline constexpr uint32_t kUsesPerPartialSum = 32;
+
+// Of device memory that is not ours to allocate, on a GPU that cannot be measured.
+inline constexpr size_t kCudaContextBytes = size_t{620} << 20;
+inline constexpr size_t kCublasCodeBytes = size_t{64} << 20;
+
+// Words of 64 bits for Backend::GroupKeys: both halves of a radix sort. A GPU sorts keys and examples apart,
+// and CUB adds tables whose size only a GPU can tell; the CUDA back end checks the allowance for them.
+constexpr size_t GroupingScratchWords(DeviceKind device, size_t keys) {
+  if (device == DeviceKind::kCpu) return 2 * keys;
+  return 3 * RoundUp<size_t>(keys, 64) + keys / 8 + (size_t{1} << 17);
+}
+
+// Floats for Backend::UpdateRows: all levels of the tree of partial sums.
+constexpr size_t RowUpdateScratchFloats(DeviceKind device, size_t keys, int max_dim) {
+  if (device == DeviceKind::kCpu) return 0;
+  return keys / (kUsesPerPartialSum - 1) * (max_dim + 1);
+}
+
+// Bytes for Backend::SetMatrixWorkspace.
+constexpr size_t MatrixWorkspaceBytes(DeviceKind device) {
+  return device == DeviceKind::kCpu ? 0 : size_t{16} << 20;
+}
+
+}  // namespace tessera

@@ -1,0 +1,153 @@
+// What the table operations of a Backend work on. All pointers are to device memory.
+//
+// A table maps keys in [0, key_count) to rows. A row exists only once training has touched it: the directory
+// then gives its slot, and slots are packed in the order of first touch.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/dense_operands.h"
+#include "kernels/formulas/keyed_random.h"
+#include "kernels/formulas/optimizer.h"
+
+namespace tessera {
+
+// In place of a single key: the example has no value, and pools to zeros.
+inline constexpr uint64_t kNoKey = ~uint64_t{0};
+inline constexpr uint32_t kNoSlot = ~uint32_t{0};
+// One row's gradient lives on a CPU thread's stack.
+inline constexpr int kMaxEmbeddingDim = 1 << 15;
+
+// A row is: embedding[dim], wide weight[wide], the embedding's optimizer state, the wide weight's.
+struct Table {
+  uint64_t first_key = 0;    // Where its part of the directory starts.
+  uint64_t first_value = 0;  // Where its rows start, in floats.
+  uint64_t seed = 0;
+  uint32_t key_count = 0;
+  int dim = 0;
+  int wide = 0;  // 0 or 1
+  int row_floats = 0;
+  int input_column = 0;  // Where its embedding goes in the first layer's input.
+  float initial_range = 0;
+  bool mean = false;  // Whether a bag is averaged rather than summed.
+};
+
+struct TableSet {
+  const Table* tables = nullptr;
+  int count = 0;
+  int max_dim = 0;
+  uint64_t total_keys = 0;
+  uint32_t* directory = nullptr;   // [total_keys]: slot + 1, so that fresh zero pages mean "no row".
+  uint32_t* row_counts = nullptr;  // [count]: slots in use.
+  float* values = nullptr;
+
+  TESSERA_HOST_DEVICE uint32_t Slot(const Table& table, uint64_t key) const {
+    return directory[table.first_key + key] - 1;
+  }
+  TESSERA_HOST_DEVICE float* Row(const Table& table, uint32_t slot) const {
+    return values + table.first_value + static_cast<uint64_t>(slot) * table.row_floats;
+  }
+};
+
+struct RowRules {
+  UpdateRule embedding;
+  UpdateRule wide;
+};
+
+TESSERA_HOST_DEVICE float* EmbeddingState(const Table& table, float* row) {
+  return row + table.dim + table.wide;
+}
+TESSERA_HOST_DEVICE float* WideState(const Table& table, const RowRules& rules, float* row) {
+  return EmbeddingState(table, row) + StateFloats(rules.embedding.kind, table.dim);
+}
+
+// What an embedding holds until it is trained. Wide weights start at zero.
+TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int column) {
+  return table.initial_range * KeyedUniform(KeyedRandom(table.seed, key), column);
+}
+
+// Fills a new row. `lanes` callers share the work, each with its own `lane`.
+TESSERA_HOST_DEVICE void InitializeRow(const Table& table, const RowRules& rules, uint64_t key, float* row,
+                                       int lane, int lanes) {
+  const Table shape = table;  // A copy cannot alias `row`, which keeps the key's hash out of the loop.
+  for (int c = lane; c < shape.dim; c += lanes) row[c] = InitialEmbedding(shape, key, c);
+  for (int c = lane; c < shape.dim; c += lanes) {
+    InitializeState(rules.embedding, row[c], EmbeddingState(shape, row), c, shape.dim);
+  }
+  if (shape.wide != 0 && lane == 0) {
+    row[shape.dim] = 0;
+    InitializeState(rules.wide, 0, WideState(shape, rules, row), 0, 1);
+  }
+}
+
+TESSERA_HOST_DEVICE void UpdateWideWeight(const Table& table, const RowRules& rules, float gradient,
+                                          float* row) {
+  WithElementwiseRule(rules.wide.kind, [&](auto kind) {
+    UpdateWeight<decltype(kind)::value>(rules.wide, gradient, row + table.dim, WideState(table, rules, row),
+                                        0, 1);
+  });
+}
+
+// Positions in KeyBatch::keys.
+struct Bag {
+  uint32_t begin;
+  uint32_t end;
+};
+
+// The keys of a batch. The first `single_tables` tables take one key from each example, the others a bag.
+struct KeyBatch {
+  int examples = 0;
+  int single_tables = 0;
+  int bag_tables = 0;
+  uint32_t key_count = 0;
+  const uint64_t* keys = nullptr;        // [examples, single_tables], then the keys of the bags.
+  const uint32_t* bag_starts = nullptr;  // [examples, bag_tables], then the end; counted from the first bag.
+
+  TESSERA_HOST_DEVICE Bag BagOf(int example, int table) const {
+    if (table < single_tables) {
+      const auto position = static_cast<uint32_t>(example * single_tables + table);
+      return {position, position + 1};
+    }
+    const auto singles = static_cast<uint32_t>(examples * single_tables);
+    const int bag = example * bag_tables + table - single_tables;
+    return {singles + bag_starts[bag], singles + bag_starts[bag + 1]};
+  }
+};
+
+// The weight of each key of a bag in its pooled value.
+TESSERA_HOST_DEVICE float PoolingWeight(const Table& table, Bag bag) {
+  return table.mean && bag.end > bag.begin ? 1.0F / static_cast<float>(bag.end - bag.begin) : 1.0F;
+}
+
+// A distinct row of a batch, and the range of KeyGroups::examples that lists who uses it.
+struct alignas(16) RowUses {
+  uint32_t table;
+  uint32_t slot;
+  uint32_t begin;
+  uint32_t end;
+};
+
+// A batch's keys, grouped by row. Rows come in any order; a row's examples ascend, which fixes the order of
+// every sum.
+struct KeyGroups {
+  RowUses* rows = nullptr;        // [key capacity]
+  uint32_t* row_count = nullptr;  // [1]
+  uint32_t* examples = nullptr;   // [key capacity]: one for each key.
+  // [key capacity / kUsesPerPartialSum]: what is left of the row at every kUsesPerPartialSum-th use. Only a
+  // GPU needs it, to split hot rows.
+  RowUses* stretches = nullptr;
+};
+
+struct PoolOperands {
+  Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.
+  int number_column = 0;
+  Matrix<float> input;       // The first layer's input.
+  Matrix<float> wide_terms;  // [tables, examples]; no data without a wide part.
+};
+
+struct RowGradients {
+  Matrix<const float> input;  // By the first layer's input.
+  Matrix<const float> logit;  // Column 0 counts.
+};
+
+}  // namespace tessera

@@ -1,0 +1,101 @@
+#include "tools/cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "engine/base/text.h"
+
+namespace tessera::cli {
+namespace {
+
+void AddFlag(const Flag& flag, CLI::App& command) {
+  if (flag.arity == Arity::kNone) {
+    command.add_flag(flag.name)->description(flag.help)->group(flag.group);
+    return;
+  }
+  CLI::Option* option =
+      command.add_option(flag.name)->description(flag.help)->group(flag.group)->type_name(flag.value);
+  option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->required(flag.arity == Arity::kRequired);
+  if (flag.arity == Arity::kMany) option->expected(1, -1)->allow_extra_args();
+}
+
+// CLI11 would report the unknown flag's value, or a missing flag, and suggests nothing.
+absl::Status CheckFlagsAreKnown(const CommandInfo& command, std::span<const char* const> words) {
+  std::vector<std::string> known = {"--help"};
+  for (const Flag& flag : kFlags) {
+    if ((flag.commands & command.command) != 0 && flag.name[0] == '-') known.emplace_back(flag.name);
+  }
+  for (const std::string word : words) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name.size() > 2 && name.starts_with("--") &&
+        std::find(known.begin(), known.end(), name) == known.end()) {
+      return BadJob("tessera %s has no flag %s%s", command.name, Quote(name), SuggestNearest(name, known));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<std::string> Arguments::List(const std::string& flag) const {
+  std::vector<std::string> items;
+  for (const std::string& value : All(flag)) {
+    for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace()))
+      items.emplace_back(absl::StripAsciiWhitespace(item));
+  }
+  return items;
+}
+
+absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
+  CLI::App app("Trains wide-and-deep models from raw files, within a stated memory limit.", "tessera");
+  app.set_version_flag("--version", "tessera " TESSERA_VERSION);
+  app.get_formatter()->column_width(34);
+  std::vector<std::string> names;
+  for (const CommandInfo& info : kCommands) {
+    names.emplace_back(info.name);
+    CLI::App& command = *app.add_subcommand(info.name, info.help);
+    for (const Flag& flag : kFlags) {
+      if ((flag.commands & info.command) != 0) AddFlag(flag, command);
+    }
+  }
+  app.require_subcommand(1);
+  if (argc < 2) return BadJob("give a command\n%s", app.help());
+
+  const std::string first = argv[1];
+  const auto* const chosen = std::find_if(kCommands.begin(), kCommands.end(),
+                                          [&](const CommandInfo& info) { return first == info.name; });
+  if (chosen != kCommands.end()) {
+    TESSERA_RETURN_IF_ERROR(CheckFlagsAreKnown(*chosen, {argv + 2, argv + argc}));
+  } else if (first == "--help" || first == "-h" || first == "help") {
+    return Arguments{app.help()};
+  } else if (first == "--version") {
+    return Arguments{app.version() + "\n"};
+  } else {
+    return BadJob("there is no command %s%s", Quote(first), SuggestNearest(first, names));
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return Arguments{app.get_subcommand(first)->help("tessera")};
+  } catch (const CLI::ParseError& error) {
+    return BadJob("%s; see tessera %s --help", error.what(), first);
+  }
+  Arguments arguments{.command = chosen->command};
+  for (const Flag& flag : kFlags) {
+    if ((flag.commands & chosen->command) == 0) continue;
+    const CLI::Option& option = *app.get_subcommand(first)->get_option(flag.name);
+    if (option.count() > 0) arguments.given[flag.name] = option.results();
+    const auto is_flag = [](const std::string& value) { return value.size() > 2 && value.starts_with("--"); };
+    if (std::any_of(option.results().begin(), option.results().end(), is_flag))
+      return BadJob("%s needs a value: %s", flag.name, flag.value);
+  }
+  return arguments;
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,87 @@
+#include "tools/cli/console.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <map>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "engine/base/text.h"
+
+namespace tessera::cli {
+namespace {
+
+std::atomic<int> stop_signal = 0;
+
+constexpr const char* kClearLine = "\r\x1b[K";
+
+}  // namespace
+
+void CatchStopSignals() {
+  struct sigaction action{};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;  // A second one ends the process.
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, and says why.
+}
+
+int StopSignal() { return stop_signal; }
+
+Console::Console() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+absl::Status Console::SetVerbosity(const std::string& level) {
+  const std::map<std::string, Level> levels = {
+      {"error", kError}, {"warn", kWarning}, {"warning", kWarning}, {"info", kInfo}, {"debug", kDebug}};
+  const auto found = levels.find(absl::AsciiStrToLower(level));
+  if (found == levels.end())
+    return BadJob("--verbosity: %s is not one of 'error', 'warning', 'info', 'debug'", Quote(level));
+  verbosity_ = found->second;
+  return absl::OkStatus();
+}
+
+void Console::Print(Level level, std::string_view prefix, std::string_view text) {
+  if (level > verbosity_) return;
+  std::string line = bar_is_shown_ ? kClearLine : "";
+  line.append(prefix).append(text) += '\n';
+  std::fwrite(line.data(), 1, line.size(), stderr);
+  bar_is_shown_ = false;
+}
+
+void Console::Error(std::string_view text) { Print(kError, "error: ", text); }
+void Console::Warn(const std::string& text) { Print(kWarning, "warning: ", text); }
+void Console::Note(const std::string& text) { Print(kInfo, "", text); }
+
+void Console::Report(const Progress& progress) {
+  if (verbosity_ < kInfo) return;
+  const double fraction = std::clamp(progress.fraction, 0.0, 1.0);
+  const std::string text = absl::StrFormat(
+      "%3.0f%%  step %s  loss %.4g  %s rows/s", 100 * fraction, FormatCount(progress.step), progress.loss,
+      FormatCount(
+          static_cast<uint64_t>(static_cast<double>(progress.rows) / std::max(progress.seconds, 1e-6))));
+  constexpr double kSecondsPerLine = 5;
+  if (is_terminal_) {
+    constexpr size_t kWidth = 20;
+    std::string bar(static_cast<size_t>(fraction * kWidth), '#');
+    bar.resize(kWidth, '.');
+    absl::FPrintF(stderr, "%s[%s] %s%s", kClearLine, bar, text, progress.is_last ? "\n" : "");
+    bar_is_shown_ = !progress.is_last;
+  } else if (progress.is_last || verbosity_ == kDebug ||
+             progress.seconds >= last_line_seconds_ + kSecondsPerLine) {
+    last_line_seconds_ = progress.seconds;
+    Note(text);
+  }
+}
+
+absl::Status StandardOutput::Append(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0)
+    return absl::OkStatus();
+  return RunFailure("cannot write to standard output: %s", std::generic_category().message(errno));
+}
+
+}  // namespace tessera::cli

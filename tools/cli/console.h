@@ -1,0 +1,48 @@
+// The process's standard streams and signals.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "engine/base/reporter.h"
+#include "engine/io/file_system.h"
+
+namespace tessera::cli {
+
+// From here on, the first SIGINT or SIGTERM only asks the job to stop.
+void CatchStopSignals();
+// The signal that did, or 0.
+int StopSignal();
+
+// Reports on standard error: a bar on a terminal, plain lines otherwise.
+class Console final : public Reporter {
+ public:
+  Console();
+
+  absl::Status SetVerbosity(const std::string& level);
+  void Error(std::string_view text);
+
+  void Note(const std::string& text) override;
+  void Warn(const std::string& text) override;
+  void Report(const Progress& progress) override;
+  bool StopRequested() override { return StopSignal() != 0; }
+
+ private:
+  enum Level : uint8_t { kError, kWarning, kInfo, kDebug };
+
+  void Print(Level level, std::string_view prefix, std::string_view text);
+
+  Level verbosity_ = kInfo;
+  bool is_terminal_;
+  bool bar_is_shown_ = false;
+  double last_line_seconds_ = 0;
+};
+
+// Results go here. Unlike printf, it notices a full disk.
+class StandardOutput final : public WritableFile {
+ public:
+  absl::Status Append(std::string_view bytes) override;
+  absl::Status Commit() override { return absl::OkStatus(); }
+};
+
+}  // namespace tessera::cli

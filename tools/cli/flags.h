@@ -1,0 +1,117 @@
+// The commands and their flags, as data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace tessera::cli {
+
+enum Command : uint8_t { kTrain = 1, kPlan = 2, kInit = 4, kEval = 8, kPredict = 16, kGenerate = 32 };
+inline constexpr int kJobCommands = kTrain | kPlan | kInit;
+inline constexpr int kModelCommands = kEval | kPredict;
+inline constexpr int kReadingCommands = kJobCommands | kModelCommands;
+
+struct CommandInfo {
+  Command command;
+  const char* name;
+  const char* help;
+};
+
+inline constexpr std::array<CommandInfo, 6> kCommands = {{
+    {kTrain, "train", "Train and evaluate a model, and leave it and summary.json in --job-dir"},
+    {kPlan, "plan", "Print the tables and the memory that train would need; write nothing"},
+    {kInit, "init", "Print the whole job file that the flags and the data imply"},
+    {kEval, "eval", "Print the metrics of a saved model"},
+    {kPredict, "predict", "Write a saved model's prediction for each row, as CSV"},
+    {kGenerate, "generate", "Write synthetic data, and print the best AUC that it allows"},
+}};
+
+enum class Arity : uint8_t {
+  kNone,
+  kOne,       // The last one counts.
+  kRequired,  // The same, and it must be given.
+  kRepeated,  // One each time the flag is given.
+  kMany,      // Any number each time.
+};
+
+struct Flag {
+  const char* name;  // Without dashes, it is positional.
+  const char* value;
+  Arity arity;
+  int commands;
+  const char* group;
+  const char* field;  // The job field that it sets as it is, if there is one.
+  const char* help;
+};
+
+// clang-format off
+inline constexpr auto kFlags = std::to_array<Flag>({
+    {"JOB", "FILE", Arity::kOne, kJobCommands, "Job", nullptr, "A job in protobuf text format or JSON. Flags override it"},
+    {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", nullptr, "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, multihot, ip-octets or ip20m"},
+    {"--rows", "N", Arity::kRequired, kGenerate, "Data", nullptr, "Rows to write"},
+    {"--seed", "N", Arity::kOne, kGenerate, "Data", nullptr, "Picks the rows; the planted model is always the same [0]"},
+    {"--out", "FILE", Arity::kRequired, kGenerate, "Data", nullptr, "Where to write; gzip if it ends in .gz"},
+    {"--cover-all-rows", "", Arity::kNone, kGenerate, "Data", nullptr, "Draw ids that reach every table row"},
+
+    {"--model", "DIR", Arity::kRequired, kModelCommands, "Files", nullptr, "The job directory of a trained model"},
+    {"--files", "F", Arity::kMany, kModelCommands, "Files", nullptr, "Paths, directories or quoted globs"},
+    {"--out", "FILE", Arity::kOne, kPredict, "Files", nullptr, "Where to write [standard output]"},
+    {"--keep", "COLS", Arity::kRepeated, kPredict, "Files", nullptr, "Input columns to copy before the prediction"},
+    {"--train-files", "F", Arity::kMany, kJobCommands, "Files", nullptr, "Paths, directories or quoted globs; plain or gzip"},
+    {"--eval-files", "F", Arity::kMany, kJobCommands, "Files", nullptr, "Scored after training, and never trained on"},
+    {"--format", "NAME", Arity::kOne, kReadingCommands, "Files", "input.format", "csv, tsv or criteo [detected]"},
+    {"--column-names", "a,b,c", Arity::kOne, kReadingCommands, "Files", "input.column_names", "For files without a header"},
+    {"--max-bad-rows", "N", Arity::kOne, kReadingCommands, "Files", "input.max_bad_rows", "Bad rows that may be skipped [0]"},
+
+    {"--label", "COL", Arity::kOne, kJobCommands, "Columns", "label.column", "What to predict [label]"},
+    {"--positive-label", "VALUE", Arity::kRepeated, kJobCommands, "Columns", nullptr, "A spelling of the positive class; 1, true and yes need no flag"},
+    {"--negative-label", "VALUE", Arity::kRepeated, kJobCommands, "Columns", nullptr, "A spelling of the negative class [the one other value]"},
+    {"--weight", "COL", Arity::kOne, kJobCommands, "Columns", "label.weight_column", "Weights for the loss and the metrics"},
+    {"--numeric", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Names or globs, separated by commas. Other columns are inferred"},
+    {"--categorical", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns of one category each"},
+    {"--multi", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns of several categories each"},
+    {"--multi-separator", "CHAR", Arity::kOne, kJobCommands, "Columns", "input.multi_separator", "Between the values of such a cell [|]"},
+    {"--ignore", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns to leave out"},
+
+    {"--hash-buckets", "N", Arity::kOne, kJobCommands, "Features", "features.hash_buckets", "Rows of each hashed table [sized from the sample]"},
+    {"--embedding-dim", "N", Arity::kOne, kJobCommands, "Features", "features.embedding_dim", "Width of each embedding [8]"},
+    {"--cross", "a:b", Arity::kRepeated, kJobCommands, "Features", nullptr, "Learn the combinations of these columns"},
+    {"--numeric-bins", "N", Arity::kOne, kJobCommands, "Features", "features.numeric_bins", "Bins for each number; 0: the number alone [32]"},
+    {"--pooling", "NAME", Arity::kOne, kJobCommands, "Features", "features.pooling", "sum or mean, over a bag [mean]"},
+
+    {"--model-type", "NAME", Arity::kOne, kJobCommands, "Model", "model.type", "wide, deep or wide-deep [wide-deep]"},
+    {"--hidden", "N,N", Arity::kOne, kJobCommands, "Model", "model.hidden", "Units of each hidden layer [64,32]"},
+    {"--num-layers", "N", Arity::kOne, kJobCommands, "Model", "model.num_layers", "Instead of --hidden: layer i has max(2, floor(S * F^i)) units [2]"},
+    {"--first-layer-size", "S", Arity::kOne, kJobCommands, "Model", "model.first_layer_size", "See --num-layers [64]"},
+    {"--scale-factor", "F", Arity::kOne, kJobCommands, "Model", "model.scale_factor", "See --num-layers [0.5]"},
+
+    {"--optimizer", "NAME", Arity::kOne, kJobCommands, "Training", "training.optimizer.type", "sgd, adagrad, rowwise-adagrad, adam or ftrl, for every part [adagrad]"},
+    {"--learning-rate", "X", Arity::kOne, kJobCommands, "Training", "training.optimizer.learning_rate", "For every part [depends on the optimizer]"},
+    {"--dense-optimizer", "NAME", Arity::kOne, kJobCommands, "Training", "training.dense_optimizer.type", "Overrides --optimizer for the layers"},
+    {"--dense-learning-rate", "X", Arity::kOne, kJobCommands, "Training", "training.dense_optimizer.learning_rate", "Overrides --learning-rate for the layers"},
+    {"--epochs", "N", Arity::kOne, kJobCommands, "Training", "training.epochs", "Passes over the training files [1]"},
+    {"--train-steps", "N", Arity::kOne, kJobCommands, "Training", "training.train_steps", "Instead of --epochs: batches to train on"},
+    {"--eval-steps", "N", Arity::kOne, kJobCommands | kEval, "Training", "training.eval_steps", "Batches to evaluate [all]"},
+    {"--train-batch-size", "N", Arity::kOne, kJobCommands, "Training", "training.train_batch_size", "Rows in a step [256]"},
+    {"--eval-batch-size", "N", Arity::kOne, kReadingCommands, "Training", "training.eval_batch_size", "Rows scored at a time [as in training]"},
+    {"--seed", "N", Arity::kOne, kJobCommands, "Training", "training.seed", "For the initial weights and the order of the rows [0]"},
+    {"--no-shuffle", "", Arity::kNone, kJobCommands, "Training", nullptr, "Train on the rows in the files' order"},
+
+    {"--device", "NAME", Arity::kOne, kReadingCommands, "Machine", "machine.device", "auto, cpu or cuda [auto]"},
+    {"--ranks", "N", Arity::kOne, kReadingCommands, "Machine", "machine.ranks", "Must be 1"},
+    {"--threads", "N", Arity::kOne, kReadingCommands, "Machine", "machine.threads", "[one for each core]"},
+    {"--host-memory", "SIZE", Arity::kOne, kReadingCommands, "Machine", "machine.host_memory", "Limit on all that the process holds, such as 512MiB [what is available]"},
+    {"--device-memory", "SIZE|FRACTION", Arity::kOne, kReadingCommands, "Machine", "machine.device_memory", "The same on the GPU [what is free]"},
+    {"--spill-dir", "DIR|none", Arity::kOne, kReadingCommands, "Machine", "machine.spill_dir", "No effect: tables are always held in memory"},
+    {"--timeout", "SECONDS", Arity::kOne, kReadingCommands, "Machine", "machine.timeout", "No effect: one rank has no peer to wait for"},
+
+    {"--job-dir", "DIR", Arity::kOne, kJobCommands, "Job", "job_dir", "Where the model and summary.json go"},
+    {"--checkpoint-steps", "N", Arity::kOne, kJobCommands, "Job", "training.checkpoint_steps", "Also save this often; 0: save no model [only at the end]"},
+    {"--restart", "", Arity::kNone, kJobCommands, "Job", nullptr, "Replace the model of a different job in --job-dir"},
+    {"--set", "PATH=VALUE", Arity::kRepeated, kReadingCommands, "Job", nullptr, "Any job field, such as model.loss=SQUARED or columns.age.bins=8"},
+    {"--json", "", Arity::kNone, kTrain | kPlan | kEval, "Job", nullptr, "Print the result as JSON"},
+    {"--verbosity", "LEVEL", Arity::kOne, kReadingCommands | kGenerate, "Job", nullptr, "error, warning, info or debug [info]"},
+});
+// clang-format on
+
+}  // namespace tessera::cli

@@ -1,0 +1,96 @@
+#include "tools/cli/job_flags.h"
+
+#include <map>
+
+#include "absl/strings/str_split.h"
+#include "engine/base/text.h"
+#include "engine/job/job_fields.h"
+#include "engine/job/settings.h"
+
+namespace tessera::cli {
+namespace {
+
+// Clears what the job file says in other words about the things that flags set.
+void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
+  for (const Part part : kParts) {
+    if (arguments.Has("--optimizer")) OwnOptimizer(*job.mutable_training(), part).clear_type();
+    if (arguments.Has("--learning-rate")) OwnOptimizer(*job.mutable_training(), part).clear_learning_rate();
+  }
+  if (arguments.Has("--hidden")) {
+    job.mutable_model()->clear_num_layers();
+    job.mutable_model()->clear_first_layer_size();
+    job.mutable_model()->clear_scale_factor();
+  }
+  if (arguments.Has("--num-layers") || arguments.Has("--first-layer-size") || arguments.Has("--scale-factor"))
+    job.mutable_model()->clear_hidden();
+}
+
+void ReplaceList(const Arguments& arguments, const std::string& flag,
+                 google::protobuf::RepeatedPtrField<std::string>& list) {
+  const std::vector<std::string> values = arguments.All(flag);
+  if (!values.empty()) list.Assign(values.begin(), values.end());
+}
+
+absl::Status ApplyColumnTypes(const Arguments& arguments, pb::Job& job) {
+  const std::map<std::string, pb::Column::Type> types = {{"--numeric", pb::Column::NUMERIC},
+                                                         {"--categorical", pb::Column::CATEGORICAL},
+                                                         {"--multi", pb::Column::MULTI},
+                                                         {"--ignore", pb::Column::IGNORE}};
+  std::map<std::string, std::string> flag_of;
+  for (const auto& [flag, type] : types) {
+    for (const std::string& name : arguments.List(flag)) {
+      const std::string& earlier = flag_of.emplace(name, flag).first->second;
+      if (earlier != flag) return BadJob("%s is given to both %s and %s", Quote(name), earlier, flag);
+      // A glob on the command line overrides the names in the file.
+      for (pb::Column& column : *job.mutable_columns()) {
+        if (MatchesGlob(name, column.name())) column.clear_type();
+      }
+    }
+  }
+  for (const auto& [name, flag] : flag_of) ColumnEntry(job, name).set_type(types.at(flag));
+  return absl::OkStatus();
+}
+
+void ApplyCrosses(const Arguments& arguments, pb::Job& job) {
+  for (const std::string& name : arguments.List("--cross")) {
+    const auto is_it = [&](const pb::Cross& cross) { return CrossName(cross) == name; };
+    if (std::any_of(job.crosses().begin(), job.crosses().end(), is_it)) continue;
+    const std::vector<std::string> columns = absl::StrSplit(name, ':');
+    job.add_crosses()->mutable_columns()->Assign(columns.begin(), columns.end());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Arguments& arguments) {
+  if (arguments.Has("--epochs") && arguments.Has("--train-steps"))
+    return BadJob("--epochs and --train-steps contradict each other; give one");
+  pb::Job job;
+  if (arguments.Has("JOB")) {
+    TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, arguments.Last("JOB")));
+    TESSERA_ASSIGN_OR_RETURN(job, ParseJob(text, arguments.Last("JOB")));
+    MakeRoomForFlags(arguments, job);
+  }
+  for (const Flag& flag : kFlags) {
+    if (flag.field == nullptr || !arguments.Has(flag.name)) continue;
+    const absl::Status status = SetField(job, flag.field, arguments.Last(flag.name));
+    if (!status.ok()) return BadJob("%s: %s", flag.name, status.message());
+  }
+  ReplaceList(arguments, "--train-files", *job.mutable_input()->mutable_train_files());
+  ReplaceList(arguments, "--eval-files", *job.mutable_input()->mutable_eval_files());
+  ReplaceList(arguments, "--positive-label", *job.mutable_label()->mutable_positive());
+  ReplaceList(arguments, "--negative-label", *job.mutable_label()->mutable_negative());
+  if (arguments.Has("--no-shuffle")) job.mutable_input()->set_shuffle(false);
+  TESSERA_RETURN_IF_ERROR(ApplyColumnTypes(arguments, job));
+  ApplyCrosses(arguments, job);
+  for (const std::string& setting : arguments.All("--set")) {
+    const size_t equals = setting.find('=');
+    if (equals == std::string::npos)
+      return BadJob("--set %s: write it as path.to.field=value", Quote(setting));
+    const absl::Status status = SetField(job, setting.substr(0, equals), setting.substr(equals + 1));
+    if (!status.ok()) return BadJob("--set %s: %s", setting.substr(0, equals), status.message());
+  }
+  return job;
+}
+
+}  // namespace tessera::cli
