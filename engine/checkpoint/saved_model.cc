@@ -116,7 +116,8 @@ absl::Status Mismatch(const std::string& directory, const std::string& name) {
 absl::Status ReadTensors(FileSystem& file_system, const std::string& directory, const pb::Manifest& manifest,
                          const DenseWeights& weights) {
   for (const Tensor& tensor : weights.tensors()) {
-    for (int plane = 0; plane < weights.planes(); ++plane) {
+    std::vector<float> unused(tensor.columns);  // State is checked even where it is not kept.
+    for (int plane = 0; plane < weights.trained_planes(); ++plane) {
       const std::string name = PlaneName(tensor, plane);
       const auto section = std::find_if(manifest.tensors().begin(), manifest.tensors().end(),
                                         [&](const pb::Section& each) { return each.name() == name; });
@@ -126,9 +127,9 @@ absl::Status ReadTensors(FileSystem& file_system, const std::string& directory, 
       }
       TESSERA_ASSIGN_OR_RETURN(SectionReader reader, SectionReader::Open(file_system, directory, *section));
       for (int row = 0; row < tensor.rows; ++row) {
+        float* values = plane < weights.planes() ? weights.HostView(tensor, plane).Row(row) : unused.data();
         TESSERA_RETURN_IF_ERROR(
-            reader.Read({reinterpret_cast<char*>(weights.HostView(tensor, plane).Row(row)),
-                         tensor.columns * sizeof(float)}));
+            reader.Read({reinterpret_cast<char*>(values), tensor.columns * sizeof(float)}));
       }
       TESSERA_RETURN_IF_ERROR(reader.Verify());
     }

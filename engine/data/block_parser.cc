@@ -25,7 +25,9 @@ void BadRows::Add(const BadRows& more) {
 }
 
 std::optional<RowFault> CheckShape(const Record& record, size_t columns, size_t bytes, size_t max_row_bytes) {
-  constexpr const char* kQuotingRemedy = " (if quotes are text, --set input.quoting=false)";
+  constexpr const char* kQuotingRemedy =
+      " (if quotes are text, --set input.quoting=false; if cells hold line breaks, --set "
+      "input.quoted_line_breaks=true)";
   if (record.fault == Record::Fault::kUnclosedQuote) {
     return RowFault{record.fault_cell, absl::StrFormat("the quote is never closed%s", kQuotingRemedy)};
   }

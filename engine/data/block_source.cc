@@ -31,7 +31,7 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
     : file_system_(file_system), files_(files), sizes_(sizes), order_(order) {
   for (const TextFile& file : files.files) {
     if (!order.shuffle || order.quoted_line_breaks || file.compressed) {
-      pieces_.push_back({&file});
+      pieces_.push_back({&file, file.size});
       stream_bytes_ += file.size;
     } else {
       random_files_.push_back(&file);
@@ -56,7 +56,7 @@ absl::StatusOr<BlockStream> BlockSource::OpenStream(const Piece& piece) const {
 // Cuts the streams into about kOpenStreams pieces of equal size.
 absl::Status BlockSource::CutStreams(std::span<char> buffer) {
   for (const Piece& whole : std::exchange(pieces_, {})) {
-    pieces_.push_back({whole.file});
+    pieces_.push_back(whole);
     const uint64_t count = kOpenStreams * whole.file->size / stream_bytes_;
     if (count < 2) continue;
     TESSERA_ASSIGN_OR_RETURN(BlockStream stream, OpenStream(whole));
@@ -66,8 +66,10 @@ absl::Status BlockSource::CutStreams(std::span<char> buffer) {
       if (block.text.empty()) break;
       ++blocks;
       if (stream.file_position() < whole.file->size * next / count) continue;
+      const uint64_t bytes_left = whole.file->size - stream.file_position();
+      pieces_.back().file_bytes -= bytes_left;
       pieces_.back().blocks = std::exchange(blocks, 0);
-      TESSERA_ASSIGN_OR_RETURN(pieces_.emplace_back(Piece{whole.file}).stream, stream.Fork());
+      TESSERA_ASSIGN_OR_RETURN(pieces_.emplace_back(Piece{whole.file, bytes_left}).stream, stream.Fork());
       ++next;
     }
   }
@@ -94,20 +96,21 @@ absl::StatusOr<std::optional<TextBlock>> BlockSource::NextFromStreams(std::span<
       const uint64_t spread = piece_order_.Next();
       const Piece& piece = pieces_[order_.shuffle ? spread : in_order];
       TESSERA_ASSIGN_OR_RETURN(BlockStream stream, OpenStream(piece));
-      open_.push_back({piece.file, std::move(stream), piece.blocks});
+      open_.push_back({piece.file, piece.file_bytes, piece.blocks, std::move(stream), turn_});
     }
     if (open_.empty()) return std::nullopt;
-    turn_ %= open_.size();
-    if (Piece& piece = open_[turn_]; piece.stream && piece.blocks-- > 0) {
-      const uint64_t before = piece.stream->file_position();
-      TESSERA_ASSIGN_OR_RETURN(const TextBlock block, piece.stream->Next(buffer));
-      stream_bytes_read_ += piece.stream->file_position() - before;
-      if (!block.text.empty()) {
-        ++turn_;
-        return block;
-      }
+    const auto piece = std::min_element(open_.begin(), open_.end(),
+                                        [](const Piece& a, const Piece& b) { return a.turn < b.turn; });
+    turn_ = piece->turn;
+    if (piece->blocks-- > 0) {
+      const uint64_t before = piece->stream->file_position();
+      TESSERA_ASSIGN_OR_RETURN(const TextBlock block, piece->stream->Next(buffer));
+      const uint64_t read = piece->stream->file_position() - before;
+      stream_bytes_read_ += read;
+      piece->turn += static_cast<double>(read) / static_cast<double>(piece->file_bytes + 1);
+      if (!block.text.empty()) return block;
     }
-    open_.erase(open_.begin() + static_cast<ptrdiff_t>(turn_));
+    open_.erase(piece);
   }
 }
 

@@ -37,7 +37,7 @@ class SpreadOrder {
 // Hands out the blocks of a set of files, in an order that depends only on the files, the job and the epoch.
 //
 // When shuffling, blocks come from all over the uncompressed files. What must be read from its start is a
-// stream; several streams, or pieces of one, are then read in turn.
+// stream; several streams, or pieces of one, are then read side by side, each at a pace that fits its size.
 class BlockSource {
  public:
   // A block, or for a file that is read at random the promise of one.
@@ -68,8 +68,10 @@ class BlockSource {
  private:
   struct Piece {
     const TextFile* file = nullptr;
-    std::optional<BlockStream> stream;  // Absent until opened, for a piece that starts its file.
+    uint64_t file_bytes = 0;
     uint64_t blocks = UINT64_MAX;       // Or to the end of the file.
+    std::optional<BlockStream> stream;  // Absent until opened, for a piece that starts its file.
+    double turn = 0;                    // Grows by 1 over the piece. The least is read next.
   };
 
   absl::StatusOr<BlockStream> OpenStream(const Piece& piece) const;
@@ -91,7 +93,7 @@ class BlockSource {
   uint64_t stream_bytes_read_ = 0;
   SpreadOrder piece_order_;
   std::vector<Piece> open_;
-  size_t turn_ = 0;
+  double turn_ = 0;
 };
 
 }  // namespace tessera

@@ -44,19 +44,21 @@ std::optional<size_t> RecordEndFinder::Find(std::string_view text, size_t from) 
   return std::nullopt;
 }
 
-std::optional<size_t> ProveOutsideQuotes(std::string_view text, Dialect dialect) {
-  if (!dialect.quoting) return std::nullopt;
+std::optional<size_t> FindOutsideQuotes(std::string_view text, bool ends_file, Dialect dialect) {
+  std::optional<size_t> behind_last;
   for (size_t first = text.find('"'); first != kNone;) {
-    const size_t end = text.find_first_not_of('"', first);
-    if (end == kNone) break;
+    const size_t end = std::min(text.find_first_not_of('"', first), text.size());
+    if (end == text.size() && !ends_file) return std::nullopt;
     // An even run of quotes is an empty cell or escaped quotes, and changes nothing.
     if ((end - first) % 2 == 1) {
       if (!StartsCell(text, first, dialect.delimiter)) return end;
       if (!MayEndCell(text, end, dialect.delimiter)) return first;
+      behind_last = end;
     }
     first = text.find('"', end);
   }
-  return std::nullopt;
+  // A long stretch without quotes is far likelier to be rows than one cell.
+  return ends_file || behind_last < text.size() / 2 ? behind_last : std::nullopt;
 }
 
 }  // namespace tessera

@@ -27,8 +27,9 @@ class RecordEndFinder {
   std::optional<size_t> open_quote_;
 };
 
-// `text` starts at a line's start, which may lie inside a quoted cell. Returns an offset outside quotes, if
-// the quotes in `text` prove one: a quote that can only open a cell, or one that cannot.
-std::optional<size_t> ProveOutsideQuotes(std::string_view text, Dialect dialect);
+// `text` starts at a line's start, which may lie inside a quoted cell. Returns an offset that is outside
+// quotes, if the quotes in `text` show one: a quote that can only open a cell, one that cannot, or the last
+// of the file.
+std::optional<size_t> FindOutsideQuotes(std::string_view text, bool ends_file, Dialect dialect);
 
 }  // namespace tessera

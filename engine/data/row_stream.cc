@@ -1,6 +1,7 @@
 #include "engine/data/row_stream.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "kernels/formulas/keyed_random.h"
@@ -131,15 +132,26 @@ void RowStream::PourReadyLanes() {
   }
 }
 
+// An epoch must not end on a window of a few blocks: from a sorted file, those would be all that the model
+// saw last. So the last two windows share what is left.
+bool RowStream::ShouldSealEarly(const Lane& lane, const Window& window) const {
+  const double covered = lane.progress - sealed_progress_;
+  const double left = std::floor(sealed_progress_) + 1 - lane.progress;
+  const bool may_overflow = (covered + left) * window.rows.fill() > 0.9 * covered;
+  return source_.order().shuffle && covered >= left && may_overflow;
+}
+
 void RowStream::Pour(Lane& lane, Window& window) {
   window.bad_rows.Add(std::exchange(lane.bad_rows, {}));
   if (!lane.rows.empty()) lane.rows = lane.rows.subspan(window.rows.Append(lane.rows));
   const bool too_many_bad_rows = window.bad_rows.count > options_.max_bad_rows;
-  if (lane.rows.empty() && !lane.ends_epoch && lane.status.ok() && !too_many_bad_rows) return;
+  if (lane.rows.empty() && !lane.ends_epoch && lane.status.ok() && !too_many_bad_rows &&
+      !ShouldSealEarly(lane, window))
+    return;
   if (source_.order().shuffle) window.rows.Shuffle(KeyedRandom(~source_.order().seed, windows_sealed_));
   window.status = lane.status;
   window.ends_epoch = lane.ends_epoch;
-  window.progress = lane.progress;
+  window.progress = sealed_progress_ = lane.progress;
   ++windows_sealed_;
   window.sealed = true;
 }

@@ -89,6 +89,7 @@ class RowStream {
   void Fetch(Lane& lane);
   void Parse(Lane& lane);
   void PourReadyLanes();
+  bool ShouldSealEarly(const Lane& lane, const Window& window) const;
   void Pour(Lane& lane, Window& window);
   absl::Status TakeNextWindow();
 
@@ -114,6 +115,7 @@ class RowStream {
   bool epoch_begun_ = false;
   // The pourer's.
   uint64_t windows_sealed_ = 0;
+  double sealed_progress_ = 0;
   // The caller's.
   uint64_t windows_taken_ = 0;
   Window* current_ = nullptr;

@@ -21,6 +21,11 @@ class ShuffleWindow {
   size_t Append(std::span<const uint64_t> rows);
   void Shuffle(uint64_t seed);
 
+  // From 0 to 1.
+  double fill() const {
+    return (static_cast<double>(used_words_) + static_cast<double>(count_) / 2) /
+           static_cast<double>(words_.size());
+  }
   size_t size() const { return count_; }
   EncodedRow& operator[](size_t index) const { return *reinterpret_cast<EncodedRow*>(&words_[Place(index)]); }
 

@@ -11,7 +11,7 @@
 namespace tessera {
 namespace {
 
-// How far behind a border its quotes are looked at, and how much is read at a time to finish a record.
+// How far behind a border its quotes are looked at, and the most that is read at a time to finish a record.
 constexpr size_t kLookAhead = 4 << 10;
 
 // Text that is read into a buffer as far as it is needed.
@@ -46,7 +46,7 @@ class GrowingText {
       if (const std::optional<size_t> end = finder.Find(view(), from)) return *end;
       if (ended_) return size_;
       if (size_ >= std::min(from + sizes_.max_row_bytes, buffer_.size())) break;
-      TESSERA_RETURN_IF_ERROR(GrowTo(size_ + kLookAhead));
+      TESSERA_RETURN_IF_ERROR(GrowTo(size_ + std::clamp<size_t>(sizes_.block_bytes / 16, 32, kLookAhead)));
     }
     const std::optional<size_t> quote = finder.open_quote();
     const std::string place = DescribePlace(file_system_, file_.path, offset_ + quote.value_or(from));
@@ -64,7 +64,8 @@ class GrowingText {
     TESSERA_ASSIGN_OR_RETURN(const size_t line, RecordEnd({{dialect.delimiter, false}, position}, position));
     if (!dialect.quoting) return line;
     TESSERA_RETURN_IF_ERROR(GrowTo(line + kLookAhead));
-    const std::optional<size_t> outside = ProveOutsideQuotes(view().substr(line, kLookAhead), dialect);
+    const std::string_view ahead = view().substr(line, kLookAhead);
+    const std::optional<size_t> outside = FindOutsideQuotes(ahead, ahead.size() < kLookAhead, dialect);
     if (!outside) return line;
     return RecordEnd({dialect, line + *outside}, line + *outside);
   }

@@ -43,7 +43,8 @@ class DenseWeights {
   // Without padding.
   int64_t ParameterCount() const;
   // Plane 0 is the weights.
-  int planes() const { return 1 + (use_ == Use::kTraining ? StatePlanes(optimizer_.rule.kind) : 0); }
+  int trained_planes() const { return 1 + StatePlanes(optimizer_.rule.kind); }
+  int planes() const { return use_ == Use::kTraining ? trained_planes() : 1; }
   Matrix<float> HostView(const Tensor& tensor, int plane) const {
     return {&values_.host[plane * count_ + tensor.offset], tensor.rows, tensor.columns, tensor.pitch()};
   }

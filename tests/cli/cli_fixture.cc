@@ -1,0 +1,108 @@
+#include "tests/cli/cli_fixture.h"
+
+#include <gmock/gmock.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include "absl/strings/str_format.h"
+#include "engine/generate/workloads.h"
+#include "kernels/cuda_plugin.h"
+#include "tests/support/backends.h"
+#include "tests/support/exact_auc.h"
+
+namespace tessera::test {
+
+pid_t CliTest::Start(const std::string& command) const {
+  std::string shell = "sh";
+  std::string option = "-c";
+  std::string script = R"(cd "$0" && exec "$1" >.out 2>.err )" + command;
+  std::string directory = scratch_.Path("");
+  std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tessera");
+  const std::array<char*, 6> arguments = {shell.data(), option.data(), script.data(), directory.data(),
+                                          program.data()};
+  pid_t process = 0;
+  if (posix_spawnp(&process, "sh", nullptr, nullptr, arguments.data(), environ) != 0)
+    throw std::runtime_error("cannot start a shell");
+  return process;
+}
+
+Outcome CliTest::Wait(pid_t process) const {
+  int status = 0;
+  waitpid(process, &status, 0);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), scratch_.Read(".out"),
+          scratch_.Read(".err")};
+}
+
+std::string CliTest::Ok(const std::string& command) const {
+  const Outcome outcome = Run(command);
+  if (outcome.code != 0)
+    throw std::runtime_error(absl::StrFormat("%s\nended with %d:\n%s", command, outcome.code, outcome.err));
+  return outcome.out;
+}
+
+void CliTest::ExpectFailure(const std::string& command, int code,
+                            const std::vector<std::string>& phrases) const {
+  const Outcome outcome = Run(command);
+  EXPECT_EQ(outcome.code, code) << command << "\n" << outcome.err;
+  for (const std::string& phrase : phrases) EXPECT_THAT(outcome.err, testing::HasSubstr(phrase)) << command;
+}
+
+std::string CliTest::TrainAndPredict(const std::string& flags, const std::string& file,
+                                     const std::string& device) const {
+  Ok("train " + flags + " --job-dir trained --restart --device " + device);
+  return Ok("predict --model trained --device " + device + " --files " + file);
+}
+
+bool CliTest::RequireGpu() {
+  const auto gpu = CreateCudaBackend(0, Precision::kFp32);
+  if (!gpu.ok()) SkipForLackOfGpu(gpu.status().ToString());
+  return gpu.ok();
+}
+
+std::string CliTest::MixedTable(int rows, uint64_t seed, double* best_auc) {
+  std::vector<Scored> truth;
+  constexpr std::array kColors = {"red", "green", "blue", "\"light, grey\""};
+  Dice dice(seed);
+  std::string text = "y,x,color,tags,w\n";
+  for (int i = 0; i < rows; ++i) {
+    const double x = dice.Normal();
+    const uint64_t color = dice.Below(kColors.size());
+    double logit = 1.5 * x + static_cast<double>(color) - 2;
+    std::string tags;
+    for (uint64_t left = dice.Below(4); left > 0; --left) {
+      const uint64_t tag = dice.Below(10);
+      absl::StrAppendFormat(&tags, "%st%d", tags.empty() ? "" : "|", tag);
+      logit += tag < 5 ? -1 : 1;
+    }
+    const bool positive = dice.Uniform() < 1 / (1 + std::exp(-logit));
+    truth.push_back({logit, positive, 1.0 + i % 3});
+    absl::StrAppendFormat(&text, "%d,%s,%s,%s,%d\n", positive,
+                          i % 50 == 7 ? "" : absl::StrFormat("%.3f", 100 + 20 * x), kColors.at(color), tags,
+                          1 + i % 3);
+  }
+  if (best_auc != nullptr) *best_auc = ExactAuc(truth);
+  return text;
+}
+
+std::vector<double> CliTest::Predictions(const std::string& csv) {
+  std::vector<double> predictions;
+  const std::vector<std::string> lines = Lines(csv);
+  for (size_t i = 1; i < lines.size(); ++i)
+    predictions.push_back(std::stod(lines[i].substr(lines[i].rfind(',') + 1)));
+  return predictions;
+}
+
+void CliTest::ExpectClose(const std::string& predictions, const std::string& expected, double tolerance) {
+  const std::vector<double> a = Predictions(predictions);
+  const std::vector<double> b = Predictions(expected);
+  ASSERT_EQ(a.size(), b.size());
+  ASSERT_FALSE(a.empty());
+  for (size_t i = 0; i < a.size(); ++i) ASSERT_NEAR(a[i], b[i], tolerance) << "row " << i;
+}
+
+}  // namespace tessera::test

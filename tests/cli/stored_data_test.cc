@@ -1,0 +1,71 @@
+// Data that the tests do not make: models saved by earlier releases, and public data sets.
+#include <cstdlib>
+#include <filesystem>
+
+#include "tests/cli/cli_fixture.h"
+#include "tests/support/exact_auc.h"
+
+namespace tessera::test {
+namespace {
+
+using SavedModelTest = CliTest;
+
+// Never make these again: they stand for what users have stored.
+TEST_F(SavedModelTest, EveryFormatVersionStillPredictsTheSame) {
+  std::filesystem::create_directory_symlink(TESSERA_SOURCE_DIR "/tests/fixtures/model-v1",
+                                            scratch_.Path("v1"));
+  ExpectClose(Ok("predict --model v1 --files v1/rows.csv --device cpu"), scratch_.Read("v1/predictions.csv"),
+              1e-6);
+}
+
+// TESSERA_DATA_DIR names a folder with the sets that docs/benchmarks.md lists.
+class PublicDataTest : public CliTest {
+ protected:
+  void SetUp() override {
+    const char* directory = std::getenv("TESSERA_DATA_DIR");  // NOLINT(concurrency-mt-unsafe)
+    if (directory == nullptr) GTEST_SKIP() << "TESSERA_DATA_DIR is not set";
+    std::filesystem::create_directory_symlink(std::filesystem::absolute(directory), scratch_.Path("data"));
+    std::filesystem::create_directory_symlink(TESSERA_SOURCE_DIR "/benchmarks/jobs", scratch_.Path("jobs"));
+  }
+
+  // `positive` is how the lines of the positive class start, with `label` kept.
+  void ExpectAuc(const std::string& job, const std::string& test_file, const std::string& label,
+                 const std::string& positive, double least) {
+    const double auc =
+        Json("train " + job + " --device cpu --job-dir job --eval-files " + test_file)["eval"]["auc"];
+    EXPECT_GE(auc, least);
+    const std::string output =
+        Ok("predict --device cpu --model job --files " + test_file + " --keep " + label);
+    const std::vector<std::string> lines = Lines(output);
+    std::vector<Scored> scored;
+    for (const double prediction : Predictions(output))
+      scored.push_back({prediction, lines[scored.size() + 1].starts_with(positive)});
+    EXPECT_NEAR(ExactAuc(scored), auc, 1e-4);
+  }
+
+  const std::string adult_ = "jobs/adult.txtpb --train-files data/adult/adult.data";
+};
+
+TEST_F(PublicDataTest, Adult) { ExpectAuc(adult_, "data/adult/adult.test", "income", ">", 0.920); }
+
+TEST_F(PublicDataTest, AmazonAccess) {
+  ExpectAuc("jobs/amazon_access.txtpb --train-files data/amazon_access/train.csv",
+            "data/amazon_access/test.csv", "ACTION", "1", 0.860);
+}
+
+TEST_F(PublicDataTest, CriteoTerabyte) {
+  const auto summary =
+      Json("train --train-files data/criteo_terabyte/criteoTab.csv --job-dir job --device cpu");
+  EXPECT_EQ(summary["train_rows"], 1000);
+  EXPECT_EQ(summary["bad_rows"], 0);
+}
+
+TEST_F(PublicDataTest, CudaMatchesTheCpuOnAdult) {
+  if (!RequireGpu()) return;
+  const std::string job = adult_ + " --train-steps 50 --set precision=FP32";
+  const std::string expected = TrainAndPredict(job, "data/adult/adult.test");
+  ExpectClose(TrainAndPredict(job, "data/adult/adult.test", "cuda"), expected, 1e-4);
+}
+
+}  // namespace
+}  // namespace tessera::test

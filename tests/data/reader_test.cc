@@ -1,0 +1,273 @@
+// From files to rows: layouts, quoting, block borders, order and bad rows.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <random>
+
+#include "absl/strings/str_join.h"
+#include "engine/data/row_stream.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/support/backends.h"
+#include "tests/support/files.h"
+
+namespace tessera::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Rows = std::vector<std::string>;
+
+// Keeps a row's cells as its note, joined by '~'.
+class EchoEncoder final : public RowEncoder {
+ public:
+  const RowFormat& format() const override { return format_; }
+  std::optional<RowFault> Encode(int layout, std::span<const std::string_view> cells,
+                                 EncodedRow& row) const override {
+    EncodeBad(layout, cells, row);
+    return std::nullopt;
+  }
+  void EncodeBad(int /*layout*/, std::span<const std::string_view> cells, EncodedRow& row) const override {
+    const std::string text = absl::StrJoin(Rows(cells.begin(), cells.end()), "~");
+    row = {.bytes = static_cast<uint32_t>(format_.Bytes(0, text.size())),
+           .note_bytes = static_cast<uint32_t>(text.size())};
+    std::copy(text.begin(), text.end(), format_.Note(row));
+  }
+
+ private:
+  RowFormat format_{.max_note_bytes = 20000};
+};
+
+struct Reading {
+  TextOptions text = {.expected_names = {"a"}};
+  BlockSizes sizes = {256, 16000};
+  ReadOrder order;
+  RowStream::Options stream;
+  uint64_t window_bytes = 30000;
+  int threads = 3;
+};
+
+absl::StatusOr<Rows> ReadRows(const Rows& paths, const Reading& reading = {}, int64_t* bad_rows = nullptr) {
+  TESSERA_ASSIGN_OR_RETURN(const TextFiles files, InspectFiles(LocalFileSystem(), paths, reading.text));
+  ThreadPool pool(reading.threads);
+  const EchoEncoder encoder;
+  MemoryPlan plan(DeviceKind::kCpu);
+  ReaderBuffers buffers(plan, reading.sizes, reading.window_bytes, encoder.format(), files.MostColumns(),
+                        reading.threads, 1 << 30);
+  Must(plan.Allocate(*CreateCpuBackend(pool)));
+  BlockSource source(LocalFileSystem(), files, reading.sizes, reading.order);
+  RowStream stream(pool, buffers, source, encoder, reading.stream);
+  Rows rows;
+  while (true) {
+    TESSERA_ASSIGN_OR_RETURN(EncodedRow* const row, stream.Peek());
+    if (row != nullptr) {
+      rows.emplace_back(encoder.format().Note(*row), row->note_bytes);
+      stream.Pop();
+    } else if (!stream.NextEpoch()) {
+      break;
+    }
+  }
+  if (bad_rows != nullptr) *bad_rows = stream.bad_rows().count;
+  return rows;
+}
+
+Rows Sorted(Rows rows) {
+  std::sort(rows.begin(), rows.end());
+  return rows;
+}
+
+class ReaderTest : public testing::Test {
+ protected:
+  Rows Read(const std::string& text, const Reading& reading = {}) const {
+    return Value(ReadRows({scratch_.Write("f.csv", text)}, reading));
+  }
+  std::string ErrorOf(const std::string& text, const Reading& reading = {},
+                      const std::string& name = "f.csv") const {
+    const absl::Status status = ReadRows({scratch_.Write(name, text)}, reading).status();
+    EXPECT_TRUE(absl::IsDataLoss(status)) << status;
+    return std::string(status.message());
+  }
+
+  Scratch scratch_;
+};
+
+TEST_F(ReaderTest, FollowsRfc4180) {
+  EXPECT_THAT(Read("a,b\r\n\"x,y\",\"say \"\"hi\"\"\"\r\n\"two\nlines\",\"\"\r\n5\" disk, \" kept \" "),
+              ElementsAre("x,y~say \"hi\"", "two\nlines~", "5\" disk~ kept "));
+}
+
+TEST_F(ReaderTest, DropsPaddingAndBlankLines) {
+  EXPECT_THAT(Read("\n a , b \n\n 1 ,\t2\n \r\n3,\n\n"), ElementsAre("1~2", "3~"));
+}
+
+TEST_F(ReaderTest, DetectsTheDelimiter) {
+  EXPECT_THAT(Read("a\tb\n1,5\t2\n\t3\n"), ElementsAre("1,5~2", "~3"));
+  EXPECT_THAT(Read("\xef\xbb\xbf"
+                   "a;b\n1,5;2,5\n"),
+              ElementsAre("1,5~2,5"));
+}
+
+TEST_F(ReaderTest, SkipsTitlesButNeverAShortFirstRow) {
+  EXPECT_THAT(Read("Sales, by month, 2024\n\na,b\n1,2\n"), ElementsAre("1~2"));
+  EXPECT_THAT(Read("Sales,,\na,b,c\n1,2,3\n"), ElementsAre("1~2~3"));
+  const Reading named{.text = {.column_names = {"a", "b", "c"}}};
+  EXPECT_THAT(Read("|1x3 Cross validator\n1, 2, 3\n4, 5, 6\n", named), ElementsAre("1~2~3", "4~5~6"));
+  EXPECT_THAT(Read("a,b,c\n1,2,3\n", named), ElementsAre("1~2~3"));
+  EXPECT_THAT(ErrorOf("1,2\n4,5,6\n7,8,9\n", named),
+              HasSubstr("line 1, column 3 ('c'): the row has 2 cells"));
+}
+
+TEST_F(ReaderTest, NamesTheLineOfABadRowWhereverItIsRead) {
+  std::string text = "a,b\n\"x\ny\",1\n";
+  for (int i = 0; i < 3000; ++i) text += i == 2000 ? "short\n" : "1,2\n";
+  for (const char* name : {"f.csv", "f.csv.gz"}) {
+    for (const bool shuffle : {false, true}) {
+      EXPECT_THAT(ErrorOf(text, {.order = {shuffle}}, name),
+                  HasSubstr(std::string(name) + ", line 2004, column 2 ('b')"));
+    }
+  }
+}
+
+TEST_F(ReaderTest, CountsEachSkippedRowOnce) {
+  const std::string text = "a,b\n1,2\n1,2,3\n\"1\"x,2\n3,4\n";
+  int64_t bad_rows = 0;
+  EXPECT_THAT(Value(ReadRows({scratch_.Write("f.csv", text)}, {.stream = {2, 2}}, &bad_rows)),
+              ElementsAre("1~2", "3~4", "1~2", "3~4"));
+  EXPECT_EQ(bad_rows, 2);
+  EXPECT_THAT(ErrorOf(text, {.stream = {1, 1}}), HasSubstr("more than 1 bad rows"));
+}
+
+TEST_F(ReaderTest, RefusesAnUnclosedQuoteInBoundedMemory) {
+  std::string text = "a,b\n1,2\n\"3,4\n";
+  EXPECT_THAT(ErrorOf(text), HasSubstr("line 3, column 1 ('a'): the quote is never closed"));
+  for (int i = 0; i < 20000; ++i) text += "5,6\n";
+  for (const bool shuffle : {false, true})
+    EXPECT_THAT(ErrorOf(text, {.order = {shuffle}}), HasSubstr("line 3: a quote is still open"));
+}
+
+TEST_F(ReaderTest, RefusesOverlongRowsAndOtherFormats) {
+  EXPECT_THAT(ErrorOf("a,b\n1,2\n1," + std::string(40000, 'x') + "\n"),
+              HasSubstr("line 3: the row is longer than"));
+  EXPECT_THAT(ErrorOf(std::string("\xff\xfe"
+                                  "a\0,\0b\0",
+                                  8)),
+              HasSubstr("UTF-16"));
+  EXPECT_THAT(ErrorOf("a,b\r1,2\r3,4\r"), HasSubstr("CR alone"));
+}
+
+TEST_F(ReaderTest, ReadsJoinedGzipMembersAndNoticesACutFile) {
+  scratch_.Write("1.gz", "a,b\n1,2\n");
+  scratch_.Write("2.gz", "3,4\n");
+  const std::string joined = scratch_.Read("1.gz") + scratch_.Read("2.gz");
+  EXPECT_THAT(Read(joined), ElementsAre("1~2", "3~4"));
+  EXPECT_THAT(ErrorOf(joined.substr(0, joined.size() - 3)), HasSubstr("cut short"));
+}
+
+TEST_F(ReaderTest, ExpandsDirectoriesAndGlobsInOrder) {
+  scratch_.Write("d/2.csv.gz", "b,a\n2,2\n");
+  scratch_.Write("d/1.csv", "a,b\n1,1\n");
+  scratch_.Write("d/3.csv", "");
+  scratch_.Write("d/4.csv", "a,b\n");
+  scratch_.Write("d/_SUCCESS", "a,b\n9,9\n");
+  EXPECT_THAT(Value(ReadRows({scratch_.Path("d")})), ElementsAre("1~1", "2~2"));
+  EXPECT_THAT(Value(ReadRows({scratch_.Path("d/*.gz"), scratch_.Path("d/*.csv")})),
+              ElementsAre("2~2", "1~1"));
+  EXPECT_THAT(ReadRows({scratch_.Path("d/*.tsv")}).status().ToString(), HasSubstr("matches no file"));
+}
+
+// A random table as CSV, and its rows as EchoEncoder gives them.
+std::pair<std::string, Rows> RandomTable(std::mt19937& random, std::string_view alphabet) {
+  std::string text = "a,b,c\n";
+  Rows rows(1 + random() % 400);
+  const char* line_end = random() % 2 == 0 ? "\n" : "\r\n";
+  for (size_t row = 0; row < rows.size(); ++row) {
+    text += rows[row] = std::to_string(row);
+    for (int column = 1; column < 3; ++column) {
+      std::string cell(random() % 20 == 0 ? random() % 700 : random() % 6, ' ');
+      std::string quoted = "\"";
+      for (char& c : cell) {
+        c = alphabet[random() % alphabet.size()];
+        quoted.append(c == '"' ? 2 : 1, c);
+      }
+      const bool needs_quotes = cell.find_first_of("\",\n ") != std::string::npos;
+      text += ',';
+      text += needs_quotes || random() % 8 == 0 ? quoted + '"' : cell;
+      (rows[row] += '~') += cell;
+    }
+    if (row + 1 < rows.size() || random() % 2 == 0) text += line_end;
+  }
+  return {text, rows};
+}
+
+TEST_F(ReaderTest, RandomTablesSurviveEveryBorder) {
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto [text, rows] = RandomTable(random, seed % 3 == 0 ? "xyz" : "xyzxyz\",\n ");
+    const Rows paths = {scratch_.Write(seed % 5 == 0 ? "f.gz" : "f.csv", text)};
+    Reading reading{.text = {.delimiters = ","}, .sizes = {16 + random() % 600, 4000}};
+    ASSERT_EQ(Value(ReadRows(paths, reading)), rows);
+    reading.order = {true, seed, seed % 4 == 0, seed % 2 == 0};
+    ASSERT_EQ(Sorted(Value(ReadRows(paths, reading))), Sorted(rows));
+  }
+}
+
+// Nothing near a border tells this cell's lines from rows.
+TEST_F(ReaderTest, ALongCellOfRowsIsNeverMisread) {
+  std::string cell;
+  for (int i = 0; i < 3000; ++i) cell += "1,2\n";
+  const std::string text = "a,b\n0,\"" + cell + "x\"\n3,4\n";
+  EXPECT_THAT(ErrorOf(text, {.order = {true}}), HasSubstr("input.quoted_line_breaks=true"));
+  EXPECT_THAT(Sorted(Read(text, {.order = {.shuffle = true, .quoted_line_breaks = true}})),
+              ElementsAre("0~" + cell + "x", "3~4"));
+}
+
+std::string SortedByLabel(int rows) {
+  std::string text = "a,b\n";
+  for (int i = 0; i < rows; ++i)
+    text += (i < rows * 3 / 4 ? "0," : "1,") + std::to_string(KeyedRandom(0, i)) + "\n";
+  return text;
+}
+
+TEST_F(ReaderTest, OrderDependsOnTheSeedAndTheEpochButNotOnThreads) {
+  const Rows paths = {scratch_.Write("1.csv", SortedByLabel(3000)),
+                      scratch_.Write("2.gz", SortedByLabel(1000))};
+  const Rows rows = Value(ReadRows(paths, {.order = {true, 1}, .stream = {2}, .threads = 1}));
+  EXPECT_EQ(rows, Value(ReadRows(paths, {.order = {true, 1}, .stream = {2}, .threads = 6})));
+  EXPECT_NE(rows, Value(ReadRows(paths, {.order = {true, 2}, .stream = {2}})));
+  ASSERT_EQ(rows.size(), 8000U);
+  const Rows first(rows.begin(), rows.begin() + 4000);
+  const Rows second(rows.begin() + 4000, rows.end());
+  EXPECT_NE(first, second);
+  EXPECT_EQ(Sorted(first), Sorted(second));
+}
+
+TEST_F(ReaderTest, SmallAndLargeFilesLastTheWholeEpoch) {
+  for (const char* name : {"small.csv", "small.gz"}) {
+    std::string small = SortedByLabel(3000);
+    for (size_t line = small.find('\n'); line + 1 < small.size(); line = small.find('\n', line + 1))
+      small[line + 1] = 's';
+    const Rows rows = Value(ReadRows(
+        {scratch_.Write(name, small), scratch_.Write("large.gz", SortedByLabel(27000))}, {.order = {true}}));
+    for (auto part = rows.begin(); part != rows.end(); part += 3000) {
+      EXPECT_NEAR(std::count_if(part, part + 3000, [](const std::string& row) { return row[0] == 's'; }), 300,
+                  60)
+          << name;
+    }
+  }
+}
+
+TEST_F(ReaderTest, MixesASortedFileFarLargerThanTheWindow) {
+  for (const char* name : {"f.csv", "f.gz"}) {
+    const Rows rows =
+        Value(ReadRows({scratch_.Write(name, SortedByLabel(60000))}, {.order = {true, 0, false, true}}));
+    ASSERT_EQ(rows.size(), 60000U);
+    for (auto part = rows.begin(); part != rows.end(); part += 2000) {
+      EXPECT_NEAR(std::count_if(part, part + 2000, [](const std::string& row) { return row[0] == '1'; }), 500,
+                  130)
+          << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tessera::test

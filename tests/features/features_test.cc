@@ -1,0 +1,192 @@
+// From cells to keys and numbers.
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "engine/features/cell.h"
+#include "engine/features/csv_output.h"
+#include "engine/features/feature_encoder.h"
+#include "engine/features/statistics.h"
+#include "kernels/sparse_operands.h"
+#include "tests/support/backends.h"
+
+namespace tessera::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Kind = ColumnFeature::Kind;
+
+// Saved models depend on these. The values are those of the xxhash package and of SplitMix64's reference
+// code.
+TEST(CellTest, HashesAndStartingValuesNeverChange) {
+  EXPECT_EQ(HashCategory(""), 0x2D06800538D394C2U);
+  EXPECT_EQ(HashCategory("abc"), 0x78AF5F94892F3950U);
+  EXPECT_EQ(BucketOf(HashCategory("abc"), 1000), 471U);
+  EXPECT_EQ(KeyedRandom(1234567, 0), 6457827717110365317U);
+  EXPECT_EQ(KeyedRandom(1234567, 1), 3203168211198807973U);
+  EXPECT_NEAR(KeyedUniform(1234567, 0), 6457827717110365317.0 / 0x1p63 - 1, 2e-7);
+}
+
+TEST(CellTest, OnlyAZeroFractionIsTheSameCategory) {
+  EXPECT_EQ(HashCategory("42.0"), HashCategory("42"));
+  EXPECT_EQ(HashCategory("-1.0"), HashCategory("-1"));
+  EXPECT_NE(HashCategory("v1.0"), HashCategory("v1"));
+  EXPECT_NE(HashCategory("007"), HashCategory("7"));
+}
+
+TEST(CellTest, ReadsNumbersAsStrtodDoes) {
+  for (const char* text : {"0", "-0.05", "+3", "1e-3", "12.", ".5", "999999999999999",
+                           "123456789012345678901", "0.1234567890123456789", "-1.5E+10", "4.35"}) {
+    double value = NAN;
+    EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kNumber) << text;
+    EXPECT_EQ(value, std::strtod(text, nullptr)) << text;
+  }
+  double value = 0;
+  for (const char* text : {"", "?", "NA", "nan", "NULL", "-"})
+    EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kMissing) << text;
+  for (const char* text : {"abc", "1x", "inf", "1e999", "1,5", "+-1", "1.2.3", ".", "-.", "0x10", "1 2"}) {
+    EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kInvalid) << text;
+  }
+  EXPECT_EQ(ParseNumber("1,5", ';', value), NumberKind::kNumber);
+  EXPECT_EQ(value, 1.5);
+}
+
+TEST(CsvOutputTest, QuotesTextAndDefusesFormulas) {
+  const auto written = [](std::string_view cell) {
+    std::string text(CsvCellBytes(cell.size()), '\0');
+    return std::string(text.data(), WriteCsvCell(cell, text.data()));
+  };
+  EXPECT_EQ(written("plain"), "plain,");
+  EXPECT_EQ(written("a,\"b\"\n"), "\"a,\"\"b\"\"\n\",");
+  EXPECT_EQ(written("=1+2"), "'=1+2,");
+  EXPECT_EQ(written("\t@SUM(A1)"), "\"'\t@SUM(A1)\",");
+  EXPECT_EQ(written("-1.5"), "-1.5,");
+}
+
+TypeGuess::Type Guess(std::initializer_list<const char*> cells, const char* stray = nullptr) {
+  TypeGuess guess;
+  for (int i = 0; i < 10; ++i) {
+    for (const char* cell : cells) guess.Add(cell, ',', '|');
+  }
+  if (stray != nullptr) guess.Add(stray, ',', '|');
+  return guess.Result();
+}
+
+TEST(StatisticsTest, GuessesTypes) {
+  using Type = TypeGuess::Type;
+  EXPECT_EQ(Guess({"1", "2.5", "?", ""}), Type::kNumeric);
+  EXPECT_EQ(Guess({"1", "2"}, "oops"), Type::kNumeric);
+  EXPECT_EQ(Guess({"red", "7"}), Type::kCategorical);
+  EXPECT_EQ(Guess({"007", "123"}), Type::kCategorical);
+  EXPECT_EQ(Guess({"12345678901234567890", "1"}), Type::kCategorical);
+  EXPECT_EQ(Guess({"a|b", "c"}), Type::kMulti);
+}
+
+TEST(StatisticsTest, BinsHoldEqualCountsAndACommonValueAlone) {
+  std::vector<double> values(100);
+  std::iota(values.begin(), values.end(), 1);
+  EXPECT_THAT(EqualFrequencyBoundaries(values, 4), ElementsAre(26, 51, 76));
+  values.insert(values.begin(), 900, 0);
+  EXPECT_THAT(EqualFrequencyBoundaries(values, 5), ElementsAre(1, 26, 51, 76));
+  EXPECT_THAT(EqualFrequencyBoundaries({}, 5), ElementsAre());
+}
+
+TEST(StatisticsTest, MomentsSurviveALargeOffset) {
+  const Moments moments = MomentsOf(std::vector{1e15 - 3, 1e15 + 3}, false);
+  EXPECT_EQ(moments.mean, 1e15);
+  EXPECT_EQ(moments.stddev, 3);
+  EXPECT_EQ(MomentsOf(std::vector{2.0, 2.0}, false).stddev, 1);
+}
+
+class EncoderTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    schema_ = {.label = {"y", "w", true, {"1"}, {"0"}},
+               .columns = {{.kind = Kind::kNumber,
+                            .table = 0,
+                            .rows = 4,
+                            .number = 0,
+                            .scale = {false, 10, 0.5, 100},
+                            .bin_boundaries = {5, 12},
+                            .name = "x"},
+                           {.kind = Kind::kHashed, .table = 1, .rows = 1000, .name = "c"},
+                           {.kind = Kind::kIdentity, .table = 2, .rows = 7, .name = "id"},
+                           {.kind = Kind::kIdentity, .is_bag = true, .table = 4, .rows = 50, .name = "bag"}},
+               .crosses = {{{0, 1}, false, 3, 1 << 30}, {{1, 3}, true, 5, 1 << 30}},
+               .tables = std::vector<TableSpec>(6),
+               .single_tables = 4,
+               .numbers = 1,
+               .max_ids_per_row = 8};
+    encoder_ =
+        Value(CreateFeatureEncoder(schema_, {{{"f.csv"}}, {{{}, {"y", "w", "x", "c", "id", "bag"}}}}, {}));
+    words_.resize(format().MaxBytes() / sizeof(uint64_t));
+  }
+
+  // Returns the fault, as "cell: cause".
+  std::string Encode(const std::vector<std::string_view>& cells) {
+    const std::optional<RowFault> fault = encoder_->Encode(0, cells, row());
+    return fault ? std::to_string(fault->cell) + ": " + fault->cause : "";
+  }
+  const RowFormat& format() { return encoder_->format(); }
+  EncodedRow& row() { return *reinterpret_cast<EncodedRow*>(words_.data()); }
+  uint64_t key(int table) { return RowFormat::SingleKeys(row())[table]; }
+
+ private:
+  FeatureSchema schema_;
+  std::unique_ptr<RowEncoder> encoder_;
+  std::vector<uint64_t> words_;
+};
+
+TEST_F(EncoderTest, EncodesEveryKindOfColumn) {
+  ASSERT_EQ(Encode({"+1", "2.5", "12", "abc", "6", "3| 49||3"}), "");
+  EXPECT_EQ(row().label, 1);
+  EXPECT_EQ(row().weight, 2.5);
+  EXPECT_EQ(format().Numbers(row())[0], 1);
+  EXPECT_THAT((std::vector{key(0), key(1), key(2)}), ElementsAre(3, 471, 6));
+  EXPECT_EQ(format().BagSizes(row())[0], 3U);
+  EXPECT_EQ(format().BagSizes(row())[1], 3U);
+  const uint64_t* keys = format().BagKeys(row());
+  EXPECT_THAT(std::vector(keys, keys + 3), ElementsAre(3, 49, 3));
+  EXPECT_EQ(keys[3], keys[5]);
+  EXPECT_NE(keys[3], keys[4]);
+}
+
+TEST_F(EncoderTest, EncodesMissingCells) {
+  ASSERT_EQ(Encode({"0", "0", "?", "", "", ""}), "");
+  EXPECT_EQ(format().Numbers(row())[0], 0);
+  EXPECT_THAT((std::vector{key(0), key(1), key(2)}), ElementsAre(0, 175, kNoKey));
+  EXPECT_EQ(row().bag_keys, 0U);
+}
+
+TEST_F(EncoderTest, ClipsOutliers) {
+  ASSERT_EQ(Encode({"0", "1", "-1e300", "", "", ""}), "");
+  EXPECT_EQ(format().Numbers(row())[0], -100);
+  EXPECT_EQ(key(0), 1U);
+}
+
+TEST_F(EncoderTest, CrossesANumberByItsBin) {
+  const auto cross_of = [&](const char* x, const char* c) {
+    EXPECT_EQ(Encode({"0", "1", x, c, "", ""}), "");
+    return key(3);
+  };
+  EXPECT_EQ(cross_of("5", "a"), cross_of("11.9", "a"));
+  EXPECT_NE(cross_of("5", "a"), cross_of("4.9", "a"));
+  EXPECT_NE(cross_of("5", "a"), cross_of("5", "b"));
+}
+
+TEST_F(EncoderTest, NamesTheBadCell) {
+  EXPECT_THAT(Encode({"2", "1", "1", "", "", ""}), HasSubstr("0: the label '2' is neither"));
+  EXPECT_THAT(Encode({"1", "-1", "1", "", "", ""}), HasSubstr("1: the weight '-1'"));
+  EXPECT_THAT(Encode({"1", "1", "1\x1b", "", "", ""}), HasSubstr("2: '1\\x1b' is not a finite number"));
+  EXPECT_THAT(Encode({"1", "1", "1", "", "7", ""}), HasSubstr("4: '7' is not an id from 0 to 6"));
+  EXPECT_THAT(Encode({"1", "1", "1", "", "-1", ""}), HasSubstr("4: '-1' is not an id"));
+  EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|50"}), HasSubstr("5: '50' is not an id"));
+  EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|2|3|4|5|6|7|8|9"}),
+              HasSubstr("5: the row's bags hold over 8 ids"));
+  EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|2|3|4|5"}), HasSubstr("-1: the row's bags hold over 8 ids"));
+}
+
+}  // namespace
+}  // namespace tessera::test

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/checkpoint/row_transfer.h"
+#include "engine/model/model.h"
+#include "tests/model/reference_model.h"
+
+namespace tessera::test {
+
+// The engine's model, fed with examples rather than files.
+class ModelRig {
+ public:
+  struct Result {
+    float prediction;
+    float loss;
+  };
+
+  // Has exactly the room that the largest of `batches` needs, so that an overrun leaves its buffer.
+  ModelRig(Backend& backend, ModelSpec spec, const std::vector<std::vector<Example>>& batches);
+
+  std::vector<Result> Train(const std::vector<Example>& examples);
+  std::vector<Result> Score(const std::vector<Example>& examples);
+  // The tensors, and the rows that exist.
+  Weights ReadWeights();
+  // Those, and the starting values of all other rows.
+  Weights ReadAllWeights();
+
+ private:
+  std::vector<Result> Run(const std::vector<Example>& examples, bool train);
+
+  Backend& backend_;
+  ModelSpec spec_;
+  MemoryPlan plan_;
+  RowFormat format_;
+  BatchCapacity capacity_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Batch> batch_;
+  std::unique_ptr<RowTransfer> transfer_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace tessera::test

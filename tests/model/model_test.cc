@@ -1,0 +1,299 @@
+// The whole step, on every back end, against the reference and against finite differences.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <random>
+
+#include "hwy/targets.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/model/model_rig.h"
+#include "tests/support/backends.h"
+
+namespace tessera::test {
+namespace {
+
+using Batches = std::vector<std::vector<Example>>;
+
+constexpr std::array kWidths = {1, 2, 3, 17, 128, 512, 1025};
+
+void UseRule(Rule kind, ModelSpec& spec) {
+  const OptimizerSpec optimizer{{.kind = kind,
+                                 .rate = kind == Rule::kAdam ? 0.003F : 0.02F,
+                                 .initial_accumulator = 0.1F,
+                                 .epsilon = 1e-4F,
+                                 .beta1 = 0.8F,
+                                 .beta2 = 0.95F,
+                                 .l1 = 0.05F,
+                                 .l2 = 0.5F},
+                                kind == Rule::kSgd};
+  spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = optimizer;
+  if (kind == Rule::kRowwiseAdagrad)
+    spec.wide_optimizer.rule.kind = spec.dense_optimizer.rule.kind = Rule::kAdagrad;
+  spec.wide_optimizer.rule.rate *= 3;
+  spec.dense_optimizer.rule.rate /= 2;
+}
+
+// Two single tables, one of them wide only; a summed bag; and a narrower, averaged one.
+ModelSpec Spec(int width, Rule rule = Rule::kAdagrad) {
+  ModelSpec spec{.hidden = {11, 5},
+                 .negative_slope = 0.1F,
+                 .seed = 7,
+                 .embedding_init_range = 0.3F,
+                 .initial_bias = -0.4F};
+  spec.features.tables = {{"single", 37, width, true},
+                          {"cross", 5, 0, true},
+                          {"sum", 300, width, true},
+                          {"mean", 9, (width + 1) / 2, true, true}};
+  spec.features.single_tables = 2;
+  spec.features.numbers = 3;
+  UseRule(rule, spec);
+  return spec;
+}
+
+Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  Batches batches;
+  for (const int size : sizes) {
+    for (Example& example : batches.emplace_back(size)) {
+      for (const TableSpec& table : spec.features.tables) {
+        const bool is_single = std::ssize(example.bags) < spec.features.single_tables;
+        std::vector<uint64_t>& bag =
+            example.bags.emplace_back(is_single ? std::min<size_t>(1, random() % 10) : random() % 5);
+        for (uint64_t& key : bag) key = random() % 8 == 0 ? table.rows - 1 : random() % table.rows;
+      }
+      for (int i = 0; i < spec.features.numbers; ++i)
+        example.numbers.push_back(static_cast<float>(random() % 400) / 100 - 2);
+      example.label = static_cast<float>(random() % 2);
+      example.weight = static_cast<float>(1 + random() % 4) / 2;
+    }
+  }
+  return batches;
+}
+
+void ExpectResults(const ReferenceModel& reference, const std::vector<Example>& batch,
+                   const std::vector<ModelRig::Result>& results) {
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const double loss = reference.Loss(batch[i]);
+    ASSERT_NEAR(results[i].prediction, reference.Predict(batch[i]), 3e-5) << "example " << i;
+    ASSERT_NEAR(results[i].loss, loss, 1e-4 * (1 + loss)) << "example " << i;
+  }
+}
+
+// Trains on all batches but the last, which is only scored, and compares every result and then every weight.
+void ExpectLikeReference(Backend& backend, const ModelSpec& spec, const Batches& batches) {
+  ModelRig rig(backend, spec, batches);
+  ReferenceModel reference(spec, rig.ReadAllWeights());
+  for (size_t step = 0; step + 1 < batches.size(); ++step) {
+    SCOPED_TRACE(testing::Message() << "step " << step + 1);
+    ExpectResults(reference, batches[step], rig.Train(batches[step]));
+    reference.Train(batches[step]);
+  }
+  ExpectResults(reference, batches.back(), rig.Score(batches.back()));
+  const Weights weights = rig.ReadAllWeights();
+  ASSERT_EQ(weights.size(), reference.weights().size());
+  for (const auto& [name, expected] : reference.weights()) {
+    for (size_t i = 0; i < expected.size(); ++i)
+      ASSERT_NEAR(weights.at(name)[i], expected[i], 2e-5) << name << "[" << i << "]";
+  }
+}
+
+// One step of SGD at rate 1 subtracts the gradient, which is compared with the slope of the reference's loss.
+void ExpectGradientsAreSlopes(Backend& backend, ModelSpec spec, const std::vector<Example>& batch) {
+  spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = {{.kind = Rule::kSgd, .rate = 1}};
+  ModelRig rig(backend, spec, {batch});
+  ReferenceModel reference(spec, rig.ReadAllWeights());
+  rig.Train(batch);
+  const auto loss_at = [&](double& weight, double value) {
+    const double original = std::exchange(weight, value);
+    double loss = 0;
+    for (const Example& example : batch) loss += example.weight * reference.Loss(example);
+    weight = original;
+    return loss;
+  };
+  const Weights trained = rig.ReadWeights();
+  const size_t row_stride = 1 + trained.size() / 12;
+  size_t rows_seen = 0;
+  double steepest = 0;
+  for (const auto& [name, after] : trained) {
+    if (name.find('/') == std::string::npos && rows_seen++ % row_stride != 0) continue;
+    for (const size_t i : {after.size() / 3, after.size() - 1}) {
+      constexpr double kNudge = 1e-7;
+      double& weight = reference.weights().at(name)[i];
+      const double slope =
+          (loss_at(weight, weight + kNudge) - loss_at(weight, weight - kNudge)) / (2 * kNudge);
+      EXPECT_NEAR(weight - after[i], slope, 2e-5 * (1 + std::abs(slope))) << name << "[" << i << "]";
+      steepest = std::max(steepest, std::abs(slope));
+    }
+  }
+  EXPECT_GT(steepest, 0.01);
+}
+
+void ExpectAllCorrect(Backend& backend, const ModelSpec& spec, const Batches& batches) {
+  ExpectLikeReference(backend, spec, batches);
+  ExpectGradientsAreSlopes(backend, spec, batches[0]);
+}
+
+void ExpectRuleAtEveryWidth(Backend& backend, Rule rule) {
+  for (const int width : kWidths) {
+    SCOPED_TRACE(testing::Message() << "width " << width);
+    const ModelSpec spec = Spec(width, rule);
+    ExpectLikeReference(backend, spec, RandomBatches(spec, {100, 1, 100, 100}));
+  }
+}
+
+using ModelTest = BackendTest;
+
+TEST_P(ModelTest, Sgd) { ExpectRuleAtEveryWidth(backend(), Rule::kSgd); }
+TEST_P(ModelTest, Adagrad) { ExpectRuleAtEveryWidth(backend(), Rule::kAdagrad); }
+TEST_P(ModelTest, RowwiseAdagrad) { ExpectRuleAtEveryWidth(backend(), Rule::kRowwiseAdagrad); }
+TEST_P(ModelTest, Adam) { ExpectRuleAtEveryWidth(backend(), Rule::kAdam); }
+TEST_P(ModelTest, Ftrl) { ExpectRuleAtEveryWidth(backend(), Rule::kFtrl); }
+
+TEST_P(ModelTest, GradientsAreSlopesAtEveryWidthAndBatchSize) {
+  for (const int width : kWidths) {
+    for (const int size : {1, 100}) {
+      SCOPED_TRACE(testing::Message() << "width " << width << ", batch " << size);
+      ExpectGradientsAreSlopes(backend(), Spec(width), RandomBatches(Spec(width), {size})[0]);
+    }
+  }
+}
+
+TEST_P(ModelTest, EachPartHasItsOwnOptimizer) {
+  ModelSpec spec = Spec(3, Rule::kRowwiseAdagrad);
+  spec.wide_optimizer = Spec(3, Rule::kFtrl).wide_optimizer;
+  spec.dense_optimizer = Spec(3, Rule::kAdam).dense_optimizer;
+  ExpectLikeReference(backend(), spec, RandomBatches(spec, {30, 30, 30, 30}));
+}
+
+TEST_P(ModelTest, BatchesOfOne) {
+  ExpectAllCorrect(backend(), Spec(17), RandomBatches(Spec(17), {1, 1, 1, 1, 1}));
+}
+
+TEST_P(ModelTest, EmptyBagsFirstLastAndEverywhere) {
+  for (const auto& [first, last] : {std::pair{0, 2}, std::pair{38, 40}, std::pair{0, 40}}) {
+    for (const int single_tables : {0, 2}) {
+      SCOPED_TRACE(testing::Message()
+                   << "examples " << first << " to " << last << ", single tables " << single_tables);
+      ModelSpec spec = Spec(3);
+      spec.features.single_tables = single_tables;
+      Batches batches = RandomBatches(spec, {40, 40, 40, 40});
+      for (const int batch : {0, 2, 3}) {
+        for (int i = first; i < last; ++i) batches[batch][i].bags.assign(4, {});
+      }
+      ExpectAllCorrect(backend(), spec, batches);
+    }
+  }
+}
+
+TEST_P(ModelTest, OneIdFillsAWholeBatch) {
+  for (const auto& [width, size] : {std::pair{17, 100}, std::pair{2, 2100}, std::pair{200, 70}}) {
+    SCOPED_TRACE(testing::Message() << "width " << width << ", batch " << size);
+    const ModelSpec spec = Spec(width, Rule::kRowwiseAdagrad);
+    Batches batches = RandomBatches(spec, {size, size, 5});
+    for (const int batch : {0, 1}) {
+      for (Example& example : batches[batch]) example.bags = {{4}, {4}, {4, 4}, {4, 4, 4}};
+    }
+    ExpectLikeReference(backend(), spec, batches);
+    if (size <= 100) ExpectGradientsAreSlopes(backend(), spec, batches[0]);
+  }
+}
+
+// Long enough for the third level of a GPU's partial sums.
+TEST_P(ModelTest, OneIdFillsVeryLongBags) {
+  const ModelSpec spec = Spec(3);
+  Batches batches = RandomBatches(spec, {300, 5});
+  for (Example& example : batches[0]) example.bags[3].assign(256, 2);
+  ExpectLikeReference(backend(), spec, batches);
+}
+
+TEST_P(ModelTest, EveryModelLossAndActivation) {
+  for (int variant = 0; variant < 12; ++variant) {
+    SCOPED_TRACE(testing::Message() << "variant " << variant);
+    ModelSpec spec = Spec(2);
+    spec.wide = variant % 3 != 0;
+    spec.deep = variant % 3 != 1;
+    spec.loss = variant / 3 % 2 == 0 ? LossKind::kLogistic : LossKind::kSquared;
+    spec.negative_slope = variant % 2 == 0 ? kRelu : 0.2F;
+    spec.features.numbers = variant < 6 ? 9 : 0;
+    spec.features.tables[1].dim = 1;
+    for (TableSpec& table : spec.features.tables) {
+      table.wide = spec.wide;
+      table.dim *= spec.deep ? 1 : 0;
+    }
+    ExpectAllCorrect(backend(), spec, RandomBatches(spec, {20, 20, 20}));
+  }
+}
+
+TEST_P(ModelTest, NumbersAlone) {
+  ModelSpec spec = Spec(1);
+  spec.features = {.numbers = 20};
+  ExpectAllCorrect(backend(), spec, RandomBatches(spec, {20, 20, 20}));
+}
+
+// Large enough for several blocks, passes and shares in every product.
+TEST_P(ModelTest, LargeLayersAndBatches) {
+  ModelSpec spec = Spec(8, Rule::kSgd);
+  spec.hidden = {300, 40};
+  ExpectLikeReference(backend(), spec, RandomBatches(spec, {1100, 7}));
+}
+
+TEST_P(ModelTest, OnlyTrainingCreatesRowsAndOnlyTheBatchsChange) {
+  const ModelSpec spec = Spec(2, Rule::kAdam);
+  const auto batch_with = [](uint64_t key) {
+    return std::vector<Example>{{{{key}, {}, {}, {}}, {1, 2, 3}, 1}};
+  };
+  ModelRig rig(backend(), spec, {batch_with(0)});
+  rig.Train(batch_with(1));
+  const Weights before = rig.ReadWeights();
+  rig.Train(batch_with(2));
+  rig.Score(batch_with(3));
+  const Weights after = rig.ReadWeights();
+  EXPECT_EQ(after.size(), before.size() + 2);
+  EXPECT_TRUE(after.contains(EmbeddingName(0, 2)));
+  EXPECT_EQ(after.at(EmbeddingName(0, 1)), before.at(EmbeddingName(0, 1)));
+  EXPECT_EQ(after.at(WideName(0, 1)), before.at(WideName(0, 1)));
+}
+
+TEST_P(ModelTest, FtrlSetsWeakWeightsToExactlyZero) {
+  ModelSpec spec = Spec(2, Rule::kFtrl);
+  spec.wide_optimizer.rule.l1 = 3;
+  ModelRig rig(backend(), spec, {std::vector<Example>(21)});
+  std::vector<Example> batch(21, {{{1}, {}, {}, {}}, {0, 0, 0}, 1});
+  batch[0].bags[0] = {2};
+  rig.Train(batch);
+  EXPECT_GT(rig.ReadWeights().at(WideName(0, 1))[0], 0);
+  EXPECT_EQ(rig.ReadWeights().at(WideName(0, 2))[0], 0);
+}
+
+TESSERA_ON_EVERY_BACKEND(ModelTest);
+
+TEST(CpuModelTest, EveryInstructionSetAgreesWithTheReference) {
+  ThreadPool pool(2);
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    for (const Rule rule : {Rule::kRowwiseAdagrad, Rule::kFtrl}) {
+      ModelSpec spec = Spec(147, rule);
+      spec.hidden = {50, 17};
+      ExpectLikeReference(*CreateCpuBackend(pool), spec, RandomBatches(spec, {61, 8, 9, 10, 11}));
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(CpuModelTest, ThreadsDoNotChangeABit) {
+  ModelSpec spec = Spec(40);
+  spec.hidden = {200, 33};
+  const Batches batches = RandomBatches(spec, {1500, 90});
+  const auto train_on = [&](int threads) {
+    ThreadPool pool(threads);
+    const auto backend = CreateCpuBackend(pool);
+    ModelRig rig(*backend, spec, batches);
+    for (const std::vector<Example>& batch : batches) rig.Train(batch);
+    return rig.ReadWeights();
+  };
+  EXPECT_TRUE(train_on(1) == train_on(5));
+}
+
+}  // namespace
+}  // namespace tessera::test

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Installs missing system packages and builds build/bin/tessera, or else the targets that are named.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tools/packages.sh
+
+install_packages g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libabsl-dev libhwy-dev \
+  libxxhash-dev libfast-float-dev zlib1g-dev libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
+
+export CCACHE_BASEDIR=$PWD # Clones then share one cache.
+[[ -f build/build.ninja ]] || cmake --preset release
+cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-tessera}"

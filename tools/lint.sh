@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Checks format, and runs clang-tidy and shellcheck. With --fix, formats instead.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tools/packages.sh
+
+install_packages git clang-format-19 clang-tidy-19 shellcheck
+files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+mapfile -t sources < <(files '*.cc' '*.cu' '*.h' '*.cuh')
+if [[ ${1:-} == --fix ]]; then exec clang-format-19 -i "${sources[@]}"; fi
+
+clang-format-19 --dry-run --Werror "${sources[@]}"
+files '*.sh' .ci/run | xargs shellcheck --external-sources
+
+tools/build.sh tessera_proto >/dev/null
+export cache=${XDG_CACHE_HOME:-$HOME/.cache}/tessera-lint
+mkdir -p "$cache/include"
+: >"$cache/include/texture_fetch_functions.h" # Clang still includes it; CUDA 13 no longer has it.
+nvcc=$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt)
+export cuda=
+if [[ -x $nvcc ]]; then cuda=$(dirname "$(dirname "$(realpath "$nvcc")")"); fi
+
+# A file that passed is not checked again until it, a header that it includes, or the checks change.
+tidy() {
+  local flags=(-std=c++20 -I. -isystem build/generated -fopenmp-simd -DHWY_COMPILE_ONLY_STATIC
+    -DTESSERA_VERSION='""' -DTESSERA_SOURCE_DIR='""')
+  if [[ $1 == kernels/cuda/* ]]; then
+    [[ -n $cuda ]] || { echo "not checked, for lack of a CUDA toolkit: $1" && return; }
+    flags+=(-isystem "$cuda/include")
+  fi
+  if [[ $1 == *.cu ]]; then
+    flags+=(-std=c++17 -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version --cuda-path="$cuda"
+      -isystem "$cuda/include/cccl" -isystem "$cache/include")
+  fi
+  local key output
+  key=$({
+    clang-tidy-19 --version
+    echo "${flags[@]}"
+    cat .clang-tidy
+    g++ -xc++ -std=c++20 -I. -Ibuild/generated -MM -MG "$1" | tr ' ' '\n' |
+      grep -E '^(build|engine|kernels|tests|tools)/' | xargs cat
+  } | sha256sum | cut -c1-40)
+  [[ ! -e $cache/$key ]] || return 0
+  output=$(clang-tidy-19 --quiet "$1" -- "${flags[@]}" 2>&1) || { echo "$output" && return 1; }
+  touch "$cache/$key"
+}
+export -f tidy
+# shellcheck disable=SC2016
+files '*.cc' '*.cu' | xargs -P "$(nproc)" -n 1 bash -o pipefail -c 'tidy "$0"'
+echo "lint: clean"
