@@ -69,7 +69,7 @@ struct LossOperands {
   int examples = 0;
   Matrix<const float> deep;        // Column 0 counts.
   Matrix<const float> linear;      // Column 0 counts.
-  Matrix<const float> wide_terms;  // [tables, examples]
+  Matrix<const float> wide_terms;  // [examples, tables]
   const float* labels = nullptr;
   const float* weights = nullptr;
   float* predictions = nullptr;
@@ -77,8 +77,9 @@ struct LossOperands {
   Matrix<float> logit_gradient;  // Column 0 is written, weighted. Optional.
 };
 
-TESSERA_HOST_DEVICE void ApplyLoss(const LossOperands& op, int example, float wide_sum) {
-  float logit = wide_sum;
+TESSERA_HOST_DEVICE void ApplyLoss(const LossOperands& op, int example) {
+  float logit = 0;
+  for (int table = 0; table < op.wide_terms.columns; ++table) logit += op.wide_terms.Row(example)[table];
   if (op.linear.data != nullptr) logit += *op.linear.Row(example);
   if (op.deep.data != nullptr) logit += *op.deep.Row(example);
   const LossValue value = EvaluateLoss(op.kind, logit, op.labels[example]);

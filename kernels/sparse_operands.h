@@ -142,7 +142,7 @@ struct PoolOperands {
   Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.
   int number_column = 0;
   Matrix<float> input;       // The first layer's input.
-  Matrix<float> wide_terms;  // [tables, examples]; no data without a wide part.
+  Matrix<float> wide_terms;  // [examples, tables]; no columns without a wide part.
 };
 
 struct RowGradients {

@@ -24,8 +24,7 @@ std::string LowerCase(std::string_view text) { return absl::AsciiStrToLower({tex
 
 }  // namespace
 
-NumberKind ParseNumber(std::string_view cell, char delimiter, double& value) {
-  if (cell.empty()) return NumberKind::kMissing;
+NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& value) {
   if (ParseDecimal(cell, '.', value) || (delimiter == ';' && ParseDecimal(cell, ',', value)))
     return NumberKind::kNumber;
   constexpr std::array<std::string_view, 10> kMissing = {"na",   "n/a",  "#n/a", "<na>", "nan",

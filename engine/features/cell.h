@@ -1,6 +1,8 @@
 // What a cell's text means. Saved models depend on these rules, so they never change.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -15,8 +17,36 @@ namespace tessera {
 
 enum class NumberKind : uint8_t { kNumber, kMissing, kInvalid };
 
+NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& value);
+
 // Reads a finite decimal number. Files with semicolons may write a decimal comma.
-NumberKind ParseNumber(std::string_view cell, char delimiter, double& value);
+inline NumberKind ParseNumber(std::string_view cell, char delimiter, double& value) {
+  // Up to 15 digits and their power of ten are exact, so one division rounds correctly. The sign is taken
+  // without a branch, which could not be predicted.
+  static constexpr std::array<double, 15> kPowers = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
+                                                     1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+  if (cell.empty()) return NumberKind::kMissing;
+  const char* const end = cell.data() + cell.size();
+  const int is_negative = static_cast<int>(cell[0] == '-');
+  const char* const first = cell.data() + is_negative;
+  const char* next = first;
+  uint64_t digits = 0;
+  const auto take_digits = [&] {
+    for (; next != end && static_cast<unsigned>(*next - '0') < 10; ++next)
+      digits = 10 * digits + (*next - '0');
+  };
+  take_digits();
+  const char* const point = next;
+  if (next != end && *next == '.') {
+    ++next;
+    take_digits();
+  }
+  if (next != end || point == first || cell.size() > kPowers.size())
+    return ParseUnusualNumber(cell, delimiter, value);
+  value = static_cast<double>(static_cast<int64_t>(digits) * (1 - 2 * is_negative));
+  if (point != end) value /= kPowers[end - point - 1];
+  return NumberKind::kNumber;
+}
 
 // "42.0" is how pandas writes 42 in a column with gaps.
 inline std::string_view WithoutZeroFraction(std::string_view cell) {

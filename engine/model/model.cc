@@ -129,7 +129,8 @@ Matrix<const float> Model::Apply(Backend& backend, const Layer& layer, Matrix<co
 void Model::Forward(Backend& backend, const Batch& batch, Matrix<float> logit_gradient) const {
   const int examples = batch.examples();
   const TableSet tables = tables_.device_view();
-  const Matrix<float> wide_terms{wide_terms_.data(), spec_.wide ? tables.count : 0, examples, examples};
+  const int wide_tables = spec_.wide ? tables.count : 0;
+  const Matrix<float> wide_terms{wide_terms_.data(), examples, wide_tables, wide_tables};
   backend.Pool(tables, batch.keys(), {batch.numbers(), embedding_width_, Input(examples), wide_terms});
 
   LossOperands loss{.kind = spec_.loss, .wide_terms = wide_terms, .logit_gradient = logit_gradient};

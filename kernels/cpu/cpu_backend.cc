@@ -1,7 +1,6 @@
 #include "kernels/cpu/cpu_backend.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
@@ -70,14 +69,9 @@ class CpuBackend final : public Backend {
   void InputGradient(const LayerInputGradient& op) override { cpu::InputGradient(pool_, op); }
   void WeightGradient(const LayerWeightGradient& op) override { cpu::WeightGradient(pool_, op); }
   void Loss(const LossOperands& op) override {
-    constexpr int kTile = 512;
-    pool_.ParallelRanges(op.examples, kTile, [&](int64_t begin, int64_t end) {
-      std::array<float, kTile> wide{};
-      for (int table = 0; table < op.wide_terms.rows; ++table) {
-        const float* terms = op.wide_terms.Row(table);
-        for (int64_t i = begin; i < end; ++i) wide[i - begin] += terms[i];
-      }
-      for (int64_t i = begin; i < end; ++i) ApplyLoss(op, static_cast<int>(i), wide[i - begin]);
+    constexpr int kExamplesPerTask = 512;
+    pool_.ParallelRanges(op.examples, kExamplesPerTask, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) ApplyLoss(op, static_cast<int>(i));
     });
   }
   void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) override {

@@ -30,7 +30,7 @@ HWY_INLINE float UseWeight(const Operands& op, const Table& table, const RowUses
 
 // Writes the row's gradient to `sum`, and returns that of its wide weight.
 HWY_INLINE float SumGradients(const Operands& op, const Table& table, const RowUses& row, float* sum) {
-  constexpr uint32_t kLookAhead = 8;
+  constexpr uint32_t kLookAhead = 24;
   float wide = 0;
   for (uint32_t use = row.begin; use < row.end; ++use) {
     const uint32_t example = op.groups.examples[use];
@@ -66,7 +66,7 @@ HWY_INLINE void UpdateRowwise(const UpdateRule& rule, const float* gradient, int
 
 template <Rule Kind>
 void UpdateWithRule(const Operands op, int64_t begin, int64_t end) {
-  constexpr int64_t kLookAhead = 8;
+  constexpr int64_t kLookAhead = 12;
   HWY_ALIGN std::array<float, kMaxEmbeddingDim> gradient;
   for (int64_t i = begin; i < end; ++i) {
     const RowUses& later = op.groups.rows[std::min(i + kLookAhead, end - 1)];

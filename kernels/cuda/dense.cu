@@ -43,11 +43,7 @@ cudaError_t SumShares(cudaStream_t stream, Matrix<const float> values, Matrix<fl
 }
 
 __global__ void LossKernel(LossOperands op) {
-  if (ThreadIndex() >= op.examples) return;
-  const auto example = static_cast<int>(ThreadIndex());
-  float wide = 0;
-  for (int table = 0; table < op.wide_terms.rows; ++table) wide += op.wide_terms.Row(table)[example];
-  ApplyLoss(op, example, wide);
+  if (ThreadIndex() < op.examples) ApplyLoss(op, static_cast<int>(ThreadIndex()));
 }
 
 __global__ void UpdateDenseKernel(UpdateRule rule, DenseParameters parameters) {

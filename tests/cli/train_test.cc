@@ -120,7 +120,7 @@ TEST_F(TrainTest, TrainsExactlyAsLongAsAsked) {
 }
 
 TEST_F(TrainTest, ASortedFileTrainsAsWellAsAMixedOne) {
-  std::vector<std::string> lines = Lines(MixedTable(60000, 3));
+  std::vector<std::string> lines = Lines(MixedTable(150000, 3));
   const auto train_on = [&](const std::string& name) {
     std::string text;
     for (const std::string& line : lines) (text += line) += '\n';
