@@ -21,6 +21,7 @@ void BadRows::Add(BadRow row) {
 
 void BadRows::Add(const BadRows& more) {
   for (const BadRow& row : more.examples) Add(row);
+  if (!unskippable) unskippable = more.unskippable;
   count += more.count - std::ssize(more.examples);
 }
 
@@ -54,6 +55,11 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
     const size_t bytes = splitter_.position() - record.offset;
     const auto filled = cells.first(std::min<size_t>(record.cell_count, columns_));
     std::optional<RowFault> fault = CheckShape(record, columns_, bytes, options_.max_row_bytes);
+    if (fault && record.has_quoted_line_break) {
+      if (!bad_rows.unskippable)
+        bad_rows.unskippable = {block_.file, block_.offset + record.offset, *std::move(fault)};
+      continue;
+    }
     if (!fault) fault = encoder_->Encode(block_.file->layout, filled, row);
     if (fault) {
       const bool is_blank =

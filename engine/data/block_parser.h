@@ -27,6 +27,8 @@ struct BadRows {
 
   int64_t count = 0;
   std::vector<BadRow> examples;
+  // A broken quote that ran on over later lines. Skipping it would drop an unknown number of rows.
+  std::optional<BadRow> unskippable;
 
   void Add(BadRow row);
   void Add(const BadRows& more);

@@ -11,21 +11,24 @@ namespace tessera {
 ReaderBuffers::ReaderBuffers(MemoryPlan& plan, BlockSizes block_sizes, uint64_t window_bytes,
                              const RowFormat& format, int columns, int threads, uint64_t host_limit)
     : sizes(block_sizes) {
-  // Enough for a block of short cells. One with more rows is parsed in several goes.
-  const size_t row_words = (3 * sizes.block_bytes + format.MaxBytes()) / sizeof(uint64_t);
-  const uint64_t affordable = host_limit / 8 / (sizes.BufferBytes() + row_words * sizeof(uint64_t));
-  lanes.resize(std::clamp<uint64_t>(affordable, 2, threads + 1));
-  constexpr MemoryPlan::Purpose kParsing{"reader: blocks being parsed",
-                                         "lower --threads or input.max_row_size"};
-  for (Lane& lane : lanes) {
-    plan.OnHost(kParsing, sizes.BufferBytes(), lane.text);
-    plan.OnHost(kParsing, columns, lane.cells);
-    plan.OnHost(kParsing, row_words, lane.rows);
-  }
   window_bytes = std::max<uint64_t>(window_bytes, ShuffleWindow::BytesToHold(format.MaxBytes()));
   for (std::span<uint64_t>& window : windows) {
     plan.OnHost({"reader: shuffle windows", "lower input.shuffle_window"}, window_bytes / sizeof(uint64_t),
                 window);
+  }
+  // Enough for a block of short cells. One with more rows is parsed in several goes.
+  const size_t row_words = (3 * sizes.block_bytes + format.MaxBytes()) / sizeof(uint64_t);
+  constexpr MemoryPlan::Purpose kParsing{"reader: blocks being parsed", "lower input.max_row_size"};
+  constexpr size_t kFewestLanes = 2;
+  uint64_t lane_bytes = 0;
+  while (lanes.size() < kFewestLanes ||
+         (std::ssize(lanes) <= threads && plan.Total(Space::kHost) + lane_bytes <= host_limit)) {
+    const uint64_t before = plan.Total(Space::kHost);
+    Lane& lane = lanes.emplace_back();
+    plan.OnHost(kParsing, sizes.BufferBytes(), lane.text);
+    plan.OnHost(kParsing, columns, lane.cells);
+    plan.OnHost(kParsing, row_words, lane.rows);
+    lane_bytes = plan.Total(Space::kHost) - before;
   }
 }
 
@@ -144,7 +147,7 @@ bool RowStream::ShouldSealEarly(const Lane& lane, const Window& window) const {
 void RowStream::Pour(Lane& lane, Window& window) {
   window.bad_rows.Add(std::exchange(lane.bad_rows, {}));
   if (!lane.rows.empty()) lane.rows = lane.rows.subspan(window.rows.Append(lane.rows));
-  const bool too_many_bad_rows = window.bad_rows.count > options_.max_bad_rows;
+  const bool too_many_bad_rows = window.bad_rows.count > options_.max_bad_rows || window.bad_rows.unskippable;
   if (lane.rows.empty() && !lane.ends_epoch && lane.status.ok() && !too_many_bad_rows &&
       !ShouldSealEarly(lane, window))
     return;
@@ -169,6 +172,10 @@ absl::Status RowStream::TakeNextWindow() {
   pool_.HelpUntil([this] { return current_->sealed.load(); });
 
   if (epoch_ == 0) bad_rows_.Add(current_->bad_rows);
+  if (bad_rows_.unskippable) {
+    return BadData("%s. Its quote runs over later lines, so it cannot be skipped as one bad row",
+                   bad_rows_.unskippable->Describe(source_.file_system(), source_.files()));
+  }
   if (bad_rows_.count <= options_.max_bad_rows) return current_->status;
   const std::string first = bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
   if (options_.max_bad_rows == 0)

@@ -3,6 +3,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <string_view>
@@ -25,12 +27,12 @@ struct ReaderBuffers {
     std::span<uint64_t> rows;
   };
 
-  // There are enough lanes for `threads`, unless that would take much of `host_limit`.
+  // There are enough lanes for `threads`, as far as `host_limit` leaves room; so plan these last.
   ReaderBuffers(MemoryPlan& plan, BlockSizes sizes, uint64_t window_bytes, const RowFormat& format,
                 int columns, int threads, uint64_t host_limit);
 
   BlockSizes sizes;
-  std::vector<Lane> lanes;
+  std::deque<Lane> lanes;
   std::array<std::span<uint64_t>, 2> windows;
 };
 

@@ -112,10 +112,12 @@ size_t CountNames(const Line& line, const std::set<std::string_view>& names) {
                        [&](std::string_view cell) { return names.contains(cell); });
 }
 
-// A short row must not pass for a title, so only a comment or a lone cell does.
-bool IsTitle(const Line& line, size_t width) {
-  if (line.cells.size() == width) return line.FilledCells() == 0;
-  return line.FilledCells() <= 1 || line.cells[0].starts_with('#');
+// A row must not pass for a title, so only a comment or a lone cell of words does.
+bool IsTitle(const Line& line, size_t width, bool header_follows) {
+  if (line.cells.size() == width) return header_follows && line.FilledCells() == 0;
+  const bool is_number =
+      !line.cells[0].empty() && line.cells[0].find_first_not_of("0123456789+-.") == std::string_view::npos;
+  return line.cells[0].starts_with('#') || (line.FilledCells() <= 1 && !is_number);
 }
 
 // Returns the first line that is the header or a row, and sets `columns` and `has_header`.
@@ -124,14 +126,16 @@ size_t FindColumns(const Head& head, const TextOptions& options, std::vector<std
   const std::vector<Line>& lines = head.lines();
   const std::set<std::string_view> expected(options.expected_names.begin(), options.expected_names.end());
   size_t first = 0;
-  while (first + 1 < lines.size() && IsTitle(lines[first], head.width())) ++first;
+  while (first + 1 < lines.size() && IsTitle(lines[first], head.width(), options.column_names.empty()))
+    ++first;
 
   if (options.column_names.empty()) {
     const auto has_name = [&](const Line& line) {
       return line.cells.size() > 1 && CountNames(line, expected) > 0;
     };
     const auto named = std::find_if(lines.begin(), lines.end(), has_name);
-    if (named != lines.end() && !has_name(lines[first])) first = named - lines.begin();
+    const bool is_full = lines[first].cells.size() == head.width() && lines[first].FilledCells() >= 2;
+    if (named != lines.end() && !is_full) first = named - lines.begin();
     has_header = true;
   } else {
     // A file may have a header all the same.
@@ -182,7 +186,8 @@ absl::Status InspectFile(FileSystem& file_system, const std::string& path, const
   const Line& line = head->lines()[first];
   const auto known = std::find(all.layouts.begin(), all.layouts.end(), layout);
   if (all.files.empty()) all.looks_like_criteo = LooksLikeCriteo(*head);
-  all.files.push_back({path, info.size, stream->compressed(), static_cast<int>(known - all.layouts.begin()),
+  all.files.push_back({path, info.identity, info.size, stream->compressed(),
+                       static_cast<int>(known - all.layouts.begin()),
                        byte_order_mark + (has_header ? line.end : line.begin),
                        first > 0 ? Quote(head->lines()[0].cells[0]) : ""});
   if (known == all.layouts.end()) all.layouts.push_back(std::move(layout));

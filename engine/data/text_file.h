@@ -41,6 +41,7 @@ struct Layout {
 
 struct TextFile {
   std::string path;
+  std::string identity;
   uint64_t size = 0;
   bool compressed = false;
   int layout = 0;            // In TextFiles::layouts.

@@ -47,7 +47,7 @@ std::string NormalizeLabel(std::string_view cell) {
       ParseDecimal(cell, '.', value) && std::abs(value) < 1e15 && value == std::floor(value)) {
     return std::to_string(static_cast<int64_t>(value));
   }
-  std::string lower = LowerCase(cell);
+  const std::string lower = LowerCase(cell);
   return lower == "true" || lower == "false" || lower == "yes" || lower == "no" ? lower : std::string(cell);
 }
 

@@ -1,11 +1,29 @@
 #include "engine/features/sampler.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/data/column_index.h"
 #include "kernels/host_memory.h"
 
 namespace tessera {
+
+double Sampler::ChanceOfTaking(const TextBlock& block) const {
+  if (!source_.order().shuffle) return 1;
+  constexpr double kMostBlocks = 256;
+  const auto lines = static_cast<double>(std::count(block.text.begin(), block.text.end(), '\n'));
+  return static_cast<double>(rows_) / std::min(blocks_, kMostBlocks) / std::max(1.0, lines);
+}
+
+Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order,
+                 int64_t rows)
+    : source_(file_system, files, sizes, order), sizes_(sizes), rows_(rows) {
+  constexpr double kUsualCompression = 3;
+  for (const TextFile& file : files.files) {
+    blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /
+                         static_cast<double>(sizes.block_bytes));
+  }
+}
 
 absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> columns,
                                                absl::FunctionRef<void(const Row&)> visit) {
@@ -23,15 +41,26 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
   std::vector<std::string_view> chosen(columns.size());
 
   Outcome outcome;
+  uint64_t seen = 0;
+  bool took_all = true;
   TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(0, buffer));
   while (true) {
     TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket, source_.Next(buffer));
     if (!ticket) break;
     TESSERA_ASSIGN_OR_RETURN(const TextBlock block, source_.Redeem(*ticket, buffer));
     const Layout& layout = files.LayoutOf(*block.file);
+    constexpr double kGuessedShare = 1.0 / 64;
+    outcome.share_read = source_.order().shuffle ? ticket->progress : kGuessedShare;
+    const double chance = ChanceOfTaking(block);
     RecordSplitter splitter(block.text, layout.dialect);
     for (Record record; splitter.Next(cells, record);) {
       if (outcome.rows == rows_ || outcome.bad_rows.count == rows_) return outcome;
+      outcome.saw_quoted_line_break |= record.has_quoted_line_break && record.fault == Record::Fault::kNone;
+      // At random rather than every n-th, which could fall in step with a pattern in the rows.
+      if (outcome.rows > 0 && (KeyedUniform(0, seen++) + 1) / 2 >= chance) {
+        took_all = false;
+        continue;
+      }
       const size_t bytes = splitter.position() - record.offset;
       if (auto fault = CheckShape(record, layout.columns.size(), bytes, sizes_.max_row_bytes)) {
         outcome.bad_rows.Add({block.file, block.offset + record.offset, *std::move(fault)});
@@ -40,12 +69,12 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
       for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = cells[positions[block.file->layout][i]];
       if (std::all_of(chosen.begin(), chosen.end(), [](std::string_view cell) { return cell.empty(); }))
         continue;
-      outcome.saw_quoted_line_break |= record.has_quoted_line_break;
       ++outcome.rows;
       visit({chosen, layout.dialect.delimiter});
     }
   }
-  outcome.saw_every_row = true;
+  outcome.saw_every_row = took_all;
+  outcome.share_read = 1;
   return outcome;
 }
 

@@ -12,8 +12,9 @@
 
 namespace tessera {
 
-// Reads the same rows on every pass: the first that training would parse. Rows of the wrong shape are left
-// for training to report.
+// Reads the same rows on every pass. When shuffling, they are a few from each of many blocks, since
+// neighbouring rows are often alike; otherwise they are the first. Rows of the wrong shape are left for
+// training to report.
 class Sampler {
  public:
   struct Row {
@@ -23,15 +24,15 @@ class Sampler {
   struct Outcome {
     int64_t rows = 0;
     bool saw_every_row = false;
+    double share_read =
+        1;  // Of the files; a guess without shuffling, so that it is the same in every format.
     bool saw_quoted_line_break = false;
     BadRows bad_rows;
   };
 
   // All arguments must outlive it.
-  Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order, int64_t rows)
-      : source_(file_system, files, sizes, order), sizes_(sizes), rows_(rows) {}
+  Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order, int64_t rows);
 
-  int64_t most_rows() const { return rows_; }
   const BlockSource& source() const { return source_; }
   size_t Footprint() const { return sizes_.BufferBytes() + source_.Footprint(); }
 
@@ -39,9 +40,12 @@ class Sampler {
                                absl::FunctionRef<void(const Row&)> visit);
 
  private:
+  double ChanceOfTaking(const TextBlock& block) const;
+
   BlockSource source_;
   BlockSizes sizes_;
   int64_t rows_;
+  double blocks_ = 0;  // An estimate.
 };
 
 }  // namespace tessera

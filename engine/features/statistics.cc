@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "engine/features/cell.h"
 #include "engine/features/schema.h"
 #include "kernels/formulas/host_device.h"
@@ -34,6 +35,19 @@ bool IsAmbiguousNumber(std::string_view cell) {
          cell.find_first_not_of("0123456789,.+-") == std::string_view::npos;
 }
 
+// Digits with a currency before them, spaces among them, or a percent sign or a short unit behind them.
+bool IsDecoratedNumber(std::string_view cell) {
+  constexpr size_t kLongestUnit = 5;
+  const size_t first = cell.find_first_of("0123456789");
+  if (first > kLongestUnit || std::any_of(cell.begin(), cell.begin() + first, absl::ascii_isalpha))
+    return false;
+  const size_t end =
+      std::min(cell.find_first_not_of("0123456789.,' \xc2\xa0\xe2\x80\xaf", first), cell.size());
+  const bool unit_stands_apart = end == cell.size() || cell[end - 1] == ' ' || cell[end] == '%';
+  return unit_stands_apart && cell.size() - end <= kLongestUnit &&
+         std::count(cell.begin(), cell.end(), '.') <= 1;
+}
+
 }  // namespace
 
 void TypeGuess::Tally::Add(std::string_view cell) {
@@ -49,6 +63,7 @@ void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator)
   const NumberKind kind = ParseNumber(cell, delimiter, value);
   if (kind == NumberKind::kMissing) return;
   (kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_ : words_).Add(cell);
+  if (kind == NumberKind::kInvalid && IsDecoratedNumber(cell) && decorated_++ == 0) decorated_example_ = cell;
   codes_ += static_cast<int>(IsCode(cell));
   bags_ +=
       static_cast<int>(kind == NumberKind::kInvalid && cell.find(multi_separator) != std::string_view::npos);
@@ -62,6 +77,11 @@ TypeGuess::Type TypeGuess::Result() const {
   const bool few_words =
       words_.cells <= std::max<int64_t>(1, cells / 10) && words_.distinct.size() < numbers_.distinct.size();
   return few_words && 100 * codes_ < cells ? Type::kNumeric : Type::kCategorical;
+}
+
+std::optional<std::string> TypeGuess::SuspectedNumber() const {
+  const bool suspected = Result() == Type::kCategorical && decorated_ > 0 && 2 * decorated_ >= words_.cells;
+  return suspected ? std::optional(decorated_example_) : std::nullopt;
 }
 
 Moments MomentsOf(std::span<const double> values, bool log) {
@@ -116,15 +136,20 @@ std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int
   return boundaries;
 }
 
-// Values seen once stand for the many that were not seen at all. The size of the files plays no part, so the
-// same rows give the same tables in any format.
-uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row) {
-  constexpr uint64_t kUnseenPerSingleton = 4;
-  uint64_t distinct = 0;
+// Values seen once stand for others that were not seen at all. If nearly all are such, as in a file that is
+// grouped by this column, each further stretch of the files brings as many again.
+uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, double share_read) {
+  double distinct = 0;
+  double singletons = 0;
   ForEachRun(hashes, [&](uint64_t /*hash*/, size_t count) {
-    distinct += count == 1 && !saw_every_row ? 1 + kUnseenPerSingleton : 1;
+    distinct += 1;
+    singletons += count == 1 ? 1 : 0;
   });
-  return std::max<uint64_t>(1, distinct);
+  constexpr double kUnseenPerSingleton = 4;
+  const bool keeps_growing = distinct > 1 && singletons >= 0.9 * distinct;
+  const double unseen = std::max(kUnseenPerSingleton, keeps_growing ? 1 / std::max(share_read, 1e-9) : 0);
+  return static_cast<uint64_t>(
+      std::clamp<double>(distinct + (saw_every_row ? 0 : singletons * unseen), 1, kMostInferredBuckets));
 }
 
 uint64_t BucketsFor(uint64_t distinct) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +17,8 @@ class TypeGuess {
 
   void Add(std::string_view cell, char delimiter, char multi_separator);
   Type Result() const;
+  // For a column of categories that were probably meant as numbers, such as "12 kg" or "$5": one of them.
+  std::optional<std::string> SuspectedNumber() const;
 
  private:
   // Counts cells, and distinct ones up to a few.
@@ -28,6 +32,8 @@ class TypeGuess {
   Tally words_;
   int64_t codes_ = 0;
   int64_t bags_ = 0;
+  int64_t decorated_ = 0;
+  std::string decorated_example_;
 };
 
 struct Moments {
@@ -42,8 +48,9 @@ bool HasHeavyTail(std::span<const double> values);
 // Up to `bins` bins of equal frequency. A value that would fill a bin gets one to itself.
 std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int bins);
 
-// How many distinct values the whole column may have, given the hashes of the sample's.
-uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row);
+// How many distinct values the whole column may have. `hashes` has one for each run of equal values in a
+// sample that was drawn from `share_read` of the files.
+uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, double share_read);
 // A table size that keeps most values apart.
 uint64_t BucketsFor(uint64_t distinct);
 // The size near `buckets` at which the fewest of `hashes` collide.

@@ -32,6 +32,7 @@ struct FileInfo {
   enum class Kind : uint8_t { kMissing, kFile, kDirectory, kOther };
   Kind kind = Kind::kMissing;
   uint64_t size = 0;
+  std::string identity;  // Of a file: the same for all paths that lead to it.
 };
 
 // Thread-safe. Every error names the path and the operation.
@@ -39,8 +40,6 @@ class FileSystem {
  public:
   virtual ~FileSystem() = default;
   virtual absl::StatusOr<FileInfo> Stat(const std::string& path) = 0;
-  // Whether two paths lead to one existing file.
-  virtual bool IsSameFile(const std::string& a, const std::string& b) = 0;
   // The names in a directory, and the paths that match a pattern; both sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& directory) = 0;
   virtual absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) = 0;

@@ -87,13 +87,9 @@ class Local final : public FileSystem {
       return IoError("look at", path);
     }
     if (S_ISREG(status.st_mode))
-      return FileInfo{FileInfo::Kind::kFile, static_cast<uint64_t>(status.st_size)};
+      return FileInfo{FileInfo::Kind::kFile, static_cast<uint64_t>(status.st_size),
+                      absl::StrFormat("%d:%d", status.st_dev, status.st_ino)};
     return FileInfo{S_ISDIR(status.st_mode) ? FileInfo::Kind::kDirectory : FileInfo::Kind::kOther};
-  }
-
-  bool IsSameFile(const std::string& a, const std::string& b) override {
-    std::error_code error;
-    return std::filesystem::equivalent(a, b, error);
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override {
@@ -125,8 +121,14 @@ class Local final : public FileSystem {
     return std::make_unique<LocalReadableFile>(descriptor, path);
   }
 
-  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
-    // Renaming over a link, a pipe or a device would replace it rather than write to it.
+  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& name) override {
+    // Renaming over a link, a pipe or a device would replace it rather than write to it. /dev/stdout is a
+    // link too, but to a file that is already open.
+    std::error_code error;
+    const bool is_link_to_file = std::filesystem::is_symlink(name, error) &&
+                                 std::filesystem::is_regular_file(name, error) &&
+                                 !name.starts_with("/dev/") && !name.starts_with("/proc/");
+    const std::string path = is_link_to_file ? std::filesystem::canonical(name, error).string() : name;
     struct stat status{};
     const bool in_place = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
     const std::string draft = in_place ? "" : absl::StrFormat("%s.partial-%d", path, getpid());

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "engine/base/text.h"
 #include "engine/features/cell.h"
 #include "engine/features/sampler.h"
 #include "engine/features/statistics.h"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr int64_t kMostSampleCells = 1 << 21;
 
-// The sampled values of one column: numbers, or the hashes of categories.
+// The sampled values of one column: numbers, or a hash for each run of equal categories.
 struct ColumnSample {
   pb::Column* column = nullptr;
   void* values = nullptr;  // Room for a value from each row.
@@ -68,7 +69,7 @@ class Inference {
       if (sample.column->type() == pb::Column::NUMERIC) {
         ResolveNumbers(sample, outcome.rows);
       } else {
-        ResolveCategories(sample, outcome.saw_every_row && sample.count < static_cast<size_t>(rows_));
+        ResolveCategories(sample, outcome);
       }
     }
     ResolveCrosses();
@@ -79,7 +80,7 @@ class Inference {
         job_.mutable_input()->set_planned_ids_per_row(
             static_cast<int>(std::min<double>(planned, job_.input().max_ids_per_row())));
     }
-    return SampleReport{outcome.rows, bytes + sampler_->Footprint()};
+    return SampleReport{outcome.rows, bytes + sampler_->Footprint(), warnings_};
   }
 
  private:
@@ -112,6 +113,12 @@ class Inference {
       return false;
     }
     for (size_t i = 0; i < guesses.size(); ++i) {
+      if (const std::optional<std::string> cell = guesses[i].SuspectedNumber()) {
+        warnings_.push_back(
+            absl::StrFormat("column %s is read as categories, since %s is not a plain number; if it should "
+                            "be one, remove units and separators",
+                            Quote(names_[i]), Quote(*cell)));
+      }
       constexpr std::array kTypes = {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI};
       if (!samples_[i].column->has_type())
         samples_[i].column->set_type(kTypes.at(static_cast<size_t>(guesses[i].Result())));
@@ -124,8 +131,10 @@ class Inference {
     for (size_t i = 0; i < samples_.size(); ++i) {
       ColumnSample& sample = samples_[i];
       const auto add_category = [&](std::string_view value) {
-        if (sample.count < static_cast<size_t>(rows_))
-          static_cast<uint64_t*>(sample.values)[sample.count++] = HashCategory(value);
+        const uint64_t hash = HashCategory(value);
+        const bool starts_run = sample.count == 0 || sample.hashes().back() != hash;
+        if (starts_run && sample.count < static_cast<size_t>(rows_))
+          static_cast<uint64_t*>(sample.values)[sample.count++] = hash;
         ++sample.ids_in_row;
         return true;
       };
@@ -181,14 +190,15 @@ class Inference {
     sample.distinct = column.bin_boundaries_size() + 2;
   }
 
-  void ResolveCategories(ColumnSample& sample, bool saw_every_value) {
+  void ResolveCategories(ColumnSample& sample, const Sampler::Outcome& outcome) {
     pb::Column& column = *sample.column;
     const bool needs_size =
         !column.has_identity_rows() && !column.has_hash_buckets() && !job_.features().has_hash_buckets();
     if (!needs_size && !crossed_.contains(&sample)) return;
     const std::span<uint64_t> hashes = sample.hashes();
     std::sort(hashes.begin(), hashes.end());
-    sample.distinct = EstimateDistinct(hashes, saw_every_value);
+    const bool saw_every_value = outcome.saw_every_row && std::ssize(hashes) < rows_;
+    sample.distinct = EstimateDistinct(hashes, saw_every_value, outcome.share_read);
     if (needs_size)
       column.set_hash_buckets(
           static_cast<int64_t>(LeastCollidingBuckets(hashes, BucketsFor(sample.distinct))));
@@ -213,6 +223,7 @@ class Inference {
   std::set<const ColumnSample*> crossed_;
   int64_t rows_ = 0;
   double bag_ids_ = 0;
+  std::vector<std::string> warnings_;
   std::optional<Sampler> sampler_;
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "engine/data/text_file.h"
 #include "proto/job.pb.h"
@@ -10,6 +12,7 @@ namespace tessera {
 struct SampleReport {
   int64_t rows = 0;
   uint64_t bytes = 0;  // The most memory that sampling held.
+  std::vector<std::string> warnings;
 };
 
 // Fills in, from a bounded sample of `files`, all that the job leaves to the data: types, classes, scales,

@@ -7,6 +7,7 @@
 #include "engine/base/text.h"
 #include "engine/features/cell.h"
 #include "engine/features/statistics.h"
+#include "kernels/formulas/keyed_random.h"
 
 namespace tessera {
 
@@ -21,10 +22,22 @@ void LabelSample::Add(std::string_view cell, char delimiter) {
   previous_ = std::move(label);
 }
 
+// In a mixed file, neighbouring labels differ as much as any two.
 bool LabelSample::LooksSorted() const {
-  if (is_class_) return runs_ == std::ssize(counts_);
-  return std::is_sorted(numbers_.begin(), numbers_.end()) ||
-         std::is_sorted(numbers_.rbegin(), numbers_.rend());
+  if (is_class_) {
+    constexpr double kTooFewToTell = 10;
+    auto expected_runs = static_cast<double>(rows_);
+    for (const auto& [value, count] : counts_)
+      expected_runs -= static_cast<double>(count * count) / static_cast<double>(rows_);
+    return expected_runs < kTooFewToTell || static_cast<double>(runs_) < 0.75 * expected_runs;
+  }
+  double near = 0;
+  double far = 0;
+  for (size_t i = 1; i < numbers_.size(); ++i) {
+    near += std::abs(numbers_[i] - numbers_[i - 1]);
+    far += std::abs(numbers_[i] - numbers_[KeyedRandom(0, i) % numbers_.size()]);
+  }
+  return near <= 0.75 * far;
 }
 
 int64_t LabelSample::CountOf(const google::protobuf::RepeatedPtrField<std::string>& spellings) const {

@@ -17,7 +17,7 @@ class LabelSample {
   explicit LabelSample(pb::Model::Loss loss) : is_class_(loss == pb::Model::LOGISTIC) {}
 
   void Add(std::string_view cell, char delimiter);
-  // Whether the labels came in order, which suggests that the whole file is sorted by them.
+  // Whether the labels came in runs, which suggests that the file is sorted by them.
   bool LooksSorted() const;
   // Fills in what `job` leaves open.
   absl::Status Resolve(pb::Job& job) const;

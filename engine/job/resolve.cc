@@ -13,10 +13,15 @@
 namespace tessera {
 namespace {
 
-constexpr size_t kMostRemarks = 8;
-
 std::vector<std::string> ToVector(const google::protobuf::RepeatedPtrField<std::string>& list) {
   return {list.begin(), list.end()};
+}
+
+void WarnOfSome(const std::vector<std::string>& warnings, Reporter& reporter) {
+  constexpr size_t kMost = 8;
+  for (size_t i = 0; i < std::min(warnings.size(), kMost); ++i) reporter.Warn(warnings[i]);
+  if (warnings.size() > kMost)
+    reporter.Warn(absl::StrFormat("and %d more of the kind", warnings.size() - kMost));
 }
 
 absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
@@ -60,25 +65,29 @@ void PinEveryDefault(pb::Job& job) {
 }
 
 void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
-  size_t remarks = 0;
   for (const TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
     for (const std::string& remark : DescribeTitles(*files)) reporter.Note(remark);
   }
+  std::vector<std::string> warnings;
   std::set<std::string> trained_on;
-  for (const TextFile& file : resolved.train_files.files) trained_on.insert(file.path);
+  for (const TextFile& file : resolved.train_files.files) {
+    if (!trained_on.insert(file.identity).second)
+      warnings.push_back(file.path + " is given twice, so its rows count twice");
+  }
   for (const TextFile& file : resolved.eval_files.files) {
-    if (trained_on.contains(file.path) && remarks++ < kMostRemarks)
-      reporter.Warn(file.path + " is both trained on and evaluated, which flatters the metrics");
+    if (trained_on.contains(file.identity))
+      warnings.push_back(file.path + " is both trained on and evaluated, which flatters the metrics");
   }
   const std::vector<std::string>& first = resolved.train_files.layouts[0].columns;
   const std::set<std::string> known(first.begin(), first.end());
   for (int layout = 1; layout < std::ssize(resolved.train_files.layouts); ++layout) {
     std::vector<std::string> extra = resolved.train_files.layouts[layout].columns;
     std::erase_if(extra, [&](const std::string& name) { return name.empty() || known.contains(name); });
-    if (extra.empty() || remarks++ >= kMostRemarks) continue;
-    reporter.Warn(absl::StrFormat("%s has columns that the first file lacks, which are not used: %s",
-                                  resolved.train_files.FirstFileOf(layout).path, QuoteSome(extra)));
+    if (extra.empty()) continue;
+    warnings.push_back(absl::StrFormat("%s has columns that the first file lacks, which are not used: %s",
+                                       resolved.train_files.FirstFileOf(layout).path, QuoteSome(extra)));
   }
+  WarnOfSome(warnings, reporter);
 }
 
 void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
@@ -136,10 +145,8 @@ absl::StatusOr<ResolvedJob> ResolveJob(FileSystem& file_system, pb::Job job, Rep
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
   TESSERA_ASSIGN_OR_RETURN(resolved.sample, InferFromSample(file_system, files, resolved.job));
 
-  const std::vector<std::string> idle = DropIdleSettings(resolved.job);
-  for (size_t i = 0; i < std::min(idle.size(), kMostRemarks); ++i) reporter.Warn(idle[i]);
-  if (idle.size() > kMostRemarks)
-    reporter.Warn(absl::StrFormat("%d more settings have no effect", idle.size() - kMostRemarks));
+  WarnOfSome(resolved.sample.warnings, reporter);
+  WarnOfSome(DropIdleSettings(resolved.job), reporter);
   PinEveryDefault(resolved.job);
   RemarkOnFiles(resolved, reporter);
   RemarkOnColumns(resolved, reporter);

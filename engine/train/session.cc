@@ -63,7 +63,8 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
       Input{std::move(encoder), BlockSource(file_system_, files, sizes, order), batch});
 }
 
-void Session::PlanOverheads(uint64_t earlier_bytes) {
+// Returns the program's own size.
+uint64_t Session::PlanOverheads() {
   uint64_t program = kProgramBytes + kBytesPerColumn * (job_.columns_size() + job_.crosses_size());
   for (const ColumnFeature& column : spec_.features.columns)
     program += kBytesPerBoundary * column.bin_boundaries.size();
@@ -84,10 +85,8 @@ void Session::PlanOverheads(uint64_t earlier_bytes) {
     plan_.Allow(Space::kDevice, {"kernels that cuBLAS loads (an estimate)"}, kCublasCodeBytes);
   }
   plan_.Allow(Space::kHost, {"the program and its settings"}, program);
-  const uint64_t before = program + earlier_bytes;
   plan_.Allow(Space::kHost, {"thread stacks", "lower --threads"}, kBytesPerThread * pool().threads());
-  plan_.Allow(Space::kHost, {"the inference sample, beyond all this", "lower input.sample_rows"},
-              before - std::min(before, plan_.Total(Space::kHost)));
+  return program;
 }
 
 PlanReport Session::Plan(Use use, std::span<const uint64_t> table_capacities, bool has_metrics,
@@ -102,15 +101,17 @@ PlanReport Session::Plan(Use use, std::span<const uint64_t> table_capacities, bo
   model_ = std::make_unique<Model>(plan_, spec_, use, table_capacities, batch.examples, batch.Keys(format));
   for (size_t i = 0; i < BatchPipeline::kBatches; ++i)
     batches_.emplace_back(plan_, format, batch, use == Use::kTraining);
-  reader_buffers_ = std::make_unique<ReaderBuffers>(plan_, BlockSizesOf(job_.input()),
-                                                    ParseBytes(job_.input().shuffle_window()).value_or(0),
-                                                    format, columns, pool().threads(), machine_.host_limit);
   int widest_row = 0;
   for (const TableSpec& table : spec_.features.tables)
     widest_row = std::max(widest_row, RowFloats(spec_, table, Use::kTraining));
   transfer_ = std::make_unique<RowTransfer>(plan_, widest_row);
   if (has_metrics) plan_.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points_);
-  PlanOverheads(earlier_bytes);
+  const uint64_t earlier_peak = PlanOverheads() + earlier_bytes;
+  reader_buffers_ = std::make_unique<ReaderBuffers>(plan_, BlockSizesOf(job_.input()),
+                                                    ParseBytes(job_.input().shuffle_window()).value_or(0),
+                                                    format, columns, pool().threads(), machine_.host_limit);
+  plan_.Allow(Space::kHost, {"the inference sample, beyond all this", "lower input.sample_rows"},
+              earlier_peak - std::min(earlier_peak, plan_.Total(Space::kHost)));
 
   const auto budget = [&](Space space, uint64_t limit, bool is_given) {
     return MemoryBudget{limit, is_given, plan_.Total(space), 0, plan_.Items(space)};

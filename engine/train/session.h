@@ -60,7 +60,7 @@ class Session {
 
  private:
   Session(FileSystem& file_system, const pb::Job& job, ModelSpec spec, Machine machine, Reporter& reporter);
-  void PlanOverheads(uint64_t earlier_bytes);
+  uint64_t PlanOverheads();
 
   FileSystem& file_system_;
   const pb::Job& job_;

@@ -61,7 +61,7 @@ class TrainingJob {
   // After a plan that fits.
   absl::StatusOr<Summary> Run(bool restart) {
     if (!job().job_dir().empty()) TESSERA_RETURN_IF_ERROR(ClaimDirectory(restart));
-    const absl::Status status = TrainSaveAndEvaluate();
+    absl::Status status = TrainSaveAndEvaluate();
     if (absl::IsCancelled(status)) {
       summary_.status = Summary::Status::kInterrupted;
     } else if (!status.ok()) {
@@ -110,7 +110,10 @@ class TrainingJob {
             "it",
             directory, QuoteSome(differing));
       }
-      reporter_.Note(directory + " holds a model of this job, which is trained again from the start");
+      earlier_step_ = manifest->step();
+      reporter_.Note(absl::StrFormat(
+          "%s holds this job's model at step %d. Training starts again, and keeps that until it is as far",
+          directory, earlier_step_));
     }
     TESSERA_RETURN_IF_ERROR(file_system_.CreateDirectories(directory));
     // A directory that cannot be written is better found now than after hours.
@@ -159,7 +162,8 @@ class TrainingJob {
     }
     summary_.bad_rows = rows.bad_rows().count;
     TESSERA_RETURN_IF_ERROR(status);
-    Report(reporter_.StopRequested() ? fraction_ : 1, true);
+    ran_to_end_ = !reporter_.StopRequested();
+    Report(ran_to_end_ ? 1 : fraction_, true);
     session_->WarnOfBadRows(*train_input_, rows.bad_rows());
     if (cut_batches_ > 0) {
       reporter_.Warn(
@@ -205,6 +209,7 @@ class TrainingJob {
   }
 
   absl::Status Save(int64_t step) {
+    if (step < earlier_step_ && !ran_to_end_) return absl::OkStatus();
     const Stopwatch watch;
     TESSERA_RETURN_IF_ERROR(SaveModel(file_system_, job().job_dir(), job(), step, session_->backend(),
                                       session_->model(), session_->transfer()));
@@ -226,6 +231,8 @@ class TrainingJob {
   Stopwatch since_first_read_;
   Stopwatch since_report_;
   int64_t saved_step_ = -1;
+  int64_t earlier_step_ = 0;  // Of the model that an earlier run of this job left.
+  bool ran_to_end_ = false;
   int64_t cut_batches_ = 0;
   double fraction_ = 0;
   double loss_ = 0;

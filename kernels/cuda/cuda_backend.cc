@@ -247,7 +247,7 @@ class CudaBackend final : public Backend {
 void TesseraCreateCudaBackend(int ordinal, Precision precision,
                               absl::StatusOr<std::unique_ptr<Backend>>* result) {
   auto backend = std::make_unique<CudaBackend>(ordinal, precision);
-  if (absl::Status status = backend->Open(); !status.ok()) {
+  if (const absl::Status status = backend->Open(); !status.ok()) {
     *result = status;
   } else {
     *result = std::move(backend);

@@ -69,6 +69,7 @@ TEST_F(ErrorsTest, SettingsWithoutEffectGetAWarning) {
     EXPECT_THAT(outcome.err, HasSubstr(std::string("warning: ") + name + " has no effect"));
   }
   EXPECT_EQ(Run(train_ + "--restart --verbosity warning").err, "");
+  EXPECT_THAT(Run(train_ + "--eval-files ./train.csv").err, HasSubstr("both trained on and evaluated"));
 }
 
 TEST_F(ErrorsTest, MissingAndEmptyFiles) {
@@ -133,6 +134,28 @@ TEST_F(ErrorsTest, AJobThatCannotFitIsRefusedWithRemedies) {
   EXPECT_EQ(nlohmann::json::parse(plan.out)["fits"], false);
   EXPECT_EQ(Json(train_ + flags + " --train-steps 3 --hash-buckets 10000000")["steps"],
             3);  // They reach few rows.
+}
+
+TEST_F(ErrorsTest, TheSuggestedLimitIsEnough) {
+  const std::string plan =
+      "plan --device cpu --train-files train.csv --label y --threads 16 --hash-buckets 1000000 "
+      "--host-memory ";
+  const std::string refusal = Run(plan + "64MiB").err;
+  const int suggested = std::stoi(refusal.substr(refusal.rfind(" to ") + 4));
+  EXPECT_EQ(Run(plan + std::to_string(suggested + 1) + "MiB").code,
+            0);  // The program's own size varies a little.
+}
+
+TEST_F(ErrorsTest, AShorterRunOfTheSameJobKeepsTheModel) {
+  const std::string train =
+      train_ +
+      "--train-batch-size 10 --checkpoint-steps 1 --no-shuffle --set input.sample_rows=100 --set "
+      "input.block_size=64 --set input.shuffle_window=1KiB --ignore tags";
+  Ok(train);
+  const std::string manifest = scratch_.Read("job/model.txtpb");
+  AddRow("short");
+  ExpectFailure(train, 3, {"at step 30"});
+  EXPECT_EQ(scratch_.Read("job/model.txtpb"), manifest);
 }
 
 TEST_F(ErrorsTest, PlansForAGpuThatIsNotThere) {

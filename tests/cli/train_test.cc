@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include "absl/strings/str_format.h"
@@ -95,6 +96,8 @@ TEST_F(TrainTest, InitPrintsAJobThatTrainsTheSameModel) {
   const Outcome again = Run("init job.txtpb");
   EXPECT_EQ(again.out, job);
   EXPECT_THAT(again.err, testing::Not(HasSubstr("warning")));
+  const std::string sizes = " --hash-buckets 77 --numeric-bins 3";
+  EXPECT_EQ(Ok("init job.txtpb" + sizes), Ok("init" + flags + sizes));
   EXPECT_EQ(TrainAndPredict("job.txtpb", "test.csv"), TrainAndPredict(flags, "test.csv"));
 }
 
@@ -133,10 +136,23 @@ TEST_F(TrainTest, ASortedFileTrainsAsWellAsAMixedOne) {
         .get<double>();
   };
   const double mixed = train_on("mixed.csv");
-  std::stable_partition(lines.begin() + 1, lines.end(),
-                        [](const std::string& line) { return line[0] == '0'; });
+  std::partition(lines.begin() + 1, lines.end(), [](const std::string& line) { return line[0] == '0'; });
   EXPECT_NEAR(train_on("sorted.csv"), mixed, 0.01);
   EXPECT_NEAR(train_on("sorted.csv.gz"), mixed, 0.01);
+  std::swap(lines[100], lines.back());
+  EXPECT_NEAR(train_on("nearly.csv.gz"), mixed, 0.01);
+}
+
+TEST_F(TrainTest, AFileGroupedByACategoryGetsRoomForAllOfThem) {
+  std::string text = "label,user\n";
+  for (int i = 0; i < 400000; ++i) absl::StrAppendFormat(&text, "%d,u%d\n", i % 2, i / 200);
+  for (const std::string name : {"grouped.csv", "grouped.csv.gz"}) {
+    scratch_.Write(name, text);
+    for (const char* flags : {"", " --set input.block_size=1KiB", " --no-shuffle"}) {
+      EXPECT_GE(Json("plan --device cpu --train-files " + name + flags)["tables"][0]["rows"], 8 * 2000)
+          << name << flags;
+    }
+  }
 }
 
 TEST_F(TrainTest, ACrossLetsAWideModelLearnExclusiveOr) {
@@ -181,6 +197,8 @@ TEST_F(TrainTest, PredictKeepsALineForEveryRow) {
   EXPECT_THAT(lines, testing::ElementsAre("id,prediction", testing::StartsWith("'=cmd(),0."), "b,",
                                           testing::StartsWith("\"c,d\",0.")));
   scratch_.Write("old.csv", "kept");
+  std::filesystem::create_symlink("old.csv", scratch_.Path("link.csv"));
+  ExpectFailure("predict --model job --files new.csv --out link.csv", 3, {});
   ExpectFailure("predict --model job --files new.csv --out old.csv", 3, {"new.csv, line 3, column 4 ('x')"});
   EXPECT_EQ(scratch_.Read("old.csv"), "kept");
   ExpectFailure("predict --model job --files new.csv --out ./new.csv", 2, {"would replace an input"});
@@ -218,6 +236,7 @@ TEST_F(TrainTest, ASignalSavesTheModelAndSetsTheExitCode) {
     const pid_t process = Start(train_ + "--restart --epochs 1000000 --verbosity debug");
     for (int i = 0; i < 6000 && scratch_.Read(".err").find("rows/s") == std::string::npos; ++i)
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    kill(process, signal);
     kill(process, signal);
     EXPECT_EQ(Wait(process).code, 128 + signal);
     const auto summary = nlohmann::json::parse(scratch_.Read("job/summary.json"));

@@ -51,6 +51,7 @@ absl::StatusOr<Rows> ReadRows(const Rows& paths, const Reading& reading = {}, in
   ThreadPool pool(reading.threads);
   const EchoEncoder encoder;
   MemoryPlan plan(DeviceKind::kCpu);
+  // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
   ReaderBuffers buffers(plan, reading.sizes, reading.window_bytes, encoder.format(), files.MostColumns(),
                         reading.threads, 1 << 30);
   Must(plan.Allocate(*CreateCpuBackend(pool)));
@@ -111,6 +112,9 @@ TEST_F(ReaderTest, SkipsTitlesButNeverAShortFirstRow) {
   EXPECT_THAT(Read("Sales,,\na,b,c\n1,2,3\n"), ElementsAre("1~2~3"));
   const Reading named{.text = {.column_names = {"a", "b", "c"}}};
   EXPECT_THAT(Read("|1x3 Cross validator\n1, 2, 3\n4, 5, 6\n", named), ElementsAre("1~2~3", "4~5~6"));
+  EXPECT_THAT(Read(",,\n1,2,3\n", named), ElementsAre("~~", "1~2~3"));
+  EXPECT_THAT(Read("X,Y\n1,a\n"), ElementsAre("1~a"));
+  EXPECT_THAT(ErrorOf("1\n4,5,6\n7,8,9\n", named), HasSubstr("line 1"));
   EXPECT_THAT(Read("a,b,c\n1,2,3\n", named), ElementsAre("1~2~3"));
   EXPECT_THAT(ErrorOf("1,2\n4,5,6\n7,8,9\n", named),
               HasSubstr("line 1, column 3 ('c'): the row has 2 cells"));
@@ -134,6 +138,13 @@ TEST_F(ReaderTest, CountsEachSkippedRowOnce) {
               ElementsAre("1~2", "3~4", "1~2", "3~4"));
   EXPECT_EQ(bad_rows, 2);
   EXPECT_THAT(ErrorOf(text, {.stream = {1, 1}}), HasSubstr("more than 1 bad rows"));
+}
+
+TEST_F(ReaderTest, AStrayQuoteNeverSwallowsRowsAsOneBadRow) {
+  for (const char* text :
+       {"a,b\n\"1,2\n3,4\n5,6\n", "a,b\n1,\"2\n3,4\n5,\"6\n7,8\n", "a,b\n\"1,2\n3,4\"\n5,6\n"}) {
+    EXPECT_THAT(ErrorOf(text, {.stream = {1, 100}}), testing::ContainsRegex("line 2.*cannot be skipped"));
+  }
 }
 
 TEST_F(ReaderTest, RefusesAnUnclosedQuoteInBoundedMemory) {

@@ -84,6 +84,17 @@ TEST(StatisticsTest, GuessesTypes) {
   EXPECT_EQ(Guess({"a|b", "c"}), Type::kMulti);
 }
 
+TEST(StatisticsTest, SuspectsDecoratedNumbers) {
+  const auto suspected = [](const char* cell) {
+    TypeGuess guess;
+    guess.Add(cell, ';', '|');
+    return guess.SuspectedNumber().has_value();
+  };
+  for (const char* cell : {"12.5 kg", "$5", "45%", "1 234,5"}) EXPECT_TRUE(suspected(cell)) << cell;
+  for (const char* cell : {"12", "62770d79", "v12", "10.0.0.1", "11th", "2024-01-02", "red"})
+    EXPECT_FALSE(suspected(cell)) << cell;
+}
+
 TEST(StatisticsTest, BinsHoldEqualCountsAndACommonValueAlone) {
   std::vector<double> values(100);
   std::iota(values.begin(), values.end(), 1);

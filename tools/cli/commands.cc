@@ -79,8 +79,10 @@ absl::Status RunScoring(const Context& c, const pb::Job& settings) {
   std::unique_ptr<WritableFile> file;
   if (const std::string path = c.arguments.Last("--out", "-"); path != "-") {
     TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> inputs, ExpandPaths(c.file_system, job.files));
+    TESSERA_ASSIGN_OR_RETURN(const FileInfo replaced, c.file_system.Stat(path));
     for (const std::string& input : inputs) {
-      if (c.file_system.IsSameFile(input, path))
+      TESSERA_ASSIGN_OR_RETURN(const FileInfo info, c.file_system.Stat(input));
+      if (info.identity == replaced.identity)
         return BadJob("--out %s would replace an input file; choose another name", path);
     }
     TESSERA_ASSIGN_OR_RETURN(file, CreateOutput(c.file_system, path));

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <ctime>
 #include <map>
 #include <system_error>
 
@@ -17,6 +18,21 @@ namespace tessera::cli {
 namespace {
 
 std::atomic<int> stop_signal = 0;
+std::atomic<int64_t> first_signal_milliseconds = 0;
+
+// A second signal ends the process, unless it comes at once: `timeout` and job schedulers send theirs twice.
+void OnStopSignal(int number) {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const int64_t milliseconds = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+  int64_t first = 0;
+  if (first_signal_milliseconds.compare_exchange_strong(first, milliseconds)) {
+    stop_signal = number;
+  } else if (milliseconds - first > 1000) {
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+}
 
 constexpr const char* kClearLine = "\r\x1b[K";
 
@@ -24,8 +40,8 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 void CatchStopSignals() {
   struct sigaction action{};
-  action.sa_handler = [](int number) { stop_signal = number; };
-  action.sa_flags = SA_RESTART | SA_RESETHAND;  // A second one ends the process.
+  action.sa_handler = OnStopSignal;
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
   std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, and says why.

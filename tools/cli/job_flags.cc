@@ -16,6 +16,23 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     if (arguments.Has("--optimizer")) OwnOptimizer(*job.mutable_training(), part).clear_type();
     if (arguments.Has("--learning-rate")) OwnOptimizer(*job.mutable_training(), part).clear_learning_rate();
   }
+  for (pb::Column& column : *job.mutable_columns()) {
+    if (arguments.Has("--hash-buckets") && column.has_hash_buckets()) {
+      if (!column.has_type() && !column.has_pooling())
+        column.set_type(pb::Column::CATEGORICAL);  // As its size implied.
+      column.clear_hash_buckets();
+    }
+    if (arguments.Has("--embedding-dim")) column.clear_embedding_dim();
+    if (arguments.Has("--pooling")) column.clear_pooling();
+    if (arguments.Has("--numeric-bins")) {
+      column.clear_bins();
+      column.clear_bin_boundaries();
+    }
+  }
+  for (pb::Cross& cross : *job.mutable_crosses()) {
+    if (arguments.Has("--hash-buckets")) cross.clear_hash_buckets();
+    if (arguments.Has("--pooling")) cross.clear_pooling();
+  }
   if (arguments.Has("--hidden")) {
     job.mutable_model()->clear_num_layers();
     job.mutable_model()->clear_first_layer_size();
