@@ -18,6 +18,7 @@ add_library(tessera_engine STATIC
   features/feature_encoder.cc
   features/sampler.cc
   features/statistics.cc
+  generate/dice.cc
   generate/generate.cc
   generate/workloads.cc
   io/byte_stream.cc

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+
+#include "kernels/cpu/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cc"
@@ -28,21 +29,26 @@ struct Pass {
   const float* packed_a;  // Null unless `a` is transposed.
 };
 
+// With whole vectors, which memcpy does not use.
+template <int Count>
+HWY_INLINE void CopyFloats(const float* from, float* to) {
+  const hn::CappedTag<float, Count> d;
+  for (size_t i = 0; i < Count; i += hn::MaxLanes(d)) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+}
+
 // Rearranges a transposed `a` into tiles of [depth, kTileRows].
-void PackTransposedA(const Product& p, const Pass& pass, float* packed) {
+void PackTransposedA(const Matrix<const float> a, float* packed) {
   constexpr int kCopied = 8;  // One vector, whose excess the next depth overwrites.
-  for (int k = 0; k < pass.depth; ++k) {
-    const float* from = p.a.Row(pass.first + k);
+  constexpr int kLookAhead = 8;
+  for (int k = 0; k < a.rows; ++k) {
+    const float* from = a.Row(k);
     float* to = packed + static_cast<ptrdiff_t>(k) * kTileRows;
-    if (k + 4 < pass.depth) {
-      for (int row = 0; row < p.c.rows; row += 16) __builtin_prefetch(from + 4 * p.a.pitch + row);
-    }
+    if (k + kLookAhead < a.rows) PrefetchFloats(a.Row(k + kLookAhead), a.columns);
     int row = 0;
-    for (; row + kCopied <= p.c.rows; row += kTileRows, to += kPackedTileFloats) {
-      std::memcpy(to, from + row, kCopied * sizeof(float));
-    }
-    for (; row < p.c.rows; row += kTileRows, to += kPackedTileFloats) {
-      for (int r = 0; r < kTileRows; ++r) to[r] = row + r < p.c.rows ? from[row + r] : 0;
+    for (; row + kCopied <= a.columns; row += kTileRows, to += kPackedTileFloats)
+      CopyFloats<kCopied>(from + row, to);
+    for (; row < a.columns; row += kTileRows, to += kPackedTileFloats) {
+      for (int r = 0; r < kTileRows; ++r) to[r] = row + r < a.columns ? from[row + r] : 0;
     }
   }
 }
@@ -50,10 +56,8 @@ void PackTransposedA(const Product& p, const Pass& pass, float* packed) {
 template <int Width>
 void PackPanel(const Product& p, const Pass& pass, int column, float* HWY_RESTRICT panel) {
   if (!p.b_transposed) {
-    for (int k = 0; k < pass.depth; ++k) {
-      std::memcpy(panel + static_cast<ptrdiff_t>(k) * Width, p.b.Row(pass.first + k) + column,
-                  Width * sizeof(float));
-    }
+    const Matrix<const float> b = p.b.Rows(pass.first, pass.depth).Columns(column, Width);
+    for (ptrdiff_t k = 0; k < b.rows; ++k) CopyFloats<Width>(b.Row(k), panel + k * Width);
     return;
   }
 #if HWY_TARGET != HWY_SCALAR
@@ -191,7 +195,7 @@ void MultiplyBlock(const Product& p) {
   for (int first = 0; first < depth; first += step) {
     const Pass pass{first, std::min(step, depth - first), first + step >= depth,
                     p.a_transposed ? packed_a.data() : nullptr};
-    if (p.a_transposed) PackTransposedA(p, pass, packed_a.data());
+    if (p.a_transposed) PackTransposedA(p.a.Rows(first, pass.depth), packed_a.data());
     const int column = MultiplyPanels<hn::ScalableTag<float>, 2>(p, pass, 0);
     if constexpr (2 * hn::MaxLanes(hn::ScalableTag<float>()) > kColumnMultiple) {
       MultiplyPanels<Narrow, 1>(p, pass, column);

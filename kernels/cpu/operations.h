@@ -22,11 +22,4 @@ void InputGradient(ThreadPool& pool, const LayerInputGradient& op);
 void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op);
 void UpdateDense(ThreadPool& pool, const UpdateRule& rule, const DenseParameters& parameters);
 
-// Asks for the cache lines of `count` floats.
-inline void PrefetchFloats(const float* first, int count) {
-  constexpr int kFloatsPerLine = 16;
-  for (int i = 0; i < count - 1; i += kFloatsPerLine) __builtin_prefetch(first + i);
-  __builtin_prefetch(first + count - 1);
-}
-
 }  // namespace tessera::cpu

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/pool.cc"

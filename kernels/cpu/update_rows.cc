@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/update_rows.cc"
@@ -35,11 +36,12 @@ HWY_INLINE float SumGradients(const Operands& op, const Table& table, const RowU
   for (uint32_t use = row.begin; use < row.end; ++use) {
     const uint32_t example = op.groups.examples[use];
     const float weight = UseWeight(op, table, row, example);
+    // Later uses mostly belong to the same table; where they do not, the prefetch is only wasted.
+    const uint32_t later = op.groups.examples[std::min(use + kLookAhead, op.batch.key_count - 1)];
+    __builtin_prefetch(op.gradients.logit.Row(later));
     wide += weight * *op.gradients.logit.Row(example);
     if (table.dim == 0) continue;
     const float* gradients = op.gradients.input.data + table.input_column;
-    // Later uses mostly belong to the same table; where they do not, the prefetch is only wasted.
-    const uint32_t later = op.groups.examples[std::min(use + kLookAhead, op.batch.key_count - 1)];
     PrefetchFloats(gradients + later * op.gradients.input.pitch, table.dim);
     if (use == row.begin) {
       SetScaled(gradients + example * op.gradients.input.pitch, weight, table.dim, sum);

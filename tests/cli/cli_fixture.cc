@@ -10,7 +10,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
-#include "engine/generate/workloads.h"
+#include "engine/generate/dice.h"
 #include "kernels/cuda_plugin.h"
 #include "tests/support/backends.h"
 #include "tests/support/exact_auc.h"

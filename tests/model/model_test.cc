@@ -51,7 +51,7 @@ ModelSpec Spec(int width, Rule rule = Rule::kAdagrad) {
 }
 
 Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random(1);
   Batches batches;
   for (const int size : sizes) {
     for (Example& example : batches.emplace_back(size)) {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <functional>
 
-#include "engine/generate/workloads.h"
+#include "engine/generate/dice.h"
 #include "tests/support/exact_auc.h"
 
 namespace tessera::test {
