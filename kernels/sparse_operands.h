@@ -35,6 +35,7 @@ struct Table {
 struct TableSet {
   const Table* tables = nullptr;
   int count = 0;
+  int min_dim = 0;
   int max_dim = 0;
   uint64_t total_keys = 0;
   uint32_t* directory = nullptr;   // [total_keys]: slot + 1, so that fresh zero pages mean "no row".

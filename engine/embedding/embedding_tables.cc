@@ -34,6 +34,7 @@ EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, Use us
     total_keys_ += table.rows;
     total_values += RoundUp(capacity * row_floats, kFloatsPerLine);
     embedding_width_ += table.dim;
+    min_dim_ = std::min(min_dim_, table.dim);
     max_dim_ = std::max(max_dim_, table.dim);
   }
   constexpr MemoryPlan::Purpose kTraining{
@@ -55,6 +56,7 @@ void EmbeddingTables::Start(Backend& backend) {
 TableSet EmbeddingTables::device_view() const {
   return {descriptors_.device.data(),
           static_cast<int>(tables_.size()),
+          min_dim_,
           max_dim_,
           total_keys_,
           directory_.data(),

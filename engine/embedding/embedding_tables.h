@@ -30,6 +30,7 @@ class EmbeddingTables {
   std::vector<Table> tables_;
   std::vector<uint64_t> capacities_;
   int embedding_width_ = 0;
+  int min_dim_ = kMaxEmbeddingDim;
   int max_dim_ = 0;
   uint64_t total_keys_ = 0;
   Mirrored<Table> descriptors_;

@@ -1,7 +1,5 @@
 // Looks up and pools bags.
 #include <algorithm>
-#include <array>
-#include <utility>
 
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/prefetch.h"
@@ -17,65 +15,64 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Keys are resolved this many at a time, in three sweeps (directory, rows, sums), so that the cache misses of
-// each sweep overlap.
-constexpr int kLookupsPerSweep = 256;
+HWY_NOINLINE void AddInitialEmbedding(const Table table, uint64_t key, float weight, float* sum) {
+  for (int c = 0; c < table.dim; ++c) sum[c] += weight * InitialEmbedding(table, key, c);
+}
 
-struct Lookup {
-  const Table* table;
-  const uint32_t* entry;  // In the directory.
-  const float* row;       // Null for a key without one.
-  float* sum;
-  float* wide_sum;
-  float weight;
-};
-
-void AddLookups(const TableSet tables, std::span<Lookup> lookups) {
-  for (Lookup& lookup : lookups) {
-    const Table& table = *lookup.table;
-    lookup.row = *lookup.entry == 0 ? nullptr : tables.Row(table, *lookup.entry - 1);
-    if (lookup.row != nullptr) PrefetchFloats(lookup.row, table.dim + table.wide);
+// While `bag` is summed, the rows of a later example's bag are fetched, and the directory entries of a still
+// later one. Their cache misses then overlap with each other and with the work.
+template <int Width>
+HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const uint64_t* keys, Bag bag, Bag next,
+                        Bag after_next, float* sum, float* wide_term) {
+  const int dim = Width == kAnyWidth ? table.dim : Width;
+  for (uint32_t i = after_next.begin; i < after_next.end; ++i) {
+    if (keys[i] != kNoKey) __builtin_prefetch(tables.directory + table.first_key + keys[i]);
   }
-  for (const Lookup lookup : lookups) {
-    const Table& table = *lookup.table;
-    if (lookup.row == nullptr) [[unlikely]] {
-      const uint64_t key = lookup.entry - tables.directory - table.first_key;
-      for (int c = 0; c < table.dim; ++c) lookup.sum[c] += lookup.weight * InitialEmbedding(table, key, c);
+  for (uint32_t i = next.begin; i < next.end; ++i) {
+    const uint32_t slot = keys[i] == kNoKey ? kNoSlot : tables.Slot(table, keys[i]);
+    if (slot != kNoSlot) PrefetchFloats(tables.Row(table, slot), dim + 1);
+  }
+  const float weight = PoolingWeight(table, bag);
+  float wide = 0;
+  SetZero(dim, sum);
+  for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
+    const uint32_t slot = tables.Slot(table, keys[i]);
+    if (slot == kNoSlot) [[unlikely]] {
+      AddInitialEmbedding(table, keys[i], weight, sum);
       continue;
     }
-    if (table.wide != 0) *lookup.wide_sum += lookup.weight * lookup.row[table.dim];
-    AddScaled(lookup.row, lookup.weight, table.dim, lookup.sum);
+    const float* row = tables.Row(table, slot);
+    if (table.wide != 0) wide += weight * row[dim];
+    AddScaled(row, weight, dim, sum);
   }
+  if (wide_term != nullptr) *wide_term = wide;
 }
 
 // Goes example by example, so that keys are read and sums are written in the order of memory.
-void PoolExamples(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin, int end) {
-  std::array<Lookup, kLookupsPerSweep> lookups;
-  size_t count = 0;
+template <int Width>
+void PoolWithWidth(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin, int end) {
+  constexpr int kKeysAhead = 16;
+  const int distance = CeilDiv<int64_t>(int64_t{kKeysAhead} * batch.examples, batch.key_count + 1);
   for (int example = begin; example < end; ++example) {
+    const int next = std::min(example + distance, batch.examples - 1);
+    const int after_next = std::min(next + distance, batch.examples - 1);
     float* input = op.input.Row(example);
-    float* wide_terms = op.wide_terms.Row(example);
-    std::fill_n(input, op.number_column, 0.0F);
+    const auto pool_table = [&](int index) __attribute__((always_inline)) {
+      const Table table = tables.tables[index];
+      PoolBag<Width>(tables, table, batch.keys, batch.BagOf(example, index), batch.BagOf(next, index),
+                     batch.BagOf(after_next, index), input + table.input_column,
+                     op.wide_terms.columns > 0 ? op.wide_terms.Row(example) + index : nullptr);
+    };
+    // Two loops, so that the first is compiled for bags of exactly one key.
+    for (int index = 0; index < batch.single_tables; ++index) pool_table(index);
+    for (int index = batch.single_tables; index < tables.count; ++index) pool_table(index);
     std::copy_n(op.numbers.Row(example), op.numbers.columns, input + op.number_column);
-    std::fill_n(wide_terms, op.wide_terms.columns, 0.0F);
-    for (int index = 0; index < tables.count; ++index) {
-      const Table& table = tables.tables[index];
-      const Bag bag = batch.BagOf(example, index);
-      Lookup lookup{&table,
-                    nullptr,
-                    nullptr,
-                    input + table.input_column,
-                    table.wide != 0 ? wide_terms + index : nullptr,
-                    PoolingWeight(table, bag)};
-      for (uint32_t i = bag.begin; i < bag.end && batch.keys[i] != kNoKey; ++i) {
-        lookup.entry = tables.directory + table.first_key + batch.keys[i];
-        __builtin_prefetch(lookup.entry);
-        lookups[count++] = lookup;
-        if (count == lookups.size()) AddLookups(tables, {lookups.data(), std::exchange(count, 0)});
-      }
-    }
   }
-  AddLookups(tables, {lookups.data(), count});
+}
+
+void PoolExamples(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op, int begin, int end) {
+  WithCommonWidth(tables,
+                  [&](auto width) { PoolWithWidth<decltype(width)::value>(tables, batch, op, begin, end); });
 }
 
 }  // namespace

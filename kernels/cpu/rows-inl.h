@@ -7,7 +7,7 @@
 #endif
 
 #include "hwy/highway.h"
-#include "kernels/formulas/optimizer.h"
+#include "kernels/sparse_operands.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
@@ -18,13 +18,31 @@ namespace hn = hwy::HWY_NAMESPACE;
 using RowTag = hn::CappedTag<float, 8>;
 inline constexpr int kRowLanes = static_cast<int>(hn::MaxLanes(RowTag()));
 
-HWY_INLINE void SetScaled(const float* from, float scale, int width, float* to) {
+inline constexpr int kAnyWidth = -1;
+
+// Calls `body` with the width that all tables have, as a compile-time constant, if it is a usual one. Short
+// rows spend most of their time on loop control otherwise.
+template <typename Body>
+HWY_INLINE void WithCommonWidth(const TableSet& tables, const Body& body) {
+  switch (tables.min_dim == tables.max_dim ? tables.max_dim : kAnyWidth) {
+    case 0:
+      return body(std::integral_constant<int, 0>());
+    case 8:
+      return body(std::integral_constant<int, 8>());
+    case 16:
+      return body(std::integral_constant<int, 16>());
+    case 32:
+      return body(std::integral_constant<int, 32>());
+    default:
+      return body(std::integral_constant<int, kAnyWidth>());
+  }
+}
+
+HWY_INLINE void SetZero(int width, float* to) {
   const RowTag d;
   int c = 0;
-  for (; c + kRowLanes <= width; c += kRowLanes) {
-    hn::StoreU(hn::Mul(hn::LoadU(d, from + c), hn::Set(d, scale)), d, to + c);
-  }
-  for (; c < width; ++c) to[c] = from[c] * scale;
+  for (; c + kRowLanes <= width; c += kRowLanes) hn::StoreU(hn::Zero(d), d, to + c);
+  for (; c < width; ++c) to[c] = 0;
 }
 
 HWY_INLINE void AddScaled(const float* from, float scale, int width, float* to) {
@@ -43,6 +61,21 @@ HWY_INLINE void UpdateWeights(const UpdateRule rule, const float* gradients, flo
                               int64_t count, int64_t width) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) UpdateWeight<Kind>(rule, gradients[i], weights, state, i, width);
+}
+
+// Not through WithElementwiseRule, which is compiled for no particular target and so cannot take these
+// inline.
+HWY_INLINE void UpdateWeights(const UpdateRule& rule, const float* gradients, float* weights, float* state,
+                              int64_t count, int64_t width) {
+  if (rule.kind == Rule::kSgd) {
+    UpdateWeights<Rule::kSgd>(rule, gradients, weights, state, count, width);
+  } else if (rule.kind == Rule::kAdam) {
+    UpdateWeights<Rule::kAdam>(rule, gradients, weights, state, count, width);
+  } else if (rule.kind == Rule::kFtrl) {
+    UpdateWeights<Rule::kFtrl>(rule, gradients, weights, state, count, width);
+  } else {
+    UpdateWeights<Rule::kAdagrad>(rule, gradients, weights, state, count, width);
+  }
 }
 
 }  // namespace tessera::cpu::HWY_NAMESPACE

@@ -12,16 +12,10 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-template <Rule Kind>
-void UpdateWithRule(const UpdateRule& rule, const DenseParameters& parameters, int64_t begin, int64_t end) {
-  float* state = StatePlanes(Kind) > 0 ? parameters.state + begin : nullptr;
-  UpdateWeights<Kind>(rule, parameters.gradients + begin, parameters.weights + begin, state, end - begin,
-                      parameters.count);
-}
-
 void UpdateDenseRange(const UpdateRule& rule, const DenseParameters& parameters, int64_t begin, int64_t end) {
-  WithElementwiseRule(
-      rule.kind, [&](auto kind) { UpdateWithRule<decltype(kind)::value>(rule, parameters, begin, end); });
+  float* state = StatePlanes(rule.kind) > 0 ? parameters.state + begin : nullptr;
+  UpdateWeights(rule, parameters.gradients + begin, parameters.weights + begin, state, end - begin,
+                parameters.count);
 }
 
 }  // namespace

@@ -30,24 +30,21 @@ HWY_INLINE float UseWeight(const Operands& op, const Table& table, const RowUses
 }
 
 // Writes the row's gradient to `sum`, and returns that of its wide weight.
-HWY_INLINE float SumGradients(const Operands& op, const Table& table, const RowUses& row, float* sum) {
+HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, const RowUses& row,
+                              float* sum) {
   constexpr uint32_t kLookAhead = 24;
+  const Matrix<const float> gradients = op.gradients.input.Columns(table.input_column, dim);
   float wide = 0;
+  SetZero(dim, sum);
   for (uint32_t use = row.begin; use < row.end; ++use) {
-    const uint32_t example = op.groups.examples[use];
-    const float weight = UseWeight(op, table, row, example);
     // Later uses mostly belong to the same table; where they do not, the prefetch is only wasted.
     const uint32_t later = op.groups.examples[std::min(use + kLookAhead, op.batch.key_count - 1)];
     __builtin_prefetch(op.gradients.logit.Row(later));
+    if (dim > 0) PrefetchFloats(gradients.Row(later), dim);
+    const uint32_t example = op.groups.examples[use];
+    const float weight = UseWeight(op, table, row, example);
     wide += weight * *op.gradients.logit.Row(example);
-    if (table.dim == 0) continue;
-    const float* gradients = op.gradients.input.data + table.input_column;
-    PrefetchFloats(gradients + later * op.gradients.input.pitch, table.dim);
-    if (use == row.begin) {
-      SetScaled(gradients + example * op.gradients.input.pitch, weight, table.dim, sum);
-    } else {
-      AddScaled(gradients + example * op.gradients.input.pitch, weight, table.dim, sum);
-    }
+    AddScaled(gradients.Row(example), weight, dim, sum);
   }
   return wide;
 }
@@ -66,10 +63,10 @@ HWY_INLINE void UpdateRowwise(const UpdateRule& rule, const float* gradient, int
   AddScaled(gradient, -RowwiseAdagradRate(rule, *accumulator), width, weights);
 }
 
-template <Rule Kind>
-void UpdateWithRule(const Operands op, int64_t begin, int64_t end) {
+template <int Width>
+void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
   constexpr int64_t kLookAhead = 12;
-  HWY_ALIGN std::array<float, kMaxEmbeddingDim> gradient;
+  HWY_ALIGN std::array<float, Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1> gradient;
   for (int64_t i = begin; i < end; ++i) {
     const RowUses& later = op.groups.rows[std::min(i + kLookAhead, end - 1)];
     const Table& later_table = op.tables.tables[later.table];
@@ -77,15 +74,17 @@ void UpdateWithRule(const Operands op, int64_t begin, int64_t end) {
 
     const RowUses row = op.groups.rows[i];
     const Table table = op.tables.tables[row.table];
+    const int dim = Width == kAnyWidth ? table.dim : Width;
     float* values = op.tables.Row(table, row.slot);
-    const float wide_gradient = SumGradients(op, table, row, gradient.data());
+    const float wide_gradient = SumGradients(op, table, dim, row, gradient.data());
     if (table.wide != 0) UpdateWideWeight(table, op.rules, wide_gradient, values);
-    if (table.dim == 0) continue;
+    if (dim == 0) continue;
+    const UpdateRule& rule = op.rules.embedding;
     float* state = EmbeddingState(table, values);
-    if constexpr (Kind == Rule::kRowwiseAdagrad) {
-      UpdateRowwise(op.rules.embedding, gradient.data(), table.dim, values, state);
+    if (rule.kind == Rule::kRowwiseAdagrad) {
+      UpdateRowwise(rule, gradient.data(), dim, values, state);
     } else {
-      UpdateWeights<Kind>(op.rules.embedding, gradient.data(), values, state, table.dim, table.dim);
+      UpdateWeights(rule, gradient.data(), values, state, dim, dim);
     }
   }
 }
@@ -93,12 +92,7 @@ void UpdateWithRule(const Operands op, int64_t begin, int64_t end) {
 void UpdateRowRange(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                     const KeyGroups& groups, const RowGradients& gradients, int64_t begin, int64_t end) {
   const Operands op{tables, rules, batch, groups, gradients};
-  if (rules.embedding.kind == Rule::kRowwiseAdagrad) {
-    UpdateWithRule<Rule::kRowwiseAdagrad>(op, begin, end);
-  } else {
-    WithElementwiseRule(rules.embedding.kind,
-                        [&](auto kind) { UpdateWithRule<decltype(kind)::value>(op, begin, end); });
-  }
+  WithCommonWidth(tables, [&](auto width) { UpdateWithWidth<decltype(width)::value>(op, begin, end); });
 }
 
 }  // namespace

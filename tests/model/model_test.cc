@@ -158,6 +158,17 @@ TEST_P(ModelTest, GradientsAreSlopesAtEveryWidthAndBatchSize) {
   }
 }
 
+// The CPU has loops of their own for these.
+TEST_P(ModelTest, AllTablesOfOneUsualWidth) {
+  for (const int width : {8, 16, 32}) {
+    for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kRowwiseAdagrad, Rule::kAdam, Rule::kFtrl}) {
+      ModelSpec spec = Spec(width, rule);
+      for (TableSpec& table : spec.features.tables) table.dim = width;
+      ExpectLikeReference(backend(), spec, RandomBatches(spec, {30, 30, 30}));
+    }
+  }
+}
+
 TEST_P(ModelTest, EachPartHasItsOwnOptimizer) {
   ModelSpec spec = Spec(3, Rule::kRowwiseAdagrad);
   spec.wide_optimizer = Spec(3, Rule::kFtrl).wide_optimizer;
