@@ -50,8 +50,9 @@ absl::Status RowTransfer::Export(Backend& backend, const EmbeddingTables& tables
     for (size_t i = 0; i < entries; ++i) {
       keys_.host[count] = first + i;
       count += static_cast<size_t>(directory_.host[i] != 0);
-      if (count == piece)
+      if (count == piece) {
         TESSERA_RETURN_IF_ERROR(ExportPiece(backend, tables, table, std::exchange(count, 0), write));
+      }
     }
   }
   return count == 0 ? absl::OkStatus() : ExportPiece(backend, tables, table, count, write);

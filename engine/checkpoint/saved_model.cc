@@ -30,8 +30,10 @@ std::string DataName(uint64_t generation) { return absl::StrFormat("model-%06d.r
 std::optional<uint64_t> GenerationOf(const std::string& name) {
   absl::string_view rest = name;
   uint64_t generation = 0;
-  if (!absl::ConsumePrefix(&rest, "model-") || !absl::SimpleAtoi(rest.substr(0, rest.find('.')), &generation))
+  if (!absl::ConsumePrefix(&rest, "model-") ||
+      !absl::SimpleAtoi(rest.substr(0, rest.find('.')), &generation)) {
     return std::nullopt;
+  }
   const std::string data = DataName(generation);
   return name == data || name.starts_with(data + ".partial-") ? std::optional(generation) : std::nullopt;
 }
@@ -39,8 +41,9 @@ std::optional<uint64_t> GenerationOf(const std::string& name) {
 absl::Status RemoveDataFiles(FileSystem& file_system, const std::string& directory, const std::string& kept) {
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
   for (const std::string& name : names) {
-    if (name != kept && GenerationOf(name))
+    if (name != kept && GenerationOf(name)) {
       TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(directory, name)));
+    }
   }
   return absl::OkStatus();
 }
@@ -79,8 +82,9 @@ absl::Status WriteTables(Backend& backend, const Model& model, const RowTransfer
     const size_t row_bytes = RowTransfer::StoredBytes(floats);
     TESSERA_RETURN_IF_ERROR(transfer.Export(backend, model.tables(), table, [&](std::string_view rows) {
       for (size_t row = 0; row < rows.size(); row += row_bytes) {
-        if (!AllFinite(rows.substr(row, row_bytes).substr(sizeof(uint64_t))))
+        if (!AllFinite(rows.substr(row, row_bytes).substr(sizeof(uint64_t)))) {
           return Diverged(name, manifest.step());
+        }
       }
       return writer.Append(rows);
     }));
@@ -151,13 +155,15 @@ absl::StatusOr<bool> HasSavedModel(FileSystem& file_system, const std::string& d
 absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& file_system, const std::string& directory) {
   const std::string path = JoinPath(directory, kManifestName);
   TESSERA_ASSIGN_OR_RETURN(const bool exists, HasSavedModel(file_system, directory));
-  if (!exists)
+  if (!exists) {
     return BadJob("%s holds no model: there is no %s. Give the --job-dir of a job that saved one", directory,
                   path);
+  }
   TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, path));
   const std::string body = text.substr(text.find('\n') + 1);
-  if (!text.starts_with(ChecksumLine(body)))
+  if (!text.starts_with(ChecksumLine(body))) {
     return BadData("%s is damaged or was edited: its checksum is wrong", path);
+  }
 
   // The version comes first, so it is known even when a later field is not.
   pb::Manifest manifest;
@@ -187,8 +193,9 @@ absl::Status SaveModel(FileSystem& file_system, const std::string& directory, co
   const std::string data = DataName(manifest.generation());
   TESSERA_ASSIGN_OR_RETURN(SectionWriter writer, SectionWriter::Create(file_system, directory, data));
   TESSERA_RETURN_IF_ERROR(WriteTables(backend, model, transfer, writer, manifest));
-  for (const DenseWeights* weights : model.dense_weights())
+  for (const DenseWeights* weights : model.dense_weights()) {
     TESSERA_RETURN_IF_ERROR(WriteTensors(backend, *weights, writer, manifest));
+  }
   TESSERA_RETURN_IF_ERROR(writer.Commit());
 
   const std::string body = PrintMessage(manifest);

@@ -51,8 +51,9 @@ absl::StatusOr<SectionReader> SectionReader::Open(FileSystem& file_system, const
   reader.section_ = &section;
   reader.position_ = section.offset();
   XXH3_64bits_reset(&reader.checksum_);
-  if (section.file().find('/') != std::string::npos)
+  if (section.file().find('/') != std::string::npos) {
     return reader.Damaged("it lies outside the model's directory");
+  }
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(reader.path_));
   if (info.kind != FileInfo::Kind::kFile) return reader.Damaged("the file is missing");
   TESSERA_ASSIGN_OR_RETURN(reader.file_, file_system.Open(reader.path_));

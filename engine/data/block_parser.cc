@@ -56,8 +56,9 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
     const auto filled = cells.first(std::min<size_t>(record.cell_count, columns_));
     std::optional<RowFault> fault = CheckShape(record, columns_, bytes, options_.max_row_bytes);
     if (fault && record.has_quoted_line_break) {
-      if (!bad_rows.unskippable)
+      if (!bad_rows.unskippable) {
         bad_rows.unskippable = {block_.file, block_.offset + record.offset, *std::move(fault)};
+      }
       continue;
     }
     if (!fault) fault = encoder_->Encode(block_.file->layout, filled, row);

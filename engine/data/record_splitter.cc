@@ -106,8 +106,9 @@ void RecordSplitter::SplitQuoted(std::span<std::string_view> cells, Record& reco
       record.fault = Record::Fault::kTextAfterQuote;
       record.fault_cell = record.cell_count;
     }
-    if (static_cast<size_t>(record.cell_count) < cells.size())
+    if (static_cast<size_t>(record.cell_count) < cells.size()) {
       cells[record.cell_count] = quoted ? content : bare;
+    }
     more = !at_end() && text_[position_] == dialect_.delimiter;
     ++position_;
   }

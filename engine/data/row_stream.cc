@@ -149,8 +149,9 @@ void RowStream::Pour(Lane& lane, Window& window) {
   if (!lane.rows.empty()) lane.rows = lane.rows.subspan(window.rows.Append(lane.rows));
   const bool too_many_bad_rows = window.bad_rows.count > options_.max_bad_rows || window.bad_rows.unskippable;
   if (lane.rows.empty() && !lane.ends_epoch && lane.status.ok() && !too_many_bad_rows &&
-      !ShouldSealEarly(lane, window))
+      !ShouldSealEarly(lane, window)) {
     return;
+  }
   if (source_.order().shuffle) window.rows.Shuffle(KeyedRandom(~source_.order().seed, windows_sealed_));
   window.status = lane.status;
   window.ends_epoch = lane.ends_epoch;
@@ -178,8 +179,9 @@ absl::Status RowStream::TakeNextWindow() {
   }
   if (bad_rows_.count <= options_.max_bad_rows) return current_->status;
   const std::string first = bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
-  if (options_.max_bad_rows == 0)
+  if (options_.max_bad_rows == 0) {
     return BadData("%s. Fix the row, or skip such rows with --max-bad-rows N", first);
+  }
   return BadData("more than %d bad rows (--max-bad-rows). One of them is %s", options_.max_bad_rows, first);
 }
 

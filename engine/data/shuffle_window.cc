@@ -22,8 +22,9 @@ size_t ShuffleWindow::Append(std::span<const uint64_t> rows) {
 
 // Not std::shuffle, whose order differs between standard libraries.
 void ShuffleWindow::Shuffle(uint64_t seed) {
-  for (uint64_t i = 1; i < count_; ++i)
+  for (uint64_t i = 1; i < count_; ++i) {
     std::swap(Place(i), Place((KeyedRandom(seed, i) >> 32) * (i + 1) >> 32));
+  }
 }
 
 }  // namespace tessera

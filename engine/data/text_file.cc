@@ -126,8 +126,9 @@ size_t FindColumns(const Head& head, const TextOptions& options, std::vector<std
   const std::vector<Line>& lines = head.lines();
   const std::set<std::string_view> expected(options.expected_names.begin(), options.expected_names.end());
   size_t first = 0;
-  while (first + 1 < lines.size() && IsTitle(lines[first], head.width(), options.column_names.empty()))
+  while (first + 1 < lines.size() && IsTitle(lines[first], head.width(), options.column_names.empty())) {
     ++first;
+  }
 
   if (options.column_names.empty()) {
     const auto has_name = [&](const Line& line) {
@@ -181,8 +182,9 @@ absl::Status InspectFile(FileSystem& file_system, const std::string& path, const
   Layout layout{head->dialect()};
   bool has_header = false;
   const size_t first = FindColumns(*head, options, layout.columns, has_header);
-  if (layout.columns.size() > kMaxColumns)
+  if (layout.columns.size() > kMaxColumns) {
     return BadData("%s has over %d columns, which is the limit", path, kMaxColumns);
+  }
   const Line& line = head->lines()[first];
   const auto known = std::find(all.layouts.begin(), all.layouts.end(), layout);
   if (all.files.empty()) all.looks_like_criteo = LooksLikeCriteo(*head);
@@ -227,8 +229,9 @@ std::vector<std::string> DescribeTitles(const TextFiles& files) {
   constexpr size_t kMost = 4;
   std::vector<std::string> sentences;
   for (const TextFile& file : files.files) {
-    if (!file.title.empty() && sentences.size() < kMost)
+    if (!file.title.empty() && sentences.size() < kMost) {
       sentences.push_back(file.path + ": skipped the title " + file.title);
+    }
   }
   return sentences;
 }

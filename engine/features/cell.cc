@@ -25,8 +25,9 @@ std::string LowerCase(std::string_view text) { return absl::AsciiStrToLower({tex
 }  // namespace
 
 NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& value) {
-  if (ParseDecimal(cell, '.', value) || (delimiter == ';' && ParseDecimal(cell, ',', value)))
+  if (ParseDecimal(cell, '.', value) || (delimiter == ';' && ParseDecimal(cell, ',', value))) {
     return NumberKind::kNumber;
+  }
   constexpr std::array<std::string_view, 10> kMissing = {"na",   "n/a",  "#n/a", "<na>", "nan",
                                                          "null", "none", "?",    "-",    "\\n"};
   const bool is_missing =

@@ -32,8 +32,9 @@ inline NumberKind ParseNumber(std::string_view cell, char delimiter, double& val
   const char* next = first;
   uint64_t digits = 0;
   const auto take_digits = [&] {
-    for (; next != end && static_cast<unsigned>(*next - '0') < 10; ++next)
+    for (; next != end && static_cast<unsigned>(*next - '0') < 10; ++next) {
       digits = 10 * digits + (*next - '0');
+    }
   };
   take_digits();
   const char* const point = next;
@@ -41,8 +42,9 @@ inline NumberKind ParseNumber(std::string_view cell, char delimiter, double& val
     ++next;
     take_digits();
   }
-  if (next != end || point == first || cell.size() > kPowers.size())
+  if (next != end || point == first || cell.size() > kPowers.size()) {
     return ParseUnusualNumber(cell, delimiter, value);
+  }
   value = static_cast<double>(static_cast<int64_t>(digits) * (1 - 2 * is_negative));
   if (point != end) value /= kPowers[end - point - 1];
   return NumberKind::kNumber;

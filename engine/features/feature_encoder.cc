@@ -137,8 +137,9 @@ class FeatureEncoder final : public RowEncoder {
         }
         numbers[column.number] =
             kind == NumberKind::kNumber ? column.scale.Apply(value) : column.scaled_missing;
-        if (column.table >= 0)
+        if (column.table >= 0) {
           keys[column.table] = kind == NumberKind::kNumber ? BinOf(column.bin_boundaries, value) : 0;
+        }
       } else if (column.is_bag) {
         if (auto fault = EncodeBag(column, index, cell, row)) return fault;
       } else {

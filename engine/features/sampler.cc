@@ -67,8 +67,9 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
         continue;
       }
       for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = cells[positions[block.file->layout][i]];
-      if (std::all_of(chosen.begin(), chosen.end(), [](std::string_view cell) { return cell.empty(); }))
+      if (std::all_of(chosen.begin(), chosen.end(), [](std::string_view cell) { return cell.empty(); })) {
         continue;
+      }
       ++outcome.rows;
       visit({chosen, layout.dialect.delimiter});
     }

@@ -39,8 +39,9 @@ bool IsAmbiguousNumber(std::string_view cell) {
 bool IsDecoratedNumber(std::string_view cell) {
   constexpr size_t kLongestUnit = 5;
   const size_t first = cell.find_first_of("0123456789");
-  if (first > kLongestUnit || std::any_of(cell.begin(), cell.begin() + first, absl::ascii_isalpha))
+  if (first > kLongestUnit || std::any_of(cell.begin(), cell.begin() + first, absl::ascii_isalpha)) {
     return false;
+  }
   const size_t end =
       std::min(cell.find_first_not_of("0123456789.,' \xc2\xa0\xe2\x80\xaf", first), cell.size());
   const bool unit_stands_apart = end == cell.size() || cell[end - 1] == ' ' || cell[end] == '%';

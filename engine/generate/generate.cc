@@ -48,9 +48,10 @@ absl::StatusOr<GeneratedFile> Generate(FileSystem& file_system, const GenerateOp
                                        Reporter& reporter) {
   if (options.rows < 1) return BadJob("--rows is %d, but must be at least 1", options.rows);
   const std::unique_ptr<Workload> workload = CreateWorkload(options.workload, options.cover_all_rows);
-  if (workload == nullptr)
+  if (workload == nullptr) {
     return BadJob("there is no workload %s%s", Quote(options.workload),
                   SuggestNearest(options.workload, WorkloadNames()));
+  }
   if (options.cover_all_rows && static_cast<uint64_t>(options.rows) < workload->RowsToCover()) {
     reporter.Warn(
         absl::StrFormat("it takes %s rows to reach every table row", FormatCount(workload->RowsToCover())));

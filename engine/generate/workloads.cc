@@ -35,8 +35,9 @@ struct Influence {
   // The weighted sum of `values`, and the products of the first `pairs` pairs of the strongest.
   PlantedTerms Apply(const std::vector<double>& values, size_t pairs) const {
     PlantedTerms terms{std::inner_product(weights.begin(), weights.end(), values.begin(), 0.0)};
-    for (size_t i = 0; i < pairs; ++i)
+    for (size_t i = 0; i < pairs; ++i) {
       terms.interaction += values[strongest[2 * i]] * values[strongest[2 * i + 1]];
+    }
     return terms;
   }
 
@@ -174,8 +175,9 @@ class Criteo final : public Workload {
 class Clicks1400 final : public Workload {
  public:
   explicit Clicks1400(uint64_t covered) : cover_(covered, kCategories, SpellWord) {
-    for (size_t i = 0; i < kCategories; ++i)
+    for (size_t i = 0; i < kCategories; ++i) {
       values_.push_back(std::lround(10 * std::pow(1000, static_cast<double>(i) / (kCategories - 1))));
+    }
   }
   std::string Header() const override {
     return "label" + NumberedNames('n', kNumbers) + NumberedNames('c', kCategories) + "\n";
@@ -286,8 +288,9 @@ class Addresses final : public Workload {
     const uint64_t network = dice.PowerLaw(kNetworks, 0.7) * 61803 % kNetworks;
     uint64_t address = 20 + network / 1250;
     // Each prefix spreads its children over the next octet in its own way.
-    for (const uint64_t child : {network / 25 % 50, network % 25, dice.Below(200)})
+    for (const uint64_t child : {network / 25 % 50, network % 25, dice.Below(200)}) {
       address = address << 8 | (KeyedRandom(0, address) + 101 * child) % 256;
+    }
     return address;
   }
 

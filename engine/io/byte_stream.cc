@@ -62,8 +62,9 @@ class GzipStream final : public ByteStream {
       if (state_.avail_in == 0) {
         TESSERA_ASSIGN_OR_RETURN(const size_t size, file_->ReadAt(fetched_, input_));
         if (size == 0 && between_members_) break;
-        if (size == 0)
+        if (size == 0) {
           return BadData("%s: the gzip data ends early, at byte %d; the file is cut short", path_, fetched_);
+        }
         fetched_ += size;
         state_.next_in = reinterpret_cast<Bytef*>(input_.data());
         state_.avail_in = static_cast<uInt>(size);
@@ -96,8 +97,9 @@ absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(FileSystem& file_sy
   TESSERA_ASSIGN_OR_RETURN(std::shared_ptr<ReadableFile> file, file_system.Open(path));
   std::array<char, 2> magic{};
   TESSERA_RETURN_IF_ERROR(file->ReadAt(0, magic).status());
-  if (std::string_view(magic.data(), magic.size()) == "\x1f\x8b")
+  if (std::string_view(magic.data(), magic.size()) == "\x1f\x8b") {
     return GzipStream::Create(std::move(file), path, nullptr);
+  }
   return std::make_unique<PlainStream>(std::move(file));
 }
 

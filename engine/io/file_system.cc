@@ -19,8 +19,9 @@ absl::Status AddFiles(FileSystem& file_system, const std::string& path, std::vec
   }
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(path));
   for (const std::string& name : names) {
-    if (name[0] != '.' && name[0] != '_')
+    if (name[0] != '.' && name[0] != '_') {
       TESSERA_RETURN_IF_ERROR(AddFiles(file_system, JoinPath(path, name), files));
+    }
   }
   return absl::OkStatus();
 }
@@ -36,8 +37,9 @@ absl::StatusOr<std::string> ReadWholeFile(FileSystem& file_system, const std::st
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
   if (info.kind == FileInfo::Kind::kMissing) return BadJob("%s: no such file", path);
   if (info.kind != FileInfo::Kind::kFile) return BadJob("%s is not a regular file", path);
-  if (info.size > kLargest)
+  if (info.size > kLargest) {
     return BadJob("%s has %d bytes, too many for a job or a manifest", path, info.size);
+  }
   TESSERA_ASSIGN_OR_RETURN(const auto file, file_system.Open(path));
   std::string bytes(info.size, '\0');
   TESSERA_ASSIGN_OR_RETURN(const size_t size, file->ReadAt(0, bytes));

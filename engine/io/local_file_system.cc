@@ -86,9 +86,10 @@ class Local final : public FileSystem {
       if (errno == ENOENT || errno == ENOTDIR) return FileInfo{};
       return IoError("look at", path);
     }
-    if (S_ISREG(status.st_mode))
+    if (S_ISREG(status.st_mode)) {
       return FileInfo{FileInfo::Kind::kFile, static_cast<uint64_t>(status.st_size),
                       absl::StrFormat("%d:%d", status.st_dev, status.st_ino)};
+    }
     return FileInfo{S_ISDIR(status.st_mode) ? FileInfo::Kind::kDirectory : FileInfo::Kind::kOther};
   }
 

@@ -70,8 +70,9 @@ absl::Status ExpandColumns(const std::vector<std::string>& columns, const std::s
     return unknown("the label: name it with --label, and a file without a header needs --column-names",
                    label.column());
   }
-  if (!label.weight_column().empty() && !present.contains(label.weight_column()))
+  if (!label.weight_column().empty() && !present.contains(label.weight_column())) {
     return unknown("the weight", label.weight_column());
+  }
   for (const pb::Cross& cross : job.crosses()) {
     for (const std::string& name : cross.columns()) {
       if (!present.contains(name)) return unknown("in cross " + Quote(CrossName(cross)), name);
@@ -101,9 +102,10 @@ absl::Status ExpandColumns(const std::vector<std::string>& columns, const std::s
     TESSERA_ASSIGN_OR_RETURN(*expanded.Add(), MergeEntries(job, name, exact[name], globs, used));
   }
   for (const pb::Column* glob : globs) {
-    if (!used.contains(glob))
+    if (!used.contains(glob)) {
       return unknown(glob->has_type() ? "given as " + pb::Column::Type_Name(glob->type()) : "given settings",
                      glob->name());
+    }
   }
   job.mutable_columns()->Swap(&expanded);
   return absl::OkStatus();

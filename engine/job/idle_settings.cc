@@ -20,8 +20,9 @@ class Dropper {
     for (const char* name : fields) {
       const auto* field = message.GetDescriptor()->FindFieldByName(name);
       if (field->is_repeated() ? reflection.FieldSize(message, field) == 0
-                               : !reflection.HasField(message, field))
+                               : !reflection.HasField(message, field)) {
         continue;
+      }
       reflection.ClearField(&message, field);
       sentences.push_back(absl::StrFormat("%s%s has no effect: %s", prefix, name, reason));
     }

@@ -52,16 +52,18 @@ class Inference {
   }
 
   absl::StatusOr<SampleReport> Run() {
-    if (files_.saw_quoted_line_break && !job_.input().has_quoted_line_breaks())
+    if (files_.saw_quoted_line_break && !job_.input().has_quoted_line_breaks()) {
       job_.mutable_input()->set_quoted_line_breaks(true);
+    }
     for (bool settled = false; !settled;) {
       sampler_.emplace(file_system_, files_, BlockSizesOf(job_.input()), TrainingOrderOf(job_), rows_);
       TESSERA_ASSIGN_OR_RETURN(settled, InferTypesAndLabels(*sampler_));
     }
     const size_t bytes = (samples_.size() * rows_ + 1) * sizeof(uint64_t);
     TESSERA_ASSIGN_OR_RETURN(const Allocation memory, AllocateHost(bytes));
-    for (size_t i = 0; i < samples_.size(); ++i)
+    for (size_t i = 0; i < samples_.size(); ++i) {
       samples_[i].values = static_cast<uint64_t*>(memory.get()) + i * rows_;
+    }
     TESSERA_ASSIGN_OR_RETURN(const Sampler::Outcome outcome,
                              sampler_->Pass(names_, [&](const Sampler::Row& row) { AddValues(row); }));
 
@@ -76,9 +78,10 @@ class Inference {
     if (!job_.input().has_planned_ids_per_row()) {
       constexpr double kMargin = 1.25;
       const double planned = std::ceil(kMargin * bag_ids_ / static_cast<double>(outcome.rows));
-      if (planned > 0)
+      if (planned > 0) {
         job_.mutable_input()->set_planned_ids_per_row(
             static_cast<int>(std::min<double>(planned, job_.input().max_ids_per_row())));
+      }
     }
     return SampleReport{outcome.rows, bytes + sampler_->Footprint(), warnings_};
   }
@@ -93,13 +96,15 @@ class Inference {
     TESSERA_ASSIGN_OR_RETURN(const Sampler::Outcome outcome,
                              sampler.Pass(names_, [&](const Sampler::Row& row) {
                                for (size_t i = 0; i < guesses.size(); ++i) {
-                                 if (!samples_[i].column->has_type())
+                                 if (!samples_[i].column->has_type()) {
                                    guesses[i].Add(row.cells[i], row.delimiter, separator);
+                                 }
                                }
                                labels.Add(row.cells.back(), row.delimiter);
                              }));
-    if (outcome.rows == 0 && outcome.bad_rows.count > 0)
+    if (outcome.rows == 0 && outcome.bad_rows.count > 0) {
       return BadData("%s", outcome.bad_rows.examples[0].Describe(file_system_, files_));
+    }
     if (outcome.rows == 0) return BadData("%s has no rows to train on", files_.files[0].path);
 
     pb::Input& input = *job_.mutable_input();
@@ -120,8 +125,9 @@ class Inference {
                             Quote(names_[i]), Quote(*cell)));
       }
       constexpr std::array kTypes = {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI};
-      if (!samples_[i].column->has_type())
+      if (!samples_[i].column->has_type()) {
         samples_[i].column->set_type(kTypes.at(static_cast<size_t>(guesses[i].Result())));
+      }
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
     return true;
@@ -133,8 +139,9 @@ class Inference {
       const auto add_category = [&](std::string_view value) {
         const uint64_t hash = HashCategory(value);
         const bool starts_run = sample.count == 0 || sample.hashes().back() != hash;
-        if (starts_run && sample.count < static_cast<size_t>(rows_))
+        if (starts_run && sample.count < static_cast<size_t>(rows_)) {
           static_cast<uint64_t*>(sample.values)[sample.count++] = hash;
+        }
         ++sample.ids_in_row;
         return true;
       };
@@ -184,8 +191,9 @@ class Inference {
     }
     if (column.bin_boundaries().empty() && (column.bins() > 0 || crossed_.contains(&sample))) {
       const int bins = column.bins() > 0 ? column.bins() : pb::FeatureDefaults().numeric_bins();
-      for (const double boundary : EqualFrequencyBoundaries(values, bins))
+      for (const double boundary : EqualFrequencyBoundaries(values, bins)) {
         column.add_bin_boundaries(boundary);
+      }
     }
     sample.distinct = column.bin_boundaries_size() + 2;
   }
@@ -199,17 +207,19 @@ class Inference {
     std::sort(hashes.begin(), hashes.end());
     const bool saw_every_value = outcome.saw_every_row && std::ssize(hashes) < rows_;
     sample.distinct = EstimateDistinct(hashes, saw_every_value, outcome.share_read);
-    if (needs_size)
+    if (needs_size) {
       column.set_hash_buckets(
           static_cast<int64_t>(LeastCollidingBuckets(hashes, BucketsFor(sample.distinct))));
+    }
   }
 
   void ResolveCrosses() {
     for (int i = 0; i < job_.crosses_size(); ++i) {
       if (job_.crosses(i).has_hash_buckets() || job_.features().has_hash_buckets()) continue;
       uint64_t combinations = 1;
-      for (const ColumnSample* part : crosses_[i])
+      for (const ColumnSample* part : crosses_[i]) {
         combinations = std::min<uint64_t>(combinations * part->distinct, 1 << 30);
+      }
       job_.mutable_crosses(i)->set_hash_buckets(static_cast<int64_t>(BucketsFor(combinations)));
     }
   }

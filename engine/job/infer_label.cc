@@ -12,8 +12,9 @@
 namespace tessera {
 
 void LabelSample::Add(std::string_view cell, char delimiter) {
-  if (double value = 0; !is_class_ && ParseNumber(cell, delimiter, value) == NumberKind::kNumber)
+  if (double value = 0; !is_class_ && ParseNumber(cell, delimiter, value) == NumberKind::kNumber) {
     numbers_.push_back(value);
+  }
   if (!is_class_ || cell.empty()) return;
   std::string label = NormalizeLabel(cell);
   ++counts_[label];
@@ -27,8 +28,9 @@ bool LabelSample::LooksSorted() const {
   if (is_class_) {
     constexpr double kTooFewToTell = 10;
     auto expected_runs = static_cast<double>(rows_);
-    for (const auto& [value, count] : counts_)
+    for (const auto& [value, count] : counts_) {
       expected_runs -= static_cast<double>(count * count) / static_cast<double>(rows_);
+    }
     return expected_runs < kTooFewToTell || static_cast<double>(runs_) < 0.75 * expected_runs;
   }
   double near = 0;
@@ -77,8 +79,9 @@ absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
   }
   // With one class unseen, other values are more likely that class than mistakes.
   const bool both_seen = CountOf(label.positive()) > 0 && CountOf(label.negative()) > 0;
-  if (best > 0 && (both_seen ? 2 * best > rows_ : rows_ - best <= std::max<int64_t>(1, rows_ / 100)))
+  if (best > 0 && (both_seen ? 2 * best > rows_ : rows_ - best <= std::max<int64_t>(1, rows_ / 100))) {
     return absl::OkStatus();
+  }
   return BadJob(
       "the labels in column %s are %s. Say which is positive with --positive-label, or, to predict a number, "
       "--set model.loss=SQUARED",
@@ -91,8 +94,9 @@ absl::Status LabelSample::ResolveOtherClass(pb::Label& label) const {
   const char* wanted = wants_negative ? "negative" : "positive";
   std::vector<std::string> others = CommonestFirst();
   for (const std::string& spelling : given) std::erase(others, NormalizeLabel(spelling));
-  if (others.empty())
+  if (others.empty()) {
     return BadJob("the sample has no label but %s; give the other with --%s-label", Quote(given[0]), wanted);
+  }
   if (others.size() > 1 && CountOf(given) == 0) {
     return BadJob("no label in the sample is %s%s", Quote(given[0]), SuggestNearest(given[0], others));
   }
@@ -110,8 +114,9 @@ absl::Status LabelSample::Resolve(pb::Job& job) const {
   double bias = 0;
   if (is_class_) {
     if (label.positive().empty() && label.negative().empty()) TESSERA_RETURN_IF_ERROR(ResolveClasses(label));
-    if (label.positive().empty() || label.negative().empty())
+    if (label.positive().empty() || label.negative().empty()) {
       TESSERA_RETURN_IF_ERROR(ResolveOtherClass(label));
+    }
     const auto positives = static_cast<double>(CountOf(label.positive()));
     const auto negatives = static_cast<double>(CountOf(label.negative()));
     if (positives > 0 && negatives > 0) bias = std::log(positives / negatives);

@@ -55,8 +55,9 @@ absl::Status StoreValue(Message& message, const FieldDescriptor& field, const st
   const auto integer = [&](auto* value) { return absl::SimpleAtoi(text, value); };
   const auto real = [&]<typename T>(T* value) {
     double parsed = 0;
-    if (!absl::SimpleAtod(text, &parsed) || !(std::abs(parsed) <= std::numeric_limits<T>::max()))
+    if (!absl::SimpleAtod(text, &parsed) || !(std::abs(parsed) <= std::numeric_limits<T>::max())) {
       return false;
+    }
     *value = static_cast<T>(parsed);
     return true;
   };
@@ -101,10 +102,12 @@ absl::Status SetPath(pb::Job& job, Message& message, std::span<const std::string
     }
     return absl::OkStatus();
   }
-  if (field->message_type() == nullptr)
+  if (field->message_type() == nullptr) {
     return BadJob("%s is a value, and has no field %s", path[0], Quote(path[1]));
-  if (!field->is_repeated())
+  }
+  if (!field->is_repeated()) {
     return SetPath(job, *reflection.MutableMessage(&message, field), path.subspan(1), value);
+  }
   if (path.size() < 3) return BadJob("%s is a list; write %s.ENTRY.%s", path[0], path[0], path[1]);
   if (field->message_type() == pb::Column::descriptor()) {  // A column's name may hold dots.
     return SetPath(job, ColumnEntry(job, absl::StrJoin(path.begin() + 1, path.end() - 1, ".")), path.last(1),

@@ -20,8 +20,9 @@ std::vector<std::string> ToVector(const google::protobuf::RepeatedPtrField<std::
 void WarnOfSome(const std::vector<std::string>& warnings, Reporter& reporter) {
   constexpr size_t kMost = 8;
   for (size_t i = 0; i < std::min(warnings.size(), kMost); ++i) reporter.Warn(warnings[i]);
-  if (warnings.size() > kMost)
+  if (warnings.size() > kMost) {
     reporter.Warn(absl::StrFormat("and %d more of the kind", warnings.size() - kMost));
+  }
 }
 
 absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
@@ -37,8 +38,9 @@ absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
   }
   TESSERA_ASSIGN_OR_RETURN(resolved.eval_files,
                            InspectFiles(file_system, ToVector(job.input().eval_files()), TextOptionsOf(job)));
-  if (!job.input().eval_files().empty() && resolved.eval_files.files.empty())
+  if (!job.input().eval_files().empty() && resolved.eval_files.files.empty()) {
     return BadData("%s is empty", job.input().eval_files(0));
+  }
   return absl::OkStatus();
 }
 
@@ -58,8 +60,9 @@ void PinEveryDefault(pb::Job& job) {
   model.clear_scale_factor();
   if (training.length_case() == pb::Training::LENGTH_NOT_SET) training.set_epochs(1);
   for (const Part part : kParts) {
-    if (!training.optimizer().has_learning_rate())
+    if (!training.optimizer().has_learning_rate()) {
       OwnOptimizer(training, part).set_learning_rate(OptimizerOf(training, part).learning_rate());
+    }
   }
   DropIdleSettings(job);
 }
@@ -71,12 +74,14 @@ void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
   std::vector<std::string> warnings;
   std::set<std::string> trained_on;
   for (const TextFile& file : resolved.train_files.files) {
-    if (!trained_on.insert(file.identity).second)
+    if (!trained_on.insert(file.identity).second) {
       warnings.push_back(file.path + " is given twice, so its rows count twice");
+    }
   }
   for (const TextFile& file : resolved.eval_files.files) {
-    if (trained_on.contains(file.identity))
+    if (trained_on.contains(file.identity)) {
       warnings.push_back(file.path + " is both trained on and evaluated, which flatters the metrics");
+    }
   }
   const std::vector<std::string>& first = resolved.train_files.layouts[0].columns;
   const std::set<std::string> known(first.begin(), first.end());
@@ -111,8 +116,9 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
       for (const pb::Column& column : job.columns()) {
         if (column.type() == type) names.push_back(column.name());
       }
-      if (!names.empty())
+      if (!names.empty()) {
         reporter.Note(absl::StrFormat("  %s: %s", pb::Column::Type_Name(type), QuoteSome(names)));
+      }
     }
     return;
   }

@@ -128,8 +128,9 @@ absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job) {
     schema.single_tables = static_cast<int>(schema.tables.size());
     for (size_t i = 0; i < columns.size(); ++i) {
       ColumnFeature& column = schema.columns[i];
-      if (column.is_bag == bags)
+      if (column.is_bag == bags) {
         column.table = AddTable(job, column.name, column.rows, *columns[i], dim, schema.tables);
+      }
     }
     for (int i = 0; i < job.crosses_size(); ++i) {
       CrossFeature& cross = schema.crosses[i];
@@ -137,14 +138,17 @@ absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job) {
       const std::string name = CrossName(job.crosses(i));
       cross.table = AddTable(job, name, cross.rows, job.crosses(i),
                              HasPart(job.model(), Part::kWide) ? 0 : dim, schema.tables);
-      if (cross.table < 0)
+      if (cross.table < 0) {
         return BadJob("cross %s: a deep model needs an embedding_dim above 0", Quote(name));
+      }
     }
   }
-  for (int i = 0; i < schema.single_tables; ++i)
+  for (int i = 0; i < schema.single_tables; ++i) {
     schema.tables[i].mean = false;  // The mean of one is its sum.
-  if (schema.tables.empty() && schema.numbers == 0)
+  }
+  if (schema.tables.empty() && schema.numbers == 0) {
     return BadJob("there is no column to learn from, besides the label");
+  }
   return schema;
 }
 
@@ -233,10 +237,12 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job) {
   TESSERA_ASSIGN_OR_RETURN(spec.features, FeatureSchemaOf(job));
   int64_t inputs = spec.features.numbers;
   for (const TableSpec& table : spec.features.tables) inputs += table.dim;
-  if (spec.deep && inputs == 0)
+  if (spec.deep && inputs == 0) {
     return BadJob("the deep part has no input, since every embedding_dim is 0; use --model-type wide");
-  if (inputs > (1 << 24))
+  }
+  if (inputs > (1 << 24)) {
     return BadJob("the first layer would have %d inputs, and the limit is 2^24", inputs);
+  }
   return spec;
 }
 

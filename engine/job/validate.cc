@@ -173,8 +173,9 @@ void CheckMachine(const pb::Machine& machine, Checker& check) {
   check.Require(machine.ranks() == 1, "machine.ranks (--ranks) is %d, but this version runs on one rank",
                 machine.ranks());
   check.Range("machine.threads (--threads)", machine.threads(), 1, 1024, machine.has_threads());
-  if (machine.has_host_memory())
+  if (machine.has_host_memory()) {
     check.Size("machine.host_memory (--host-memory)", machine.host_memory(), 1, kAnySize);
+  }
   if (machine.has_device_memory() && !ParseFraction(machine.device_memory())) {
     check.Size("machine.device_memory (--device-memory), unless a fraction up to 1,", machine.device_memory(),
                1 << 10, kAnySize);

@@ -20,8 +20,9 @@ Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, 
   plan.OnBoth(kBatches, keys, keys_);
   plan.OnBoth(kBatches, examples * format.bag_tables + 1, bag_starts_);
   plan.OnBoth(kBatches, examples * format.numbers, numbers_);
-  for (Mirrored<float>* buffer : {&labels_, &weights_, &predictions_, &losses_})
+  for (Mirrored<float>* buffer : {&labels_, &weights_, &predictions_, &losses_}) {
     plan.OnBoth(kBatches, examples, *buffer);
+  }
   plan.OnHost(kBatches, examples, origins_);
   plan.OnHost(kBatches, capacity.note_bytes, notes_);
   if (!has_groups) return;
@@ -40,8 +41,9 @@ void Batch::Clear(BatchCapacity limit) {
 }
 
 bool Batch::Append(EncodedRow& row) {
-  if (bag_keys_ + row.bag_keys > limit_.bag_keys || note_bytes_ + row.note_bytes > limit_.note_bytes)
+  if (bag_keys_ + row.bag_keys > limit_.bag_keys || note_bytes_ + row.note_bytes > limit_.note_bytes) {
     return false;
+  }
   const auto example = static_cast<size_t>(examples_++);
   const size_t singles = format_.single_tables;
   std::copy_n(RowFormat::SingleKeys(row), singles, keys_.host.data() + example * singles);

@@ -35,8 +35,9 @@ void DenseWeights::Initialize(uint64_t seed) const {
     }
   }
   if (planes() == 1) return;
-  for (int64_t i = 0; i < count_; ++i)
+  for (int64_t i = 0; i < count_; ++i) {
     InitializeState(optimizer_.rule, weights[i], &values_.host[count_], i, count_);
+  }
 }
 
 void DenseWeights::Update(Backend& backend, int64_t step, int examples) const {

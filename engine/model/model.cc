@@ -78,8 +78,9 @@ void Model::PlanBuffers(MemoryPlan& plan, Use use, int max_examples, uint64_t ma
   if (linear_) plan.OnDevice(kActivations, examples * linear_->outputs, linear_->output);
   plan.OnDevice({"cuBLAS workspace"}, MatrixWorkspaceBytes(plan.device()), matrix_workspace_);
   if (use != Use::kTraining) return;
-  for (size_t i = 0; i + 1 < layers_.size(); ++i)
+  for (size_t i = 0; i + 1 < layers_.size(); ++i) {
     plan.OnDevice(kActivations, examples * layers_[i].outputs, layers_[i].output_gradient);
+  }
   plan.OnDevice(kActivations, examples * Padded(1), logit_gradient_, kZero);
   plan.OnDevice(kScratch, kWeightGradientScratchFloats, gradient_scratch_);
   plan.OnDevice(kScratch, GroupingScratchWords(plan.device(), max_keys), grouping_scratch_);

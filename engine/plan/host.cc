@@ -42,11 +42,13 @@ std::vector<Path> ControlGroups(const std::string& root, const std::string& cont
     const size_t second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
     const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
+    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) {
       continue;
+    }
     folders.push_back(Path(root + "/sys/fs/cgroup") / controllers);
-    for (const Path& part : Path(line.substr(second + 1)).relative_path())
+    for (const Path& part : Path(line.substr(second + 1)).relative_path()) {
       folders.push_back(folders.back() / part);
+    }
   }
   return folders;
 }
@@ -89,8 +91,9 @@ uint64_t AvailableHostBytes(const std::string& root) {
     return static_cast<int64_t>(ReadKibibytes(root + "/proc/meminfo", key));
   };
   int64_t left = machine("MemAvailable:") - machine("Dirty:") - machine("Writeback:") - machine("Mapped:");
-  for (const Path& group : ControlGroups(root, "memory"))
+  for (const Path& group : ControlGroups(root, "memory")) {
     left = std::min(left, Headroom(group).value_or(left));
+  }
   return std::max<int64_t>(0, left) + ReadKibibytes(root + "/proc/self/status", "VmRSS:");
 }
 
@@ -98,8 +101,9 @@ int AvailableCores(const std::string& root) {
   cpu_set_t allowed;
   int64_t cores = std::max(1U, std::thread::hardware_concurrency());
   if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
-  for (const Path& group : ControlGroups(root, "cpu"))
+  for (const Path& group : ControlGroups(root, "cpu")) {
     cores = std::min(cores, CoreQuota(group).value_or(cores));
+  }
   return static_cast<int>(cores);
 }
 

@@ -13,9 +13,10 @@ absl::Status SetDeviceLimit(const pb::Machine& settings, Machine& machine) {
   const std::optional<double> fraction = ParseFraction(settings.device_memory());
   machine.device_limit_is_given = settings.has_device_memory();
   if (machine.backend == nullptr) {
-    if (fraction)
+    if (fraction) {
       return BadJob("--device-memory %s is a fraction of a GPU that is not here; give a size",
                     settings.device_memory());
+    }
     machine.device_limit = ParseBytes(settings.device_memory()).value_or(0);
     machine.device_overhead = kCudaContextBytes;
     return absl::OkStatus();
@@ -51,12 +52,14 @@ absl::Status ChooseDevice(const pb::Job& job, MachineUse use, Machine& machine) 
                                                 insists ? "" : ", since there is a GPU");
     return SetDeviceLimit(settings, machine);
   }
-  if (insists)
+  if (insists) {
     return RunFailure("--device cuda: %s. --device cpu runs without a GPU", gpu.status().message());
+  }
   machine.backend = CreateCpuBackend(*machine.pool);
   machine.description = absl::StrFormat("cpu (%s)", machine.backend->Describe());
-  if (settings.device() == pb::Machine::AUTO)
+  if (settings.device() == pb::Machine::AUTO) {
     absl::StrAppendFormat(&machine.description, ", since %s", gpu.status().message());
+  }
   return absl::OkStatus();
 }
 

@@ -8,8 +8,9 @@ namespace tessera {
 namespace {
 
 std::string DescribeBudget(const char* space, const MemoryBudget& budget) {
-  if (budget.limit == 0)
+  if (budget.limit == 0) {
     return absl::StrFormat("%s %s (--device-memory gives a limit)", space, FormatBytes(budget.planned));
+  }
   return absl::StrFormat("%s %s of %s%s", space, FormatBytes(budget.planned), FormatBytes(budget.limit),
                          budget.limit_is_given ? "" : " available");
 }
@@ -57,13 +58,15 @@ std::string DescribePlan(const PlanReport& plan) {
     absl::StrAppendFormat(&text, "  %11s  %13s  %5d  %s\n", FormatBytes(tables[i].bytes),
                           FormatCount(tables[i].spec.rows), tables[i].spec.dim, Quote(tables[i].spec.name));
   }
-  if (tables.size() > kMostTables)
+  if (tables.size() > kMostTables) {
     absl::StrAppendFormat(&text, "  and %d more, which --json lists\n", tables.size() - kMostTables);
+  }
   for (const auto& [space, budget] : {std::pair{"host", &plan.host}, std::pair{"GPU", &plan.gpu}}) {
     if (budget->items.empty()) continue;
     absl::StrAppendFormat(&text, "\nMemory: %s\n", DescribeBudget(space, *budget));
-    for (const MemoryPlan::Item& item : budget->items)
+    for (const MemoryPlan::Item& item : budget->items) {
       absl::StrAppendFormat(&text, "  %11s  %s\n", FormatBytes(item.bytes), item.name);
+    }
   }
   return text + (plan.fits() ? "\nThe job fits.\n" : "\nThe job does not fit.\n");
 }

@@ -69,8 +69,9 @@ Metrics MetricsAccumulator::Finish() {
   double below = 0;
   double ordered = 0;
   for (const ScoreSketch::Point& positive : positives_.Sorted()) {
-    for (; negative != negatives.end() && negative->score < positive.score; ++negative)
+    for (; negative != negatives.end() && negative->score < positive.score; ++negative) {
       below += negative->weight;
+    }
     const bool tied = negative != negatives.end() && negative->score == positive.score;
     ordered += positive.weight * (below + (tied ? negative->weight / 2 : 0));
   }

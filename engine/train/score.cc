@@ -39,8 +39,9 @@ absl::StatusOr<pb::Job> JobForScoring(pb::Job job, const pb::Job& settings) {
   pb::Input& input = *job.mutable_input();
   input.clear_max_bad_rows();
   if (settings.input().has_format() || !settings.input().column_names().empty()) input.clear_format();
-  if (settings.input().format() == pb::Input::CRITEO || !settings.input().column_names().empty())
+  if (settings.input().format() == pb::Input::CRITEO || !settings.input().column_names().empty()) {
     input.clear_column_names();
+  }
   job.MergeFrom(settings);
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   return job;
@@ -59,9 +60,10 @@ absl::StatusOr<std::vector<std::string>> ExpandKept(const std::vector<std::strin
       matched = true;
       if (std::find(kept.begin(), kept.end(), column) == kept.end()) kept.push_back(column);
     }
-    if (!matched)
+    if (!matched) {
       return BadJob("%s has no column %s (--keep)%s", files.files[0].path, Quote(pattern),
                     SuggestNearest(pattern, columns));
+    }
   }
   return kept;
 }
@@ -80,8 +82,9 @@ struct Scorer {
       if (!job.label().weight_column().empty()) text.optional_names.push_back(job.label().weight_column());
     }
     TESSERA_ASSIGN_OR_RETURN(files, InspectFiles(file_system, request.files, text));
-    if (files.files.empty())
+    if (files.files.empty()) {
       return BadData("%s is empty", request.files.empty() ? "the list of files" : request.files[0]);
+    }
     for (const std::string& remark : DescribeTitles(files)) reporter.Note(remark);
     TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
 
@@ -140,8 +143,9 @@ absl::Status Predict(FileSystem& file_system, const ScoringJob& job,
   const auto write = [&](const Batch& batch) {
     for (int i = 0; i < batch.examples(); ++i) {
       text += batch.note(i);
-      if (!batch.is_bad(i))
+      if (!batch.is_bad(i)) {
         AppendPrediction(scorer.session->spec().features.label, batch.prediction(i), text);
+      }
       if (batch.is_bad(i) && scorer.kept_columns.empty()) text += "\"\"";  // Readers would skip a blank line.
       text += '\n';
       if (text.size() < kWriteBytes) continue;

@@ -41,8 +41,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(FileSystem& file_system
   TESSERA_ASSIGN_OR_RETURN(ModelSpec spec, ModelSpecOf(job));
   TESSERA_ASSIGN_OR_RETURN(Machine machine, OpenMachine(job, machine_use));
   reporter.Note("Device: " + machine.description);
-  if (machine.device == DeviceKind::kCpu && job.machine().has_device_memory())
+  if (machine.device == DeviceKind::kCpu && job.machine().has_device_memory()) {
     reporter.Warn("machine.device_memory has no effect: the device is the CPU");
+  }
   return std::unique_ptr<Session>(
       new Session(file_system, job, std::move(spec), std::move(machine), reporter));
 }
@@ -56,9 +57,10 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
   const BatchCapacity batch =
       BatchCapacity::For(encoder->format(), batch_size, job_.input().planned_ids_per_row());
   const uint64_t keys = std::max(batch.Keys(encoder->format()), spec_.features.tables.size() * batch_size);
-  if (keys >= uint64_t{1} << 31)
+  if (keys >= uint64_t{1} << 31) {
     return DoesNotFit("a batch of %d rows holds %s ids, and the limit is 2^31; lower the batch size",
                       batch_size, FormatCount(keys));
+  }
   return &inputs_.emplace_back(
       Input{std::move(encoder), BlockSource(file_system_, files, sizes, order), batch});
 }
@@ -66,8 +68,9 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
 // Returns the program's own size.
 uint64_t Session::PlanOverheads() {
   uint64_t program = kProgramBytes + kBytesPerColumn * (job_.columns_size() + job_.crosses_size());
-  for (const ColumnFeature& column : spec_.features.columns)
+  for (const ColumnFeature& column : spec_.features.columns) {
     program += kBytesPerBoundary * column.bin_boundaries.size();
+  }
   for (const Input& input : inputs_) {
     program += kBytesPerFile * input.source.files().files.size();
     plan_.Allow(Space::kHost, {"reader: streams"}, input.source.Footprint());
@@ -99,11 +102,13 @@ PlanReport Session::Plan(Use use, std::span<const uint64_t> table_capacities, bo
     columns = std::max(columns, input.source.files().MostColumns());
   }
   model_ = std::make_unique<Model>(plan_, spec_, use, table_capacities, batch.examples, batch.Keys(format));
-  for (size_t i = 0; i < BatchPipeline::kBatches; ++i)
+  for (size_t i = 0; i < BatchPipeline::kBatches; ++i) {
     batches_.emplace_back(plan_, format, batch, use == Use::kTraining);
+  }
   int widest_row = 0;
-  for (const TableSpec& table : spec_.features.tables)
+  for (const TableSpec& table : spec_.features.tables) {
     widest_row = std::max(widest_row, RowFloats(spec_, table, Use::kTraining));
+  }
   transfer_ = std::make_unique<RowTransfer>(plan_, widest_row);
   if (has_metrics) plan_.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points_);
   const uint64_t earlier_peak = PlanOverheads() + earlier_bytes;
@@ -121,8 +126,9 @@ PlanReport Session::Plan(Use use, std::span<const uint64_t> table_capacities, bo
              {},
              budget(Space::kHost, machine_.host_limit, machine_.host_limit_is_given),
              budget(Space::kDevice, machine_.device_limit, machine_.device_limit_is_given)};
-  for (const TableSpec& table : spec_.features.tables)
+  for (const TableSpec& table : spec_.features.tables) {
     report_.tables.push_back({table, model_->tables().Bytes(report_.tables.size())});
+  }
   return report_;
 }
 
@@ -152,11 +158,12 @@ absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool kee
   const auto retire = [&](const BatchPipeline::Step& step) {
     if (reporter_.StopRequested()) return absl::CancelledError("interrupted");
     for (int i = 0; i < step.batch->examples(); ++i, ++scored) {
-      if (!std::isfinite(step.batch->prediction(i)))
+      if (!std::isfinite(step.batch->prediction(i))) {
         return RunFailure(
             "the prediction for row %d is not finite: the model has diverged. Train it with a lower "
             "--learning-rate",
             scored + 1);
+      }
     }
     return use(*step.batch);
   };
@@ -171,16 +178,18 @@ absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
   MetricsAccumulator accumulator(spec_.features.label, metric_points_);
   const int64_t steps = job_.training().has_eval_steps() ? job_.training().eval_steps() : INT64_MAX;
   TESSERA_ASSIGN_OR_RETURN(const BadRows bad_rows, Score(input, steps, false, [&](const Batch& batch) {
-                             for (int i = 0; i < batch.examples(); ++i)
+                             for (int i = 0; i < batch.examples(); ++i) {
                                accumulator.Add(batch.label(i), batch.weight(i), batch.prediction(i),
                                                batch.loss(i));
+                             }
                              return absl::OkStatus();
                            }));
   Metrics metrics = accumulator.Finish();
   metrics.bad_rows = bad_rows.count;
   if (metrics.rows == 0) return BadData("%s has no rows to evaluate", input.source.files().files[0].path);
-  if (metrics.log_loss && !metrics.auc)
+  if (metrics.log_loss && !metrics.auc) {
     reporter_.Warn("the evaluation rows are all of one class, so there is no AUC");
+  }
   return metrics;
 }
 
@@ -188,8 +197,9 @@ void Session::WarnOfBadRows(const Input& input, const BadRows& bad_rows) const {
   if (bad_rows.count == 0) return;
   std::string text = absl::StrFormat("skipped %s bad row%s:", FormatCount(bad_rows.count),
                                      bad_rows.count == 1 ? "" : "s, among them");
-  for (const BadRow& row : bad_rows.examples)
+  for (const BadRow& row : bad_rows.examples) {
     text += "\n  " + row.Describe(file_system_, input.source.files());
+  }
   reporter_.Warn(text);
 }
 

@@ -32,8 +32,9 @@ Json JsonOf(const MemoryBudget& budget, bool has_run) {
   Json json = {{"limit", budget.limit}, {"planned", budget.planned}};
   if (has_run) json["peak"] = budget.peak;
   Json& items = json["items"] = Json::array();
-  for (const MemoryPlan::Item& item : budget.items)
+  for (const MemoryPlan::Item& item : budget.items) {
     items.push_back({{"name", item.name}, {"bytes", item.bytes}});
+  }
   return json;
 }
 

@@ -247,8 +247,9 @@ absl::StatusOr<PlanReport> PlanTraining(FileSystem& file_system, const pb::Job& 
 }
 
 absl::StatusOr<Summary> Train(FileSystem& file_system, const pb::Job& job, bool restart, Reporter& reporter) {
-  if (Saves(job) && job.job_dir().empty())
+  if (Saves(job) && job.job_dir().empty()) {
     return BadJob("the model needs a place: give --job-dir, or --checkpoint-steps 0 to save none");
+  }
   TrainingJob training(file_system, reporter);
   TESSERA_ASSIGN_OR_RETURN(const PlanReport plan, training.Plan(job, MachineUse::kRun));
   TESSERA_RETURN_IF_ERROR(CheckFits(plan));

@@ -45,8 +45,9 @@ void PackTransposedA(const Matrix<const float> a, float* packed) {
     float* to = packed + static_cast<ptrdiff_t>(k) * kTileRows;
     if (k + kLookAhead < a.rows) PrefetchFloats(a.Row(k + kLookAhead), a.columns);
     int row = 0;
-    for (; row + kCopied <= a.columns; row += kTileRows, to += kPackedTileFloats)
+    for (; row + kCopied <= a.columns; row += kTileRows, to += kPackedTileFloats) {
       CopyFloats<kCopied>(from + row, to);
+    }
     for (; row < a.columns; row += kTileRows, to += kPackedTileFloats) {
       for (int r = 0; r < kTileRows; ++r) to[r] = row + r < a.columns ? from[row + r] : 0;
     }

@@ -49,8 +49,9 @@ struct Team {
 
   // The sum over the team, with the same bits in every lane.
   __device__ float Sum(float value) const {
-    for (int distance = size / 2; distance > 0; distance /= 2)
+    for (int distance = size / 2; distance > 0; distance /= 2) {
       value += __shfl_xor_sync(Mask(), value, distance);
+    }
     return value;
   }
 

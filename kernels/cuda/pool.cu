@@ -31,8 +31,9 @@ __global__ void PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, int
     }
     sum.ForEach(team, first, table.dim,
                 [&](int column, float value) { op.input.Row(example)[table.input_column + column] = value; });
-    if (op.wide_terms.columns > 0 && first == 0 && team.lane == 0)
+    if (op.wide_terms.columns > 0 && first == 0 && team.lane == 0) {
       op.wide_terms.Row(example)[index] = sum.wide;
+    }
   }
 }
 

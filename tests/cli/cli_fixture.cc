@@ -26,8 +26,9 @@ pid_t CliTest::Start(const std::string& command) const {
   const std::array<char*, 6> arguments = {shell.data(), option.data(), script.data(), directory.data(),
                                           program.data()};
   pid_t process = 0;
-  if (posix_spawnp(&process, "sh", nullptr, nullptr, arguments.data(), environ) != 0)
+  if (posix_spawnp(&process, "sh", nullptr, nullptr, arguments.data(), environ) != 0) {
     throw std::runtime_error("cannot start a shell");
+  }
   return process;
 }
 
@@ -40,8 +41,9 @@ Outcome CliTest::Wait(pid_t process) const {
 
 std::string CliTest::Ok(const std::string& command) const {
   const Outcome outcome = Run(command);
-  if (outcome.code != 0)
+  if (outcome.code != 0) {
     throw std::runtime_error(absl::StrFormat("%s\nended with %d:\n%s", command, outcome.code, outcome.err));
+  }
   return outcome.out;
 }
 
@@ -92,8 +94,9 @@ std::string CliTest::MixedTable(int rows, uint64_t seed, double* best_auc) {
 std::vector<double> CliTest::Predictions(const std::string& csv) {
   std::vector<double> predictions;
   const std::vector<std::string> lines = Lines(csv);
-  for (size_t i = 1; i < lines.size(); ++i)
+  for (size_t i = 1; i < lines.size(); ++i) {
     predictions.push_back(std::stod(lines[i].substr(lines[i].rfind(',') + 1)));
+  }
   return predictions;
 }
 

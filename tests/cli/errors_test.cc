@@ -186,8 +186,9 @@ TEST_F(ErrorsTest, AnotherJobsModelIsKeptUntilRestart) {
   EXPECT_EQ(scratch_.Read("job/model.txtpb"), manifest);
   Ok(train_ + "--hidden 3 --restart");
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(scratch_.Path("job")))
+  for (const auto& entry : std::filesystem::directory_iterator(scratch_.Path("job"))) {
     names.push_back(entry.path().filename());
+  }
   EXPECT_THAT(names, testing::UnorderedElementsAre("model.txtpb", "model-000003.rank0.bin", "summary.json",
                                                    "model-notes.txt"));
   ExpectFailure("eval --model job --files train.csv --set model.hidden=4", 2,

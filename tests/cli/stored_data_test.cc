@@ -38,8 +38,9 @@ class PublicDataTest : public CliTest {
         Ok("predict --device cpu --model job --files " + test_file + " --keep " + label);
     const std::vector<std::string> lines = Lines(output);
     std::vector<Scored> scored;
-    for (const double prediction : Predictions(output))
+    for (const double prediction : Predictions(output)) {
       scored.push_back({prediction, lines[scored.size() + 1].starts_with(positive)});
+    }
     EXPECT_NEAR(ExactAuc(scored), auc, 1e-4);
   }
 

@@ -109,8 +109,9 @@ TEST_F(TrainTest, FlagsOverrideAJsonJob) {
   const std::string job = Ok(
       "init job.json --train-steps 3 --num-layers 1 --optimizer sgd --numeric '[wx]' --set columns.x.bins=2");
   for (const char* phrase :
-       {"train_steps: 3", "hidden: [64]", "type: SGD", "name: \"x\"\n  type: NUMERIC", "bins: 2\n"})
+       {"train_steps: 3", "hidden: [64]", "type: SGD", "name: \"x\"\n  type: NUMERIC", "bins: 2\n"}) {
     EXPECT_THAT(job, HasSubstr(phrase));
+  }
   for (const char* phrase : {"epochs", "ADAM"}) EXPECT_THAT(job, testing::Not(HasSubstr(phrase)));
 }
 
@@ -157,8 +158,9 @@ TEST_F(TrainTest, AFileGroupedByACategoryGetsRoomForAllOfThem) {
 
 TEST_F(TrainTest, ACrossLetsAWideModelLearnExclusiveOr) {
   std::string text = "label,a,b\n";
-  for (int i = 0; i < 2000; ++i)
+  for (int i = 0; i < 2000; ++i) {
     absl::StrAppendFormat(&text, "%s,a%d,b%d\n", i % 2 != i / 2 % 2 ? "Yes" : "no", i % 2, i / 2 % 2);
+  }
   scratch_.Write("xor.csv", text);
   const std::string train =
       "train --train-files xor.csv --eval-files xor.csv --model-type wide --checkpoint-steps 0 --device cpu";
@@ -219,8 +221,9 @@ TEST_F(TrainTest, CriteoTextIsDetectedAndNeedsNoLabelToPredict) {
 
 TEST_F(TrainTest, EveryWorkloadIsRepeatableAndTrains) {
   for (const std::string workload : {"clicks1400", "onehot4000", "multihot", "ip20m"}) {
-    for (const char* rest : {"1 --out a.csv", "1 --out b.csv", "2 --out c.csv.gz"})
+    for (const char* rest : {"1 --out a.csv", "1 --out b.csv", "2 --out c.csv.gz"}) {
       Ok("generate " + workload + " --rows 50 --seed " + rest);
+    }
     EXPECT_EQ(scratch_.Read("a.csv"), scratch_.Read("b.csv"));
     const auto summary = Json(
         "train --train-files a.csv --eval-files c.csv.gz --checkpoint-steps 0 --hash-buckets 100 --device "
@@ -234,8 +237,9 @@ TEST_F(TrainTest, ASignalSavesTheModelAndSetsTheExitCode) {
   for (const int signal : {SIGINT, SIGTERM}) {
     scratch_.Write(".err", "");
     const pid_t process = Start(train_ + "--restart --epochs 1000000 --verbosity debug");
-    for (int i = 0; i < 6000 && scratch_.Read(".err").find("rows/s") == std::string::npos; ++i)
+    for (int i = 0; i < 6000 && scratch_.Read(".err").find("rows/s") == std::string::npos; ++i) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
     kill(process, signal);
     kill(process, signal);
     EXPECT_EQ(Wait(process).code, 128 + signal);

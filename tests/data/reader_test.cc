@@ -151,8 +151,9 @@ TEST_F(ReaderTest, RefusesAnUnclosedQuoteInBoundedMemory) {
   std::string text = "a,b\n1,2\n\"3,4\n";
   EXPECT_THAT(ErrorOf(text), HasSubstr("line 3, column 1 ('a'): the quote is never closed"));
   for (int i = 0; i < 20000; ++i) text += "5,6\n";
-  for (const bool shuffle : {false, true})
+  for (const bool shuffle : {false, true}) {
     EXPECT_THAT(ErrorOf(text, {.order = {shuffle}}), HasSubstr("line 3: a quote is still open"));
+  }
 }
 
 TEST_F(ReaderTest, RefusesOverlongRowsAndOtherFormats) {
@@ -234,8 +235,9 @@ TEST_F(ReaderTest, ALongCellOfRowsIsNeverMisread) {
 
 std::string SortedByLabel(int rows) {
   std::string text = "a,b\n";
-  for (int i = 0; i < rows; ++i)
+  for (int i = 0; i < rows; ++i) {
     text += (i < rows * 3 / 4 ? "0," : "1,") + std::to_string(KeyedRandom(0, i)) + "\n";
+  }
   return text;
 }
 
@@ -255,8 +257,9 @@ TEST_F(ReaderTest, OrderDependsOnTheSeedAndTheEpochButNotOnThreads) {
 TEST_F(ReaderTest, SmallAndLargeFilesLastTheWholeEpoch) {
   for (const char* name : {"small.csv", "small.gz"}) {
     std::string small = SortedByLabel(3000);
-    for (size_t line = small.find('\n'); line + 1 < small.size(); line = small.find('\n', line + 1))
+    for (size_t line = small.find('\n'); line + 1 < small.size(); line = small.find('\n', line + 1)) {
       small[line + 1] = 's';
+    }
     const Rows rows = Value(ReadRows(
         {scratch_.Write(name, small), scratch_.Write("large.gz", SortedByLabel(27000))}, {.order = {true}}));
     for (auto part = rows.begin(); part != rows.end(); part += 3000) {

@@ -44,8 +44,9 @@ TEST(CellTest, ReadsNumbersAsStrtodDoes) {
     EXPECT_EQ(value, std::strtod(text, nullptr)) << text;
   }
   double value = 0;
-  for (const char* text : {"", "?", "NA", "nan", "NULL", "-"})
+  for (const char* text : {"", "?", "NA", "nan", "NULL", "-"}) {
     EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kMissing) << text;
+  }
   for (const char* text : {"abc", "1x", "inf", "1e999", "1,5", "+-1", "1.2.3", ".", "-.", "0x10", "1 2"}) {
     EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kInvalid) << text;
   }
@@ -91,8 +92,9 @@ TEST(StatisticsTest, SuspectsDecoratedNumbers) {
     return guess.SuspectedNumber().has_value();
   };
   for (const char* cell : {"12.5 kg", "$5", "45%", "1 234,5"}) EXPECT_TRUE(suspected(cell)) << cell;
-  for (const char* cell : {"12", "62770d79", "v12", "10.0.0.1", "11th", "2024-01-02", "red"})
+  for (const char* cell : {"12", "62770d79", "v12", "10.0.0.1", "11th", "2024-01-02", "red"}) {
     EXPECT_FALSE(suspected(cell)) << cell;
+  }
 }
 
 TEST(StatisticsTest, BinsHoldEqualCountsAndACommonValueAlone) {

@@ -90,8 +90,9 @@ Weights ModelRig::ReadWeights() {
     Must(backend_.Finish());
     for (const Tensor& tensor : dense->tensors()) {
       std::vector<double>& values = weights[tensor.name];
-      for (int row = 0; row < tensor.rows; ++row)
+      for (int row = 0; row < tensor.rows; ++row) {
         std::copy_n(dense->HostView(tensor, 0).Row(row), tensor.columns, std::back_inserter(values));
+      }
     }
   }
   for (int t = 0; t < std::ssize(spec_.features.tables); ++t) {

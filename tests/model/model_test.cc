@@ -27,8 +27,9 @@ void UseRule(Rule kind, ModelSpec& spec) {
                                  .l2 = 0.5F},
                                 kind == Rule::kSgd};
   spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = optimizer;
-  if (kind == Rule::kRowwiseAdagrad)
+  if (kind == Rule::kRowwiseAdagrad) {
     spec.wide_optimizer.rule.kind = spec.dense_optimizer.rule.kind = Rule::kAdagrad;
+  }
   spec.wide_optimizer.rule.rate *= 3;
   spec.dense_optimizer.rule.rate /= 2;
 }
@@ -61,8 +62,9 @@ Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
             example.bags.emplace_back(is_single ? std::min<size_t>(1, random() % 10) : random() % 5);
         for (uint64_t& key : bag) key = random() % 8 == 0 ? table.rows - 1 : random() % table.rows;
       }
-      for (int i = 0; i < spec.features.numbers; ++i)
+      for (int i = 0; i < spec.features.numbers; ++i) {
         example.numbers.push_back(static_cast<float>(random() % 400) / 100 - 2);
+      }
       example.label = static_cast<float>(random() % 2);
       example.weight = static_cast<float>(1 + random() % 4) / 2;
     }
@@ -92,8 +94,9 @@ void ExpectLikeReference(Backend& backend, const ModelSpec& spec, const Batches&
   const Weights weights = rig.ReadAllWeights();
   ASSERT_EQ(weights.size(), reference.weights().size());
   for (const auto& [name, expected] : reference.weights()) {
-    for (size_t i = 0; i < expected.size(); ++i)
+    for (size_t i = 0; i < expected.size(); ++i) {
       ASSERT_NEAR(weights.at(name)[i], expected[i], 2e-5) << name << "[" << i << "]";
+    }
   }
 }
 

@@ -15,8 +15,9 @@ TEST(SizeTest, ReadsBinaryAndDecimalUnits) {
   EXPECT_EQ(ParseBytes("16GB"), 16000000000U);
   EXPECT_EQ(ParseBytes("64 kib"), 65536U);
   EXPECT_EQ(ParseBytes("100"), 100U);
-  for (const char* text : {"", "MiB", "-1G", "0", "1X", "1GiBs", "nan", "1e30"})
+  for (const char* text : {"", "MiB", "-1G", "0", "1X", "1GiBs", "nan", "1e30"}) {
     EXPECT_FALSE(ParseBytes(text)) << text;
+  }
 }
 
 using MemoryPlanTest = BackendTest;

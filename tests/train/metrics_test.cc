@@ -28,8 +28,9 @@ class MetricsTest : public testing::Test {
 
   double AucError(const std::vector<Scored>& examples) {
     MetricsAccumulator metrics({}, points_);
-    for (const Scored& e : examples)
+    for (const Scored& e : examples) {
       metrics.Add(e.positive ? 1 : 0, static_cast<float>(e.weight), static_cast<float>(e.score), 0);
+    }
     return std::abs(metrics.Finish().auc.value_or(-1) - ExactAuc(examples));
   }
 

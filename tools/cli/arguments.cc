@@ -45,8 +45,9 @@ absl::Status CheckFlagsAreKnown(const CommandInfo& command, std::span<const char
 std::vector<std::string> Arguments::List(const std::string& flag) const {
   std::vector<std::string> items;
   for (const std::string& value : All(flag)) {
-    for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace()))
+    for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
       items.emplace_back(absl::StripAsciiWhitespace(item));
+    }
   }
   return items;
 }
@@ -92,8 +93,9 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     const CLI::Option& option = *app.get_subcommand(first)->get_option(flag.name);
     if (option.count() > 0) arguments.given[flag.name] = option.results();
     const auto is_flag = [](const std::string& value) { return value.size() > 2 && value.starts_with("--"); };
-    if (std::any_of(option.results().begin(), option.results().end(), is_flag))
+    if (std::any_of(option.results().begin(), option.results().end(), is_flag)) {
       return BadJob("%s needs a value: %s", flag.name, flag.value);
+    }
   }
   return arguments;
 }

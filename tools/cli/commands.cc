@@ -82,8 +82,9 @@ absl::Status RunScoring(const Context& c, const pb::Job& settings) {
     TESSERA_ASSIGN_OR_RETURN(const FileInfo replaced, c.file_system.Stat(path));
     for (const std::string& input : inputs) {
       TESSERA_ASSIGN_OR_RETURN(const FileInfo info, c.file_system.Stat(input));
-      if (info.identity == replaced.identity)
+      if (info.identity == replaced.identity) {
         return BadJob("--out %s would replace an input file; choose another name", path);
+      }
     }
     TESSERA_ASSIGN_OR_RETURN(file, CreateOutput(c.file_system, path));
   }
@@ -96,8 +97,9 @@ absl::Status RunGenerate(const Context& c) {
   GenerateOptions options{.workload = c.arguments.Last("WORKLOAD"),
                           .path = c.arguments.Last("--out"),
                           .cover_all_rows = c.arguments.Has("--cover-all-rows")};
-  if (!absl::SimpleAtoi(c.arguments.Last("--rows"), &options.rows))
+  if (!absl::SimpleAtoi(c.arguments.Last("--rows"), &options.rows)) {
     return BadJob("--rows: %s is not a whole number", Quote(c.arguments.Last("--rows")));
+  }
   if (!absl::SimpleAtoi(c.arguments.Last("--seed", "0"), &options.seed)) {
     return BadJob("--seed: %s is not a whole number from 0 up", Quote(c.arguments.Last("--seed")));
   }

@@ -55,8 +55,9 @@ absl::Status Console::SetVerbosity(const std::string& level) {
   const std::map<std::string, Level> levels = {
       {"error", kError}, {"warn", kWarning}, {"warning", kWarning}, {"info", kInfo}, {"debug", kDebug}};
   const auto found = levels.find(absl::AsciiStrToLower(level));
-  if (found == levels.end())
+  if (found == levels.end()) {
     return BadJob("--verbosity: %s is not one of 'error', 'warning', 'info', 'debug'", Quote(level));
+  }
   verbosity_ = found->second;
   return absl::OkStatus();
 }
@@ -95,8 +96,9 @@ void Console::Report(const Progress& progress) {
 }
 
 absl::Status StandardOutput::Append(std::string_view bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0)
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0) {
     return absl::OkStatus();
+  }
   return RunFailure("cannot write to standard output: %s", std::generic_category().message(errno));
 }
 

@@ -18,8 +18,9 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
   }
   for (pb::Column& column : *job.mutable_columns()) {
     if (arguments.Has("--hash-buckets") && column.has_hash_buckets()) {
-      if (!column.has_type() && !column.has_pooling())
+      if (!column.has_type() && !column.has_pooling()) {
         column.set_type(pb::Column::CATEGORICAL);  // As its size implied.
+      }
       column.clear_hash_buckets();
     }
     if (arguments.Has("--embedding-dim")) column.clear_embedding_dim();
@@ -38,8 +39,10 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     job.mutable_model()->clear_first_layer_size();
     job.mutable_model()->clear_scale_factor();
   }
-  if (arguments.Has("--num-layers") || arguments.Has("--first-layer-size") || arguments.Has("--scale-factor"))
+  if (arguments.Has("--num-layers") || arguments.Has("--first-layer-size") ||
+      arguments.Has("--scale-factor")) {
     job.mutable_model()->clear_hidden();
+  }
 }
 
 void ReplaceList(const Arguments& arguments, const std::string& flag,
@@ -80,8 +83,9 @@ void ApplyCrosses(const Arguments& arguments, pb::Job& job) {
 }  // namespace
 
 absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Arguments& arguments) {
-  if (arguments.Has("--epochs") && arguments.Has("--train-steps"))
+  if (arguments.Has("--epochs") && arguments.Has("--train-steps")) {
     return BadJob("--epochs and --train-steps contradict each other; give one");
+  }
   pb::Job job;
   if (arguments.Has("JOB")) {
     TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, arguments.Last("JOB")));
@@ -102,8 +106,9 @@ absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Argument
   ApplyCrosses(arguments, job);
   for (const std::string& setting : arguments.All("--set")) {
     const size_t equals = setting.find('=');
-    if (equals == std::string::npos)
+    if (equals == std::string::npos) {
       return BadJob("--set %s: write it as path.to.field=value", Quote(setting));
+    }
     const absl::Status status = SetField(job, setting.substr(0, equals), setting.substr(equals + 1));
     if (!status.ok()) return BadJob("--set %s: %s", setting.substr(0, equals), status.message());
   }
