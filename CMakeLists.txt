@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Tessera VERSION 0.1.0 LANGUAGES CXX)
 
 set(TESSERA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where a toolkit is found")
+set(TESSERA_MPI AUTO CACHE STRING "Build the MPI transport: ON, OFF, or AUTO where MPI is found")
 option(TESSERA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_WERROR "Treat compiler warnings as errors" OFF)
 set(TESSERA_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
@@ -24,6 +25,7 @@ endif()
 
 include(third_party/libraries.cmake)
 include(third_party/cuda.cmake)
+include(third_party/mpi.cmake)
 
 add_library(tessera_options INTERFACE)
 target_include_directories(tessera_options INTERFACE ${PROJECT_SOURCE_DIR})
@@ -40,6 +42,14 @@ if(TESSERA_SANITIZE)
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TESSERA_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
   target_link_options(tessera_options INTERFACE -fsanitize=${TESSERA_SANITIZE})
 endif()
+
+# Makes a module one of the plug-ins that the program loads.
+add_custom_target(tessera_plugins)
+function(tessera_plugin target)
+  target_link_libraries(${target} PRIVATE tessera_options absl::statusor absl::str_format)
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  add_dependencies(tessera_plugins ${target})
+endfunction()
 
 add_subdirectory(kernels)
 add_subdirectory(proto)

@@ -4,11 +4,13 @@ add_library(tessera_kernels STATIC
   cpu/layers.cc
   cpu/matmul.cc
   cpu/pool.cc
+  cpu/sort_uses.cc
   cpu/thread_pool.cc
   cpu/update_dense.cc
   cpu/update_rows.cc
   cuda_plugin.cc
-  host_memory.cc)
+  host_memory.cc
+  plugin.cc)
 target_link_libraries(tessera_kernels
   PUBLIC tessera_options absl::status absl::statusor absl::strings absl::str_format hwy::hwy Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS})
@@ -24,8 +26,15 @@ if(TESSERA_HAS_CUDA)
     cuda/update_rows.cu)
   target_compile_options(tessera_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
   target_link_libraries(tessera_cuda PRIVATE CUDA::cublas)
-  foreach(plugin tessera_cuda_probe tessera_cuda)
-    target_link_libraries(${plugin} PRIVATE tessera_options absl::statusor absl::str_format CUDA::cudart)
-    set_target_properties(${plugin} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  set(plugins tessera_cuda_probe tessera_cuda)
+  if(TESSERA_HAS_NCCL)
+    add_library(tessera_nccl MODULE cuda/add_rows.cu cuda/nccl_communicator.cc)
+    target_include_directories(tessera_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+    target_link_libraries(tessera_nccl PRIVATE ${NCCL_LIBRARY})
+    list(APPEND plugins tessera_nccl)
+  endif()
+  foreach(plugin ${plugins})
+    target_link_libraries(${plugin} PRIVATE CUDA::cudart)
+    tessera_plugin(${plugin})
   endforeach()
 endif()

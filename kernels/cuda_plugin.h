@@ -1,24 +1,44 @@
-// The CUDA back end is a plug-in, because its libraries cost every start over 200 MiB. A second, small
-// plug-in links only the runtime, and says whether there is a GPU worth loading them for.
+// The ways into the CUDA plug-ins. cuBLAS costs a process over 200 MiB, so a small plug-in that links only
+// the runtime says whether there is a GPU worth loading it for. NCCL has a third.
 #pragma once
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "kernels/communicator.h"
 
 namespace tessera {
+
+// The UUIDs of the GPUs that the process can use, by ordinal; or why there is none. Opens none of them.
+absl::StatusOr<std::vector<std::string>> ListGpus();
 
 // Opens GPU number `ordinal`, or says why it cannot be used.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(int ordinal, Precision precision);
 
-// The plug-ins' entry points. They are built together with their host, so C++ types may cross.
+struct NcclOptions {
+  int rank = 0;
+  int ranks = 1;
+  int ordinal = 0;  // Of the back end's GPU.
+  // Gives every rank the first rank's text.
+  std::function<absl::StatusOr<std::string>(const std::string&)> broadcast;
+  Waiter wait;
+};
+
+// Connects the CUDA back ends of all ranks, and runs each kind of operation once, so that NCCL holds all the
+// memory that it will. While the communicator lives, the back end's waits give up when `wait` or NCCL does.
+absl::StatusOr<std::unique_ptr<Communicator>> CreateNcclCommunicator(Backend& backend,
+                                                                     const NcclOptions& options);
+
+// The plug-ins' entry points.
 extern "C" {
-// Sets `reason` when the count is zero.
-[[gnu::visibility("default")]] int TesseraCountGpus(std::string* reason);
+[[gnu::visibility("default")]] void TesseraListGpus(absl::StatusOr<std::vector<std::string>>* result);
 [[gnu::visibility("default")]] void TesseraCreateCudaBackend(
     int ordinal, Precision precision, absl::StatusOr<std::unique_ptr<Backend>>* result);
+[[gnu::visibility("default")]] void TesseraCreateNcclCommunicator(
+    Backend* backend, const NcclOptions* options, absl::StatusOr<std::unique_ptr<Communicator>>* result);
 }
 
 }  // namespace tessera

@@ -17,6 +17,10 @@ inline constexpr uint32_t kUsesPerPartialSum = 32;
 // Of device memory that is not ours to allocate, on a GPU that cannot be measured.
 inline constexpr size_t kCudaContextBytes = size_t{620} << 20;
 inline constexpr size_t kCublasCodeBytes = size_t{64} << 20;
+// NCCL's buffers grow with the peers in a host.
+constexpr size_t NcclBytes(int ranks) {
+  return ranks == 1 ? 0 : (size_t{512} + size_t{128} * (ranks < 8 ? ranks - 1 : 7)) << 20;
+}
 
 // Words of 64 bits for Backend::GroupKeys: both halves of a radix sort. A GPU sorts keys and examples apart,
 // and CUB adds tables whose size only a GPU can tell; the CUDA back end checks the allowance for them.

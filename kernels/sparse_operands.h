@@ -24,12 +24,17 @@ struct Table {
   uint64_t first_value = 0;  // Where its rows start, in floats.
   uint64_t seed = 0;
   uint32_t key_count = 0;
+  // A rank may hold part of a table: its key k is then the whole table's key_offset + k * key_step.
+  uint32_t key_offset = 0;
+  uint32_t key_step = 1;
   int dim = 0;
   int wide = 0;  // 0 or 1
   int row_floats = 0;
   int input_column = 0;  // Where its embedding goes in the first layer's input.
   float initial_range = 0;
   bool mean = false;  // Whether a bag is averaged rather than summed.
+
+  TESSERA_HOST_DEVICE uint64_t WholeKey(uint64_t key) const { return key_offset + key * key_step; }
 };
 
 struct TableSet {
@@ -64,7 +69,7 @@ TESSERA_HOST_DEVICE float* WideState(const Table& table, const RowRules& rules, 
 
 // What an embedding holds until it is trained. Wide weights start at zero.
 TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int column) {
-  return table.initial_range * KeyedUniform(KeyedRandom(table.seed, key), column);
+  return table.initial_range * KeyedUniform(KeyedRandom(table.seed, table.WholeKey(key)), column);
 }
 
 // Fills a new row. `lanes` callers share the work, each with its own `lane`.
@@ -103,7 +108,12 @@ struct KeyBatch {
   uint32_t key_count = 0;
   const uint64_t* keys = nullptr;        // [examples, single_tables], then the keys of the bags.
   const uint32_t* bag_starts = nullptr;  // [examples, bag_tables], then the end; counted from the first bag.
+  // Optional, [key_count]: the example that each key counts as, in place of its own.
+  const uint32_t* users = nullptr;
 
+  TESSERA_HOST_DEVICE uint32_t UserOf(uint32_t position, int example) const {
+    return users == nullptr ? example : users[position];
+  }
   TESSERA_HOST_DEVICE Bag BagOf(int example, int table) const {
     if (table < single_tables) {
       const auto position = static_cast<uint32_t>(example * single_tables + table);

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/packages.sh
 
-install_packages git clang-format-19 clang-tidy-19 shellcheck
+install_packages git clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 mapfile -t sources < <(files '*.cc' '*.cu' '*.h' '*.cuh')
 if [[ ${1:-} == --fix ]]; then exec clang-format-19 -i "${sources[@]}"; fi
@@ -27,6 +27,9 @@ tidy() {
   if [[ $1 == kernels/cuda/* ]]; then
     [[ -n $cuda ]] || { echo "not checked, for lack of a CUDA toolkit: $1" && return; }
     flags+=(-isystem "$cuda/include")
+  fi
+  if [[ $1 == */mpi_link.cc ]]; then
+    flags+=(-DOMPI_SKIP_MPICXX -isystem "$(mpicxx --showme:incdirs | cut -d' ' -f1)")
   fi
   if [[ $1 == *.cu ]]; then
     flags+=(-std=c++17 -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version --cuda-path="$cuda"

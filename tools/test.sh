@@ -2,6 +2,8 @@
 # Builds, and runs every test. Arguments go to ctest, as in: tools/test.sh -R Reader
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source tools/packages.sh
 
+install_packages iproute2 # For the network namespaces of the MPI tests.
 tools/build.sh all
 ctest --preset release --parallel "$(nproc)" "$@"

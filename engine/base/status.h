@@ -1,6 +1,7 @@
 // The kinds of failure that users tell apart, and the plumbing to pass them up.
 #pragma once
 
+#include <new>
 #include <string>
 #include <utility>
 
@@ -32,6 +33,12 @@ absl::Status DoesNotFit(const absl::FormatSpec<Args...>& format, const Args&... 
 template <typename... Args>
 absl::Status RunFailure(const absl::FormatSpec<Args...>& format, const Args&... args) {
   return absl::InternalError(absl::StrFormat(format, args...));
+}
+
+// What the standard library threw.
+inline absl::Status FailureOf(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr) return RunFailure("%s", error.what());
+  return DoesNotFit("the system refused memory; check `ulimit -v`");
 }
 
 }  // namespace tessera

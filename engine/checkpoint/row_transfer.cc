@@ -31,7 +31,8 @@ absl::Status RowTransfer::ExportPiece(Backend& backend, const EmbeddingTables& t
   TESSERA_RETURN_IF_ERROR(backend.Finish());
   for (size_t i = 0; i < count; ++i) {
     char* stored = &stored_[i * StoredBytes(floats)];
-    std::memcpy(stored, &keys_.host[i], sizeof(uint64_t));
+    const uint64_t key = tables.tables()[table].WholeKey(keys_.host[i]);
+    std::memcpy(stored, &key, sizeof(key));
     std::memcpy(stored + sizeof(uint64_t), &rows_.host[i * floats], floats * sizeof(float));
   }
   return write({stored_.data(), count * StoredBytes(floats)});
@@ -59,25 +60,33 @@ absl::Status RowTransfer::Export(Backend& backend, const EmbeddingTables& tables
 }
 
 absl::StatusOr<bool> RowTransfer::Import(Backend& backend, const EmbeddingTables& tables, int table,
-                                         uint64_t count, int stored_floats,
+                                         const Stored& stored, uint64_t& room,
                                          absl::FunctionRef<absl::Status(std::span<char>)> read) const {
-  const Table& shape = tables.tables()[table];
-  const int floats = shape.row_floats;
+  const int floats = tables.tables()[table].row_floats;
+  const KeyShare share = tables.ShareOf(table);
+  const uint64_t keys = tables.spec().features.tables[table].rows;
+  const size_t row_bytes = StoredBytes(stored.row_floats);
   uint64_t least_key = 0;
-  for (uint64_t left = count; left > 0;) {
-    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(stored_floats));
-    TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * StoredBytes(stored_floats))));
+  for (uint64_t left = stored.rows; left > 0;) {
+    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(stored.row_floats));
+    TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * row_bytes)));
+    size_t kept = 0;
     for (size_t i = 0; i < piece; ++i) {
-      const char* stored = &stored_[i * StoredBytes(stored_floats)];
-      std::memcpy(&keys_.host[i], stored, sizeof(uint64_t));
-      std::memcpy(&rows_.host[i * floats], stored + sizeof(uint64_t), floats * sizeof(float));
-      if (keys_.host[i] < least_key || keys_.host[i] >= shape.key_count) return false;
-      least_key = keys_.host[i] + 1;
+      uint64_t key = 0;
+      std::memcpy(&key, &stored_[i * row_bytes], sizeof(key));
+      if (key < least_key || key >= keys || key % stored.key_step != stored.key_offset) return false;
+      least_key = key + 1;
+      if (!share.Has(key)) continue;
+      keys_.host[kept] = key / share.step;
+      std::memcpy(&rows_.host[kept++ * floats], &stored_[i * row_bytes + sizeof(key)],
+                  floats * sizeof(float));
     }
-    keys_.Upload(backend, Stream::kCompute, piece);
-    rows_.Upload(backend, Stream::kCompute, piece * floats);
+    if (kept > room) return false;
+    room -= kept;
+    keys_.Upload(backend, Stream::kCompute, kept);
+    rows_.Upload(backend, Stream::kCompute, kept * floats);
     backend.InsertRows(tables.device_view(), table, keys_.device.data(),
-                       {rows_.device.data(), static_cast<int>(piece), floats, floats});
+                       {rows_.device.data(), static_cast<int>(kept), floats, floats});
     TESSERA_RETURN_IF_ERROR(backend.Finish());
     left -= piece;
   }

@@ -13,19 +13,29 @@ namespace tessera {
 // 64-bit key and then its floats.
 class RowTransfer {
  public:
+  // A run of stored rows, whose keys ascend and leave `key_offset` when divided by `key_step`.
+  struct Stored {
+    uint64_t rows = 0;
+    int row_floats = 0;
+    uint32_t key_offset = 0;
+    uint32_t key_step = 1;
+  };
+
   static size_t StoredBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
 
   // `widest_row` is in floats, as stored.
   RowTransfer(MemoryPlan& plan, int widest_row);
 
-  // Passes on the rows that exist, in the order of their keys. Nothing else may be using the tables.
+  // Passes on this rank's rows that exist, in the order of their keys. Nothing else may be using the tables.
   absl::Status Export(Backend& backend, const EmbeddingTables& tables, int table,
                       absl::FunctionRef<absl::Status(std::string_view stored_rows)> write) const;
 
-  // Inserts `count` rows, keeping as many floats of each as the table's rows have. `read` fills a buffer with
-  // the next stored rows. Returns false, at once, if their keys do not ascend within the table.
-  absl::StatusOr<bool> Import(Backend& backend, const EmbeddingTables& tables, int table, uint64_t count,
-                              int stored_floats, absl::FunctionRef<absl::Status(std::span<char>)> read) const;
+  // Inserts those of the rows that are this rank's, keeping as many floats of each as the table's rows have,
+  // and takes them off `room`. `read` fills a buffer with the next stored rows. Returns false, at once, if
+  // their keys are not as promised or too many.
+  absl::StatusOr<bool> Import(Backend& backend, const EmbeddingTables& tables, int table,
+                              const Stored& stored, uint64_t& room,
+                              absl::FunctionRef<absl::Status(std::span<char>)> read) const;
 
  private:
   size_t RowsPerPiece(size_t row_floats) const;

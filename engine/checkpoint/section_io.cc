@@ -49,7 +49,6 @@ absl::StatusOr<SectionReader> SectionReader::Open(FileSystem& file_system, const
   SectionReader reader;
   reader.path_ = JoinPath(directory, section.file());
   reader.section_ = &section;
-  reader.position_ = section.offset();
   XXH3_64bits_reset(&reader.checksum_);
   if (section.file().find('/') != std::string::npos) {
     return reader.Damaged("it lies outside the model's directory");
@@ -60,11 +59,15 @@ absl::StatusOr<SectionReader> SectionReader::Open(FileSystem& file_system, const
   return reader;
 }
 
+absl::Status SectionReader::Peek(uint64_t offset, std::span<char> buffer) const {
+  TESSERA_ASSIGN_OR_RETURN(const size_t size, file_->ReadAt(section_->offset() + offset, buffer));
+  return size < buffer.size() ? Damaged("the file is cut short") : absl::OkStatus();
+}
+
 absl::Status SectionReader::Read(std::span<char> buffer) {
-  TESSERA_ASSIGN_OR_RETURN(const size_t size, file_->ReadAt(position_, buffer));
-  if (size < buffer.size()) return Damaged("the file is cut short");
-  position_ += size;
-  XXH3_64bits_update(&checksum_, buffer.data(), size);
+  TESSERA_RETURN_IF_ERROR(Peek(position_, buffer));
+  position_ += buffer.size();
+  XXH3_64bits_update(&checksum_, buffer.data(), buffer.size());
   return absl::OkStatus();
 }
 

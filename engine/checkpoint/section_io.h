@@ -39,6 +39,8 @@ class SectionReader {
                                             const pb::Section& section);
 
   absl::Status Read(std::span<char> buffer);
+  // Reads from `offset` in the section, unchecked, and leaves Read where it is.
+  absl::Status Peek(uint64_t offset, std::span<char> buffer) const;
   // After the last Read.
   absl::Status Verify() const;
   absl::Status Damaged(const char* how) const;

@@ -30,7 +30,7 @@ uint64_t SpreadOrder::Next() {
 BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order)
     : file_system_(file_system), files_(files), sizes_(sizes), order_(order) {
   for (const TextFile& file : files.files) {
-    if (!order.shuffle || order.quoted_line_breaks || file.compressed) {
+    if (!order.shuffle || MustStream(file)) {
       pieces_.push_back({&file, file.size});
       stream_bytes_ += file.size;
     } else {
@@ -38,6 +38,10 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
       first_blocks_.push_back(first_blocks_.back() + CountBlocks(file, sizes));
     }
   }
+}
+
+bool BlockSource::MustStream(const TextFile& file) const {
+  return file.compressed || order_.quoted_line_breaks || !(order_.shuffle || order_.is_shared);
 }
 
 size_t BlockSource::Footprint() const {
@@ -89,12 +93,16 @@ absl::Status BlockSource::BeginEpoch(int64_t epoch, std::span<char> buffer) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<TextBlock>> BlockSource::NextFromStreams(std::span<char> buffer) {
+absl::StatusOr<std::optional<BlockSource::Ticket>> BlockSource::NextFromStreams(std::span<char> buffer) {
   while (true) {
     while (open_.size() < (order_.shuffle ? kOpenStreams : 1) && piece_order_.left() > 0) {
       const uint64_t in_order = pieces_.size() - piece_order_.left();
       const uint64_t spread = piece_order_.Next();
       const Piece& piece = pieces_[order_.shuffle ? spread : in_order];
+      if (!MustStream(*piece.file)) {
+        open_.push_back({piece.file, piece.file_bytes, CountBlocks(*piece.file, sizes_)});
+        continue;
+      }
       TESSERA_ASSIGN_OR_RETURN(BlockStream stream, OpenStream(piece));
       open_.push_back({piece.file, piece.file_bytes, piece.blocks, std::move(stream), turn_});
     }
@@ -103,12 +111,17 @@ absl::StatusOr<std::optional<TextBlock>> BlockSource::NextFromStreams(std::span<
                                         [](const Piece& a, const Piece& b) { return a.turn < b.turn; });
     turn_ = piece->turn;
     if (piece->blocks-- > 0) {
+      if (!piece->stream) {
+        stream_bytes_read_ +=
+            std::min(sizes_.block_bytes, piece->file_bytes - piece->next_index * sizes_.block_bytes);
+        return Ticket{{piece->file}, piece->next_index++};
+      }
       const uint64_t before = piece->stream->file_position();
       TESSERA_ASSIGN_OR_RETURN(const TextBlock block, piece->stream->Next(buffer));
       const uint64_t read = piece->stream->file_position() - before;
       stream_bytes_read_ += read;
       piece->turn += static_cast<double>(read) / static_cast<double>(piece->file_bytes + 1);
-      if (!block.text.empty()) return block;
+      if (!block.text.empty()) return Ticket{block};
     }
     open_.erase(piece);
   }
@@ -123,8 +136,8 @@ absl::StatusOr<std::optional<BlockSource::Ticket>> BlockSource::Next(std::span<c
 
   // Whichever kind is behind goes next, so that both last the whole epoch.
   if (block_order_.left() == 0 || stream_read * random_bytes < random_read * stream_bytes) {
-    TESSERA_ASSIGN_OR_RETURN(const std::optional<TextBlock> block, NextFromStreams(buffer));
-    if (block) return Ticket{*block, std::nullopt, progress};
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<Ticket> ticket, NextFromStreams(buffer));
+    if (ticket) return Ticket{ticket->block, ticket->unread_index, progress};
     if (block_order_.left() == 0) return std::nullopt;
   }
   const uint64_t block = block_order_.Next();

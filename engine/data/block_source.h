@@ -15,6 +15,9 @@ struct ReadOrder {
   // See the fields of the same names in job.proto.
   bool quoted_line_breaks = false;
   bool scan_streams = false;
+  // Whether several ranks take turns at the blocks. Each then skips the others' where it can, also
+  // unshuffled.
+  bool is_shared = false;
 };
 
 // Visits 0 to count - 1 in strides of the golden ratio, so that any stretch of the visit is spread evenly.
@@ -72,11 +75,13 @@ class BlockSource {
     uint64_t blocks = UINT64_MAX;       // Or to the end of the file.
     std::optional<BlockStream> stream;  // Absent until opened, for a piece that starts its file.
     double turn = 0;                    // Grows by 1 over the piece. The least is read next.
+    uint64_t next_index = 0;            // Of a file that is read in order, but not as a stream.
   };
 
+  bool MustStream(const TextFile& file) const;
   absl::StatusOr<BlockStream> OpenStream(const Piece& piece) const;
   absl::Status CutStreams(std::span<char> buffer);
-  absl::StatusOr<std::optional<TextBlock>> NextFromStreams(std::span<char> buffer);
+  absl::StatusOr<std::optional<Ticket>> NextFromStreams(std::span<char> buffer);
 
   FileSystem& file_system_;
   const TextFiles& files_;

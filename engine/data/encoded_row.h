@@ -35,6 +35,7 @@ struct RowFormat {
     return BagKeysOffset() + bag_keys * sizeof(uint64_t) + RoundUp<size_t>(note_bytes, 8);
   }
   size_t MaxBytes() const { return Bytes(max_bag_keys, max_note_bytes); }
+  bool HasOneSize() const { return max_bag_keys == 0 && max_note_bytes == 0; }
 
   static uint64_t* SingleKeys(EncodedRow& row) { return At<uint64_t>(row, sizeof(EncodedRow)); }
   float* Numbers(EncodedRow& row) const { return At<float>(row, NumbersOffset()); }

@@ -4,37 +4,47 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/data/encoded_row.h"
+#include "engine/data/chunk.h"
 
 namespace tessera {
 
-// A fixed buffer of encoded rows. The rows grow from its front, and the list of their places from its back.
+// A row that some rank has parsed.
+struct RowRef {
+  int holder = 0;
+  uint32_t place = 0;  // In the holder's ParseQueue; only the holder knows it.
+  RowShape shape;
+};
+
+// The rows that are shuffled together: as many as fill a fixed number of bytes. Every rank has the same list.
 class ShuffleWindow {
  public:
-  // The least size that holds a row of `row_bytes`.
+  // The least size that holds a row of `row_bytes`, and the most such rows that `bytes` hold.
   static size_t BytesToHold(size_t row_bytes) { return row_bytes + sizeof(uint64_t); }
+  static size_t MostRows(size_t bytes, size_t row_bytes) { return bytes / row_bytes; }
 
-  ShuffleWindow() = default;
-  explicit ShuffleWindow(std::span<uint64_t> words) : words_(words) {}
+  ShuffleWindow(size_t bytes, std::span<RowRef> rows) : capacity_(bytes / sizeof(uint64_t)), rows_(rows) {}
 
-  // Takes as many whole rows from the front of `rows` as fit, and returns the words that they fill.
-  size_t Append(std::span<const uint64_t> rows);
+  void Clear() { used_words_ = count_ = 0; }
+  // Returns false if a row of `words` no longer fits. Each row counts half a word more.
+  bool Append(const RowRef& row, size_t words) {
+    if (used_words_ + words + count_ / 2 + 1 > capacity_) return false;
+    rows_[count_++] = row;
+    used_words_ += words;
+    return true;
+  }
   void Shuffle(uint64_t seed);
 
   // From 0 to 1.
   double fill() const {
     return (static_cast<double>(used_words_) + static_cast<double>(count_) / 2) /
-           static_cast<double>(words_.size());
+           static_cast<double>(capacity_);
   }
   size_t size() const { return count_; }
-  EncodedRow& operator[](size_t index) const { return *reinterpret_cast<EncodedRow*>(&words_[Place(index)]); }
+  const RowRef& operator[](size_t index) const { return rows_[index]; }
 
  private:
-  uint32_t& Place(size_t index) const {
-    return *(reinterpret_cast<uint32_t*>(words_.data() + words_.size()) - 1 - index);
-  }
-
-  std::span<uint64_t> words_;
+  size_t capacity_;
+  std::span<RowRef> rows_;
   size_t used_words_ = 0;
   size_t count_ = 0;
 };

@@ -13,25 +13,31 @@ int RowFloats(const ModelSpec& spec, const TableSpec& table, Use use) {
          StateFloats(spec.wide_optimizer.rule.kind, wide);
 }
 
-EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, Use use,
+EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, Use use, Sharding sharding,
                                  std::span<const uint64_t> capacities)
-    : capacities_(capacities.begin(), capacities.end()) {
+    : spec_(spec),
+      use_(use),
+      sharding_(std::move(sharding)),
+      capacities_(capacities.begin(), capacities.end()) {
   constexpr uint64_t kFloatsPerLine = 16;
   uint64_t total_values = 0;
   for (const TableSpec& table : spec.features.tables) {
     const int row_floats = RowFloats(spec, table, use);
     const uint64_t capacity = capacities[tables_.size()];
+    const KeyShare share = ShareOf(tables_.size());
     tables_.push_back({.first_key = total_keys_,
                        .first_value = total_values,
                        .seed = KeyedRandom(spec.seed, HashBytes(table.name)),
-                       .key_count = static_cast<uint32_t>(table.rows),
+                       .key_count = share.count,
+                       .key_offset = share.offset,
+                       .key_step = share.step,
                        .dim = table.dim,
                        .wide = table.wide ? 1 : 0,
                        .row_floats = row_floats,
                        .input_column = embedding_width_,
                        .initial_range = spec.embedding_init_range,
                        .mean = table.mean});
-    total_keys_ += table.rows;
+    total_keys_ += share.count;
     total_values += RoundUp(capacity * row_floats, kFloatsPerLine);
     embedding_width_ += table.dim;
     min_dim_ = std::min(min_dim_, table.dim);
@@ -64,9 +70,8 @@ TableSet EmbeddingTables::device_view() const {
           values_.data()};
 }
 
-uint64_t EmbeddingTables::Bytes(size_t table) const {
-  return capacities_[table] * tables_[table].row_floats * sizeof(float) +
-         uint64_t{tables_[table].key_count} * sizeof(uint32_t);
+uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity) {
+  return capacity * row_floats * sizeof(float) + keys * sizeof(uint32_t);
 }
 
 }  // namespace tessera

@@ -51,6 +51,7 @@ struct TableSpec {
   int dim = 0;
   bool wide = false;
   bool mean = false;
+  double ids_per_row = 1;  // On average.
 };
 
 struct LabelSpec {

@@ -78,7 +78,7 @@ void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
     dropper.Drop(type != pb::Column::NUMERIC, column, prefix,
                  {"transform", "mean", "stddev", "clip", "missing_value", "bins", "bin_boundaries"}, reason);
     dropper.Drop(!is_category, column, prefix, {"hash_buckets", "identity_rows"}, reason);
-    dropper.Drop(type != pb::Column::MULTI, column, prefix, {"pooling"}, reason);
+    dropper.Drop(type != pb::Column::MULTI, column, prefix, {"pooling", "mean_bag_size"}, reason);
     dropper.Drop(!HasPart(job.model(), Part::kEmbedding), column, prefix, {"embedding_dim"},
                  "the model has no deep part");
   }
@@ -117,6 +117,8 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
   dropper.Drop(machine.spill_dir() != "none", machine, "machine.", {"spill_dir"},
                "tables are always held in memory");
   dropper.Drop(machine.ranks() == 1, machine, "machine.", {"timeout"}, "one rank has no peer to wait for");
+  dropper.Drop(machine.ranks() == 1, machine, "machine.", {"placement", "tables"},
+               "one rank holds every table");
   DropFeatureSettings(job, dropper);
   DropOptimizerSettings(job, dropper);
   return dropper.sentences;

@@ -24,6 +24,7 @@ struct ColumnSample {
   void* values = nullptr;  // Room for a value from each row.
   size_t count = 0;
   uint64_t ids_in_row = 1;
+  double bag_ids = 0;
   uint64_t distinct = 0;  // An estimate, for the whole column.
 
   std::span<double> numbers() const { return {static_cast<double*>(values), count}; }
@@ -149,6 +150,7 @@ class Inference {
       if (sample.column->type() == pb::Column::MULTI) {
         ForEachBagValue(row.cells[i], job_.input().multi_separator()[0], add_category);
         bag_ids_ += static_cast<double>(sample.ids_in_row);
+        sample.bag_ids += static_cast<double>(sample.ids_in_row);
       } else if (sample.column->type() == pb::Column::CATEGORICAL) {
         add_category(row.cells[i]);
       } else if (double value = 0; ParseNumber(row.cells[i], row.delimiter, value) == NumberKind::kNumber) {
@@ -200,6 +202,9 @@ class Inference {
 
   void ResolveCategories(ColumnSample& sample, const Sampler::Outcome& outcome) {
     pb::Column& column = *sample.column;
+    if (column.type() == pb::Column::MULTI && !column.has_mean_bag_size()) {
+      column.set_mean_bag_size(std::round(100 * sample.bag_ids / static_cast<double>(outcome.rows)) / 100);
+    }
     const bool needs_size =
         !column.has_identity_rows() && !column.has_hash_buckets() && !job_.features().has_hash_buckets();
     if (!needs_size && !crossed_.contains(&sample)) return;

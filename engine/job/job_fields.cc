@@ -90,6 +90,15 @@ absl::Status StoreValue(Message& message, const FieldDescriptor& field, const st
   }
 }
 
+template <typename Entry>
+Entry& NamedEntry(google::protobuf::RepeatedPtrField<Entry>& entries, const std::string& name) {
+  for (Entry& entry : entries) {
+    if (entry.name() == name) return entry;
+  }
+  entries.Add()->set_name(name);
+  return *entries.rbegin();
+}
+
 absl::Status SetPath(pb::Job& job, Message& message, std::span<const std::string> path,
                      const std::string& value) {
   TESSERA_ASSIGN_OR_RETURN(const FieldDescriptor* field, FindField(*message.GetDescriptor(), path[0]));
@@ -109,9 +118,12 @@ absl::Status SetPath(pb::Job& job, Message& message, std::span<const std::string
     return SetPath(job, *reflection.MutableMessage(&message, field), path.subspan(1), value);
   }
   if (path.size() < 3) return BadJob("%s is a list; write %s.ENTRY.%s", path[0], path[0], path[1]);
-  if (field->message_type() == pb::Column::descriptor()) {  // A column's name may hold dots.
-    return SetPath(job, ColumnEntry(job, absl::StrJoin(path.begin() + 1, path.end() - 1, ".")), path.last(1),
-                   value);
+  const std::string name = absl::StrJoin(path.begin() + 1, path.end() - 1, ".");  // It may hold dots.
+  if (field->message_type() == pb::Column::descriptor()) {
+    return SetPath(job, ColumnEntry(job, name), path.last(1), value);
+  }
+  if (field->message_type() == pb::TablePlacement::descriptor()) {
+    return SetPath(job, NamedEntry(*job.mutable_machine()->mutable_tables(), name), path.last(1), value);
   }
   int index = 0;
   const int size = reflection.FieldSize(message, field);
@@ -188,12 +200,7 @@ absl::Status SetField(pb::Job& job, const std::string& path, const std::string& 
 }
 
 pb::Column& ColumnEntry(pb::Job& job, const std::string& name) {
-  for (pb::Column& column : *job.mutable_columns()) {
-    if (column.name() == name) return column;
-  }
-  pb::Column& column = *job.add_columns();
-  column.set_name(name);
-  return column;
+  return NamedEntry(*job.mutable_columns(), name);
 }
 
 absl::StatusOr<pb::Job> ParseJob(const std::string& text, const std::string& source) {

@@ -7,6 +7,7 @@
 #include "engine/job/columns.h"
 #include "engine/job/idle_settings.h"
 #include "engine/job/job_fields.h"
+#include "engine/job/same_job.h"
 #include "engine/job/settings.h"
 #include "engine/job/validate.h"
 
@@ -41,6 +42,19 @@ absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
   if (!job.input().eval_files().empty() && resolved.eval_files.files.empty()) {
     return BadData("%s is empty", job.input().eval_files(0));
   }
+  return absl::OkStatus();
+}
+
+absl::Status InferOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
+  if (rank.is_first()) {
+    TESSERA_ASSIGN_OR_RETURN(resolved.sample,
+                             InferFromSample(rank.file_system, resolved.train_files, resolved.job));
+  }
+  TESSERA_ASSIGN_OR_RETURN(const std::string inferred,
+                           rank.peers.Broadcast(resolved.job.SerializeAsString()));
+  const pb::Machine own_machine = resolved.job.machine();
+  if (!resolved.job.ParseFromString(inferred)) return RunFailure("the first rank's job is garbled");
+  *resolved.job.mutable_machine() = own_machine;
   return absl::OkStatus();
 }
 
@@ -142,14 +156,18 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
 
 }  // namespace
 
-absl::StatusOr<ResolvedJob> ResolveJob(FileSystem& file_system, pb::Job job, Reporter& reporter) {
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job) {
+  Reporter& reporter = rank.reporter;
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
+  TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, job));
   ResolvedJob resolved{std::move(job)};
-  TESSERA_RETURN_IF_ERROR(InspectInput(file_system, resolved));
+  TESSERA_RETURN_IF_ERROR(InspectInput(rank.file_system, resolved));
+  TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.train_files));
+  TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.eval_files));
   const TextFiles& files = resolved.train_files;
   TESSERA_RETURN_IF_ERROR(ExpandColumns(files.layouts[0].columns, files.files[0].path, resolved.job));
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
-  TESSERA_ASSIGN_OR_RETURN(resolved.sample, InferFromSample(file_system, files, resolved.job));
+  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, resolved));
 
   WarnOfSome(resolved.sample.warnings, reporter);
   WarnOfSome(DropIdleSettings(resolved.job), reporter);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/base/reporter.h"
+#include "engine/comm/rank.h"
 #include "engine/data/text_file.h"
 #include "engine/job/infer.h"
 #include "proto/job.pb.h"
@@ -15,7 +15,7 @@ struct ResolvedJob {
 };
 
 // Checks a job against its files, and fills in all that it leaves open. Notes what it chose, and warns of
-// settings that have no effect.
-absl::StatusOr<ResolvedJob> ResolveJob(FileSystem& file_system, pb::Job job, Reporter& reporter);
+// settings that have no effect. Every rank calls it, and only the first draws the sample.
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job);
 
 }  // namespace tessera

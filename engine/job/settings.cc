@@ -107,6 +107,8 @@ int AddTable(const pb::Job& job, const std::string& name, uint64_t rows, const S
   return static_cast<int>(tables.size()) - 1;
 }
 
+double IdsPerRow(const pb::Column& column) { return column.has_mean_bag_size() ? column.mean_bag_size() : 1; }
+
 absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job) {
   FeatureSchema schema{.label = LabelSpecOf(job),
                        .multi_separator = job.input().multi_separator()[0],
@@ -130,6 +132,7 @@ absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job) {
       ColumnFeature& column = schema.columns[i];
       if (column.is_bag == bags) {
         column.table = AddTable(job, column.name, column.rows, *columns[i], dim, schema.tables);
+        if (column.table >= 0) schema.tables.back().ids_per_row = IdsPerRow(*columns[i]);
       }
     }
     for (int i = 0; i < job.crosses_size(); ++i) {
@@ -141,6 +144,7 @@ absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job) {
       if (cross.table < 0) {
         return BadJob("cross %s: a deep model needs an embedding_dim above 0", Quote(name));
       }
+      for (const int part : cross.columns) schema.tables.back().ids_per_row *= IdsPerRow(*columns[part]);
     }
   }
   for (int i = 0; i < schema.single_tables; ++i) {
@@ -244,6 +248,32 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job) {
     return BadJob("the first layer would have %d inputs, and the limit is 2^24", inputs);
   }
   return spec;
+}
+
+absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& machine,
+                                                             const FeatureSchema& features) {
+  const auto kind_of = [](pb::Placement placement) {
+    constexpr std::array kKinds = {Placement::kReplicated, Placement::kSplit, Placement::kWhole};
+    return kKinds.at(placement - pb::REPLICATED);
+  };
+  std::vector<std::string> names;
+  for (const TableSpec& table : features.tables) names.push_back(table.name);
+  std::vector<PlacementWish> wishes(names.size());
+  if (machine.has_placement()) wishes.assign(names.size(), {kind_of(machine.placement())});
+  for (const pb::TablePlacement& entry : machine.tables()) {
+    bool matches = false;
+    for (size_t t = 0; t < names.size(); ++t) {
+      if (!MatchesGlob(entry.name(), names[t])) continue;
+      matches = true;
+      wishes[t] = entry.has_rank() ? PlacementWish{Placement::kWhole, entry.rank()}
+                                   : PlacementWish{kind_of(entry.placement())};
+    }
+    if (!matches) {
+      return BadJob("machine.tables: there is no table %s%s", Quote(entry.name()),
+                    SuggestNearest(entry.name(), names));
+    }
+  }
+  return wishes;
 }
 
 }  // namespace tessera

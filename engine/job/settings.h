@@ -9,6 +9,7 @@
 #include "engine/data/block_source.h"
 #include "engine/features/schema.h"
 #include "engine/model/model_spec.h"
+#include "engine/plan/placement.h"
 #include "proto/job.pb.h"
 
 namespace tessera {
@@ -33,5 +34,8 @@ ReadOrder TrainingOrderOf(const pb::Job& job);
 
 // `job` has everything inferred filled in.
 absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job);
+// One for each table.
+absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& machine,
+                                                             const FeatureSchema& features);
 
 }  // namespace tessera

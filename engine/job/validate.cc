@@ -107,6 +107,7 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     check.Range(prefix + "identity_rows", column.identity_rows(), 1, kMostRows, column.has_identity_rows());
     check.Require(!column.has_identity_rows() || !column.has_hash_buckets(),
                   "%sidentity_rows and hash_buckets contradict each other", prefix);
+    check.Range(prefix + "mean_bag_size", column.mean_bag_size(), 0, FLT_MAX);
     check.Range(prefix + "bins", column.bins(), 0, kMostBins);
     check.Finite(prefix + "mean", column.mean());
     check.Finite(prefix + "missing_value", column.missing_value());
@@ -168,10 +169,14 @@ void CheckTraining(const pb::Training& training, Checker& check) {
   check.Range("training.checkpoint_steps (--checkpoint-steps)", training.checkpoint_steps(), 0, kMostSteps);
 }
 
+void CheckRanks(const pb::Machine& machine, Checker& check) {
+  check.Range("machine.ranks (--ranks)", machine.ranks(), 1, kMaxRanks);
+  check.Range("machine.timeout (--timeout)", machine.timeout(), 1, 1e7);
+}
+
 void CheckMachine(const pb::Machine& machine, Checker& check) {
   constexpr uint64_t kAnySize = uint64_t{1} << 62;
-  check.Require(machine.ranks() == 1, "machine.ranks (--ranks) is %d, but this version runs on one rank",
-                machine.ranks());
+  CheckRanks(machine, check);
   check.Range("machine.threads (--threads)", machine.threads(), 1, 1024, machine.has_threads());
   if (machine.has_host_memory()) {
     check.Size("machine.host_memory (--host-memory)", machine.host_memory(), 1, kAnySize);
@@ -180,7 +185,13 @@ void CheckMachine(const pb::Machine& machine, Checker& check) {
     check.Size("machine.device_memory (--device-memory), unless a fraction up to 1,", machine.device_memory(),
                1 << 10, kAnySize);
   }
-  check.Positive("machine.timeout (--timeout)", machine.timeout(), machine.has_timeout());
+  for (const pb::TablePlacement& table : machine.tables()) {
+    const std::string prefix = "machine.tables " + Quote(table.name()) + ": ";
+    check.Require(table.has_placement() || table.has_rank(), "%sgive a placement or a rank", prefix);
+    check.Range(prefix + "rank", table.rank(), 0, machine.ranks() - 1);
+    check.Require(!table.has_rank() || !table.has_placement() || table.placement() == pb::WHOLE,
+                  "%sonly a WHOLE table has a rank", prefix);
+  }
 }
 
 }  // namespace
@@ -193,6 +204,12 @@ absl::Status ValidateJob(const pb::Job& job) {
   CheckModel(job.model(), check);
   CheckTraining(job.training(), check);
   CheckMachine(job.machine(), check);
+  return check.status();
+}
+
+absl::Status ValidateRanks(const pb::Machine& machine) {
+  Checker check;
+  CheckRanks(machine, check);
   return check.status();
 }
 

@@ -11,46 +11,43 @@ BatchCapacity BatchCapacity::For(const RowFormat& format, int examples, int plan
           format.max_note_bytes > 0 ? rows * kPlannedNoteBytes + format.max_note_bytes : 0};
 }
 
-Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, bool has_groups)
-    : format_(format) {
-  constexpr MemoryPlan::Purpose kBatches{"batches in flight",
-                                         "lower --train-batch-size and --eval-batch-size"};
-  const auto examples = static_cast<uint64_t>(capacity.examples);
-  const uint64_t keys = capacity.Keys(format);
-  plan.OnBoth(kBatches, keys, keys_);
-  plan.OnBoth(kBatches, examples * format.bag_tables + 1, bag_starts_);
-  plan.OnBoth(kBatches, examples * format.numbers, numbers_);
-  for (Mirrored<float>* buffer : {&labels_, &weights_, &predictions_, &losses_}) {
-    plan.OnBoth(kBatches, examples, *buffer);
-  }
-  plan.OnHost(kBatches, examples, origins_);
-  plan.OnHost(kBatches, capacity.note_bytes, notes_);
-  if (!has_groups) return;
-  plan.OnDevice(kBatches, keys, rows_);
-  plan.OnDevice(kBatches, 1, row_count_);
-  plan.OnDevice(kBatches, keys, uses_);
-  if (plan.device() != DeviceKind::kCpu) plan.OnDevice(kBatches, keys / kUsesPerPartialSum, stretches_);
+BatchCapacity BatchCapacity::ShareOf(const RowFormat& format, int ranks) const {
+  if (format.HasOneSize()) return {CeilDiv(examples, ranks)};
+  const uint64_t extra = 2 * ExtraBytes(bag_keys, note_bytes) / ranks + 1;
+  return {std::min(examples, 2 * examples / ranks + 2),
+          std::min(bag_keys, extra / sizeof(uint64_t) + format.max_bag_keys),
+          std::min(note_bytes, extra + format.max_note_bytes)};
 }
 
-void Batch::Clear(BatchCapacity limit) {
-  limit_ = limit;
+Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot)
+    : format_(format), slot_(slot) {
+  const auto examples = static_cast<uint64_t>(capacity.examples);
+  const uint64_t keys = capacity.Keys(format);
+  plan.OnBoth(kBatchesPurpose, keys, keys_);
+  plan.OnBoth(kBatchesPurpose, examples * format.bag_tables + 1, bag_starts_);
+  plan.OnBoth(kBatchesPurpose, examples * format.numbers, numbers_);
+  for (Mirrored<float>* buffer : {&labels_, &weights_, &predictions_, &losses_}) {
+    plan.OnBoth(kBatchesPurpose, examples, *buffer);
+  }
+  plan.OnHost(kBatchesPurpose, examples, origins_);
+  plan.OnHost(kBatchesPurpose, capacity.note_bytes, notes_);
+}
+
+void Batch::Clear(int most_examples) {
+  most_examples_ = most_examples;
   examples_ = 0;
   bag_keys_ = 0;
   note_bytes_ = 0;
   bag_starts_.host[0] = 0;
 }
 
-bool Batch::Append(EncodedRow& row) {
-  if (bag_keys_ + row.bag_keys > limit_.bag_keys || note_bytes_ + row.note_bytes > limit_.note_bytes) {
-    return false;
-  }
+void Batch::Append(EncodedRow& row) {
   const auto example = static_cast<size_t>(examples_++);
   const size_t singles = format_.single_tables;
   std::copy_n(RowFormat::SingleKeys(row), singles, keys_.host.data() + example * singles);
   std::copy_n(format_.Numbers(row), format_.numbers, numbers_.host.data() + example * format_.numbers);
   if (format_.bag_tables > 0) {
-    std::copy_n(format_.BagKeys(row), row.bag_keys,
-                keys_.host.data() + limit_.examples * singles + bag_keys_);
+    std::copy_n(format_.BagKeys(row), row.bag_keys, keys_.host.data() + most_examples_ * singles + bag_keys_);
     uint32_t* ends = &bag_starts_.host[example * format_.bag_tables + 1];
     for (int bag = 0; bag < format_.bag_tables; ++bag) ends[bag] = bag_keys_ += format_.BagSizes(row)[bag];
   }
@@ -59,16 +56,19 @@ bool Batch::Append(EncodedRow& row) {
   labels_.host[example] = row.label;
   weights_.host[example] = row.weight;
   origins_[example] = {note_bytes_, row.is_bad};
-  return true;
 }
 
-void Batch::Upload(Backend& backend) {
-  const auto examples = static_cast<size_t>(examples_);
+// The bags' keys were placed behind those of a full batch.
+void Batch::Seal() {
   const size_t singles = format_.single_tables;
-  if (!is_full() && singles > 0) {  // The bags' keys were placed behind those of a full batch.
-    const uint64_t* bags = keys_.host.data() + limit_.examples * singles;
-    std::copy(bags, bags + bag_keys_, keys_.host.data() + examples * singles);
-  }
+  if (examples_ == most_examples_ || singles == 0) return;
+  const uint64_t* bags = keys_.host.data() + most_examples_ * singles;
+  std::copy(bags, bags + bag_keys_, keys_.host.data() + examples_ * singles);
+  most_examples_ = examples_;
+}
+
+void Batch::Upload(Backend& backend) const {
+  const auto examples = static_cast<size_t>(examples_);
   keys_.Upload(backend, Stream::kKeys, keys().key_count);
   if (format_.bag_tables > 0) bag_starts_.Upload(backend, Stream::kKeys, examples * format_.bag_tables + 1);
   numbers_.Upload(backend, Stream::kKeys, examples * format_.numbers);
@@ -76,10 +76,9 @@ void Batch::Upload(Backend& backend) {
   weights_.Upload(backend, Stream::kKeys, examples);
 }
 
-KeyBatch Batch::keys() const {
-  return {examples_,           format_.single_tables,
-          format_.bag_tables,  static_cast<uint32_t>(examples_ * format_.single_tables) + bag_keys_,
-          keys_.device.data(), bag_starts_.device.data()};
+KeyBatch Batch::KeysIn(std::span<const uint64_t> keys, std::span<const uint32_t> bag_starts) const {
+  const uint32_t count = static_cast<uint32_t>(examples_ * format_.single_tables) + bag_keys_;
+  return {examples_, format_.single_tables, format_.bag_tables, count, keys.data(), bag_starts.data()};
 }
 
 void Batch::Attach(LossOperands& op) const {

@@ -10,6 +10,12 @@
 
 namespace tessera {
 
+inline constexpr MemoryPlan::Purpose kBatchesPurpose{"batches in flight",
+                                                     "lower --train-batch-size and --eval-batch-size"};
+
+// While the device runs one batch, the next is ready and a third is being filled.
+inline constexpr size_t kBatchesInFlight = 3;
+
 struct BatchCapacity {
   int examples = 0;
   uint64_t bag_keys = 0;
@@ -17,31 +23,47 @@ struct BatchCapacity {
 
   // Room for `examples` rows of `planned_bag_keys` each, and for the longest row beyond that.
   static BatchCapacity For(const RowFormat& format, int examples, int planned_bag_keys);
+  // The part of rows' size that varies.
+  static uint64_t ExtraBytes(uint64_t bag_keys, uint64_t note_bytes) {
+    return bag_keys * sizeof(uint64_t) + note_bytes;
+  }
+
+  // Room for one rank's rows. Where rows differ in size, it may get twice its share of their number or size.
+  BatchCapacity ShareOf(const RowFormat& format, int ranks) const;
   uint64_t Keys(const RowFormat& format) const {
     return static_cast<uint64_t>(examples) * format.single_tables + bag_keys;
   }
 };
 
-// One step's examples on the host and the device, with the step's results.
+// The largest batch of a job.
+struct BatchLimits {
+  RowFormat format;
+  BatchCapacity whole;
+  BatchCapacity share;  // Of one rank.
+};
+
+// One rank's examples of a step, on the host and the device, with the step's results.
 class Batch {
  public:
-  Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, bool has_groups);
+  // `slot` tells the batches in flight apart.
+  Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot);
 
-  // ---- Filling, on the host ----
+  size_t slot() const { return slot_; }
 
-  // The batch will take at most `limit`, which is within the capacity.
-  void Clear(BatchCapacity limit);
-  bool is_full() const { return examples_ == limit_.examples; }
-  // Returns false, and takes nothing, if the row's bags or note do not fit. They always fit an empty batch.
-  bool Append(EncodedRow& row);
+  // ---- Filling, on the host, in this order and within the capacity ----
+
+  void Clear(int most_examples);
+  void Append(EncodedRow& row);
+  void Seal();
+  KeyBatch host_keys() const { return KeysIn(keys_.host, bag_starts_.host); }
+  uint64_t* mutable_host_keys() { return keys_.host.data(); }
   // Queues the copies to the device, on the key stream.
-  void Upload(Backend& backend);
+  void Upload(Backend& backend) const;
 
   // ---- On the device ----
 
   int examples() const { return examples_; }
-  KeyBatch keys() const;
-  KeyGroups groups() const { return {rows_.data(), row_count_.data(), uses_.data(), stretches_.data()}; }
+  KeyBatch keys() const { return KeysIn(keys_.device, bag_starts_.device); }
   Matrix<const float> numbers() const {
     return {numbers_.device.data(), examples_, format_.numbers, format_.numbers};
   }
@@ -65,8 +87,11 @@ class Batch {
     bool is_bad;
   };
 
+  KeyBatch KeysIn(std::span<const uint64_t> keys, std::span<const uint32_t> bag_starts) const;
+
   RowFormat format_;
-  BatchCapacity limit_;
+  size_t slot_;
+  int most_examples_ = 0;
   int examples_ = 0;
   uint32_t bag_keys_ = 0;
   uint32_t note_bytes_ = 0;
@@ -80,11 +105,6 @@ class Batch {
   Mirrored<float> losses_;
   std::span<Origin> origins_;
   std::span<char> notes_;
-
-  std::span<RowUses> rows_;
-  std::span<uint32_t> row_count_;
-  std::span<uint32_t> uses_;
-  std::span<RowUses> stretches_;
 };
 
 }  // namespace tessera

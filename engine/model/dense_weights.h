@@ -40,6 +40,7 @@ class DenseWeights {
   void Update(Backend& backend, int64_t step, int examples) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
+  int64_t padded_count() const { return count_; }
   // Without padding.
   int64_t ParameterCount() const;
   // Plane 0 is the weights.
@@ -51,6 +52,7 @@ class DenseWeights {
 
   const float* DeviceWeights(int64_t offset) const { return &values_.device[offset]; }
   float* DeviceGradients(int64_t offset) const { return &gradients_[offset]; }
+  std::span<float> DeviceGradients() const { return gradients_; }
 
  private:
   OptimizerSpec optimizer_;

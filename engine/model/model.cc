@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/embedding/group_buffers.h"
+#include "engine/embedding/requests.h"
+
 namespace tessera {
 namespace {
 
@@ -17,12 +20,13 @@ int64_t PitchFor(int width) {
 
 }  // namespace
 
-Model::Model(MemoryPlan& plan, const ModelSpec& spec, Use use, std::span<const uint64_t> table_capacities,
-             int max_examples, uint64_t max_keys)
+Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
     : spec_(spec),
-      tables_(plan, spec, use, table_capacities),
-      dense_(spec.dense_optimizer, use),
-      wide_(spec.wide_optimizer, use),
+      tables_(plan, spec, layout.use, layout.sharding, layout.table_capacities),
+      lookup_(
+          (layout.sharding.ranks == 1 ? PlanLocalLookup : PlanShardedLookup)(plan, tables_, layout.batches)),
+      dense_(spec.dense_optimizer, layout.use),
+      wide_(spec.wide_optimizer, layout.use),
       embedding_width_(Padded(tables_.embedding_width())),
       // Without a deep part the linear layer holds the bias, so it exists even without numbers.
       number_width_(Padded(std::max(spec.features.numbers, spec.deep ? 0 : 1))),
@@ -31,7 +35,7 @@ Model::Model(MemoryPlan& plan, const ModelSpec& spec, Use use, std::span<const u
   if (spec.wide && number_width_ > 0) AddLinearLayer();
   dense_.Plan(plan);
   wide_.Plan(plan);
-  PlanBuffers(plan, use, max_examples, max_keys);
+  PlanBuffers(plan, layout);
 }
 
 void Model::AddDeepLayers() {
@@ -67,29 +71,32 @@ void Model::AddLinearLayer() {
   linear_ = layer;
 }
 
-void Model::PlanBuffers(MemoryPlan& plan, Use use, int max_examples, uint64_t max_keys) {
+void Model::PlanBuffers(MemoryPlan& plan, const ModelLayout& layout) {
   constexpr MemoryPlan::Purpose kActivations{"activations", "lower --train-batch-size and --eval-batch-size"};
-  constexpr MemoryPlan::Purpose kScratch{"scratch for sorting and summing", "lower --train-batch-size"};
   constexpr auto kZero = MemoryPlan::Contents::kZero;  // Padding is never written.
-  const auto examples = static_cast<uint64_t>(max_examples);
+  const auto examples = static_cast<uint64_t>(layout.batches.share.examples);
   plan.OnDevice(kActivations, examples * input_pitch_, input_, kZero);
   if (spec_.wide) plan.OnDevice(kActivations, examples * tables_.tables().size(), wide_terms_);
   for (Layer& layer : layers_) plan.OnDevice(kActivations, examples * layer.outputs, layer.output);
   if (linear_) plan.OnDevice(kActivations, examples * linear_->outputs, linear_->output);
   plan.OnDevice({"cuBLAS workspace"}, MatrixWorkspaceBytes(plan.device()), matrix_workspace_);
-  if (use != Use::kTraining) return;
+  if (layout.use != Use::kTraining) return;
   for (size_t i = 0; i + 1 < layers_.size(); ++i) {
     plan.OnDevice(kActivations, examples * layers_[i].outputs, layers_[i].output_gradient);
   }
   plan.OnDevice(kActivations, examples * Padded(1), logit_gradient_, kZero);
-  plan.OnDevice(kScratch, kWeightGradientScratchFloats, gradient_scratch_);
-  plan.OnDevice(kScratch, GroupingScratchWords(plan.device(), max_keys), grouping_scratch_);
-  plan.OnDevice(kScratch, RowUpdateScratchFloats(plan.device(), max_keys, tables_.device_view().max_dim),
-                update_scratch_);
+  plan.OnDevice(kScratchPurpose, kWeightGradientScratchFloats, gradient_scratch_);
+  if (!layout.sums_in_rank_order) return;
+  const uint64_t reduced = dense_.padded_count() + wide_.padded_count() + lookup_->most_reduced_floats();
+  plan.OnDevice(kExchangePurpose, Communicator::ScratchFloats(reduced, layout.sharding.ranks),
+                reduction_scratch_);
 }
 
-absl::Status Model::Start(Backend& backend) {
+absl::Status Model::Start(const Worker& worker) {
+  Backend& backend = worker.backend;
   backend.SetMatrixWorkspace(matrix_workspace_);
+  worker.devices.SetScratch(reduction_scratch_);
+  TESSERA_RETURN_IF_ERROR(lookup_->Start(backend));
   tables_.Start(backend);
   for (const DenseWeights* weights : dense_weights()) {
     weights->Initialize(spec_.seed);
@@ -127,12 +134,14 @@ Matrix<const float> Model::Apply(Backend& backend, const Layer& layer, Matrix<co
   return output;
 }
 
-void Model::Forward(Backend& backend, const Batch& batch, Matrix<float> logit_gradient) const {
+absl::Status Model::Forward(const Worker& worker, const Batch& batch, Matrix<float> logit_gradient) {
+  Backend& backend = worker.backend;
   const int examples = batch.examples();
-  const TableSet tables = tables_.device_view();
-  const int wide_tables = spec_.wide ? tables.count : 0;
+  const int wide_tables = spec_.wide ? static_cast<int>(tables_.tables().size()) : 0;
   const Matrix<float> wide_terms{wide_terms_.data(), examples, wide_tables, wide_tables};
-  backend.Pool(tables, batch.keys(), {batch.numbers(), embedding_width_, Input(examples), wide_terms});
+  TESSERA_RETURN_IF_ERROR(
+      lookup_->Pool(worker, batch, {batch.numbers(), embedding_width_, Input(examples), wide_terms}));
+  if (examples == 0) return absl::OkStatus();
 
   LossOperands loss{.kind = spec_.loss, .wide_terms = wide_terms, .logit_gradient = logit_gradient};
   if (linear_) loss.linear = Apply(backend, *linear_, Numbers(examples));
@@ -140,6 +149,7 @@ void Model::Forward(Backend& backend, const Batch& batch, Matrix<float> logit_gr
   for (const Layer& layer : layers_) loss.deep = Apply(backend, layer, loss.deep);
   batch.Attach(loss);
   backend.Loss(loss);
+  return absl::OkStatus();
 }
 
 void Model::WeightGradient(Backend& backend, const Layer& layer, Matrix<const float> input,
@@ -152,22 +162,39 @@ void Model::WeightGradient(Backend& backend, const Layer& layer, Matrix<const fl
        gradient_scratch_.data()});
 }
 
+// Starts summing the layers' gradients over the ranks as they become ready, from the last layer to the first.
 // Leaves the gradient of the embeddings in their place in the input, which is still in cache and no longer
-// needed.
-void Model::Backward(Backend& backend, int examples) const {
+// needed. A rank without examples only adds its zeros.
+void Model::Backward(const Worker& worker, int examples) const {
+  constexpr size_t kLeastBucketFloats = 1 << 15;  // A smaller allreduce is all latency.
+  Backend& backend = worker.backend;
+  if (examples == 0) {
+    for (const DenseWeights* weights : dense_weights()) backend.Clear(weights->DeviceGradients());
+  }
   Matrix<const float> gradient = LogitGradient(examples);
-  if (linear_) WeightGradient(backend, *linear_, Numbers(examples), gradient);
-  if (layers_.empty()) return;
-  for (size_t i = layers_.size() - 1; i > 0; --i) {
+  if (linear_ && examples > 0) WeightGradient(backend, *linear_, Numbers(examples), gradient);
+  worker.devices.AllReduce(wide_.DeviceGradients());
+
+  std::span<float> unreduced = dense_.DeviceGradients();
+  for (auto i = std::ssize(layers_) - 1; i > 0; --i) {
     const Layer& below = layers_[i - 1];
     const Matrix<float> input = Output(below, examples);
     const Matrix<float> input_gradient{below.output_gradient.data(), examples, below.outputs, below.outputs};
-    WeightGradient(backend, layers_[i], input, gradient);
-    backend.InputGradient({gradient, Weights(layers_[i]), input, below.negative_slope, input_gradient});
+    if (examples > 0) WeightGradient(backend, layers_[i], input, gradient);
+    if (const std::span<float> ready = unreduced.subspan(layers_[i].weights);
+        ready.size() >= kLeastBucketFloats) {
+      worker.devices.AllReduce(ready);
+      unreduced = unreduced.first(layers_[i].weights);
+    }
+    if (examples > 0) {
+      backend.InputGradient({gradient, Weights(layers_[i]), input, below.negative_slope, input_gradient});
+    }
     gradient = input_gradient;
   }
-  WeightGradient(backend, layers_[0], Input(examples), gradient);
-  if (embedding_width_ == 0) return;
+  const bool has_first_layer = !layers_.empty() && examples > 0;
+  if (has_first_layer) WeightGradient(backend, layers_[0], Input(examples), gradient);
+  worker.devices.AllReduce(unreduced);
+  if (!has_first_layer || embedding_width_ == 0) return;
   backend.InputGradient({gradient,
                          Weights(layers_[0]).Rows(0, embedding_width_),
                          {},
@@ -175,23 +202,17 @@ void Model::Backward(Backend& backend, int examples) const {
                          Input(examples).Columns(0, embedding_width_)});
 }
 
-void Model::Prepare(Backend& backend, const Batch& batch) const {
-  backend.GroupKeys(tables_.device_view(), {spec_.embedding_optimizer.rule, spec_.wide_optimizer.rule},
-                    batch.keys(), batch.groups(), grouping_scratch_);
-}
-
-void Model::Score(Backend& backend, const Batch& batch) const { Forward(backend, batch, {}); }
-
-void Model::Train(Backend& backend, const Batch& batch, int64_t step) const {
+absl::Status Model::Train(const Worker& worker, const Batch& batch, int64_t step, int all_examples) {
   const int examples = batch.examples();
-  Forward(backend, batch, LogitGradient(examples));
-  Backward(backend, examples);
-  const RowRules rules{spec_.embedding_optimizer.ForStep(step, examples),
-                       spec_.wide_optimizer.ForStep(step, examples)};
-  backend.UpdateRows(tables_.device_view(), rules, batch.keys(), batch.groups(),
-                     {Input(examples), LogitGradient(examples)}, update_scratch_.data());
-  dense_.Update(backend, step, examples);
-  wide_.Update(backend, step, examples);
+  TESSERA_RETURN_IF_ERROR(Forward(worker, batch, LogitGradient(examples)));
+  Backward(worker, examples);
+  const RowRules rules{spec_.embedding_optimizer.ForStep(step, all_examples),
+                       spec_.wide_optimizer.ForStep(step, all_examples)};
+  TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules, {Input(examples), LogitGradient(examples)}));
+  TESSERA_RETURN_IF_ERROR(worker.devices.Join());
+  dense_.Update(worker.backend, step, all_examples);
+  wide_.Update(worker.backend, step, all_examples);
+  return absl::OkStatus();
 }
 
 }  // namespace tessera

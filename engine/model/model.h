@@ -6,31 +6,42 @@
 #include <span>
 #include <vector>
 
-#include "engine/embedding/embedding_tables.h"
-#include "engine/model/batch.h"
+#include "engine/embedding/lookup.h"
 #include "engine/model/dense_weights.h"
 
 namespace tessera {
 
-// A wide, deep or wide-and-deep model, and its step. It never asks which device it has.
+// What one rank holds of a model, and the batches that it must take.
+struct ModelLayout {
+  Use use = Use::kTraining;
+  Sharding sharding;
+  std::vector<uint64_t> table_capacities;  // See EmbeddingTables.
+  BatchLimits batches;
+  bool sums_in_rank_order = true;  // Only GPUs can do otherwise.
+};
+
+// A wide, deep or wide-and-deep model, and its step. It never asks which device it has. Every rank has all
+// the layers, and makes the same calls, each with its share of a batch.
 //
 //   logit = sum of the rows' wide weights + numbers . wide weights + layers(embeddings, numbers)
 class Model {
  public:
-  // `spec` must outlive the model. Batches have at most `max_examples` and `max_keys`.
-  Model(MemoryPlan& plan, const ModelSpec& spec, Use use, std::span<const uint64_t> table_capacities,
-        int max_examples, uint64_t max_keys);
+  // `spec` must outlive the model.
+  Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
   // Once the plan is allocated: gives every weight its starting value.
-  absl::Status Start(Backend& backend);
+  absl::Status Start(const Worker& worker);
 
-  // Queues the keys-only work of training on an uploaded batch. It may run during an earlier batch's step.
-  void Prepare(Backend& backend, const Batch& batch) const;
-  // Queue a batch's predictions and losses; Train also learns from it, as step number `step`, from 1.
-  void Score(Backend& backend, const Batch& batch) const;
-  void Train(Backend& backend, const Batch& batch, int64_t step) const;
+  // See Lookup::Prepare.
+  absl::Status Prepare(const Worker& worker, Batch& batch, Use use) {
+    return lookup_->Prepare(worker, batch, use);
+  }
+  // Queue a prepared batch's predictions and losses. Train also learns from it, as step number `step`, from
+  // 1, which has `all_examples` on all ranks together.
+  absl::Status Score(const Worker& worker, const Batch& batch) { return Forward(worker, batch, {}); }
+  absl::Status Train(const Worker& worker, const Batch& batch, int64_t step, int all_examples);
 
   const ModelSpec& spec() const { return spec_; }
   const EmbeddingTables& tables() const { return tables_; }
@@ -51,7 +62,7 @@ class Model {
 
   void AddDeepLayers();
   void AddLinearLayer();
-  void PlanBuffers(MemoryPlan& plan, Use use, int max_examples, uint64_t max_keys);
+  void PlanBuffers(MemoryPlan& plan, const ModelLayout& layout);
 
   Matrix<float> Input(int examples) const {
     return {input_.data(), examples, embedding_width_ + number_width_, input_pitch_};
@@ -63,14 +74,15 @@ class Model {
   static Matrix<float> Output(const Layer& layer, int examples);
   static Matrix<const float> Weights(const Layer& layer);
 
-  void Forward(Backend& backend, const Batch& batch, Matrix<float> logit_gradient) const;
+  absl::Status Forward(const Worker& worker, const Batch& batch, Matrix<float> logit_gradient);
   Matrix<const float> Apply(Backend& backend, const Layer& layer, Matrix<const float> input) const;
   void WeightGradient(Backend& backend, const Layer& layer, Matrix<const float> input,
                       Matrix<const float> output_gradient) const;
-  void Backward(Backend& backend, int examples) const;
+  void Backward(const Worker& worker, int examples) const;
 
   const ModelSpec& spec_;
   EmbeddingTables tables_;
+  std::unique_ptr<Lookup> lookup_;
   DenseWeights dense_;
   DenseWeights wide_;
   // The input holds the embeddings and then the numbers, each padded.
@@ -84,8 +96,7 @@ class Model {
   std::span<float> wide_terms_;
   std::span<float> logit_gradient_;
   std::span<float> gradient_scratch_;
-  std::span<uint64_t> grouping_scratch_;
-  std::span<float> update_scratch_;
+  std::span<float> reduction_scratch_;
   std::span<std::byte> matrix_workspace_;
 };
 

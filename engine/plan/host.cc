@@ -107,4 +107,11 @@ int AvailableCores(const std::string& root) {
   return static_cast<int>(cores);
 }
 
+std::string AllowedCores() {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  return {reinterpret_cast<const char*>(&allowed), sizeof(allowed)};
+}
+
 }  // namespace tessera

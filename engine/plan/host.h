@@ -15,5 +15,7 @@ uint64_t AvailableHostBytes(const std::string& root = "");
 
 // Cores that the process may run on, at most its control group's quota.
 int AvailableCores(const std::string& root = "");
+// Which cores those are, as bytes to compare.
+std::string AllowedCores();
 
 }  // namespace tessera

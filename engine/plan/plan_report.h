@@ -2,17 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/embedding/sharding.h"
 #include "engine/model/model_spec.h"
 #include "engine/plan/memory_plan.h"
 
 namespace tessera {
 
+// Of the fullest process or GPU.
 struct MemoryBudget {
   uint64_t limit = 0;  // 0: there is none.
   bool limit_is_given = false;
+  int rank = 0;
   uint64_t planned = 0;
   uint64_t peak = 0;  // Once the job has run.
   std::vector<MemoryPlan::Item> items;
@@ -22,7 +26,36 @@ struct MemoryBudget {
 
 struct PlannedTable {
   TableSpec spec;
-  uint64_t bytes = 0;
+  uint64_t bytes = 0;  // Of one copy.
+  TablePlacement placement;
+  uint64_t bytes_per_step = 0;  // That the average rank sends.
+};
+
+struct PlannedRank {
+  uint64_t host_bytes = 0;  // With the program's own only if the rank is a process.
+  uint64_t device_bytes = 0;
+};
+
+// What the average rank sends in a training step; an estimate.
+struct StepTraffic {
+  uint64_t examples = 0;
+  uint64_t rows = 0;  // Keys, rows and their gradients.
+  uint64_t allreduce = 0;
+
+  uint64_t total() const { return examples + rows + allreduce; }
+};
+
+struct RankAdvice {
+  int ranks = 0;
+  bool needs_processes = false;
+};
+
+// What one rank has done.
+struct RankUsage {
+  uint64_t host_peak = 0;  // Of its process.
+  uint64_t device_peak = 0;
+  int64_t rows_parsed = 0;  // For training, like the bytes.
+  uint64_t bytes_read = 0;
 };
 
 struct PlanReport {
@@ -31,6 +64,10 @@ struct PlanReport {
   std::vector<PlannedTable> tables;
   MemoryBudget host;
   MemoryBudget gpu;
+  std::vector<PlannedRank> ranks;
+  int processes = 1;
+  StepTraffic traffic;
+  std::optional<RankAdvice> fewest_ranks;  // For training that does not fit.
 
   bool fits() const { return host.fits() && gpu.fits(); }
 };

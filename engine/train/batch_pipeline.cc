@@ -4,16 +4,15 @@
 
 namespace tessera {
 
-BatchPipeline::BatchPipeline(ThreadPool& pool, Backend& backend, std::deque<Batch>& batches, RowStream& rows,
-                             BatchCapacity limit, int64_t max_steps,
-                             std::function<void(const Batch&)> prepare)
-    : pool_(pool),
-      backend_(backend),
-      batches_(batches),
+BatchPipeline::BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit,
+                             int64_t max_steps)
+    : parts_(parts),
+      pool_(parts.worker.pool),
+      backend_(parts.worker.backend),
       rows_(rows),
+      use_(use),
       limit_(limit),
-      max_steps_(max_steps),
-      prepare_(std::move(prepare)) {}
+      max_steps_(max_steps) {}
 
 BatchPipeline::~BatchPipeline() {
   {
@@ -29,86 +28,97 @@ absl::Status BatchPipeline::Settle() {
   return backend_.Finish();
 }
 
+bool BatchPipeline::HasRoom() const {
+  return !stopping_ && !ended_ && std::cmp_less(filled_ - retired_, kBatchesInFlight);
+}
+
 // With the lock held, and no fill under way.
 void BatchPipeline::Schedule() {
-  filling_ = !stopping_ && !ended_ && std::cmp_less(filled_ - retired_, kBatches);
+  filling_ = HasRoom();
+  if (!filling_) return;
+  const auto fill = [this] {
+    FillNext();
+    const std::lock_guard lock(mutex_);
+    Schedule();
+  };
   // Urgent, since the step waits for it, whereas parsing runs a whole window ahead.
-  if (filling_) pool_.Submit([this] { FillNext(); }, ThreadPool::Priority::kUrgent);
+  pool_.Submit(fill, ThreadPool::Priority::kUrgent);
+}
+
+void BatchPipeline::FillAhead() {
+  if (parts_.worker.hosts.ranks() > 1) {
+    while (HasRoom()) FillNext();
+    return;
+  }
+  const std::lock_guard lock(mutex_);
+  if (!filling_) Schedule();
 }
 
 void BatchPipeline::FillNext() {
-  Batch& batch = batches_[filled_ % kBatches];
-  Slot& slot = slots_[filled_ % kBatches];
+  Batch& batch = parts_.batches[filled_ % kBatchesInFlight];
+  Slot& slot = slots_[filled_ % kBatchesInFlight];
   slot.step = {&batch, filled_ + 1};
   const absl::StatusOr<bool> has_rows = filled_ < max_steps_ ? Fill(batch, slot.step) : false;
   if (has_rows.value_or(false)) {
-    batch.Upload(backend_);
-    prepare_(batch);
     backend_.Record(Stream::kKeys, *slot.prepared);
     ++filled_;
   } else {
     end_status_ = has_rows.status();
     ended_ = true;
   }
-  const std::lock_guard lock(mutex_);
-  Schedule();
 }
 
 absl::StatusOr<bool> BatchPipeline::Fill(Batch& batch, Step& step) {
-  batch.Clear(limit_);
-  while (!batch.is_full() && !step.was_cut_short) {
-    TESSERA_ASSIGN_OR_RETURN(EncodedRow* const row, rows_.Peek());
-    if (row == nullptr) {
-      if (batch.examples() > 0) break;
-      if (!std::exchange(epoch_has_rows_, false) || !rows_.NextEpoch()) return false;
-    } else if (batch.Append(*row)) {
-      rows_.Pop();
-    } else {
-      step.was_cut_short = true;
-    }
+  while (true) {
+    TESSERA_ASSIGN_OR_RETURN(step.dealt, parts_.dealer.Deal(parts_.worker.hosts, rows_, limit_, batch));
+    if (step.dealt.examples > 0) break;
+    if (!std::exchange(epoch_has_rows_, false) || !rows_.NextEpoch()) return false;
   }
   epoch_has_rows_ = true;
   step.epochs = rows_.progress();
+  TESSERA_RETURN_IF_ERROR(parts_.model.Prepare(parts_.worker, batch, use_));
   return true;
 }
 
-absl::Status BatchPipeline::Run(absl::FunctionRef<absl::StatusOr<bool>(const Step&)> queue,
-                                absl::FunctionRef<absl::Status(const Step&)> retire) {
+absl::Status BatchPipeline::Run(Queue queue, Retire retire) {
+  absl::Status status = RunSteps(queue, retire);
+  // The device may be waiting for other ranks, and this one is about to wait for the device.
+  return status.ok() || absl::IsCancelled(status) ? status : parts_.worker.hosts.Agree(status);
+}
+
+absl::Status BatchPipeline::RunSteps(Queue queue, Retire retire) {
   for (Slot& slot : slots_) {
     TESSERA_ASSIGN_OR_RETURN(slot.prepared, backend_.CreateEvent());
     TESSERA_ASSIGN_OR_RETURN(slot.finished, backend_.CreateEvent());
   }
   const auto retire_up_to = [&](int64_t count) {
     for (int64_t index = retired_; index < count; ++index) {
-      Slot& slot = slots_[index % kBatches];
+      Slot& slot = slots_[index % kBatchesInFlight];
       TESSERA_RETURN_IF_ERROR(backend_.Wait(*slot.finished));
       TESSERA_RETURN_IF_ERROR(retire(slot.step));
     }
     const std::lock_guard lock(mutex_);
     retired_ = count;
-    if (!filling_) Schedule();
     return absl::OkStatus();
   };
 
-  TESSERA_RETURN_IF_ERROR(retire_up_to(0));
   for (int64_t index = 0;; ++index) {
+    FillAhead();
     pool_.HelpUntil([&] { return filled_ > index || ended_; });
     if (filled_ <= index) {
       TESSERA_RETURN_IF_ERROR(retire_up_to(index));
       return end_status_;
     }
-    Slot& slot = slots_[index % kBatches];
+    Slot& slot = slots_[index % kBatchesInFlight];
     backend_.Await(Stream::kCompute, *slot.prepared);
     const absl::StatusOr<bool> goes_on = queue(slot.step);
+    // A lone rank goes on to the losses, which may say why the step failed. Other ranks would not join in.
+    if (!goes_on.ok() && parts_.worker.hosts.ranks() > 1) return goes_on.status();
     slot.step.batch->DownloadResults(backend_);
     backend_.Record(Stream::kCompute, *slot.finished);
     // The device keeps this step queued while the host waits for the one before.
-    if (goes_on.value_or(false)) {
-      TESSERA_RETURN_IF_ERROR(retire_up_to(index));
-    } else {
-      TESSERA_RETURN_IF_ERROR(retire_up_to(index + 1));
-      return goes_on.status();
-    }
+    TESSERA_RETURN_IF_ERROR(retire_up_to(goes_on.value_or(false) ? index : index + 1));
+    if (!goes_on.value_or(false)) return goes_on.status();
   }
 }
 

@@ -4,38 +4,45 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
 
 #include "absl/functional/function_ref.h"
-#include "engine/data/row_stream.h"
-#include "engine/model/batch.h"
+#include "engine/model/model.h"
+#include "engine/train/batch_dealer.h"
 
 namespace tessera {
 
-// Moves rows through a ring of batches: while the device runs one, the next is ready, and a pool thread
-// fills, uploads and prepares the one after.
+// Moves rows through a ring of batches: while the device runs one, the next is ready, and the one after is
+// filled, uploaded and prepared.
+//
+// One rank does that on a pool thread. Several do it on the thread that runs the steps, since they must all
+// talk in one order; a GPU is then busy with the step that was queued before.
 class BatchPipeline {
  public:
-  static constexpr size_t kBatches = 3;
-
   struct Step {
-    const Batch* batch = nullptr;
-    int64_t number = 0;          // From 1.
-    double epochs = 0;           // Read so far; an estimate.
-    bool was_cut_short = false;  // By its bags, rather than by the end of an epoch.
+    const Batch* batch = nullptr;  // This rank's share.
+    int64_t number = 0;            // From 1.
+    double epochs = 0;             // Read so far; an estimate.
+    BatchDealer::Dealt dealt;
+  };
+  struct Parts {
+    Worker worker;
+    Model& model;
+    BatchDealer& dealer;
+    std::deque<Batch>& batches;
   };
 
-  // `prepare` queues a batch's keys-only work, from any thread. All references must outlive the pipeline.
-  BatchPipeline(ThreadPool& pool, Backend& backend, std::deque<Batch>& batches, RowStream& rows,
-                BatchCapacity limit, int64_t max_steps, std::function<void(const Batch&)> prepare);
+  using Queue = absl::FunctionRef<absl::StatusOr<bool>(const Step&)>;
+  using Retire = absl::FunctionRef<absl::Status(const Step&)>;
+
+  // All references must outlive the pipeline.
+  BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit, int64_t max_steps);
   ~BatchPipeline();
 
   // Calls `queue` for each step until it returns false, and `retire`, a step later, once its results are on
-  // the host.
-  absl::Status Run(absl::FunctionRef<absl::StatusOr<bool>(const Step&)> queue,
-                   absl::FunctionRef<absl::Status(const Step&)> retire);
+  // the host. All ranks stop or cancel at the same step; any other failure ends the job.
+  absl::Status Run(Queue queue, Retire retire);
 
   // From `queue`: waits until nothing runs ahead any more, so that the tables stand still.
   absl::Status Settle();
@@ -47,18 +54,21 @@ class BatchPipeline {
     std::unique_ptr<Event> finished;
   };
 
+  absl::Status RunSteps(Queue queue, Retire retire);
+  bool HasRoom() const;
   void Schedule();
   void FillNext();
   absl::StatusOr<bool> Fill(Batch& batch, Step& step);
+  void FillAhead();
 
+  const Parts parts_;
   ThreadPool& pool_;
   Backend& backend_;
-  std::deque<Batch>& batches_;
   RowStream& rows_;
+  const Use use_;
   const BatchCapacity limit_;
   const int64_t max_steps_;
-  const std::function<void(const Batch&)> prepare_;
-  std::array<Slot, kBatches> slots_;
+  std::array<Slot, kBatchesInFlight> slots_;
 
   std::mutex mutex_;
   int64_t retired_ = 0;

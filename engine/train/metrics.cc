@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/comm/host_communicator.h"
+#include "engine/comm/wire.h"
+
 namespace tessera {
 
-void ScoreSketch::Add(float score, float weight) {
+void ScoreSketch::Add(double score, double weight) {
   if (weight == 0) return;
   if (size_ == points_.size() && Sorted().size() > points_.size() / 2) {
     // Any two neighbours then weigh more than this together, so at most half of the points are left, and one.
@@ -45,22 +48,47 @@ MetricsAccumulator::MetricsAccumulator(const LabelSpec& label, std::span<ScoreSk
 
 void MetricsAccumulator::Add(float label, float weight, float prediction, float loss) {
   const double error = static_cast<double>(prediction) - label;
-  ++rows_;
-  weight_ += weight;
-  loss_ += static_cast<double>(weight) * loss;
-  squared_error_ += weight * error * error;
+  ++sums_.rows;
+  sums_.weight += weight;
+  sums_.loss += static_cast<double>(weight) * loss;
+  sums_.squared_error += weight * error * error;
   if (!is_class_) return;
-  if ((prediction > 0.5F) == (label != 0)) correct_ += weight;
+  if ((prediction > 0.5F) == (label != 0)) sums_.correct += weight;
   (label != 0 ? positives_ : negatives_).Add(prediction, weight);
 }
 
+absl::StatusOr<Metrics> MetricsAccumulator::Finish(HostCommunicator& peers) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Sums> all, peers.AllGatherValues(sums_));
+  sums_ = {};
+  for (const Sums& more : all) {
+    sums_ = {sums_.rows + more.rows, sums_.weight + more.weight, sums_.loss + more.loss,
+             sums_.correct + more.correct, sums_.squared_error + more.squared_error};
+  }
+  // The first rank's sketches take in the others', a piece at a time.
+  constexpr size_t kPiecePoints = 1 << 13;
+  for (ScoreSketch* sketch : {&positives_, &negatives_}) {
+    auto unsent = peers.rank() == 0 ? std::span<const ScoreSketch::Point>() : sketch->Sorted();
+    for (size_t first = 0; peers.ranks() > 1 && first < kPoints / 2; first += kPiecePoints) {
+      const auto piece = unsent.first(std::min(kPiecePoints, unsent.size()));
+      unsent = unsent.subspan(piece.size());
+      TESSERA_RETURN_IF_ERROR(peers.Funnel(WireWriter().List(piece).bytes(), [&](std::string_view points) {
+        for (const auto [score, weight] : WireReader(points).List<ScoreSketch::Point>())
+          sketch->Add(score, weight);
+        return absl::OkStatus();
+      }));
+    }
+  }
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Metrics> metrics, peers.AllGatherValues(Finish()));
+  return metrics[0];
+}
+
 Metrics MetricsAccumulator::Finish() {
-  Metrics metrics{.rows = rows_};
-  if (weight_ == 0) return metrics;
-  metrics.rmse = std::sqrt(squared_error_ / weight_) * label_stddev_;
+  Metrics metrics{.rows = sums_.rows};
+  if (sums_.weight == 0) return metrics;
+  metrics.rmse = std::sqrt(sums_.squared_error / sums_.weight) * label_stddev_;
   if (!is_class_) return metrics;
-  metrics.log_loss = loss_ / weight_;
-  metrics.accuracy = correct_ / weight_;
+  metrics.log_loss = sums_.loss / sums_.weight;
+  metrics.accuracy = sums_.correct / sums_.weight;
   const double pairs = positives_.total_weight() * negatives_.total_weight();
   if (pairs == 0) return metrics;
 

@@ -5,9 +5,12 @@
 #include <optional>
 #include <span>
 
+#include "absl/status/statusor.h"
 #include "engine/features/schema.h"
 
 namespace tessera {
+
+class HostCommunicator;
 
 struct Metrics {
   int64_t rows = 0;
@@ -33,7 +36,7 @@ class ScoreSketch {
 
   explicit ScoreSketch(std::span<Point> points) : points_(points) {}
 
-  void Add(float score, float weight);
+  void Add(double score, double weight);
   // In ascending order, each score once.
   std::span<const Point> Sorted();
   double total_weight() const { return total_weight_; }
@@ -56,18 +59,24 @@ class MetricsAccumulator {
   MetricsAccumulator(const LabelSpec& label, std::span<ScoreSketch::Point> points);
 
   void Add(float label, float weight, float prediction, float loss);
+  // Over the examples of all ranks, each of which calls it.
+  absl::StatusOr<Metrics> Finish(HostCommunicator& peers);
   Metrics Finish();
 
  private:
+  struct Sums {
+    int64_t rows = 0;
+    double weight = 0;
+    double loss = 0;
+    double correct = 0;
+    double squared_error = 0;
+  };
+
   bool is_class_;
   double label_stddev_;
   ScoreSketch positives_;
   ScoreSketch negatives_;
-  int64_t rows_ = 0;
-  double weight_ = 0;
-  double loss_ = 0;
-  double correct_ = 0;
-  double squared_error_ = 0;
+  Sums sums_;
 };
 
 }  // namespace tessera

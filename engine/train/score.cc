@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <utility>
 
+#include "absl/strings/str_join.h"
 #include "engine/base/text.h"
-#include "engine/checkpoint/saved_model.h"
+#include "engine/checkpoint/load_model.h"
+#include "engine/checkpoint/manifest.h"
+#include "engine/features/cell.h"
 #include "engine/features/csv_output.h"
 #include "engine/job/job_fields.h"
+#include "engine/job/same_job.h"
 #include "engine/job/settings.h"
 #include "engine/job/validate.h"
 #include "engine/train/session.h"
@@ -19,6 +24,7 @@ namespace {
 absl::StatusOr<pb::Job> JobForScoring(pb::Job job, const pb::Job& settings) {
   constexpr std::array kFree = {"machine.",
                                 "precision",
+                                "deterministic",
                                 "training.eval_",
                                 "input.format",
                                 "input.column_names",
@@ -70,10 +76,16 @@ absl::StatusOr<std::vector<std::string>> ExpandKept(const std::vector<std::strin
 
 // A saved model, loaded and bound to the files.
 struct Scorer {
-  absl::Status Load(FileSystem& file_system, const ScoringJob& request, EncoderOptions::Labels labels,
-                    const std::vector<std::string>& kept_patterns, Reporter& reporter) {
+  absl::Status Load(const Rank& rank, const ScoringJob& request, EncoderOptions::Labels labels,
+                    const std::vector<std::string>& kept_patterns) {
+    FileSystem& file_system = rank.file_system;
     const std::string& directory = request.model_directory;
     TESSERA_ASSIGN_OR_RETURN(const pb::Manifest manifest, ReadManifest(file_system, directory));
+    TESSERA_RETURN_IF_ERROR(CheckSameText(
+        rank, "model",
+        absl::StrFormat("step %d, hash %016x", manifest.step(), HashBytes(manifest.SerializeAsString()))));
+    TESSERA_RETURN_IF_ERROR(CheckSameText(rank, "--keep", absl::StrJoin(kept_patterns, ",")));
+    TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, request.settings));
     TESSERA_ASSIGN_OR_RETURN(job, JobForScoring(manifest.job(), request.settings));
 
     TextOptions text = TextOptionsOf(job);
@@ -85,18 +97,20 @@ struct Scorer {
     if (files.files.empty()) {
       return BadData("%s is empty", request.files.empty() ? "the list of files" : request.files[0]);
     }
-    for (const std::string& remark : DescribeTitles(files)) reporter.Note(remark);
+    TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, files));
+    for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note(remark);
     TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
 
-    TESSERA_ASSIGN_OR_RETURN(session, Session::Create(file_system, job, MachineUse::kRun, reporter));
+    TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, MachineUse::kRun));
     TESSERA_ASSIGN_OR_RETURN(
         input, session->AddInput(files, {labels, kept_columns}, {}, EvalBatchSize(job.training())));
-    TESSERA_ASSIGN_OR_RETURN(const std::vector<uint64_t> row_counts,
-                             SavedRowCounts(directory, manifest, session->spec()));
-    session->Plan(Use::kScoring, row_counts, labels != EncoderOptions::Labels::kNone, 0);
+    TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader,
+                             ModelLoader::Open(rank, directory, manifest, session->spec()));
+    const auto saved_rows = [&](size_t table, KeyShare share) { return loader.RowsIn(table, share); };
+    TESSERA_RETURN_IF_ERROR(
+        session->Plan({Use::kScoring, labels != EncoderOptions::Labels::kNone, saved_rows}).status());
     TESSERA_RETURN_IF_ERROR(session->Start());
-    return LoadModel(file_system, directory, manifest, session->backend(), session->model(),
-                     session->transfer());
+    return loader.Load(session->worker().backend, session->workspace().model, session->workspace().transfer);
   }
 
   pb::Job job;
@@ -125,37 +139,47 @@ void AppendPrediction(const LabelSpec& label, float prediction, std::string& tex
                   : std::to_chars(digits.data(), last, prediction * label.stddev + label.mean).ptr);
 }
 
-}  // namespace
-
-absl::StatusOr<Metrics> Evaluate(FileSystem& file_system, const ScoringJob& job, Reporter& reporter) {
-  Scorer scorer;
-  TESSERA_RETURN_IF_ERROR(scorer.Load(file_system, job, EncoderOptions::Labels::kEvaluation, {}, reporter));
-  return scorer.session->Evaluate(*scorer.input);
+std::string LinesOf(const Scorer& scorer, const Batch& batch) {
+  std::string text;
+  for (int i = 0; i < batch.examples(); ++i) {
+    text += batch.note(i);
+    if (!batch.is_bad(i)) AppendPrediction(scorer.session->spec().features.label, batch.prediction(i), text);
+    if (batch.is_bad(i) && scorer.kept_columns.empty()) text += "\"\"";  // Readers would skip a blank line.
+    text += '\n';
+  }
+  return text;
 }
 
-absl::Status Predict(FileSystem& file_system, const ScoringJob& job,
-                     const std::vector<std::string>& kept_columns, WritableFile& output, Reporter& reporter) {
-  constexpr size_t kWriteBytes = 64 << 10;
+absl::Status WritePredictions(const Rank& rank, const Scorer& scorer, WritableFile& output) {
+  constexpr size_t kSmallestWrite = 64 << 10;
+  std::string pending = HeaderLine(scorer.kept_columns);
+  const auto write = [&](std::string_view lines) {
+    if (pending.size() + lines.size() < kSmallestWrite) {
+      pending += lines;
+      return absl::OkStatus();
+    }
+    TESSERA_RETURN_IF_ERROR(output.Append(std::exchange(pending, {})));
+    return output.Append(lines);
+  };
+  const auto collect = [&](const Batch& batch) { return rank.peers.Funnel(LinesOf(scorer, batch), write); };
+  TESSERA_RETURN_IF_ERROR(scorer.session->Score(*scorer.input, INT64_MAX, true, collect).status());
+  return rank.is_first() ? output.Append(pending) : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Metrics> Evaluate(const Rank& rank, const ScoringJob& job) {
+  Scorer scorer;
+  TESSERA_RETURN_IF_ERROR(rank.peers.Agree(scorer.Load(rank, job, EncoderOptions::Labels::kEvaluation, {})));
+  return rank.peers.Agree(scorer.session->Evaluate(*scorer.input));
+}
+
+absl::Status Predict(const Rank& rank, const ScoringJob& job, const std::vector<std::string>& kept_columns,
+                     WritableFile& output) {
   Scorer scorer;
   TESSERA_RETURN_IF_ERROR(
-      scorer.Load(file_system, job, EncoderOptions::Labels::kNone, kept_columns, reporter));
-  std::string text = HeaderLine(scorer.kept_columns);
-  const auto write = [&](const Batch& batch) {
-    for (int i = 0; i < batch.examples(); ++i) {
-      text += batch.note(i);
-      if (!batch.is_bad(i)) {
-        AppendPrediction(scorer.session->spec().features.label, batch.prediction(i), text);
-      }
-      if (batch.is_bad(i) && scorer.kept_columns.empty()) text += "\"\"";  // Readers would skip a blank line.
-      text += '\n';
-      if (text.size() < kWriteBytes) continue;
-      TESSERA_RETURN_IF_ERROR(output.Append(text));
-      text.clear();
-    }
-    return absl::OkStatus();
-  };
-  TESSERA_RETURN_IF_ERROR(scorer.session->Score(*scorer.input, INT64_MAX, true, write).status());
-  return output.Append(text);
+      rank.peers.Agree(scorer.Load(rank, job, EncoderOptions::Labels::kNone, kept_columns)));
+  return rank.peers.Agree(WritePredictions(rank, scorer, output));
 }
 
 }  // namespace tessera

@@ -1,11 +1,10 @@
-// Runs a saved model over files.
+// Runs a saved model over files. Every rank of a job calls these.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "engine/base/reporter.h"
-#include "engine/io/file_system.h"
+#include "engine/comm/rank.h"
 #include "engine/train/metrics.h"
 #include "proto/job.pb.h"
 
@@ -19,11 +18,11 @@ struct ScoringJob {
   pb::Job settings;
 };
 
-absl::StatusOr<Metrics> Evaluate(FileSystem& file_system, const ScoringJob& job, Reporter& reporter);
+absl::StatusOr<Metrics> Evaluate(const Rank& rank, const ScoringJob& job);
 
 // Writes CSV: a header, then for each input row, in order, its `kept_columns` and its prediction. A skipped
-// bad row has an empty prediction. Does not commit `output`.
-absl::Status Predict(FileSystem& file_system, const ScoringJob& job,
-                     const std::vector<std::string>& kept_columns, WritableFile& output, Reporter& reporter);
+// bad row has an empty prediction. Only the first rank writes to `output`, and it does not commit it.
+absl::Status Predict(const Rank& rank, const ScoringJob& job, const std::vector<std::string>& kept_columns,
+                     WritableFile& output);
 
 }  // namespace tessera

@@ -3,22 +3,16 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <optional>
-#include <vector>
 
-#include "engine/base/reporter.h"
-#include "engine/checkpoint/row_transfer.h"
 #include "engine/features/feature_encoder.h"
-#include "engine/model/model.h"
-#include "engine/plan/machine.h"
-#include "engine/plan/plan_report.h"
 #include "engine/train/batch_pipeline.h"
-#include "engine/train/metrics.h"
+#include "engine/train/planner.h"
 
 namespace tessera {
 
-// A model on a machine, with all the memory that running it over some files takes. Training, planning,
-// evaluation and prediction each build one, in this order: Create, AddInput, Plan, Start.
+// One rank's part of a model on its machine, with all the memory that running it over some files takes.
+// Training, planning, evaluation and prediction each build one on every rank, in this order: Create,
+// AddInput, Plan, Start. After a failure, the ranks must agree on it before their sessions end.
 class Session {
  public:
   // Files, and how they become batches.
@@ -27,54 +21,58 @@ class Session {
     BlockSource source;
     BatchCapacity batch;
   };
+  struct Purpose {
+    Use use;
+    bool has_metrics;
+    std::function<uint64_t(size_t table, KeyShare share)> most_rows;  // See Needs.
+    uint64_t sample_bytes = 0;                                        // See RankRoom.
+  };
 
   // `job` is resolved. The references must outlive the session.
-  static absl::StatusOr<std::unique_ptr<Session>> Create(FileSystem& file_system, const pb::Job& job,
-                                                         MachineUse machine_use, Reporter& reporter);
+  static absl::StatusOr<std::unique_ptr<Session>> Create(const Rank& rank, const pb::Job& job,
+                                                         MachineUse machine_use);
+  ~Session();
 
-  // `files` must outlive the session.
+  // `files` must outlive the session. The first input's batches are the steps that the plan describes.
   absl::StatusOr<Input*> AddInput(const TextFiles& files, EncoderOptions encoding, ReadOrder order,
                                   int batch_size);
-  // `earlier_bytes` is what the process held for this job before, and has freed.
-  PlanReport Plan(Use use, std::span<const uint64_t> table_capacities, bool has_metrics,
-                  uint64_t earlier_bytes);
+  absl::StatusOr<PlanReport> Plan(Purpose purpose);
   // Refuses a plan that does not fit. Otherwise allocates it, and gives the model its starting values.
   absl::Status Start();
 
-  // Scores every row of `input`, or its first `max_steps` batches, and passes each batch to `use`, in order.
+  // Scores every row of `input`, or its first `max_steps` batches, and passes this rank's share of each batch
+  // to `use`, in order.
   absl::StatusOr<BadRows> Score(Input& input, int64_t max_steps, bool keep_every_row,
                                 absl::FunctionRef<absl::Status(const Batch&)> use);
+  // Over all ranks.
   absl::StatusOr<Metrics> Evaluate(Input& input);
   void WarnOfBadRows(const Input& input, const BadRows& bad_rows) const;
 
-  // The plan, with the peaks so far.
-  PlanReport Measure() const;
+  const PlanReport& report() const { return plan_.report; }
+  // What this rank's process and GPU have held at most.
+  RankUsage MeasurePeaks() const;
 
   const ModelSpec& spec() const { return spec_; }
-  ThreadPool& pool() const { return *machine_.pool; }
-  Backend& backend() const { return *machine_.backend; }
-  const Model& model() const { return *model_; }
-  const ReaderBuffers& reader_buffers() const { return *reader_buffers_; }
-  std::deque<Batch>& batches() { return batches_; }
-  const RowTransfer& transfer() const { return *transfer_; }
+  Worker worker() const;
+  // Once started.
+  Workspace& workspace() const { return *workspace_; }
+  BatchPipeline::Parts pipeline_parts() const {
+    return {worker(), workspace_->model, workspace_->dealer, workspace_->batches};
+  }
 
  private:
-  Session(FileSystem& file_system, const pb::Job& job, ModelSpec spec, Machine machine, Reporter& reporter);
-  uint64_t PlanOverheads();
+  Session(const Rank& rank, const pb::Job& job, ModelSpec spec, Machine machine);
+  absl::Status ListNeeds(Purpose purpose);
 
-  FileSystem& file_system_;
+  const Rank& rank_;
   const pb::Job& job_;
-  Reporter& reporter_;
   const ModelSpec spec_;
   Machine machine_;
-  MemoryPlan plan_;
-  PlanReport report_;
   std::deque<Input> inputs_;
-  std::unique_ptr<Model> model_;
-  std::unique_ptr<ReaderBuffers> reader_buffers_;
-  std::deque<Batch> batches_;
-  std::unique_ptr<RowTransfer> transfer_;
-  std::span<ScoreSketch::Point> metric_points_;
+  Needs needs_;
+  Fleet fleet_;
+  JobPlan plan_;
+  std::unique_ptr<Workspace> workspace_;
 };
 
 int EvalBatchSize(const pb::Training& training);

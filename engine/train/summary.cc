@@ -3,6 +3,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "engine/plan/placement.h"
+
 namespace tessera {
 namespace {
 
@@ -42,13 +44,27 @@ Json MemoryOf(const PlanReport& plan, bool has_run) {
   return {{"host", JsonOf(plan.host, has_run)}, {"device", JsonOf(plan.gpu, has_run)}};
 }
 
+Json RanksOf(const PlanReport& plan, std::span<const RankUsage> usage) {
+  Json ranks = Json::array();
+  for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
+    Json& json = ranks.emplace_back(Json{{"host_planned", plan.ranks[rank].host_bytes},
+                                         {"device_planned", plan.ranks[rank].device_bytes}});
+    if (usage.empty()) continue;
+    json.update({{"host_peak", usage[rank].host_peak},
+                 {"device_peak", usage[rank].device_peak},
+                 {"rows_parsed", usage[rank].rows_parsed},
+                 {"bytes_read", usage[rank].bytes_read}});
+  }
+  return ranks;
+}
+
 }  // namespace
 
 std::string ToJson(const Summary& summary) {
   constexpr std::array kStatuses = {"finished", "interrupted", "failed"};
   Json json = {{"status", kStatuses.at(static_cast<size_t>(summary.status))},
                {"device", DeviceName(summary.plan.device)},
-               {"ranks", 1},
+               {"ranks", summary.plan.ranks.size()},
                {"threads", summary.threads},
                {"steps", summary.steps},
                {"train_rows", summary.train_rows},
@@ -61,7 +77,8 @@ std::string ToJson(const Summary& summary) {
                  {"eval", summary.seconds.eval}}},
                {"parameters", JsonOf(summary.plan.parameters)},
                {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
-               {"memory", MemoryOf(summary.plan, true)}};
+               {"memory", MemoryOf(summary.plan, true)},
+               {"by_rank", RanksOf(summary.plan, summary.usage)}};
   if (!summary.error.empty()) json["error"] = summary.error;
   return Print(json);
 }
@@ -69,17 +86,28 @@ std::string ToJson(const Summary& summary) {
 std::string ToJson(const PlanReport& plan) {
   Json tables = Json::array();
   for (const PlannedTable& table : plan.tables) {
-    tables.push_back({{"name", table.spec.name},
-                      {"rows", table.spec.rows},
-                      {"embedding_dim", table.spec.dim},
-                      {"wide", table.spec.wide},
-                      {"bytes", table.bytes}});
+    tables.push_back(
+        {{"name", table.spec.name},
+         {"rows", table.spec.rows},
+         {"embedding_dim", table.spec.dim},
+         {"wide", table.spec.wide},
+         {"bytes", table.bytes},
+         {"placement", PlacementName(table.placement.kind)},
+         {"rank", table.placement.kind == Placement::kWhole ? Json(table.placement.owner) : Json()},
+         {"bytes_per_step", table.bytes_per_step}});
   }
   return Print({{"fits", plan.fits()},
                 {"device", DeviceName(plan.device)},
-                {"ranks", 1},
+                {"ranks", plan.ranks.size()},
+                {"fewest_ranks", plan.fewest_ranks ? Json(plan.fewest_ranks->ranks) : Json()},
                 {"parameters", JsonOf(plan.parameters)},
                 {"memory", MemoryOf(plan, false)},
+                {"by_rank", RanksOf(plan, {})},
+                {"bytes_per_step",
+                 {{"total", plan.traffic.total()},
+                  {"examples", plan.traffic.examples},
+                  {"rows", plan.traffic.rows},
+                  {"allreduce", plan.traffic.allreduce}}},
                 {"tables", tables}});
 }
 

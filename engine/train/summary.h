@@ -15,13 +15,14 @@ struct Summary {
 
   Status status = Status::kFinished;
   std::string error;
-  int threads = 0;
+  int threads = 0;  // Of a rank.
   int64_t steps = 0;
   int64_t train_rows = 0;  // Over all epochs.
   int64_t bad_rows = 0;    // In the training files, each counted once.
   bool saved_model = false;
   PlanReport plan;
   std::optional<Metrics> eval;
+  std::vector<RankUsage> usage;  // By rank. After a failure, the ranks cannot tell each other theirs.
 
   struct Seconds {
     double start = 0;  // Sampling, planning and allocating.

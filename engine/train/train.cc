@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include "engine/base/text.h"
-#include "engine/checkpoint/saved_model.h"
+#include "engine/checkpoint/manifest.h"
+#include "engine/checkpoint/save_model.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/resolve.h"
+#include "engine/job/same_job.h"
 #include "engine/job/settings.h"
 #include "engine/train/session.h"
 
@@ -33,6 +36,7 @@ pb::Job ModelSettings(pb::Job job) {
   job.clear_job_dir();
   job.clear_machine();
   job.clear_precision();
+  job.clear_deterministic();
   job.mutable_input()->clear_eval_files();
   job.mutable_training()->clear_eval_steps();
   job.mutable_training()->clear_eval_batch_size();
@@ -42,11 +46,12 @@ pb::Job ModelSettings(pb::Job job) {
 
 class TrainingJob {
  public:
-  TrainingJob(FileSystem& file_system, Reporter& reporter) : file_system_(file_system), reporter_(reporter) {}
+  explicit TrainingJob(const Rank& rank)
+      : rank_(rank), file_system_(rank.file_system), reporter_(rank.reporter) {}
 
   absl::StatusOr<PlanReport> Plan(const pb::Job& given, MachineUse machine_use) {
-    TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveJob(file_system_, given, reporter_));
-    TESSERA_ASSIGN_OR_RETURN(session_, Session::Create(file_system_, job(), machine_use, reporter_));
+    TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveJob(rank_, given));
+    TESSERA_ASSIGN_OR_RETURN(session_, Session::Create(rank_, job(), machine_use));
     TESSERA_ASSIGN_OR_RETURN(train_input_,
                              session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
                                                 TrainingOrderOf(job()), job().training().train_batch_size()));
@@ -55,25 +60,28 @@ class TrainingJob {
           eval_input_, session_->AddInput(resolved_.eval_files, {EncoderOptions::Labels::kEvaluation}, {},
                                           EvalBatchSize(job().training())));
     }
-    return session_->Plan(Use::kTraining, TableCapacities(), eval_input_ != nullptr, resolved_.sample.bytes);
+    const auto most_rows = [this](size_t table, KeyShare /*share*/) { return MostRows(table); };
+    return session_->Plan({Use::kTraining, eval_input_ != nullptr, most_rows, resolved_.sample.bytes});
   }
 
-  // After a plan that fits.
-  absl::StatusOr<Summary> Run(bool restart) {
-    if (!job().job_dir().empty()) TESSERA_RETURN_IF_ERROR(ClaimDirectory(restart));
-    absl::Status status = TrainSaveAndEvaluate();
-    if (absl::IsCancelled(status)) {
-      summary_.status = Summary::Status::kInterrupted;
-    } else if (!status.ok()) {
-      summary_.status = Summary::Status::kFailed;
-      summary_.error = std::string(status.message());
+  absl::StatusOr<Summary> PlanAndRun(const pb::Job& given, bool restart) {
+    TESSERA_ASSIGN_OR_RETURN(summary_.plan, Plan(given, MachineUse::kRun));
+    TESSERA_RETURN_IF_ERROR(CheckFits(summary_.plan));
+    if (!job().job_dir().empty()) {
+      if (rank_.is_first()) TESSERA_RETURN_IF_ERROR(ClaimDirectory(restart));
+      TESSERA_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, rank_.peers.AllGatherValues(earlier_step_));
+      earlier_step_ = steps[0];
+      TESSERA_RETURN_IF_ERROR(CheckSameDirectory(rank_, job().job_dir()));
     }
-    summary_.threads = session_->pool().threads();
-    summary_.plan = session_->Measure();
-    const absl::Status written = job().job_dir().empty()
-                                     ? absl::OkStatus()
-                                     : WriteWholeFile(file_system_, SummaryPath(), ToJson(summary_));
-    if (summary_.status == Summary::Status::kFailed) return status;
+    absl::Status status = TrainSaveAndEvaluate();
+    if (absl::IsCancelled(status)) {  // The ranks stop at the same step.
+      summary_.status = Summary::Status::kInterrupted;
+      status = absl::OkStatus();
+    }
+    if (status.ok()) status = Measure();
+    status = rank_.peers.Agree(status);
+    const absl::Status written = WriteSummary(status);
+    TESSERA_RETURN_IF_ERROR(status);
     TESSERA_RETURN_IF_ERROR(written);
     return summary_;
   }
@@ -83,17 +91,37 @@ class TrainingJob {
   std::string SummaryPath() const { return JoinPath(job().job_dir(), "summary.json"); }
 
   // A job of few steps cannot touch every row of a large table.
-  std::vector<uint64_t> TableCapacities() const {
-    const FeatureSchema& features = session_->spec().features;
-    std::vector<uint64_t> capacities;
-    for (const TableSpec& table : features.tables) {
-      const uint64_t per_step = std::ssize(capacities) < features.single_tables
-                                    ? train_input_->batch.examples
-                                    : train_input_->batch.bag_keys;
-      const uint64_t steps = job().training().has_train_steps() ? job().training().train_steps() : UINT64_MAX;
-      capacities.push_back(steps > table.rows / per_step ? table.rows : steps * per_step);
+  uint64_t MostRows(size_t table) const {
+    const bool is_single = std::cmp_less(table, session_->spec().features.single_tables);
+    const uint64_t per_step = is_single ? train_input_->batch.examples : train_input_->batch.bag_keys;
+    const uint64_t steps = job().training().has_train_steps() ? job().training().train_steps() : UINT64_MAX;
+    return steps > UINT64_MAX / per_step ? UINT64_MAX : steps * per_step;
+  }
+
+  absl::Status Measure() {
+    RankUsage own = session_->MeasurePeaks();
+    own.rows_parsed = rows_parsed_;
+    own.bytes_read = bytes_read_;
+    TESSERA_ASSIGN_OR_RETURN(summary_.usage, rank_.peers.AllGatherValues(own));
+    return absl::OkStatus();
+  }
+
+  // After a failure, the first rank may be the one that is gone.
+  absl::Status WriteSummary(const absl::Status& status) {
+    if (!status.ok()) {
+      summary_.status = Summary::Status::kFailed;
+      summary_.error = std::string(status.message());
     }
-    return capacities;
+    summary_.threads = session_->worker().pool.threads();
+    for (const RankUsage& usage :
+         summary_.usage.empty() ? std::vector{session_->MeasurePeaks()} : summary_.usage) {
+      summary_.plan.host.peak = std::max(summary_.plan.host.peak, usage.host_peak);
+      summary_.plan.gpu.peak = std::max(summary_.plan.gpu.peak, usage.device_peak);
+    }
+    const std::optional<PeerWatch::Verdict> verdict = rank_.peers.watch().verdict();
+    if (job().job_dir().empty() || !(verdict ? verdict->is_ours_to_tell : rank_.is_first()))
+      return absl::OkStatus();
+    return WriteWholeFile(file_system_, SummaryPath(), ToJson(summary_));
   }
 
   absl::Status ClaimDirectory(bool restart) {
@@ -129,7 +157,7 @@ class TrainingJob {
     summary_.seconds.start = since_start_.seconds();
     TESSERA_RETURN_IF_ERROR(RunSteps());
     if (Saves(job()) && saved_step_ != summary_.steps) TESSERA_RETURN_IF_ERROR(Save(summary_.steps));
-    if (reporter_.StopRequested()) return absl::CancelledError();
+    if (must_stop_) return absl::CancelledError();
     if (eval_input_ == nullptr) return absl::OkStatus();
     const Stopwatch watch;
     TESSERA_ASSIGN_OR_RETURN(summary_.eval, session_->Evaluate(*eval_input_));
@@ -139,30 +167,33 @@ class TrainingJob {
 
   absl::Status RunSteps() {
     const pb::Training& training = job().training();
-    const Model& model = session_->model();
-    Backend& backend = session_->backend();
+    const BatchPipeline::Parts parts = session_->pipeline_parts();
+    const uint64_t bytes_before = rank_.file_system.bytes_read();
     since_first_read_ = {};
-    RowStream rows(session_->pool(), session_->reader_buffers(), train_input_->source, *train_input_->encoder,
+    RowStream rows(parts.worker.pool, rank_.peers, session_->workspace().reader, train_input_->source,
+                   *train_input_->encoder,
                    {training.has_epochs() ? training.epochs() : INT64_MAX, job().input().max_bad_rows()});
     absl::Status status;
     {
-      BatchPipeline pipeline(session_->pool(), backend, session_->batches(), rows, train_input_->batch,
-                             training.has_train_steps() ? training.train_steps() : INT64_MAX,
-                             [&](const Batch& batch) { model.Prepare(backend, batch); });
+      BatchPipeline pipeline(parts, rows, Use::kTraining, train_input_->batch,
+                             training.has_train_steps() ? training.train_steps() : INT64_MAX);
       const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
-        model.Train(backend, *step.batch, step.number);
+        TESSERA_RETURN_IF_ERROR(
+            parts.model.Train(parts.worker, *step.batch, step.number, step.dealt.examples));
         if (training.checkpoint_steps() > 0 && step.number % training.checkpoint_steps() == 0) {
           TESSERA_RETURN_IF_ERROR(pipeline.Settle());
           TESSERA_RETURN_IF_ERROR(Save(step.number));
         }
-        return !reporter_.StopRequested();
+        return !must_stop_;
       };
       status = pipeline.Run(queue, [&](const BatchPipeline::Step& step) { return Retire(step); });
       summary_.seconds.train = since_first_read_.seconds();
     }
+    rows_parsed_ = rows.rows_parsed();
+    bytes_read_ = rank_.file_system.bytes_read() - bytes_before;
     summary_.bad_rows = rows.bad_rows().count;
     TESSERA_RETURN_IF_ERROR(status);
-    ran_to_end_ = !reporter_.StopRequested();
+    ran_to_end_ = !must_stop_;
     Report(ran_to_end_ ? 1 : fraction_, true);
     session_->WarnOfBadRows(*train_input_, rows.bad_rows());
     if (cut_batches_ > 0) {
@@ -177,11 +208,23 @@ class TrainingJob {
   }
 
   absl::Status Retire(const BatchPipeline::Step& step) {
+    struct Outcome {
+      double loss = 0;
+      double weight = 0;
+      int64_t must_stop = 0;
+    };
     const Batch& batch = *step.batch;
-    if (loss_is_reported_) loss_ = weight_ = 0;
+    Outcome own{.must_stop = static_cast<int64_t>(reporter_.StopRequested())};
     for (int i = 0; i < batch.examples(); ++i) {
-      loss_ += static_cast<double>(batch.weight(i)) * batch.loss(i);
-      weight_ += batch.weight(i);
+      own.loss += static_cast<double>(batch.weight(i)) * batch.loss(i);
+      own.weight += batch.weight(i);
+    }
+    TESSERA_ASSIGN_OR_RETURN(const std::vector<Outcome> outcomes, rank_.peers.AllGatherValues(own));
+    if (loss_is_reported_) loss_ = weight_ = 0;
+    for (const Outcome& outcome : outcomes) {
+      loss_ += outcome.loss;
+      weight_ += outcome.weight;
+      must_stop_ |= outcome.must_stop != 0;
     }
     if (!std::isfinite(loss_)) {
       return RunFailure(
@@ -190,8 +233,8 @@ class TrainingJob {
           std::isnan(loss_) ? "NaN" : "infinite", step.number);
     }
     summary_.steps = step.number;
-    summary_.train_rows += batch.examples();
-    cut_batches_ += static_cast<int>(step.was_cut_short);
+    summary_.train_rows += step.dealt.examples;
+    cut_batches_ += static_cast<int>(step.dealt.was_cut_short);
     const pb::Training& training = job().training();
     fraction_ = training.has_epochs()
                     ? step.epochs / static_cast<double>(training.epochs())
@@ -211,14 +254,15 @@ class TrainingJob {
   absl::Status Save(int64_t step) {
     if (step < earlier_step_ && !ran_to_end_) return absl::OkStatus();
     const Stopwatch watch;
-    TESSERA_RETURN_IF_ERROR(SaveModel(file_system_, job().job_dir(), job(), step, session_->backend(),
-                                      session_->model(), session_->transfer()));
+    TESSERA_RETURN_IF_ERROR(SaveModel(rank_, job(), step, session_->worker().backend,
+                                      session_->workspace().model, session_->workspace().transfer));
     saved_step_ = step;
     summary_.saved_model = true;
     summary_.seconds.save += watch.seconds();
     return absl::OkStatus();
   }
 
+  const Rank& rank_;
   FileSystem& file_system_;
   Reporter& reporter_;
   ResolvedJob resolved_;
@@ -232,7 +276,10 @@ class TrainingJob {
   Stopwatch since_report_;
   int64_t saved_step_ = -1;
   int64_t earlier_step_ = 0;  // Of the model that an earlier run of this job left.
+  bool must_stop_ = false;    // Some rank was asked to.
   bool ran_to_end_ = false;
+  int64_t rows_parsed_ = 0;
+  uint64_t bytes_read_ = 0;
   int64_t cut_batches_ = 0;
   double fraction_ = 0;
   double loss_ = 0;
@@ -242,18 +289,17 @@ class TrainingJob {
 
 }  // namespace
 
-absl::StatusOr<PlanReport> PlanTraining(FileSystem& file_system, const pb::Job& job, Reporter& reporter) {
-  return TrainingJob(file_system, reporter).Plan(job, MachineUse::kPlanOnly);
+absl::StatusOr<PlanReport> PlanTraining(const Rank& rank, const pb::Job& job) {
+  TrainingJob training(rank);
+  return rank.peers.Agree(training.Plan(job, MachineUse::kPlanOnly));
 }
 
-absl::StatusOr<Summary> Train(FileSystem& file_system, const pb::Job& job, bool restart, Reporter& reporter) {
+absl::StatusOr<Summary> Train(const Rank& rank, const pb::Job& job, bool restart) {
   if (Saves(job) && job.job_dir().empty()) {
     return BadJob("the model needs a place: give --job-dir, or --checkpoint-steps 0 to save none");
   }
-  TrainingJob training(file_system, reporter);
-  TESSERA_ASSIGN_OR_RETURN(const PlanReport plan, training.Plan(job, MachineUse::kRun));
-  TESSERA_RETURN_IF_ERROR(CheckFits(plan));
-  return training.Run(restart);
+  TrainingJob training(rank);
+  return rank.peers.Agree(training.PlanAndRun(job, restart));
 }
 
 }  // namespace tessera

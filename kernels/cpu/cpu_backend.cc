@@ -44,6 +44,15 @@ class CpuBackend final : public Backend {
   void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
     cpu::Pool(pool_, tables, batch, op);
   }
+  void Gather(const TableSet& tables, const KeyBatch& requests, float* replies) override {
+    cpu::Gather(pool_, tables, requests, replies);
+  }
+  void Clear(std::span<float> values) override {
+    constexpr int64_t kFloatsPerTask = 1 << 16;
+    pool_.ParallelRanges(std::ssize(values), kFloatsPerTask, [&](int64_t begin, int64_t end) {
+      std::fill(values.begin() + begin, values.begin() + end, 0.0F);
+    });
+  }
   void UpdateRows(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                   const KeyGroups& groups, const RowGradients& gradients, float* /*scratch*/) override {
     cpu::UpdateRows(pool_, tables, rules, batch, groups, gradients);

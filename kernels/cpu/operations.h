@@ -14,6 +14,7 @@ namespace tessera::cpu {
 void GroupKeys(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                const KeyGroups& groups, std::span<uint64_t> scratch);
 void Pool(ThreadPool& pool, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op);
+void Gather(ThreadPool& pool, const TableSet& tables, const KeyBatch& requests, float* replies);
 void UpdateRows(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                 const KeyGroups& groups, const RowGradients& gradients);
 

@@ -1,4 +1,4 @@
-// Looks up and pools bags.
+// Looks up and pools bags, for this rank's examples or for other ranks.
 #include <algorithm>
 
 #include "kernels/cpu/operations.h"
@@ -75,6 +75,37 @@ void PoolExamples(const TableSet& tables, const KeyBatch& batch, const PoolOpera
                   [&](auto width) { PoolWithWidth<decltype(width)::value>(tables, batch, op, begin, end); });
 }
 
+// Serves the requests of one table that start in [begin, end). Its keys end at `last`.
+template <int Width>
+void GatherFromTable(const TableSet tables, const Table table, const KeyBatch requests, uint32_t begin,
+                     uint32_t end, uint32_t last, float* replies) {
+  constexpr uint32_t kKeysAhead = 12;
+  const auto later = [&](Bag bag) {
+    return Bag{std::min(bag.begin + kKeysAhead, last), std::min(bag.end + kKeysAhead, last)};
+  };
+  for (Bag bag{begin, begin}; bag.begin < end; bag.begin = bag.end) {
+    const uint32_t user = requests.users[bag.begin];
+    while (bag.end < last && requests.users[bag.end] == user) ++bag.end;
+    PoolBag<Width>(tables, table, requests.keys, bag, later(bag), later(later(bag)),
+                   replies + user - table.dim, table.wide != 0 ? replies + user : nullptr);
+  }
+}
+
+void GatherRange(const TableSet& tables, const KeyBatch& requests, uint32_t begin, uint32_t end,
+                 float* replies) {
+  for (int index = 0; index < tables.count; ++index) {
+    const Bag keys = requests.BagOf(0, index);
+    uint32_t first = std::max(begin, keys.begin);
+    // A request belongs to the range in which it starts.
+    while (first > keys.begin && first < keys.end && requests.users[first] == requests.users[first - 1])
+      ++first;
+    WithCommonWidth(tables, [&](auto width) {
+      GatherFromTable<decltype(width)::value>(tables, tables.tables[index], requests, first,
+                                              std::min(end, keys.end), keys.end, replies);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace tessera::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -83,12 +114,20 @@ HWY_AFTER_NAMESPACE();
 namespace tessera::cpu {
 
 HWY_EXPORT(PoolExamples);
+HWY_EXPORT(GatherRange);
+
+constexpr int64_t kKeysPerTask = 2048;
 
 void Pool(ThreadPool& pool, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) {
-  constexpr int64_t kKeysPerTask = 2048;
   const int64_t grain = CeilDiv<int64_t>(kKeysPerTask * batch.examples, batch.key_count + 1);
   pool.ParallelRanges(batch.examples, grain, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(PoolExamples)(tables, batch, op, static_cast<int>(begin), static_cast<int>(end));
+  });
+}
+
+void Gather(ThreadPool& pool, const TableSet& tables, const KeyBatch& requests, float* replies) {
+  pool.ParallelRanges(requests.key_count, kKeysPerTask, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(GatherRange)(tables, requests, begin, end, replies);
   });
 }
 

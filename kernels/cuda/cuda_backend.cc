@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "kernels/cuda/gpu_backend.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda_plugin.h"
 
@@ -24,7 +25,7 @@ class CudaEvent final : public Event {
   cudaEvent_t event_;
 };
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public GpuBackend {
  public:
   CudaBackend(int ordinal, Precision precision) : ordinal_(ordinal), precision_(precision) {}
 
@@ -115,15 +116,18 @@ class CudaBackend final : public Backend {
   }
   absl::Status Wait(Event& event) override {
     Select();
-    Check(cudaEventSynchronize(CudaEvent::Of(event)), "running queued work");
-    return FirstFailure();
+    return WaitFor(CudaEvent::Of(event), cudaEventQuery, cudaEventSynchronize);
   }
   absl::Status Finish() override {
-    for (const Stream stream : {Stream::kKeys, Stream::kCompute}) {
-      Check(cudaStreamSynchronize(On(stream)), "running queued work");
-    }
-    return FirstFailure();
+    WaitFor(On(Stream::kKeys), cudaStreamQuery, cudaStreamSynchronize).IgnoreError();  // It is kept.
+    return WaitFor(On(Stream::kCompute), cudaStreamQuery, cudaStreamSynchronize);
   }
+
+  cudaStream_t On(Stream stream) override {
+    Select();
+    return streams_[static_cast<size_t>(stream)];
+  }
+  void WaitThrough(Waiter waiter) override { waiter_ = std::move(waiter); }
 
   void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
@@ -132,6 +136,13 @@ class CudaBackend final : public Backend {
   }
   void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
     Check(cuda::Pool(On(Stream::kCompute), tables, batch, op), "pooling rows");
+  }
+  void Gather(const TableSet& tables, const KeyBatch& requests, float* replies) override {
+    Check(cuda::Gather(On(Stream::kCompute), tables, requests, replies), "gathering rows");
+  }
+  void Clear(std::span<float> values) override {
+    if (values.empty()) return;
+    Check(cudaMemsetAsync(values.data(), 0, values.size_bytes(), On(Stream::kCompute)), "clearing memory");
   }
   void UpdateRows(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                   const KeyGroups& groups, const RowGradients& gradients, float* scratch) override {
@@ -176,9 +187,27 @@ class CudaBackend final : public Backend {
  private:
   // The current device belongs to the thread, and any thread of the pool may call.
   void Select() { Check(cudaSetDevice(ordinal_), "selecting the GPU"); }
-  cudaStream_t On(Stream stream) {
-    Select();
-    return streams_[static_cast<size_t>(stream)];
+
+  template <typename Work>
+  absl::Status WaitFor(Work work, cudaError_t (*query)(Work), cudaError_t (*block)(Work)) {
+    constexpr const char* kDoing = "running queued work";
+    if (!waiter_) {
+      Check(block(work), kDoing);
+      return FirstFailure();
+    }
+    const absl::Status status = waiter_([&]() -> absl::StatusOr<bool> {
+      const cudaError_t state = query(work);
+      if (state == cudaErrorNotReady) {
+        cudaGetLastError();  // Or the next launch would be blamed.
+      } else {
+        Check(state, kDoing);
+      }
+      if (absl::Status failure = FirstFailure(); !failure.ok()) return failure;
+      return state == cudaSuccess;
+    });
+    const std::lock_guard lock(mutex_);
+    failure_.Update(status);
+    return failure_;
   }
 
   // c = a * b. cuBLAS is column-major and so sees each matrix transposed: it computes c' = b' * a'.
@@ -238,6 +267,7 @@ class CudaBackend final : public Backend {
   size_t context_bytes_ = 0;
   std::array<cudaStream_t, 2> streams_{};
   cublasHandle_t blas_ = nullptr;
+  Waiter waiter_;
   std::mutex mutex_;
   absl::Status failure_;
 };

@@ -4,24 +4,11 @@
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/search.cuh"
 #include "kernels/scratch_sizes.h"
 
 namespace tessera::cuda {
 namespace {
-
-// The last index in [low, high) for which `holds` is true. It is true for `low`, and never again once false.
-template <typename Predicate>
-__device__ uint32_t LastWhere(uint32_t low, uint32_t high, const Predicate& holds) {
-  while (high - low > 1) {
-    const uint32_t middle = low + (high - low) / 2;
-    if (holds(middle)) {
-      low = middle;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
 
 // An id is a key's place in the directory of all tables. A missing key gets the id after the last.
 __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, uint32_t* examples,
@@ -43,7 +30,7 @@ __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, ui
   }
   const uint64_t key = batch.keys[position];
   ids[position] = key == kNoKey ? tables.total_keys : tables.tables[table].first_key + key;
-  examples[position] = example;
+  examples[position] = batch.UserOf(position, static_cast<int>(example));
 }
 
 // The uses of ids[position] from there on. Gallops, since most rows are used once or twice.

@@ -16,6 +16,7 @@ cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRule
                       const KeyBatch& batch, const KeyGroups& groups, uint64_t* scratch,
                       size_t scratch_words);
 cudaError_t Pool(cudaStream_t stream, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op);
+cudaError_t Gather(cudaStream_t stream, const TableSet& tables, const KeyBatch& requests, float* replies);
 cudaError_t UpdateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
                        const KeyBatch& batch, const KeyGroups& groups, const RowGradients& gradients,
                        float* scratch);
@@ -32,5 +33,7 @@ cudaError_t Activate(cudaStream_t stream, Matrix<float> values, const float* bia
 cudaError_t SumColumns(cudaStream_t stream, Matrix<const float> values, float* sums, float* scratch);
 cudaError_t Loss(cudaStream_t stream, const LossOperands& op);
 cudaError_t UpdateDense(cudaStream_t stream, const UpdateRule& rule, const DenseParameters& parameters);
+// Sums each column from its first row to its last.
+cudaError_t AddRowsInOrder(cudaStream_t stream, Matrix<const float> terms, float* sums);
 
 }  // namespace tessera::cuda

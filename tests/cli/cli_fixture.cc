@@ -11,16 +11,16 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/generate/dice.h"
-#include "kernels/cuda_plugin.h"
-#include "tests/support/backends.h"
+#include "kernels/plugin.h"
 #include "tests/support/exact_auc.h"
 
 namespace tessera::test {
 
-pid_t CliTest::Start(const std::string& command) const {
+pid_t CliTest::Start(const Command& command) const {
   std::string shell = "sh";
   std::string option = "-c";
-  std::string script = R"(cd "$0" && exec "$1" >.out 2>.err )" + command;
+  std::string script =
+      absl::StrFormat(R"(cd "$0" && exec %s "$1" >.out 2>.err %s)", command.launcher, command.arguments);
   std::string directory = scratch_.Path("");
   std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tessera");
   const std::array<char*, 6> arguments = {shell.data(), option.data(), script.data(), directory.data(),
@@ -39,19 +39,20 @@ Outcome CliTest::Wait(pid_t process) const {
           scratch_.Read(".err")};
 }
 
-std::string CliTest::Ok(const std::string& command) const {
+std::string CliTest::Ok(const Command& command) const {
   const Outcome outcome = Run(command);
   if (outcome.code != 0) {
-    throw std::runtime_error(absl::StrFormat("%s\nended with %d:\n%s", command, outcome.code, outcome.err));
+    throw std::runtime_error(
+        absl::StrFormat("%s\nended with %d:\n%s", command.arguments, outcome.code, outcome.err));
   }
   return outcome.out;
 }
 
-void CliTest::ExpectFailure(const std::string& command, int code,
-                            const std::vector<std::string>& phrases) const {
+void CliTest::ExpectFailure(const Command& command, int code, const std::vector<std::string>& phrases) const {
   const Outcome outcome = Run(command);
-  EXPECT_EQ(outcome.code, code) << command << "\n" << outcome.err;
-  for (const std::string& phrase : phrases) EXPECT_THAT(outcome.err, testing::HasSubstr(phrase)) << command;
+  EXPECT_EQ(outcome.code, code) << command.arguments << "\n" << outcome.err;
+  for (const std::string& phrase : phrases)
+    EXPECT_THAT(outcome.err, testing::HasSubstr(phrase)) << command.arguments;
 }
 
 std::string CliTest::TrainAndPredict(const std::string& flags, const std::string& file,
@@ -60,10 +61,16 @@ std::string CliTest::TrainAndPredict(const std::string& flags, const std::string
   return Ok("predict --model trained --device " + device + " --files " + file);
 }
 
-bool CliTest::RequireGpu() {
-  const auto gpu = CreateCudaBackend(0, Precision::kFp32);
-  if (!gpu.ok()) SkipForLackOfGpu(gpu.status().ToString());
-  return gpu.ok();
+std::string CliTest::Launcher() { return "'" TESSERA_SOURCE_DIR "/tests/cli/launch.sh'"; }
+
+bool CliTest::RequireLauncher() const {
+  const Outcome outcome = Run({"--version", Launcher() + " two-hosts none true"});
+  std::string lack =
+      outcome.code == 0 ? "" : "Open MPI cannot be run in network namespaces here: " + outcome.err;
+  const absl::Status plugin = LoadPluginSymbol(kMpiPlugin, "TesseraStartMpi").status();
+  if (!plugin.ok()) lack = std::string(plugin.message());
+  if (!lack.empty()) [&] { GTEST_SKIP() << lack; }();
+  return lack.empty();
 }
 
 std::string CliTest::MixedTable(int rows, uint64_t seed, double* best_auc) {

@@ -17,24 +17,37 @@ struct Outcome {
   std::string err;
 };
 
+struct Command {
+  // NOLINTBEGIN(google-explicit-constructor): most commands are only arguments.
+  Command(std::string flags, std::string before = "")
+      : arguments(std::move(flags)), launcher(std::move(before)) {}
+  Command(const char* flags) : arguments(flags) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::string arguments;
+  std::string launcher;
+};
+
 // Runs the built program in a scratch directory. Commands are written as for a shell.
 class CliTest : public testing::Test {
  protected:
-  pid_t Start(const std::string& command) const;
+  pid_t Start(const Command& command) const;
   Outcome Wait(pid_t process) const;
-  Outcome Run(const std::string& command) const { return Wait(Start(command)); }
+  Outcome Run(const Command& command) const { return Wait(Start(command)); }
   // Standard output; throws unless the command succeeds.
-  std::string Ok(const std::string& command) const;
-  nlohmann::json Json(const std::string& command) const {
-    return nlohmann::json::parse(Ok(command + " --json"));
+  std::string Ok(const Command& command) const;
+  nlohmann::json Json(const Command& command) const {
+    return nlohmann::json::parse(Ok({command.arguments + " --json", command.launcher}));
   }
-  void ExpectFailure(const std::string& command, int code, const std::vector<std::string>& phrases) const;
+  void ExpectFailure(const Command& command, int code, const std::vector<std::string>& phrases) const;
 
   // Trains into a new directory, and returns the predictions for `file`.
   std::string TrainAndPredict(const std::string& flags, const std::string& file,
                               const std::string& device = "cpu") const;
-  // Skips the test, and returns false, without a GPU.
-  static bool RequireGpu();
+  // The script that starts MPI jobs.
+  static std::string Launcher();
+  // Skips the test, and returns false, where that cannot work.
+  bool RequireLauncher() const;
 
   // A table with a column of every kind; the label `y` depends on `x`, `color` and `tags`.
   // `best_auc` is that of the model that drew the labels, weighted by `w`.

@@ -45,7 +45,7 @@ TEST_F(ErrorsTest, BadValuesAndContradictions) {
       {"--host-memory lots", "no size"},
       {"--device-memory 1.5", "fraction up to 1"},
       {"--hash-buckets 5000000000", "hash_buckets"},
-      {"--ranks 2", "one rank"},
+      {"--ranks 0", "from 1 to 1024"},
       {"--epochs 1 --train-steps 1", "contradict"},
       {"--hidden 3 --num-layers 2", "contradict"},
       {"--numeric x --categorical x", "both"},

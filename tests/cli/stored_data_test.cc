@@ -4,6 +4,7 @@
 
 #include "tests/cli/cli_fixture.h"
 #include "tests/support/exact_auc.h"
+#include "tests/support/ranks.h"
 
 namespace tessera::test {
 namespace {
@@ -62,7 +63,7 @@ TEST_F(PublicDataTest, CriteoTerabyte) {
 }
 
 TEST_F(PublicDataTest, CudaMatchesTheCpuOnAdult) {
-  if (!RequireGpu()) return;
+  if (!RequireGpus(1)) return;
   const std::string job = adult_ + " --train-steps 50 --set precision=FP32";
   const std::string expected = TrainAndPredict(job, "data/adult/adult.test");
   ExpectClose(TrainAndPredict(job, "data/adult/adult.test", "cuda"), expected, 1e-4);

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/cli/cli_fixture.h"
 #include "tests/support/exact_auc.h"
+#include "tests/support/ranks.h"
 
 namespace tessera::test {
 namespace {
@@ -234,9 +235,9 @@ TEST_F(TrainTest, EveryWorkloadIsRepeatableAndTrains) {
 }
 
 TEST_F(TrainTest, ASignalSavesTheModelAndSetsTheExitCode) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  for (const auto& [signal, ranks] : {std::pair{SIGINT, "1"}, {SIGTERM, "1"}, {SIGTERM, "3"}}) {
     scratch_.Write(".err", "");
-    const pid_t process = Start(train_ + "--restart --epochs 1000000 --verbosity debug");
+    const pid_t process = Start(train_ + "--restart --epochs 1000000 --verbosity debug --ranks " + ranks);
     for (int i = 0; i < 6000 && scratch_.Read(".err").find("rows/s") == std::string::npos; ++i) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
@@ -251,7 +252,7 @@ TEST_F(TrainTest, ASignalSavesTheModelAndSetsTheExitCode) {
 }
 
 TEST_F(TrainTest, CudaMatchesTheCpuAfter50Steps) {
-  if (!RequireGpu()) return;
+  if (!RequireGpus(1)) return;
   for (const char* optimizer :
        {"sgd", "rowwise-adagrad", "ftrl", "adam --set training.optimizer.epsilon=1e-4"}) {
     SCOPED_TRACE(optimizer);
@@ -266,7 +267,7 @@ TEST_F(TrainTest, CudaMatchesTheCpuAfter50Steps) {
 }
 
 TEST_F(TrainTest, CudaMatchesTheCpuOnCriteo) {
-  if (!RequireGpu()) return;
+  if (!RequireGpus(1)) return;
   Ok("generate criteo --rows 7000 --seed 1 --out train.tsv");
   Ok("generate criteo --rows 500 --seed 2 --out test.tsv");
   const std::string job =
@@ -277,7 +278,7 @@ TEST_F(TrainTest, CudaMatchesTheCpuOnCriteo) {
 }
 
 TEST_F(TrainTest, CudaRepeatsItsBitsAndKeepsToItsPlan) {
-  if (!RequireGpu()) return;
+  if (!RequireGpus(1)) return;
   const std::string job = data_ + "--device-memory 1GiB";
   EXPECT_EQ(TrainAndPredict(job, "test.csv", "cuda"), TrainAndPredict(job, "test.csv", "auto"));
   const auto summary = nlohmann::json::parse(scratch_.Read("trained/summary.json"));

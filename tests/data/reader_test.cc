@@ -44,30 +44,49 @@ struct Reading {
   RowStream::Options stream;
   uint64_t window_bytes = 30000;
   int threads = 3;
+  int ranks = 1;
 };
 
-absl::StatusOr<Rows> ReadRows(const Rows& paths, const Reading& reading = {}, int64_t* bad_rows = nullptr) {
-  TESSERA_ASSIGN_OR_RETURN(const TextFiles files, InspectFiles(LocalFileSystem(), paths, reading.text));
+// The rows in their order; those that another rank holds are empty.
+absl::StatusOr<Rows> ReadOwnRows(const Rank& rank, const TextFiles& files, Reading reading,
+                                 int64_t* bad_rows) {
   ThreadPool pool(reading.threads);
   const EchoEncoder encoder;
   MemoryPlan plan(DeviceKind::kCpu);
   // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
-  ReaderBuffers buffers(plan, reading.sizes, reading.window_bytes, encoder.format(), files.MostColumns(),
+  ReaderBuffers buffers(plan, {reading.sizes, reading.window_bytes, encoder.format(), files.MostColumns()},
                         reading.threads, 1 << 30);
   Must(plan.Allocate(*CreateCpuBackend(pool)));
+  reading.order.is_shared = reading.ranks > 1;
   BlockSource source(LocalFileSystem(), files, reading.sizes, reading.order);
-  RowStream stream(pool, buffers, source, encoder, reading.stream);
+  RowStream stream(pool, rank.peers, buffers, source, encoder, reading.stream);
   Rows rows;
   while (true) {
-    TESSERA_ASSIGN_OR_RETURN(EncodedRow* const row, stream.Peek());
+    TESSERA_ASSIGN_OR_RETURN(const RowRef* const row, stream.Peek());
     if (row != nullptr) {
-      rows.emplace_back(encoder.format().Note(*row), row->note_bytes);
+      std::string& text = rows.emplace_back();
+      if (row->holder == rank.peers.rank())
+        text.assign(encoder.format().Note(stream.Contents(*row)), row->shape.note_bytes);
       stream.Pop();
     } else if (!stream.NextEpoch()) {
       break;
     }
   }
-  if (bad_rows != nullptr) *bad_rows = stream.bad_rows().count;
+  if (bad_rows != nullptr && rank.is_first()) *bad_rows = stream.bad_rows().count;
+  return rows;
+}
+
+absl::StatusOr<Rows> ReadRows(const Rows& paths, const Reading& reading = {}, int64_t* bad_rows = nullptr) {
+  TESSERA_ASSIGN_OR_RETURN(const TextFiles files, InspectFiles(LocalFileSystem(), paths, reading.text));
+  std::vector<Rows> own(reading.ranks);
+  TESSERA_RETURN_IF_ERROR(OnRanks(reading.ranks, [&](const Rank& rank) {
+    TESSERA_ASSIGN_OR_RETURN(own[rank.peers.rank()], ReadOwnRows(rank, files, reading, bad_rows));
+    return absl::OkStatus();
+  }));
+  Rows rows(own[0].size());
+  for (const Rows& part : own) {
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] += part.at(i);
+  }
   return rows;
 }
 
@@ -136,6 +155,11 @@ TEST_F(ReaderTest, CountsEachSkippedRowOnce) {
   int64_t bad_rows = 0;
   EXPECT_THAT(Value(ReadRows({scratch_.Write("f.csv", text)}, {.stream = {2, 2}}, &bad_rows)),
               ElementsAre("1~2", "3~4", "1~2", "3~4"));
+  EXPECT_EQ(bad_rows, 2);
+  EXPECT_EQ(
+      Value(ReadRows({scratch_.Path("f.csv")}, {.sizes = {4, 100}, .stream = {2, 2}, .ranks = 3}, &bad_rows))
+          .size(),
+      4U);
   EXPECT_EQ(bad_rows, 2);
   EXPECT_THAT(ErrorOf(text, {.stream = {1, 1}}), HasSubstr("more than 1 bad rows"));
 }
@@ -218,8 +242,14 @@ TEST_F(ReaderTest, RandomTablesSurviveEveryBorder) {
     const Rows paths = {scratch_.Write(seed % 5 == 0 ? "f.gz" : "f.csv", text)};
     Reading reading{.text = {.delimiters = ","}, .sizes = {16 + random() % 600, 4000}};
     ASSERT_EQ(Value(ReadRows(paths, reading)), rows);
-    reading.order = {true, seed, seed % 4 == 0, seed % 2 == 0};
-    ASSERT_EQ(Sorted(Value(ReadRows(paths, reading))), Sorted(rows));
+    Reading shared = reading;
+    shared.ranks = 2 + static_cast<int>(seed % 4);
+    shared.threads = 1 + static_cast<int>(seed % 7 % 2);
+    ASSERT_EQ(Value(ReadRows(paths, shared)), rows);
+    shared.order = reading.order = {true, seed, seed % 4 == 0, seed % 2 == 0};
+    const Rows shuffled = Value(ReadRows(paths, reading));
+    ASSERT_EQ(Sorted(shuffled), Sorted(rows));
+    ASSERT_EQ(Value(ReadRows(paths, shared)), shuffled);
   }
 }
 
@@ -241,11 +271,12 @@ std::string SortedByLabel(int rows) {
   return text;
 }
 
-TEST_F(ReaderTest, OrderDependsOnTheSeedAndTheEpochButNotOnThreads) {
+TEST_F(ReaderTest, OrderDependsOnTheSeedAndTheEpochButNotOnThreadsOrRanks) {
   const Rows paths = {scratch_.Write("1.csv", SortedByLabel(3000)),
                       scratch_.Write("2.gz", SortedByLabel(1000))};
   const Rows rows = Value(ReadRows(paths, {.order = {true, 1}, .stream = {2}, .threads = 1}));
   EXPECT_EQ(rows, Value(ReadRows(paths, {.order = {true, 1}, .stream = {2}, .threads = 6})));
+  EXPECT_EQ(rows, Value(ReadRows(paths, {.order = {true, 1}, .stream = {2}, .threads = 1, .ranks = 3})));
   EXPECT_NE(rows, Value(ReadRows(paths, {.order = {true, 2}, .stream = {2}})));
   ASSERT_EQ(rows.size(), 8000U);
   const Rows first(rows.begin(), rows.begin() + 4000);

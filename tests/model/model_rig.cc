@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/comm/wire.h"
 #include "tests/support/backends.h"
 
 namespace tessera::test {
@@ -28,34 +29,46 @@ void Append(const RowFormat& format, const Example& example, Batch& batch) {
     format.BagSizes(row)[t - format.single_tables] = bag.size();
     for (const uint64_t key : bag) format.BagKeys(row)[row.bag_keys++] = key;
   }
-  ASSERT_TRUE(batch.Append(row));
+  batch.Append(row);
 }
 
 }  // namespace
 
-ModelRig::ModelRig(Backend& backend, ModelSpec spec, const std::vector<std::vector<Example>>& batches)
-    : backend_(backend), spec_(std::move(spec)), plan_(backend.kind()) {
+ModelRig::ModelRig(const Worker& worker, ModelSpec spec, const std::vector<std::vector<Example>>& batches,
+                   std::vector<TablePlacement> placements)
+    : worker_(worker), backend_(worker.backend), spec_(std::move(spec)), plan_(backend_.kind()) {
   const FeatureSchema& features = spec_.features;
   format_ = {features.single_tables, features.numbers,
              static_cast<int>(features.tables.size()) - features.single_tables};
-  for (const std::vector<Example>& batch : batches) {
+  placements.resize(features.tables.size());
+  ModelLayout layout{.sharding = {worker.hosts.rank(), worker.hosts.ranks(), placements},
+                     .batches = {format_}};
+  const auto make_room = [&](std::span<const Example> examples, BatchCapacity& capacity) {
     uint64_t keys = 0;
-    for (const Example& example : batch) keys += BagKeys(format_, example);
-    capacity_ = {std::max(capacity_.examples, static_cast<int>(batch.size())),
-                 std::max(capacity_.bag_keys, keys)};
+    for (const Example& example : examples) keys += BagKeys(format_, example);
+    capacity = {std::max(capacity.examples, static_cast<int>(examples.size())),
+                std::max(capacity.bag_keys, keys)};
+  };
+  for (const std::vector<Example>& batch : batches) {
+    make_room(batch, layout.batches.whole);
+    make_room(ShareOf(batch, worker.hosts.rank()), layout.batches.share);
   }
-  std::vector<uint64_t> rows;
   int widest = 0;
   for (const TableSpec& table : features.tables) {
-    rows.push_back(table.rows);
+    layout.table_capacities.push_back(
+        layout.sharding.ShareOf(layout.table_capacities.size(), table.rows).count);
     widest = std::max(widest, RowFloats(spec_, table, Use::kTraining));
   }
-  model_ = std::make_unique<Model>(plan_, spec_, Use::kTraining, rows, capacity_.examples,
-                                   capacity_.Keys(format_));
-  batch_ = std::make_unique<Batch>(plan_, format_, capacity_, true);
+  model_ = std::make_unique<Model>(plan_, spec_, layout);
+  batch_ = std::make_unique<Batch>(plan_, format_, layout.batches.share, 0);
   transfer_ = std::make_unique<RowTransfer>(plan_, widest);
-  Must(plan_.Allocate(backend));
-  Must(model_->Start(backend));
+  Must(plan_.Allocate(backend_));
+  Must(worker.hosts.Agree(model_->Start(worker)));
+}
+
+std::span<const Example> ModelRig::ShareOf(const std::vector<Example>& examples, int rank) const {
+  const auto start = [&](int of) { return examples.data() + examples.size() * of / worker_.hosts.ranks(); };
+  return {start(rank), start(rank + 1)};
 }
 
 std::vector<ModelRig::Result> ModelRig::Train(const std::vector<Example>& examples) {
@@ -66,24 +79,41 @@ std::vector<ModelRig::Result> ModelRig::Score(const std::vector<Example>& exampl
 }
 
 std::vector<ModelRig::Result> ModelRig::Run(const std::vector<Example>& examples, bool train) {
-  batch_->Clear(capacity_);
-  for (const Example& example : examples) Append(format_, example, *batch_);
-  batch_->Upload(backend_);
-  if (train) model_->Prepare(backend_, *batch_);
+  const std::span<const Example> share = ShareOf(examples, worker_.hosts.rank());
+  batch_->Clear(static_cast<int>(share.size()));
+  for (const Example& example : share) Append(format_, example, *batch_);
+  batch_->Seal();
+  Must(model_->Prepare(worker_, *batch_, train ? Use::kTraining : Use::kScoring));
   Must(backend_.Finish());
-  if (train) {
-    model_->Train(backend_, *batch_, ++steps_);
-  } else {
-    model_->Score(backend_, *batch_);
-  }
+  Must(train ? model_->Train(worker_, *batch_, ++steps_, static_cast<int>(examples.size()))
+             : model_->Score(worker_, *batch_));
   batch_->DownloadResults(backend_);
   Must(backend_.Finish());
-  std::vector<Result> results(examples.size());
-  for (int i = 0; i < batch_->examples(); ++i) results[i] = {batch_->prediction(i), batch_->loss(i)};
+  WireWriter own;
+  for (int i = 0; i < batch_->examples(); ++i) own.Value(Result{batch_->prediction(i), batch_->loss(i)});
+  std::vector<Result> results;
+  for (const std::string& part : Value(worker_.hosts.AllGather(own.bytes()))) {
+    for (WireReader reader(part); !reader.at_end();) results.push_back(reader.Value<Result>());
+  }
   return results;
 }
 
 Weights ModelRig::ReadWeights() {
+  WireWriter own;
+  for (const auto& [name, values] : ReadOwnWeights()) own.Text(name).List<double>(values);
+  Weights weights;
+  for (const std::string& part : Value(worker_.hosts.AllGather(own.bytes()))) {
+    for (WireReader reader(part); !reader.at_end();) {
+      const std::string name = reader.Text();
+      const std::vector<double> values = reader.List<double>();
+      EXPECT_EQ(weights.try_emplace(name, values).first->second, values)
+          << "the copies of " << name << " differ";
+    }
+  }
+  return weights;
+}
+
+Weights ModelRig::ReadOwnWeights() {
   Weights weights;
   for (const DenseWeights* dense : model_->dense_weights()) {
     dense->Download(backend_);
@@ -115,8 +145,10 @@ Weights ModelRig::ReadWeights() {
 Weights ModelRig::ReadAllWeights() {
   Weights weights = ReadWeights();
   for (size_t t = 0; t < spec_.features.tables.size(); ++t) {
-    const Table& table = model_->tables().tables()[t];
-    for (uint64_t key = 0; key < table.key_count; ++key) {
+    Table table = model_->tables().tables()[t];
+    table.key_offset = 0;
+    table.key_step = 1;
+    for (uint64_t key = 0; key < spec_.features.tables[t].rows; ++key) {
       std::vector<double> row(table.dim);
       for (int c = 0; c < table.dim; ++c) row[c] = InitialEmbedding(table, key, c);
       if (table.dim > 0) weights.try_emplace(EmbeddingName(t, key), row);

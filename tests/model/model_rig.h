@@ -9,7 +9,8 @@
 
 namespace tessera::test {
 
-// The engine's model, fed with examples rather than files.
+// The engine's model, fed with examples rather than files. On several ranks, each makes the same calls with
+// whole batches, and gets the results of all.
 class ModelRig {
  public:
   struct Result {
@@ -18,7 +19,8 @@ class ModelRig {
   };
 
   // Has exactly the room that the largest of `batches` needs, so that an overrun leaves its buffer.
-  ModelRig(Backend& backend, ModelSpec spec, const std::vector<std::vector<Example>>& batches);
+  ModelRig(const Worker& worker, ModelSpec spec, const std::vector<std::vector<Example>>& batches,
+           std::vector<TablePlacement> placements = {});
 
   std::vector<Result> Train(const std::vector<Example>& examples);
   std::vector<Result> Score(const std::vector<Example>& examples);
@@ -29,12 +31,14 @@ class ModelRig {
 
  private:
   std::vector<Result> Run(const std::vector<Example>& examples, bool train);
+  std::span<const Example> ShareOf(const std::vector<Example>& examples, int rank) const;
+  Weights ReadOwnWeights();
 
+  Worker worker_;
   Backend& backend_;
   ModelSpec spec_;
   MemoryPlan plan_;
   RowFormat format_;
-  BatchCapacity capacity_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Batch> batch_;
   std::unique_ptr<RowTransfer> transfer_;

@@ -2,108 +2,21 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <random>
 
 #include "hwy/targets.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "tests/model/model_rig.h"
+#include "tests/model/model_checks.h"
 #include "tests/support/backends.h"
 
 namespace tessera::test {
 namespace {
 
-using Batches = std::vector<std::vector<Example>>;
-
 constexpr std::array kWidths = {1, 2, 3, 17, 128, 512, 1025};
 
-void UseRule(Rule kind, ModelSpec& spec) {
-  const OptimizerSpec optimizer{{.kind = kind,
-                                 .rate = kind == Rule::kAdam ? 0.003F : 0.02F,
-                                 .initial_accumulator = 0.1F,
-                                 .epsilon = 1e-4F,
-                                 .beta1 = 0.8F,
-                                 .beta2 = 0.95F,
-                                 .l1 = 0.05F,
-                                 .l2 = 0.5F},
-                                kind == Rule::kSgd};
-  spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = optimizer;
-  if (kind == Rule::kRowwiseAdagrad) {
-    spec.wide_optimizer.rule.kind = spec.dense_optimizer.rule.kind = Rule::kAdagrad;
-  }
-  spec.wide_optimizer.rule.rate *= 3;
-  spec.dense_optimizer.rule.rate /= 2;
-}
-
-// Two single tables, one of them wide only; a summed bag; and a narrower, averaged one.
-ModelSpec Spec(int width, Rule rule = Rule::kAdagrad) {
-  ModelSpec spec{.hidden = {11, 5},
-                 .negative_slope = 0.1F,
-                 .seed = 7,
-                 .embedding_init_range = 0.3F,
-                 .initial_bias = -0.4F};
-  spec.features.tables = {{"single", 37, width, true},
-                          {"cross", 5, 0, true},
-                          {"sum", 300, width, true},
-                          {"mean", 9, (width + 1) / 2, true, true}};
-  spec.features.single_tables = 2;
-  spec.features.numbers = 3;
-  UseRule(rule, spec);
-  return spec;
-}
-
-Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
-  std::mt19937 random(1);
-  Batches batches;
-  for (const int size : sizes) {
-    for (Example& example : batches.emplace_back(size)) {
-      for (const TableSpec& table : spec.features.tables) {
-        const bool is_single = std::ssize(example.bags) < spec.features.single_tables;
-        std::vector<uint64_t>& bag =
-            example.bags.emplace_back(is_single ? std::min<size_t>(1, random() % 10) : random() % 5);
-        for (uint64_t& key : bag) key = random() % 8 == 0 ? table.rows - 1 : random() % table.rows;
-      }
-      for (int i = 0; i < spec.features.numbers; ++i) {
-        example.numbers.push_back(static_cast<float>(random() % 400) / 100 - 2);
-      }
-      example.label = static_cast<float>(random() % 2);
-      example.weight = static_cast<float>(1 + random() % 4) / 2;
-    }
-  }
-  return batches;
-}
-
-void ExpectResults(const ReferenceModel& reference, const std::vector<Example>& batch,
-                   const std::vector<ModelRig::Result>& results) {
-  for (size_t i = 0; i < batch.size(); ++i) {
-    const double loss = reference.Loss(batch[i]);
-    ASSERT_NEAR(results[i].prediction, reference.Predict(batch[i]), 3e-5) << "example " << i;
-    ASSERT_NEAR(results[i].loss, loss, 1e-4 * (1 + loss)) << "example " << i;
-  }
-}
-
-// Trains on all batches but the last, which is only scored, and compares every result and then every weight.
-void ExpectLikeReference(Backend& backend, const ModelSpec& spec, const Batches& batches) {
-  ModelRig rig(backend, spec, batches);
-  ReferenceModel reference(spec, rig.ReadAllWeights());
-  for (size_t step = 0; step + 1 < batches.size(); ++step) {
-    SCOPED_TRACE(testing::Message() << "step " << step + 1);
-    ExpectResults(reference, batches[step], rig.Train(batches[step]));
-    reference.Train(batches[step]);
-  }
-  ExpectResults(reference, batches.back(), rig.Score(batches.back()));
-  const Weights weights = rig.ReadAllWeights();
-  ASSERT_EQ(weights.size(), reference.weights().size());
-  for (const auto& [name, expected] : reference.weights()) {
-    for (size_t i = 0; i < expected.size(); ++i) {
-      ASSERT_NEAR(weights.at(name)[i], expected[i], 2e-5) << name << "[" << i << "]";
-    }
-  }
-}
-
 // One step of SGD at rate 1 subtracts the gradient, which is compared with the slope of the reference's loss.
-void ExpectGradientsAreSlopes(Backend& backend, ModelSpec spec, const std::vector<Example>& batch) {
+void ExpectGradientsAreSlopes(const Worker& worker, ModelSpec spec, const std::vector<Example>& batch) {
   spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = {{.kind = Rule::kSgd, .rate = 1}};
-  ModelRig rig(backend, spec, {batch});
+  ModelRig rig(worker, spec, {batch});
   ReferenceModel reference(spec, rig.ReadAllWeights());
   rig.Train(batch);
   const auto loss_at = [&](double& weight, double value) {
@@ -131,32 +44,32 @@ void ExpectGradientsAreSlopes(Backend& backend, ModelSpec spec, const std::vecto
   EXPECT_GT(steepest, 0.01);
 }
 
-void ExpectAllCorrect(Backend& backend, const ModelSpec& spec, const Batches& batches) {
-  ExpectLikeReference(backend, spec, batches);
-  ExpectGradientsAreSlopes(backend, spec, batches[0]);
+void ExpectAllCorrect(const Worker& worker, const ModelSpec& spec, const Batches& batches) {
+  ExpectLikeReference(worker, spec, batches);
+  ExpectGradientsAreSlopes(worker, spec, batches[0]);
 }
 
-void ExpectRuleAtEveryWidth(Backend& backend, Rule rule) {
+void ExpectRuleAtEveryWidth(const Worker& worker, Rule rule) {
   for (const int width : kWidths) {
     SCOPED_TRACE(testing::Message() << "width " << width);
     const ModelSpec spec = Spec(width, rule);
-    ExpectLikeReference(backend, spec, RandomBatches(spec, {100, 1, 100, 100}));
+    ExpectLikeReference(worker, spec, RandomBatches(spec, {100, 1, 100, 100}));
   }
 }
 
 using ModelTest = BackendTest;
 
-TEST_P(ModelTest, Sgd) { ExpectRuleAtEveryWidth(backend(), Rule::kSgd); }
-TEST_P(ModelTest, Adagrad) { ExpectRuleAtEveryWidth(backend(), Rule::kAdagrad); }
-TEST_P(ModelTest, RowwiseAdagrad) { ExpectRuleAtEveryWidth(backend(), Rule::kRowwiseAdagrad); }
-TEST_P(ModelTest, Adam) { ExpectRuleAtEveryWidth(backend(), Rule::kAdam); }
-TEST_P(ModelTest, Ftrl) { ExpectRuleAtEveryWidth(backend(), Rule::kFtrl); }
+TEST_P(ModelTest, Sgd) { ExpectRuleAtEveryWidth(worker(), Rule::kSgd); }
+TEST_P(ModelTest, Adagrad) { ExpectRuleAtEveryWidth(worker(), Rule::kAdagrad); }
+TEST_P(ModelTest, RowwiseAdagrad) { ExpectRuleAtEveryWidth(worker(), Rule::kRowwiseAdagrad); }
+TEST_P(ModelTest, Adam) { ExpectRuleAtEveryWidth(worker(), Rule::kAdam); }
+TEST_P(ModelTest, Ftrl) { ExpectRuleAtEveryWidth(worker(), Rule::kFtrl); }
 
 TEST_P(ModelTest, GradientsAreSlopesAtEveryWidthAndBatchSize) {
   for (const int width : kWidths) {
     for (const int size : {1, 100}) {
       SCOPED_TRACE(testing::Message() << "width " << width << ", batch " << size);
-      ExpectGradientsAreSlopes(backend(), Spec(width), RandomBatches(Spec(width), {size})[0]);
+      ExpectGradientsAreSlopes(worker(), Spec(width), RandomBatches(Spec(width), {size})[0]);
     }
   }
 }
@@ -167,7 +80,7 @@ TEST_P(ModelTest, AllTablesOfOneUsualWidth) {
     for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kRowwiseAdagrad, Rule::kAdam, Rule::kFtrl}) {
       ModelSpec spec = Spec(width, rule);
       for (TableSpec& table : spec.features.tables) table.dim = width;
-      ExpectLikeReference(backend(), spec, RandomBatches(spec, {30, 30, 30}));
+      ExpectLikeReference(worker(), spec, RandomBatches(spec, {30, 30, 30}));
     }
   }
 }
@@ -176,11 +89,11 @@ TEST_P(ModelTest, EachPartHasItsOwnOptimizer) {
   ModelSpec spec = Spec(3, Rule::kRowwiseAdagrad);
   spec.wide_optimizer = Spec(3, Rule::kFtrl).wide_optimizer;
   spec.dense_optimizer = Spec(3, Rule::kAdam).dense_optimizer;
-  ExpectLikeReference(backend(), spec, RandomBatches(spec, {30, 30, 30, 30}));
+  ExpectLikeReference(worker(), spec, RandomBatches(spec, {30, 30, 30, 30}));
 }
 
 TEST_P(ModelTest, BatchesOfOne) {
-  ExpectAllCorrect(backend(), Spec(17), RandomBatches(Spec(17), {1, 1, 1, 1, 1}));
+  ExpectAllCorrect(worker(), Spec(17), RandomBatches(Spec(17), {1, 1, 1, 1, 1}));
 }
 
 TEST_P(ModelTest, EmptyBagsFirstLastAndEverywhere) {
@@ -194,7 +107,7 @@ TEST_P(ModelTest, EmptyBagsFirstLastAndEverywhere) {
       for (const int batch : {0, 2, 3}) {
         for (int i = first; i < last; ++i) batches[batch][i].bags.assign(4, {});
       }
-      ExpectAllCorrect(backend(), spec, batches);
+      ExpectAllCorrect(worker(), spec, batches);
     }
   }
 }
@@ -207,8 +120,8 @@ TEST_P(ModelTest, OneIdFillsAWholeBatch) {
     for (const int batch : {0, 1}) {
       for (Example& example : batches[batch]) example.bags = {{4}, {4}, {4, 4}, {4, 4, 4}};
     }
-    ExpectLikeReference(backend(), spec, batches);
-    if (size <= 100) ExpectGradientsAreSlopes(backend(), spec, batches[0]);
+    ExpectLikeReference(worker(), spec, batches);
+    if (size <= 100) ExpectGradientsAreSlopes(worker(), spec, batches[0]);
   }
 }
 
@@ -217,7 +130,7 @@ TEST_P(ModelTest, OneIdFillsVeryLongBags) {
   const ModelSpec spec = Spec(3);
   Batches batches = RandomBatches(spec, {300, 5});
   for (Example& example : batches[0]) example.bags[3].assign(256, 2);
-  ExpectLikeReference(backend(), spec, batches);
+  ExpectLikeReference(worker(), spec, batches);
 }
 
 TEST_P(ModelTest, EveryModelLossAndActivation) {
@@ -234,21 +147,21 @@ TEST_P(ModelTest, EveryModelLossAndActivation) {
       table.wide = spec.wide;
       table.dim *= spec.deep ? 1 : 0;
     }
-    ExpectAllCorrect(backend(), spec, RandomBatches(spec, {20, 20, 20}));
+    ExpectAllCorrect(worker(), spec, RandomBatches(spec, {20, 20, 20}));
   }
 }
 
 TEST_P(ModelTest, NumbersAlone) {
   ModelSpec spec = Spec(1);
   spec.features = {.numbers = 20};
-  ExpectAllCorrect(backend(), spec, RandomBatches(spec, {20, 20, 20}));
+  ExpectAllCorrect(worker(), spec, RandomBatches(spec, {20, 20, 20}));
 }
 
 // Large enough for several blocks, passes and shares in every product.
 TEST_P(ModelTest, LargeLayersAndBatches) {
   ModelSpec spec = Spec(8, Rule::kSgd);
   spec.hidden = {300, 40};
-  ExpectLikeReference(backend(), spec, RandomBatches(spec, {1100, 7}));
+  ExpectLikeReference(worker(), spec, RandomBatches(spec, {1100, 7}));
 }
 
 TEST_P(ModelTest, OnlyTrainingCreatesRowsAndOnlyTheBatchsChange) {
@@ -256,7 +169,7 @@ TEST_P(ModelTest, OnlyTrainingCreatesRowsAndOnlyTheBatchsChange) {
   const auto batch_with = [](uint64_t key) {
     return std::vector<Example>{{{{key}, {}, {}, {}}, {1, 2, 3}, 1}};
   };
-  ModelRig rig(backend(), spec, {batch_with(0)});
+  ModelRig rig(worker(), spec, {batch_with(0)});
   rig.Train(batch_with(1));
   const Weights before = rig.ReadWeights();
   rig.Train(batch_with(2));
@@ -271,7 +184,7 @@ TEST_P(ModelTest, OnlyTrainingCreatesRowsAndOnlyTheBatchsChange) {
 TEST_P(ModelTest, FtrlSetsWeakWeightsToExactlyZero) {
   ModelSpec spec = Spec(2, Rule::kFtrl);
   spec.wide_optimizer.rule.l1 = 3;
-  ModelRig rig(backend(), spec, {std::vector<Example>(21)});
+  ModelRig rig(worker(), spec, {std::vector<Example>(21)});
   std::vector<Example> batch(21, {{{1}, {}, {}, {}}, {0, 0, 0}, 1});
   batch[0].bags[0] = {2};
   rig.Train(batch);
@@ -289,7 +202,8 @@ TEST(CpuModelTest, EveryInstructionSetAgreesWithTheReference) {
     for (const Rule rule : {Rule::kRowwiseAdagrad, Rule::kFtrl}) {
       ModelSpec spec = Spec(147, rule);
       spec.hidden = {50, 17};
-      ExpectLikeReference(*CreateCpuBackend(pool), spec, RandomBatches(spec, {61, 8, 9, 10, 11}));
+      ExpectLikeReference(LoneRank().WorkerOn(pool, *CreateCpuBackend(pool)), spec,
+                          RandomBatches(spec, {61, 8, 9, 10, 11}));
     }
   }
   hwy::SetSupportedTargetsForTest(0);
@@ -302,7 +216,8 @@ TEST(CpuModelTest, ThreadsDoNotChangeABit) {
   const auto train_on = [&](int threads) {
     ThreadPool pool(threads);
     const auto backend = CreateCpuBackend(pool);
-    ModelRig rig(*backend, spec, batches);
+    LoneRank lone;
+    ModelRig rig(lone.WorkerOn(pool, *backend), spec, batches);
     for (const std::vector<Example>& batch : batches) rig.Train(batch);
     return rig.ReadWeights();
   };

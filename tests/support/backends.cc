@@ -7,9 +7,10 @@
 
 namespace tessera::test {
 
-void SkipForLackOfGpu(const std::string& reason) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets the environment.
-  ASSERT_EQ(std::getenv("TESSERA_REQUIRE_GPU"), nullptr) << reason;
+void SkipForLackOfGpus(int count, const std::string& reason) {
+  const char* required =
+      std::getenv("TESSERA_REQUIRE_GPUS");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+  ASSERT_TRUE(required == nullptr || std::stoi(required) < count) << reason;
   GTEST_SKIP() << reason;
 }
 
@@ -22,7 +23,7 @@ void BackendTest::SetUp() {
   if (gpu.ok()) {
     backend_ = *std::move(gpu);
   } else {
-    SkipForLackOfGpu(gpu.status().ToString());
+    SkipForLackOfGpus(1, gpu.status().ToString());
   }
 }
 

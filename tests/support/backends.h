@@ -5,8 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "kernels/backend.h"
-#include "kernels/cpu/thread_pool.h"
+#include "tests/support/ranks.h"
 
 namespace tessera::test {
 
@@ -21,8 +20,8 @@ inline void Must(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
 }
 
-// Skips the running test, or fails it where TESSERA_REQUIRE_GPU is set.
-void SkipForLackOfGpu(const std::string& reason);
+// Skips the running test, or fails it where TESSERA_REQUIRE_GPUS is at least the `count` that it needs.
+void SkipForLackOfGpus(int count, const std::string& reason);
 
 // A test that runs on every back end. Names end in Cpu or Cuda.
 class BackendTest : public testing::TestWithParam<DeviceKind> {
@@ -34,8 +33,10 @@ class BackendTest : public testing::TestWithParam<DeviceKind> {
  protected:
   void SetUp() override;
   Backend& backend() { return *backend_; }
+  Worker worker() { return lone_.WorkerOn(pool_, *backend_); }
 
  private:
+  LoneRank lone_;
   ThreadPool pool_{3};
   std::unique_ptr<Backend> backend_;
 };

@@ -30,6 +30,10 @@ std::string Scratch::Read(const std::string& name) const {
   return Value(ReadWholeFile(LocalFileSystem(), Path(name)));
 }
 
+std::vector<std::string> Scratch::List(const std::string& directory) const {
+  return Value(LocalFileSystem().List(Path(directory)));
+}
+
 bool Scratch::Has(const std::string& name) const { return std::filesystem::exists(Path(name)); }
 
 std::vector<std::string> Lines(const std::string& text) {

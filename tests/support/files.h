@@ -17,6 +17,7 @@ class Scratch {
   // Compresses if the name ends in .gz. Returns the path.
   std::string Write(const std::string& name, const std::string& content) const;
   std::string Read(const std::string& name) const;
+  std::vector<std::string> List(const std::string& directory) const;
   bool Has(const std::string& name) const;
 
  private:

@@ -1,5 +1,6 @@
 #include "tools/cli/commands.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/numbers.h"
@@ -8,10 +9,10 @@
 #include "engine/io/output_file.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/resolve.h"
+#include "engine/job/same_job.h"
 #include "engine/job/settings.h"
 #include "engine/train/score.h"
 #include "engine/train/train.h"
-#include "tools/cli/job_flags.h"
 
 namespace tessera::cli {
 namespace {
@@ -41,55 +42,58 @@ std::string Describe(const Summary& summary, const std::string& directory) {
 }
 
 struct Context {
+  absl::Status Print(std::string_view text) const {
+    return rank.is_first() ? output.Append(text) : absl::OkStatus();
+  }
+
+  const Rank& rank;
   const Arguments& arguments;
-  FileSystem& file_system;
   WritableFile& output;
-  Reporter& reporter;
 };
 
 absl::Status RunTrain(const Context& c, const pb::Job& job) {
-  TESSERA_ASSIGN_OR_RETURN(const Summary summary,
-                           Train(c.file_system, job, c.arguments.Has("--restart"), c.reporter));
+  TESSERA_ASSIGN_OR_RETURN(const Summary summary, Train(c.rank, job, c.arguments.Has("--restart")));
   TESSERA_RETURN_IF_ERROR(
-      c.output.Append(c.arguments.Has("--json") ? ToJson(summary) : Describe(summary, job.job_dir())));
+      c.Print(c.arguments.Has("--json") ? ToJson(summary) : Describe(summary, job.job_dir())));
   if (summary.status == Summary::Status::kFinished) return absl::OkStatus();
   return absl::CancelledError(absl::StrFormat("interrupted after step %d", summary.steps));
 }
 
 absl::Status RunPlan(const Context& c, const pb::Job& job) {
-  TESSERA_ASSIGN_OR_RETURN(const PlanReport plan, PlanTraining(c.file_system, job, c.reporter));
-  TESSERA_RETURN_IF_ERROR(c.output.Append(c.arguments.Has("--json") ? ToJson(plan) : DescribePlan(plan)));
+  TESSERA_ASSIGN_OR_RETURN(const PlanReport plan, PlanTraining(c.rank, job));
+  TESSERA_RETURN_IF_ERROR(c.Print(c.arguments.Has("--json") ? ToJson(plan) : DescribePlan(plan)));
   return CheckFits(plan);
 }
 
 absl::Status RunInit(const Context& c, const pb::Job& job) {
-  TESSERA_ASSIGN_OR_RETURN(const ResolvedJob resolved, ResolveJob(c.file_system, job, c.reporter));
+  TESSERA_ASSIGN_OR_RETURN(const ResolvedJob resolved, ResolveJob(c.rank, job));
   TESSERA_RETURN_IF_ERROR(ModelSpecOf(resolved.job).status());
-  return c.output.Append("# proto-file: proto/job.proto\n# proto-message: tessera.pb.Job\n" +
-                         PrintMessage(resolved.job));
+  return c.Print("# proto-file: proto/job.proto\n# proto-message: tessera.pb.Job\n" +
+                 PrintMessage(resolved.job));
 }
 
 absl::Status RunScoring(const Context& c, const pb::Job& settings) {
   const ScoringJob job{c.arguments.Last("--model"), c.arguments.All("--files"), settings};
   if (job.files.empty()) return BadJob("there is nothing to score; give --files");
   if (c.arguments.command == kEval) {
-    TESSERA_ASSIGN_OR_RETURN(const Metrics metrics, Evaluate(c.file_system, job, c.reporter));
-    return c.output.Append(c.arguments.Has("--json") ? ToJson(metrics) : Describe(metrics));
+    TESSERA_ASSIGN_OR_RETURN(const Metrics metrics, Evaluate(c.rank, job));
+    return c.Print(c.arguments.Has("--json") ? ToJson(metrics) : Describe(metrics));
   }
   std::unique_ptr<WritableFile> file;
-  if (const std::string path = c.arguments.Last("--out", "-"); path != "-") {
-    TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> inputs, ExpandPaths(c.file_system, job.files));
-    TESSERA_ASSIGN_OR_RETURN(const FileInfo replaced, c.file_system.Stat(path));
+  if (const std::string path = c.arguments.Last("--out", "-"); path != "-" && c.rank.is_first()) {
+    TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> inputs,
+                             ExpandPaths(c.rank.file_system, job.files));
+    TESSERA_ASSIGN_OR_RETURN(const FileInfo replaced, c.rank.file_system.Stat(path));
     for (const std::string& input : inputs) {
-      TESSERA_ASSIGN_OR_RETURN(const FileInfo info, c.file_system.Stat(input));
+      TESSERA_ASSIGN_OR_RETURN(const FileInfo info, c.rank.file_system.Stat(input));
       if (info.identity == replaced.identity) {
         return BadJob("--out %s would replace an input file; choose another name", path);
       }
     }
-    TESSERA_ASSIGN_OR_RETURN(file, CreateOutput(c.file_system, path));
+    TESSERA_ASSIGN_OR_RETURN(file, CreateOutput(c.rank.file_system, path));
   }
   WritableFile& output = file != nullptr ? *file : c.output;
-  TESSERA_RETURN_IF_ERROR(Predict(c.file_system, job, c.arguments.List("--keep"), output, c.reporter));
+  TESSERA_RETURN_IF_ERROR(Predict(c.rank, job, c.arguments.List("--keep"), output));
   return output.Commit();
 }
 
@@ -103,7 +107,7 @@ absl::Status RunGenerate(const Context& c) {
   if (!absl::SimpleAtoi(c.arguments.Last("--seed", "0"), &options.seed)) {
     return BadJob("--seed: %s is not a whole number from 0 up", Quote(c.arguments.Last("--seed")));
   }
-  TESSERA_ASSIGN_OR_RETURN(const GeneratedFile file, Generate(c.file_system, options, c.reporter));
+  TESSERA_ASSIGN_OR_RETURN(const GeneratedFile file, Generate(c.rank.file_system, options, c.rank.reporter));
   const nlohmann::ordered_json json = {
       {"workload", options.workload},
       {"rows", options.rows},
@@ -112,17 +116,21 @@ absl::Status RunGenerate(const Context& c) {
       {"positive_rate", static_cast<double>(file.positives) / static_cast<double>(options.rows)},
       {"best_auc", file.best.auc.value_or(NAN)},  // Printed as null.
       {"best_log_loss", file.best.log_loss.value_or(NAN)}};
-  return c.output.Append(json.dump() + "\n");
+  return c.Print(json.dump() + "\n");
 }
 
 }  // namespace
 
-absl::Status RunCommand(const Arguments& arguments, FileSystem& file_system, WritableFile& output,
-                        Reporter& reporter) {
-  const Context context{arguments, file_system, output, reporter};
-  if (arguments.command == kGenerate) return RunGenerate(context);
-  TESSERA_ASSIGN_OR_RETURN(const pb::Job job, JobFromArguments(file_system, arguments));
+absl::Status RunCommand(const Rank& rank, const Arguments& arguments, const pb::Job& job,
+                        WritableFile& output) {
+  const Context context{rank, arguments, output};
+  if (!arguments.help.empty()) return context.Print(arguments.help);
+  const auto is_it = [&](const CommandInfo& info) { return info.command == arguments.command; };
+  TESSERA_RETURN_IF_ERROR(
+      CheckSameText(rank, "command", std::find_if(kCommands.begin(), kCommands.end(), is_it)->name));
   switch (arguments.command) {
+    case kGenerate:
+      return rank.is_first() ? RunGenerate(context) : absl::OkStatus();
     case kTrain:
       return RunTrain(context, job);
     case kPlan:

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "engine/base/reporter.h"
-#include "engine/io/file_system.h"
+#include "engine/comm/rank.h"
+#include "proto/job.pb.h"
 #include "tools/cli/arguments.h"
 
 namespace tessera::cli {
 
-// Runs the command, and writes its result to `output`.
-absl::Status RunCommand(const Arguments& arguments, FileSystem& file_system, WritableFile& output,
-                        Reporter& reporter);
+// Every rank calls it, with the job that the arguments make. Only the first writes results to `output`.
+absl::Status RunCommand(const Rank& rank, const Arguments& arguments, const pb::Job& job,
+                        WritableFile& output);
 
 }  // namespace tessera::cli

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <map>
 #include <system_error>
@@ -49,6 +50,23 @@ void CatchStopSignals() {
 
 int StopSignal() { return stop_signal; }
 
+int ExitCode(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return 0;
+    case absl::StatusCode::kInvalidArgument:
+      return 2;
+    case absl::StatusCode::kDataLoss:
+      return 3;
+    case absl::StatusCode::kResourceExhausted:
+      return 4;
+    case absl::StatusCode::kCancelled:
+      return 128 + (StopSignal() != 0 ? StopSignal() : SIGTERM);  // The signal may have gone to another rank.
+    default:
+      return 1;
+  }
+}
+
 Console::Console() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 absl::Status Console::SetVerbosity(const std::string& level) {
@@ -73,6 +91,11 @@ void Console::Print(Level level, std::string_view prefix, std::string_view text)
 void Console::Error(std::string_view text) { Print(kError, "error: ", text); }
 void Console::Warn(const std::string& text) { Print(kWarning, "warning: ", text); }
 void Console::Note(const std::string& text) { Print(kInfo, "", text); }
+
+void Console::GiveUp(const absl::Status& failure) {
+  absl::FPrintF(stderr, "%serror: %s\n", is_terminal_ ? kClearLine : "", failure.message());
+  std::_Exit(ExitCode(failure));
+}
 
 void Console::Report(const Progress& progress) {
   if (verbosity_ < kInfo) return;

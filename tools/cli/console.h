@@ -14,6 +14,8 @@ void CatchStopSignals();
 // The signal that did, or 0.
 int StopSignal();
 
+int ExitCode(const absl::Status& status);
+
 // Reports on standard error: a bar on a terminal, plain lines otherwise.
 class Console final : public Reporter {
  public:
@@ -26,6 +28,7 @@ class Console final : public Reporter {
   void Warn(const std::string& text) override;
   void Report(const Progress& progress) override;
   bool StopRequested() override { return StopSignal() != 0; }
+  [[noreturn]] void GiveUp(const absl::Status& failure) override;
 
  private:
   enum Level : uint8_t { kError, kWarning, kInfo, kDebug };

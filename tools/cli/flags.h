@@ -98,12 +98,13 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--no-shuffle", "", Arity::kNone, kJobCommands, "Training", nullptr, "Train on the rows in the files' order"},
 
     {"--device", "NAME", Arity::kOne, kReadingCommands, "Machine", "machine.device", "auto, cpu or cuda [auto]"},
-    {"--ranks", "N", Arity::kOne, kReadingCommands, "Machine", "machine.ranks", "Must be 1"},
-    {"--threads", "N", Arity::kOne, kReadingCommands, "Machine", "machine.threads", "[one for each core]"},
+    {"--ranks", "N", Arity::kOne, kReadingCommands, "Machine", "machine.ranks", "Ranks in this process, a GPU each. Under mpirun or srun, each process is one [1]"},
+    {"--threads", "N", Arity::kOne, kReadingCommands, "Machine", "machine.threads", "For this process [one for each core]"},
+    {"--placement", "NAME", Arity::kOne, kReadingCommands, "Machine", "machine.placement", "replicated, split or whole, for every table [chosen for each]"},
     {"--host-memory", "SIZE", Arity::kOne, kReadingCommands, "Machine", "machine.host_memory", "Limit on all that the process holds, such as 512MiB [what is available]"},
     {"--device-memory", "SIZE|FRACTION", Arity::kOne, kReadingCommands, "Machine", "machine.device_memory", "The same on the GPU [what is free]"},
     {"--spill-dir", "DIR|none", Arity::kOne, kReadingCommands, "Machine", "machine.spill_dir", "No effect: tables are always held in memory"},
-    {"--timeout", "SECONDS", Arity::kOne, kReadingCommands, "Machine", "machine.timeout", "No effect: one rank has no peer to wait for"},
+    {"--timeout", "SECONDS", Arity::kOne, kReadingCommands, "Machine", "machine.timeout", "A dead or stalled rank ends the job within this time [300]"},
 
     {"--job-dir", "DIR", Arity::kOne, kJobCommands, "Job", "job_dir", "Where the model and summary.json go"},
     {"--checkpoint-steps", "N", Arity::kOne, kJobCommands, "Job", "training.checkpoint_steps", "Also save this often; 0: save no model [only at the end]"},

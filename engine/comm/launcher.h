@@ -1,0 +1,16 @@
+// Processes that mpirun or srun started.
+#pragma once
+
+#include <memory>
+
+#include "engine/base/reporter.h"
+#include "engine/comm/link.h"
+
+namespace tessera {
+
+// Starts MPI if a launcher started this process as one of several, and is null otherwise. MPI cannot be
+// interrupted, so a start that outlasts `timeout_seconds` is reported through Reporter::GiveUp.
+absl::StatusOr<std::unique_ptr<ProcessLink>> JoinLaunchedProcesses(double timeout_seconds,
+                                                                   Reporter& reporter);
+
+}  // namespace tessera

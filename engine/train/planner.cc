@@ -1,0 +1,248 @@
+#include "engine/train/planner.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "engine/job/validate.h"
+
+namespace tessera {
+namespace {
+
+// Host memory that is not ours to allocate, from measured runs with a margin.
+constexpr uint64_t kProgramBytes = 14 << 20;    // Code, libraries and the heap's small objects.
+constexpr uint64_t kGrowthBytes = 3 << 20;      // Code that has not run yet when the plan is made.
+constexpr uint64_t kBytesPerSection = 1 << 10;  // Of a manifest, in its several forms.
+// Libraries as first loaded, where they cannot be measured, and what they add later.
+constexpr uint64_t kCudaHostBytes = 384 << 20;
+constexpr uint64_t kCudaHostGrowthBytes = 256 << 20;
+constexpr uint64_t kNcclHostBytesPerRank = 256 << 20;
+constexpr uint64_t kMpiBytes = 12 << 20;
+constexpr uint64_t kMpiGrowthBytes = 8 << 20;
+constexpr uint64_t kMpiGrowthBytesPerPeer = 256 << 10;
+
+struct RankNeeds {
+  std::vector<MemoryPlan::Item> host;
+  std::vector<MemoryPlan::Item> device;
+};
+
+void AllowAll(MemoryPlan& plan, Space space, const std::vector<MemoryPlan::Item>& items) {
+  for (const MemoryPlan::Item& item : items) {
+    plan.Allow(space, {item.name.c_str(), item.remedy.c_str()}, item.bytes);
+  }
+}
+
+double Fullness(const MemoryBudget& budget) {
+  return static_cast<double>(budget.planned) /
+         static_cast<double>(budget.limit > 0 ? budget.limit : UINT64_MAX);
+}
+
+// Adds up one placement.
+class Survey {
+ public:
+  Survey(const Needs& needs, const Fleet& fleet, const std::vector<TablePlacement>& placements)
+      : needs_(needs), fleet_(fleet), placements_(placements) {}
+
+  // Returns the room that each rank's process has left for it.
+  std::vector<uint64_t> Run(std::span<const uint64_t> spare_bytes, PlanReport& report) {
+    const int per_process = fleet_.shares_a_process ? fleet_.ranks() : 1;
+    report.ranks.resize(fleet_.ranks());
+    report.host = report.gpu = {};
+    std::vector<uint64_t> left;
+    for (int first = 0; first < fleet_.ranks(); first += per_process) {
+      const RankRoom& room = fleet_.rooms[first];
+      MemoryPlan process(needs_.device);
+      const uint64_t program = AllowForProgram(std::span(fleet_.rooms).subspan(first, per_process), process);
+      for (int rank = first; rank < first + per_process; ++rank) {
+        const uint64_t before = fleet_.shares_a_process ? process.Total(Space::kHost) : 0;
+        const RankNeeds& needs = NeedsOf(rank, spare_bytes.empty() ? 0 : spare_bytes[rank], report);
+        AllowAll(process, Space::kHost, needs.host);
+        report.ranks[rank].host_bytes = process.Total(Space::kHost) - before;
+        report.ranks[rank].device_bytes = CountGpu(rank, needs, report);
+      }
+      const uint64_t total = process.Total(Space::kHost);
+      left.insert(left.end(), per_process,
+                  (room.host_limit - std::min(room.host_limit, total)) / per_process);
+      const uint64_t while_sampling = program + room.sample_bytes;
+      process.Allow(Space::kHost, {"the inference sample, beyond all this", "lower input.sample_rows"},
+                    while_sampling - std::min(while_sampling, total));
+      KeepFullest(process, Space::kHost, {room.host_limit, room.host_limit_is_given, first}, report.host);
+    }
+    return left;
+  }
+
+ private:
+  static void KeepFullest(const MemoryPlan& plan, Space space, MemoryBudget budget, MemoryBudget& fullest) {
+    budget.planned = plan.Total(space);
+    if (Fullness(budget) <= Fullness(fullest)) return;
+    fullest = budget;
+    fullest.items = plan.Items(space);
+  }
+
+  // Returns the program's own size.
+  uint64_t AllowForProgram(std::span<const RankRoom> rooms, MemoryPlan& plan) const {
+    const uint64_t ranks = fleet_.ranks();
+    uint64_t program = kProgramBytes + rooms.size() * needs_.settings_bytes;
+    uint64_t resident = 0;
+    for (const RankRoom& room : rooms) resident = std::max(resident, room.resident_bytes + kGrowthBytes);
+    if (needs_.device == DeviceKind::kCpu) {
+      program = std::max(program, resident);
+    } else {
+      const bool measured = rooms[0].gpu_is_measured;
+      const uint64_t loaded = measured ? resident - std::min(resident, program) : kCudaHostBytes;
+      const uint64_t nccl = ranks > 1 && !fleet_.has_nccl ? kNcclHostBytesPerRank * rooms.size() : 0;
+      plan.Allow(Space::kHost,
+                 {measured ? "CUDA's libraries" : "CUDA's libraries (an estimate)", "use --device cpu"},
+                 loaded + nccl + kCudaHostGrowthBytes);
+    }
+    plan.Allow(Space::kHost, {"the program and its settings"}, program);
+    plan.Allow(Space::kHost, {"saving and loading"}, kBytesPerSection * (ranks - 1) * placements_.size());
+    if (rooms.size() < ranks) {
+      plan.Allow(Space::kHost, {"MPI's buffers (an estimate)"},
+                 (fleet_.has_mpi ? 0 : kMpiBytes) + kMpiGrowthBytes + kMpiGrowthBytesPerPeer * ranks);
+    }
+    return program;
+  }
+
+  uint64_t CountGpu(int rank, const RankNeeds& needs, PlanReport& report) const {
+    if (needs_.device == DeviceKind::kCpu) return 0;
+    const RankRoom& room = fleet_.rooms[rank];
+    MemoryPlan gpu(needs_.device);
+    AllowAll(gpu, Space::kDevice, needs.device);
+    const char* context = fleet_.has_nccl ? "CUDA context and NCCL" : "CUDA context";
+    gpu.Allow(Space::kDevice, {room.gpu_is_measured ? context : "CUDA context (an estimate)"},
+              room.device_overhead);
+    gpu.Allow(Space::kDevice, {"kernels that cuBLAS loads (an estimate)"}, kCublasCodeBytes);
+    if (!fleet_.has_nccl) gpu.Allow(Space::kDevice, {"NCCL (an estimate)"}, NcclBytes(fleet_.ranks()));
+    KeepFullest(gpu, Space::kDevice, {room.device_limit, room.device_limit_is_given, rank}, report.gpu);
+    return gpu.Total(Space::kDevice);
+  }
+
+  // Most ranks need what the one before them does.
+  const RankNeeds& NeedsOf(int rank, uint64_t spare_bytes, PlanReport& report) {
+    const ModelLayout layout = needs_.LayoutFor({rank, fleet_.ranks(), placements_});
+    std::vector<uint64_t> signature = layout.table_capacities;
+    for (const TablePlacement& placement : placements_) {
+      signature.push_back(
+          static_cast<uint64_t>(placement.kind == Placement::kWhole && placement.owner == rank));
+    }
+    signature.insert(signature.end(), {spare_bytes, static_cast<uint64_t>(fleet_.rooms[rank].threads)});
+    if (signature == std::exchange(last_signature_, signature)) return last_needs_;
+    const Workspace workspace(needs_, layout, fleet_.rooms[rank].threads, spare_bytes);
+    report.parameters = workspace.model.CountParameters();
+    return last_needs_ = {workspace.plan.Items(Space::kHost), workspace.plan.Items(Space::kDevice)};
+  }
+
+  const Needs& needs_;
+  const Fleet& fleet_;
+  const std::vector<TablePlacement>& placements_;
+  std::vector<uint64_t> last_signature_;
+  RankNeeds last_needs_;
+};
+
+std::vector<uint64_t> WholeTableBytes(const Needs& needs) {
+  std::vector<uint64_t> bytes;
+  for (const TableSpec& table : needs.spec->features.tables) {
+    const uint64_t rows =
+        std::min(table.rows, needs.most_rows(bytes.size(), {0, 1, static_cast<uint32_t>(table.rows)}));
+    bytes.push_back(TableBytes(RowFloats(*needs.spec, table, needs.use), table.rows, rows));
+  }
+  return bytes;
+}
+
+// The first placement that fits, with the reader at its smallest.
+JobPlan PlaceToFit(const Needs& needs, const Fleet& fleet) {
+  std::vector<uint64_t> limits;
+  for (const RankRoom& room : fleet.rooms) {
+    const uint64_t host_share = room.host_limit / (fleet.shares_a_process ? fleet.ranks() : 1);
+    limits.push_back(needs.device == DeviceKind::kCpu ? host_share : room.device_limit);
+  }
+  const std::vector<uint64_t> bytes = WholeTableBytes(needs);
+  JobPlan plan;
+  for (const Thrift thrift : {Thrift::kNone, Thrift::kNoWholeTables, Thrift::kOnlySplitTables}) {
+    JobPlan other{PlaceTables({*needs.spec, needs.wishes, bytes, limits, needs.step_examples}, thrift)};
+    if (thrift != Thrift::kNone && other.placements == plan.placements) continue;
+    other.spare_bytes = Survey(needs, fleet, other.placements).Run({}, other.report);
+    const auto worst = [](const PlanReport& report) {
+      return std::max(Fullness(report.host), Fullness(report.gpu));
+    };
+    if (thrift == Thrift::kNone || worst(other.report) < worst(plan.report)) plan = std::move(other);
+    if (plan.report.fits()) break;
+  }
+  return plan;
+}
+
+void DescribeTablesAndTraffic(const Needs& needs, int ranks, JobPlan& plan) {
+  PlanReport& report = plan.report;
+  const std::vector<uint64_t> bytes = WholeTableBytes(needs);
+  const double elsewhere = static_cast<double>(ranks - 1) / ranks;
+  auto row_bytes = static_cast<double>(needs.reader.format.Bytes(0, 0));
+  double exchanged = 0;
+  double reduced = 0;
+  ParameterCounts in_tables;
+  for (size_t t = 0; t < bytes.size(); ++t) {
+    const TableSpec& table = needs.spec->features.tables[t];
+    const TableTraffic traffic = TrafficOf(table, plan.placements[t].kind, needs.step_examples, ranks);
+    report.tables.push_back(
+        {table, bytes[t], plan.placements[t], static_cast<uint64_t>(traffic.exchanged + traffic.reduced)});
+    exchanged += traffic.exchanged;
+    reduced += traffic.reduced;
+    in_tables.wide += table.wide ? table.rows : 0;
+    if (std::cmp_greater_equal(t, needs.spec->features.single_tables))
+      row_bytes += table.ids_per_row * sizeof(uint64_t);
+  }
+  const uint64_t dense = report.parameters.dense + report.parameters.wide - in_tables.wide;
+  report.traffic = {static_cast<uint64_t>(elsewhere * row_bytes * needs.step_examples / ranks),
+                    static_cast<uint64_t>(exchanged),
+                    static_cast<uint64_t>(reduced + AllReduceBytes(static_cast<double>(dense), ranks))};
+}
+
+}  // namespace
+
+JobPlan PlanJob(const Needs& needs, const Fleet& fleet) {
+  JobPlan plan = PlaceToFit(needs, fleet);
+  Survey(needs, fleet, plan.placements).Run(plan.spare_bytes, plan.report);
+  plan.report.device = needs.device;
+  plan.report.processes = fleet.shares_a_process ? 1 : fleet.ranks();
+  DescribeTablesAndTraffic(needs, fleet.ranks(), plan);
+  return plan;
+}
+
+std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const Fleet& fleet) {
+  RankRoom smallest = fleet.rooms[0];
+  for (const RankRoom& room : fleet.rooms) {
+    smallest.host_limit = std::min(smallest.host_limit, room.host_limit);
+    smallest.device_limit = std::min(smallest.device_limit, room.device_limit);
+  }
+  int least = 1;
+  for (const PlacementWish& wish : needs.wishes) least = std::max(least, wish.owner.value_or(0) + 1);
+  const auto advice_for = [&](int ranks) -> std::optional<RankAdvice> {
+    for (const bool shares_a_process : {true, false}) {
+      // Threads add no host memory.
+      if (shares_a_process && ranks > 1 && (needs.device == DeviceKind::kCpu || !fleet.shares_a_process))
+        continue;
+      const Fleet other{std::vector(ranks, smallest), shares_a_process, fleet.has_mpi, fleet.has_nccl};
+      if (PlaceToFit(needs, other).report.fits()) return RankAdvice{ranks, !shares_a_process};
+    }
+    return std::nullopt;
+  };
+
+  // Overheads grow with the ranks, so among few of them one more is not always better.
+  constexpr int kTriedOneByOne = 16;
+  int too_few = least - 1;
+  std::optional<RankAdvice> advice;
+  for (int ranks = least; !advice && ranks <= kMaxRanks; ranks += ranks < kTriedOneByOne ? 1 : ranks) {
+    advice = advice_for(ranks);
+    if (!advice) too_few = ranks;
+  }
+  while (advice && advice->ranks > too_few + 1) {
+    const int middle = (too_few + advice->ranks) / 2;
+    if (const std::optional<RankAdvice> fewer = advice_for(middle)) {
+      advice = fewer;
+    } else {
+      too_few = middle;
+    }
+  }
+  return advice;
+}
+
+}  // namespace tessera

@@ -1,0 +1,36 @@
+// Places a job's tables on its ranks, and adds up what each process and each GPU will hold.
+#pragma once
+
+#include <vector>
+
+#include "engine/plan/machine.h"
+#include "engine/plan/plan_report.h"
+#include "engine/train/workspace.h"
+
+namespace tessera {
+
+// The ranks that a job has, or might have.
+struct Fleet {
+  std::vector<RankRoom> rooms;
+  bool shares_a_process = true;  // Otherwise each rank is one.
+  // Whether the rooms were measured with these transports running.
+  bool has_mpi = false;
+  bool has_nccl = false;
+
+  int ranks() const { return static_cast<int>(rooms.size()); }
+};
+
+struct JobPlan {
+  std::vector<TablePlacement> placements;
+  std::vector<uint64_t> spare_bytes;  // For each rank's Workspace.
+  PlanReport report;
+};
+
+// Depends only on its arguments, so every rank gets the same plan. If the job does not fit, it is the most
+// thrifty one.
+JobPlan PlanJob(const Needs& needs, const Fleet& fleet);
+
+// The fewest ranks, each like the fleet's smallest, on which the job fits.
+std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const Fleet& fleet);
+
+}  // namespace tessera

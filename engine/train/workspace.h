@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "engine/checkpoint/row_transfer.h"
+#include "engine/model/model.h"
+#include "engine/plan/placement.h"
+#include "engine/train/batch_dealer.h"
+#include "engine/train/metrics.h"
+
+namespace tessera {
+
+// What a job needs room for, on however many ranks.
+struct Needs {
+  const ModelSpec* spec = nullptr;
+  DeviceKind device = DeviceKind::kCpu;
+  Use use = Use::kTraining;
+  bool has_metrics = false;
+  bool is_deterministic = false;
+  ReaderBuffers::Shape reader;
+  BatchCapacity batch;  // The largest.
+  int step_examples = 0;
+  uint64_t stream_bytes = 0;
+  uint64_t settings_bytes = 0;  // Each rank's copies of the job, the schema and the list of files.
+  std::vector<PlacementWish> wishes;
+  // The most rows that will exist in a share of a table.
+  std::function<uint64_t(size_t table, KeyShare share)> most_rows;
+
+  ModelLayout LayoutFor(Sharding sharding) const;
+};
+
+// All that one rank holds. Constructing it allocates nothing large: it only fills in `plan`.
+struct Workspace {
+  // `needs` must outlive it. The reader may take `spare_bytes` more to keep all `threads` busy.
+  Workspace(const Needs& needs, const ModelLayout& layout, int threads, uint64_t spare_bytes);
+
+  MemoryPlan plan;
+  Model model;
+  std::deque<Batch> batches;
+  BatchDealer dealer;
+  RowTransfer transfer;
+  std::span<ScoreSketch::Point> metric_points;
+  ReaderBuffers reader;
+};
+
+}  // namespace tessera

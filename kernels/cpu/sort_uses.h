@@ -1,0 +1,23 @@
+// Sorts the keys of one table.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/sparse_operands.h"
+
+namespace tessera::cpu {
+
+// A key in the upper half, and in the lower whatever tells its uses apart.
+using KeyUse = uint64_t;
+
+inline KeyUse MakeUse(uint64_t key, uint32_t user) { return key << 32 | user; }
+inline uint32_t KeyOf(KeyUse use) { return static_cast<uint32_t>(use >> 32); }
+inline uint32_t UserOf(KeyUse use) { return static_cast<uint32_t>(use); }
+
+// Missing ones included.
+uint32_t CountKeys(const KeyBatch& batch, int table);
+
+// A stable sort of keys below `key_count`. Returns whichever of the two arrays holds the result.
+KeyUse* SortByKey(KeyUse* uses, KeyUse* spare, uint32_t count, uint32_t key_count);
+
+}  // namespace tessera::cpu

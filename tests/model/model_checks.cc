@@ -1,0 +1,96 @@
+#include "tests/model/model_checks.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+namespace tessera::test {
+namespace {
+
+void UseRule(Rule kind, ModelSpec& spec) {
+  const OptimizerSpec optimizer{{.kind = kind,
+                                 .rate = kind == Rule::kAdam ? 0.003F : 0.02F,
+                                 .initial_accumulator = 0.1F,
+                                 .epsilon = 1e-4F,
+                                 .beta1 = 0.8F,
+                                 .beta2 = 0.95F,
+                                 .l1 = 0.05F,
+                                 .l2 = 0.5F},
+                                kind == Rule::kSgd};
+  spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = optimizer;
+  if (kind == Rule::kRowwiseAdagrad) {
+    spec.wide_optimizer.rule.kind = spec.dense_optimizer.rule.kind = Rule::kAdagrad;
+  }
+  spec.wide_optimizer.rule.rate *= 3;
+  spec.dense_optimizer.rule.rate /= 2;
+}
+
+void ExpectResults(const ReferenceModel& reference, const std::vector<Example>& batch,
+                   const std::vector<ModelRig::Result>& results) {
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const double loss = reference.Loss(batch[i]);
+    ASSERT_NEAR(results[i].prediction, reference.Predict(batch[i]), 3e-5) << "example " << i;
+    ASSERT_NEAR(results[i].loss, loss, 1e-4 * (1 + loss)) << "example " << i;
+  }
+}
+
+}  // namespace
+
+ModelSpec Spec(int width, Rule rule) {
+  ModelSpec spec{.hidden = {11, 5},
+                 .negative_slope = 0.1F,
+                 .seed = 7,
+                 .embedding_init_range = 0.3F,
+                 .initial_bias = -0.4F};
+  spec.features.tables = {{"single", 37, width, true},
+                          {"cross", 5, 0, true},
+                          {"sum", 300, width, true},
+                          {"mean", 9, (width + 1) / 2, true, true}};
+  spec.features.single_tables = 2;
+  spec.features.numbers = 3;
+  UseRule(rule, spec);
+  return spec;
+}
+
+Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
+  std::mt19937 random(1);
+  Batches batches;
+  for (const int size : sizes) {
+    for (Example& example : batches.emplace_back(size)) {
+      for (const TableSpec& table : spec.features.tables) {
+        const bool is_single = std::ssize(example.bags) < spec.features.single_tables;
+        std::vector<uint64_t>& bag =
+            example.bags.emplace_back(is_single ? std::min<size_t>(1, random() % 10) : random() % 5);
+        for (uint64_t& key : bag) key = random() % 8 == 0 ? table.rows - 1 : random() % table.rows;
+      }
+      for (int i = 0; i < spec.features.numbers; ++i) {
+        example.numbers.push_back(static_cast<float>(random() % 400) / 100 - 2);
+      }
+      example.label = static_cast<float>(random() % 2);
+      example.weight = static_cast<float>(1 + random() % 4) / 2;
+    }
+  }
+  return batches;
+}
+
+void ExpectLikeReference(const Worker& worker, const ModelSpec& spec, const Batches& batches,
+                         const std::vector<TablePlacement>& placements) {
+  ModelRig rig(worker, spec, batches, placements);
+  ReferenceModel reference(spec, rig.ReadAllWeights());
+  for (size_t step = 0; step + 1 < batches.size(); ++step) {
+    SCOPED_TRACE(testing::Message() << "step " << step + 1);
+    ExpectResults(reference, batches[step], rig.Train(batches[step]));
+    reference.Train(batches[step]);
+  }
+  ExpectResults(reference, batches.back(), rig.Score(batches.back()));
+  const Weights weights = rig.ReadAllWeights();
+  ASSERT_EQ(weights.size(), reference.weights().size());
+  for (const auto& [name, expected] : reference.weights()) {
+    for (size_t i = 0; i < expected.size(); ++i) {
+      ASSERT_NEAR(weights.at(name)[i], expected[i], 2e-5) << name << "[" << i << "]";
+    }
+  }
+}
+
+}  // namespace tessera::test
