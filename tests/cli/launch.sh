@@ -14,7 +14,8 @@ PATH=$PATH:/usr/sbin:/sbin
 if [[ $1 == agent ]]; then # In place of ssh.
   exec nsenter --target "$BETA" --net --uts sh -c "${*:3}"
 fi
-if [[ $$ != 1 ]]; then
+if [[ ${IN_OWN_NAMESPACES:-} != "$$" ]]; then
+  export IN_OWN_NAMESPACES=1 # The process id that the script gets there.
   as_root=()
   ((EUID == 0)) || as_root=(--map-root-user)
   exec unshare "${as_root[@]}" --net --uts --pid --mount-proc --kill-child "$0" "$@"
