@@ -21,7 +21,7 @@ absl::Status AnotherRankFailed() { return absl::AbortedError("another rank faile
 PeerWatch::PeerWatch(Link& link, double timeout_seconds)
     : link_(link),
       timeout_(timeout_seconds),
-      patience_(std::max(timeout_ / 2, timeout_ - 5s)),
+      patience_(std::max(timeout_ / 3, timeout_ - 15s)),
       peers_(link.ranks()) {}
 
 void PeerWatch::SetHosts(std::vector<std::string> hosts) {
@@ -55,8 +55,7 @@ void PeerWatch::PostToAll(const std::string& text) {
 void PeerWatch::Beat(Kind kind, Clock::time_point now) {
   constexpr int kBeatsInPatience = 8;
   std::atomic<Clock::time_point>& last = kind == Kind::kWorking ? last_working_beat_ : last_waiting_beat_;
-  const Seconds interval = IsAskedToStop() ? Seconds(50ms) : patience_ / kBeatsInPatience;
-  if (now - last.load() < interval || verdict()) return;
+  if (now - last.load() < patience_ / kBeatsInPatience || verdict()) return;
   last = now;
   PostToAll(WireWriter().Value(kind).bytes());
 }
@@ -80,31 +79,11 @@ void PeerWatch::ReadNotes() {
   }
 }
 
-void PeerWatch::ExplainStop(Clock::time_point now, Clock::time_point waiting_since) {
-  if (!stop_seen_) stop_seen_ = now;
-  if (stop_is_explained_ || now - std::max(*stop_seen_, waiting_since) < 500ms) return;
-  std::vector<int> unheard;
-  for (int rank = 0; rank < link_.ranks(); ++rank) {
-    if (rank == link_.rank()) continue;
-    if (now - peers_[rank].heard > 400ms) {
-      unheard.push_back(rank);
-    } else if (rank < link_.rank()) {
-      return;  // It is that rank's to say.
-    }
-  }
-  if (unheard.empty()) return;
-  stop_is_explained_ = true;
-  stop_reporter_->Warn(
-      "asked to stop, with no answer from " + NameAll(unheard) +
-      ". If nobody cancelled the job, that process has died and the launcher is ending the rest");
-}
-
 absl::Status PeerWatch::CheckPeers(Clock::time_point now, Clock::time_point waiting_since) {
   ReadNotes();
   if (peer_has_failed_) return AnotherRankFailed();
   if (now - waiting_since < 1ms) return absl::OkStatus();
   Beat(Kind::kWaiting, now);
-  if (IsAskedToStop()) ExplainStop(now, waiting_since);
 
   std::vector<int> silent;
   for (int rank = 0; rank < link_.ranks(); ++rank) {

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/reporter.h"
 #include "engine/comm/link.h"
 
 namespace tessera {
@@ -27,10 +26,6 @@ class PeerWatch {
   PeerWatch(Link& link, double timeout_seconds);
 
   void SetHosts(std::vector<std::string> hosts);
-  // A launcher answers a rank's death by asking the others to stop, and kills them a second later. In that
-  // second, one of them tells `reporter` whom it is waiting for. Call it before any other thread uses the
-  // watch.
-  void ExplainStopsTo(Reporter& reporter) { stop_reporter_ = &reporter; }
   // After SetHosts, on the rank's own thread.
   const std::string& Host(int rank) const { return hosts_[rank]; }
   // "rank 1 on host b"
@@ -65,8 +60,6 @@ class PeerWatch {
   void Beat(Kind kind, Clock::time_point now);
   void ReadNotes();
   absl::Status CheckPeers(Clock::time_point now, Clock::time_point waiting_since);
-  bool IsAskedToStop() const { return stop_reporter_ != nullptr && stop_reporter_->StopRequested(); }
-  void ExplainStop(Clock::time_point now, Clock::time_point waiting_since);
   std::string NameAll(const std::vector<int>& ranks) const;
   absl::Status ChooseFailure() const;
 
@@ -76,9 +69,6 @@ class PeerWatch {
   std::vector<Peer> peers_;
   Clock::time_point work_heard_;
   Clock::time_point notes_read_;
-  Reporter* stop_reporter_ = nullptr;
-  std::optional<Clock::time_point> stop_seen_;
-  bool stop_is_explained_ = false;
   bool peer_has_failed_ = false;
   std::optional<absl::Status> told_by_another_;
 

@@ -46,9 +46,7 @@ class LocalRank {
       : peers_(link, timeout_seconds),
         file_system_(file_system, [this] { peers_.watch().NoteWork(); }),
         quiet_(reporter),
-        rank_{peers_, file_system_, link.rank() == 0 ? reporter : quiet_, neighbours} {
-    if (neighbours < link.ranks()) watch().ExplainStopsTo(reporter);
-  }
+        rank_{peers_, file_system_, link.rank() == 0 ? reporter : quiet_, neighbours} {}
 
   void Run(absl::FunctionRef<absl::Status(const Rank&)> body) {
     peers_.Agree(Attempt(body)).IgnoreError();  // The watch keeps it.

@@ -48,7 +48,9 @@ TEST_F(HostsTest, TwoHostsTrainTheSameModelOverTcp) {
   ExpectClose(scratch_.Read("p.csv"), expected, 1e-4);
 }
 
-TEST_F(HostsTest, AKilledRankIsNamed) { ExpectEndInTime("kill-1", "rank 1 on host beta"); }
+TEST_F(HostsTest, AKilledRankIsNamed) {
+  ExpectEndInTime("kill-1", "rank 1 .* on node 192.0.2.2 exited on signal 9");
+}
 
 TEST_F(HostsTest, AStoppedRankIsNamed) {
   ExpectEndInTime("stop-1", "error: rank 1 on host beta has been silent");
@@ -59,8 +61,11 @@ TEST_F(HostsTest, AStoppedFirstRankIsNamedByTheSecond) {
   ExpectEndInTime("stop-0", "error: rank 0 on host alpha has been silent");
 }
 
-TEST_F(HostsTest, ACutLinkIsNamed) {
-  ExpectEndInTime("cut", "error: rank 1 on host beta has been silent.*cut off from rank 0 on host alpha");
+TEST_F(HostsTest, ACutLinkEndsTheLauncher) { ExpectEndInTime("cut", "Remote daemon: .* on node 192.0.2.2"); }
+
+TEST_F(HostsTest, ACutLinkEndsTheRanksWithoutTheLaunchersHelp) {
+  ExpectEndInTime("cut-unnoticed",
+                  "error: rank 1 on host beta has been silent.*cut off from rank 0 on host alpha");
 }
 
 TEST_F(HostsTest, CudaDoesNotWaitForAStoppedRank) {

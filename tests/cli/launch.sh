@@ -7,7 +7,8 @@
 #
 # Two hosts, alpha and beta, are joined by a virtual cable and have a rank each. Once standard error, which must be the
 # file .err, shows a step, FAULT strikes: none, kill-RANK, stop-RANK or cut. The milliseconds from then to the end go
-# to the file .ended.
+# to the file .ended. cut-unnoticed is a cut without the keep-alive settings of docs/ranks.md. mpirun then waits for the
+# lost host, so the end is that of the two ranks.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -36,12 +37,15 @@ fi
 fault=$2
 unshare --net --uts sleep infinity &
 export BETA=$!
-while [[ $(readlink "/proc/$BETA/ns/uts") == $(readlink /proc/self/ns/uts) ]]; do sleep 0.01; done
+while [[ $(readlink "/proc/$BETA/ns/uts") == "$(readlink /proc/self/ns/uts)" ]]; do sleep 0.01; done
 ip link add cable type veth peer name cable netns "$BETA"
 ip address add 192.0.2.1/24 dev cable
 ip link set cable up
 "$0" agent beta 'hostname beta && ip link set lo up && ip address add 192.0.2.2/24 dev cable && ip link set cable up'
 
+if [[ $fault == cut ]]; then
+  mpirun+=(--mca oob_tcp_keepalive_time 1 --mca oob_tcp_keepalive_intvl 1 --mca oob_tcp_keepalive_probes 2)
+fi
 # shellcheck disable=SC2016
 "${mpirun[@]}" --host 192.0.2.1,192.0.2.2 --mca plm_rsh_agent "$0 agent" --mca btl tcp,self --mca pml ob1 \
   sh -c 'echo $$ >.pid$OMPI_COMM_WORLD_RANK && exec "$0" "$@"' "${@:3}" &
@@ -51,11 +55,15 @@ if [[ $fault != none ]]; then
   case $fault in
   kill-*) kill -KILL "$(<".pid${fault#*-}")" ;;
   stop-*) kill -STOP "$(<".pid${fault#*-}")" ;;
-  cut) ip link set cable down ;;
+  cut*) ip link set cable down ;;
   esac
 fi
 struck=$(date +%s%3N)
 code=0
+if [[ $fault == cut-unnoticed ]]; then
+  while grep -qs '^State:.[^Z]' "/proc/$(<.pid0)/status" "/proc/$(<.pid1)/status"; do sleep 0.05; done
+  kill -KILL $job
+fi
 wait $job || code=$?
 echo $(($(date +%s%3N) - struck)) >.ended
 exit $code
