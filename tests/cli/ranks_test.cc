@@ -247,17 +247,17 @@ TEST_F(SharedWorkTest, CudaTrainsOnFourGpusWhatOneRefuses) {
   if (!RequireGpus(4)) return;
   Ok("generate criteo --rows 2000 --seed 1 --out f.tsv");
   const std::string train =
-      "train --device cuda --spill-dir none --job-dir job --train-files f.tsv --hash-buckets 200000 "
-      "--embedding-dim 32 --numeric-bins 0 --hidden 8 --device-memory 1GiB";
+      "train --device cuda --spill-dir none --job-dir job --train-files f.tsv --hash-buckets 2000000 "
+      "--embedding-dim 32 --numeric-bins 0 --hidden 8 --device-memory 8GiB";
   ExpectFailure(train, 4, {"GPU memory", "As it is, it fits on"});
   const auto summary = Json(train + " --ranks 4");
   ASSERT_EQ(summary["by_rank"].size(), 4U);
   for (const auto& rank : summary["by_rank"]) {
-    EXPECT_GT(rank["device_peak"], 300 << 20);
+    EXPECT_GT(rank["device_peak"], uint64_t{3} << 30);
     EXPECT_LE(rank["device_peak"], rank["device_planned"]);
-    EXPECT_LE(rank["device_planned"], 1 << 30);
+    EXPECT_LE(rank["device_planned"], uint64_t{8} << 30);
   }
-  ExpectFailure(train + " --ranks 999", 1, {"999 ranks on one host need 999 GPUs"});
+  ExpectFailure(train + " --ranks 17", 1, {"17 ranks on one host need 17 GPUs"});
 }
 
 }  // namespace
