@@ -23,6 +23,8 @@ add_library(tessera_engine STATIC
   data/text_block.cc
   data/text_file.cc
   embedding/embedding_tables.cc
+  embedding/exact_translator.cc
+  embedding/key_map.cc
   embedding/key_router.cc
   embedding/local_lookup.cc
   embedding/request_inbox.cc
@@ -31,6 +33,8 @@ add_library(tessera_engine STATIC
   features/cell.cc
   features/csv_output.cc
   features/feature_encoder.cc
+  features/ip_address.cc
+  features/ip_ranges.cc
   features/sampler.cc
   features/statistics.cc
   generate/dice.cc
@@ -41,7 +45,10 @@ add_library(tessera_engine STATIC
   io/local_file_system.cc
   io/metered_file_system.cc
   io/output_file.cc
+  io/scratch_file.cc
+  job/advice.cc
   job/columns.cc
+  job/feature_schema.cc
   job/idle_settings.cc
   job/infer.cc
   job/infer_label.cc
@@ -58,6 +65,10 @@ add_library(tessera_engine STATIC
   plan/memory_plan.cc
   plan/placement.cc
   plan/plan_report.cc
+  tiers/cache_shape.cc
+  tiers/row_cache.cc
+  tiers/saved_rows.cc
+  tiers/spill_log.cc
   train/batch_dealer.cc
   train/batch_pipeline.cc
   train/metrics.cc

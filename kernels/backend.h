@@ -50,7 +50,7 @@ class Backend {
   // ---- Memory and order ----
 
   virtual absl::StatusOr<Allocation> AllocateDevice(size_t bytes, bool zeroed) = 0;
-  // Host memory that Copy can reach without blocking.
+  // Host memory that Copy and CopyRows can reach without blocking.
   virtual absl::StatusOr<Allocation> AllocateStaging(size_t bytes) = 0;
   // Between device and staging memory, either way. Does nothing when both are the same place.
   virtual void Copy(Stream stream, void* to, const void* from, size_t bytes) = 0;
@@ -70,6 +70,10 @@ class Backend {
   virtual void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                          const KeyGroups& groups, std::span<uint64_t> scratch) = 0;
 
+  // For the slots of cached tables, which no queued step may be using.
+  virtual void CreateRows(const TableSet& tables, const RowRules& rules, std::span<const NewRow> rows) = 0;
+  virtual void CopyRows(const RowCopies& copies) = 0;
+
   // ---- On the compute stream ----
 
   // Looks up and pools every bag. A key without a row counts with its initial value, and gets no row.
@@ -88,6 +92,7 @@ class Backend {
   virtual void InsertRows(const TableSet& tables, int table, const uint64_t* keys,
                           Matrix<const float> rows) = 0;
 
+  virtual void ApplyBlends(const BlendOperands& op) = 0;
   // Lends the layer operations MatrixWorkspaceBytes(). Call before the first of them.
   virtual void SetMatrixWorkspace(std::span<std::byte> workspace) = 0;
   virtual void Forward(const LayerForward& op) = 0;

@@ -63,6 +63,49 @@ struct LayerWeightGradient {
 };
 inline constexpr int64_t kWeightGradientScratchFloats = 1 << 18;
 
+inline constexpr int kMaxBlendParts = 8;
+
+// Makes one embedding of several, which lie side by side in the same row: a + b + ..., or a * (1 + b) * ...
+struct Blend {
+  int column = 0;
+  int parts_column = 0;
+  int dim = 0;
+  int parts = 0;
+  bool is_product = false;
+};
+
+struct BlendOperands {
+  const Blend* blends = nullptr;
+  int count = 0;
+  int max_dim = 0;
+  Matrix<float> input;
+  // Backward, a blend's columns hold its gradient, and the parts are replaced by theirs.
+  bool is_backward = false;
+};
+
+// For column `c` of the blend.
+TESSERA_HOST_DEVICE void ApplyBlend(const Blend& blend, bool is_backward, float* row, int c) {
+  float* parts = row + blend.parts_column + c;
+  const auto part = [&](int i) -> float& { return parts[static_cast<int64_t>(i) * blend.dim]; };
+  float& blended = row[blend.column + c];
+  if (!is_backward) {
+    float value = part(0);
+    for (int i = 1; i < blend.parts; ++i) value = blend.is_product ? value * (1 + part(i)) : value + part(i);
+    blended = value;
+    return;
+  }
+  // Each factor's gradient takes those before it as they were, and those behind it before they are replaced.
+  float before = blended;
+  for (int i = 0; i < blend.parts; ++i) {
+    float gradient = before;
+    if (blend.is_product) {
+      for (int later = i + 1; later < blend.parts; ++later) gradient *= 1 + part(later);
+      before *= i == 0 ? part(i) : 1 + part(i);
+    }
+    part(i) = gradient;
+  }
+}
+
 // Adds up each example's logit and applies the loss. A part that the model lacks has no data.
 struct LossOperands {
   LossKind kind = LossKind::kLogistic;

@@ -1,7 +1,8 @@
 // What the table operations of a Backend work on. All pointers are to device memory.
 //
 // A table maps keys in [0, key_count) to rows. A row exists only once training has touched it: the directory
-// then gives its slot, and slots are packed in the order of first touch.
+// then gives its slot, and slots are packed in the order of first touch. A cached table has no
+// directory here: the host puts a batch's rows into slots, and replaces its keys by them.
 #pragma once
 
 #include <cstdint>
@@ -20,13 +21,15 @@ inline constexpr int kMaxEmbeddingDim = 1 << 15;
 
 // A row is: embedding[dim], wide weight[wide], the embedding's optimizer state, the wide weight's.
 struct Table {
-  uint64_t first_key = 0;    // Where its part of the directory starts.
+  uint64_t first_id = 0;     // Added to its keys, sets them apart from those of other tables.
+  uint64_t first_entry = 0;  // Where its part of the directory starts.
   uint64_t first_value = 0;  // Where its rows start, in floats.
   uint64_t seed = 0;
   uint32_t key_count = 0;
   // A rank may hold part of a table: its key k is then the whole table's key_offset + k * key_step.
   uint32_t key_offset = 0;
   uint32_t key_step = 1;
+  uint32_t cache_slots = 0;  // Above 0 if it is cached. Tables may share them.
   int dim = 0;
   int wide = 0;  // 0 or 1
   int row_floats = 0;
@@ -34,6 +37,9 @@ struct Table {
   float initial_range = 0;
   bool mean = false;  // Whether a bag is averaged rather than summed.
 
+  TESSERA_HOST_DEVICE bool is_cached() const { return cache_slots > 0; }
+  // A batch's keys are below this.
+  TESSERA_HOST_DEVICE uint32_t KeyLimit() const { return is_cached() ? cache_slots : key_count; }
   TESSERA_HOST_DEVICE uint64_t WholeKey(uint64_t key) const { return key_offset + key * key_step; }
 };
 
@@ -42,13 +48,13 @@ struct TableSet {
   int count = 0;
   int min_dim = 0;
   int max_dim = 0;
-  uint64_t total_keys = 0;
-  uint32_t* directory = nullptr;   // [total_keys]: slot + 1, so that fresh zero pages mean "no row".
+  uint64_t total_ids = 0;
+  uint32_t* directory = nullptr;   // Slot + 1, so that fresh zero pages mean "no row".
   uint32_t* row_counts = nullptr;  // [count]: slots in use.
   float* values = nullptr;
 
   TESSERA_HOST_DEVICE uint32_t Slot(const Table& table, uint64_t key) const {
-    return directory[table.first_key + key] - 1;
+    return table.is_cached() ? static_cast<uint32_t>(key) : directory[table.first_entry + key] - 1;
   }
   TESSERA_HOST_DEVICE float* Row(const Table& table, uint32_t slot) const {
     return values + table.first_value + static_cast<uint64_t>(slot) * table.row_floats;
@@ -85,6 +91,40 @@ TESSERA_HOST_DEVICE void InitializeRow(const Table& table, const RowRules& rules
     InitializeState(rules.wide, 0, WideState(shape, rules, row), 0, 1);
   }
 }
+
+// A row of a cached table to be filled. Its key is the whole table's.
+struct NewRow {
+  uint64_t key;
+  uint32_t table;
+  uint32_t slot;
+};
+
+TESSERA_HOST_DEVICE void CreateRow(const TableSet& tables, const RowRules& rules, NewRow row, int lane,
+                                   int lanes) {
+  Table whole = tables.tables[row.table];
+  whole.key_offset = 0;
+  whole.key_step = 1;
+  InitializeRow(whole, rules, row.key, tables.Row(whole, row.slot), lane, lanes);
+}
+
+// Copies rows between two packed arrays, on the device or in staging memory.
+struct RowCopies {
+  struct Move {
+    uint32_t from;
+    uint32_t to;
+  };
+
+  const float* from = nullptr;
+  float* to = nullptr;
+  int row_floats = 0;
+  const Move* moves = nullptr;
+  uint32_t count = 0;
+
+  TESSERA_HOST_DEVICE const float* From(int64_t i) const {
+    return from + uint64_t{moves[i].from} * row_floats;
+  }
+  TESSERA_HOST_DEVICE float* To(int64_t i) const { return to + uint64_t{moves[i].to} * row_floats; }
+};
 
 TESSERA_HOST_DEVICE void UpdateWideWeight(const Table& table, const RowRules& rules, float gradient,
                                           float* row) {

@@ -1,14 +1,19 @@
 add_executable(tessera_tests
+  cli/advice_test.cc
   cli/cli_fixture.cc
+  cli/encodings_test.cc
   cli/errors_test.cc
   cli/hosts_test.cc
   cli/placement_test.cc
   cli/ranks_test.cc
   cli/stored_data_test.cc
+  cli/tiers_test.cc
   cli/train_test.cc
   comm/communicator_test.cc
   data/reader_test.cc
+  embedding/key_map_test.cc
   features/features_test.cc
+  features/ip_test.cc
   kernels/thread_pool_test.cc
   model/model_checks.cc
   model/model_rig.cc
@@ -19,6 +24,7 @@ add_executable(tessera_tests
   support/backends.cc
   support/files.cc
   support/ranks.cc
+  tiers/spill_log_test.cc
   train/metrics_test.cc)
 set_source_files_properties(cli/cli_fixture.cc cli/stored_data_test.cc PROPERTIES
   COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -36,13 +36,30 @@ bool MayOverlap(const pb::Section& section, KeyShare share) {
 
 }  // namespace
 
+absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const std::string& directory,
+                                           const pb::Manifest& manifest) {
+  if (manifest.ip_ranges_size() != manifest.job().features().ip_ranges_size()) {
+    return BadData("%s: a range table that the saved job names is missing", ManifestPath(directory));
+  }
+  IpRangeTables tables;
+  for (const pb::Section& section : manifest.ip_ranges()) {
+    TESSERA_ASSIGN_OR_RETURN(SectionReader reader, SectionReader::Open(file_system, directory, section));
+    std::string stored(section.rows() * IpRanges::kRecordBytes, '\0');
+    TESSERA_RETURN_IF_ERROR(reader.Read(stored));
+    TESSERA_RETURN_IF_ERROR(reader.Verify());
+    if (!tables.emplace_back(IpRanges::FromStored(std::move(stored))))
+      return reader.Damaged("it is out of order");
+  }
+  return tables;
+}
+
 absl::Status ModelLoader::Mismatch(const std::string& name) const {
   return BadData("%s: the saved %s is missing or does not have the shape that the saved job implies",
                  ManifestPath(directory_), Quote(name));
 }
 
 // A section whose keys go to several ranks must be read for that. The ranks take its pieces in turn.
-absl::Status ModelLoader::CountRows(SavedTable& table) const {
+absl::Status ModelLoader::CountRows(const TableSpec& spec, SavedTable& table) const {
   constexpr size_t kPieceBytes = 256 << 10;
   HostCommunicator& peers = rank_->peers;
   const uint64_t ranks = peers.ranks();
@@ -67,7 +84,7 @@ absl::Status ModelLoader::CountRows(SavedTable& table) const {
       for (size_t row = 0; row < piece.size(); row += row_bytes) {
         uint64_t key = 0;
         std::memcpy(&key, &piece[row], sizeof(key));
-        ++seen[key % ranks];
+        ++seen[SharedBy(spec, key) % ranks];
       }
     }
   }
@@ -88,7 +105,7 @@ absl::StatusOr<ModelLoader> ModelLoader::Open(const Rank& rank, const std::strin
   for (const TableSpec& table : spec.features.tables) {
     SavedTable& saved = loader.tables_.emplace_back(by_name[table.name]);
     if (!MakeUpTable(saved.sections, spec, table)) return loader.Mismatch(table.name);
-    TESSERA_RETURN_IF_ERROR(loader.CountRows(saved));
+    TESSERA_RETURN_IF_ERROR(loader.CountRows(table, saved));
   }
   return loader;
 }
@@ -123,15 +140,20 @@ absl::Status ModelLoader::ReadTensors(const DenseWeights& weights) const {
   return absl::OkStatus();
 }
 
-absl::Status ModelLoader::Load(Backend& backend, const Model& model, const RowTransfer& transfer) const {
+absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer& transfer) const {
+  std::map<std::string, std::shared_ptr<const ReadableFile>> files;  // Caches keep one of each open.
   for (int table = 0; table < std::ssize(tables_); ++table) {
     uint64_t room = model.tables().capacity(table);
     for (const pb::Section* section : tables_[table].sections) {
       if (!MayOverlap(*section, model.tables().ShareOf(table))) continue;
       TESSERA_ASSIGN_OR_RETURN(SectionReader reader,
                                SectionReader::Open(rank_->file_system, directory_, *section));
-      const RowTransfer::Stored stored{section->rows(), static_cast<int>(section->row_floats()),
-                                       section->key_offset(), section->key_step()};
+      const RowTransfer::Stored stored{static_cast<int>(section->row_floats()),
+                                       section->key_offset(),
+                                       section->key_step(),
+                                       {files.try_emplace(reader.path(), reader.file()).first->second,
+                                        reader.path(), section->offset() + sizeof(uint64_t),
+                                        RowTransfer::StoredBytes(section->row_floats()), section->rows()}};
       TESSERA_ASSIGN_OR_RETURN(const bool is_sound,
                                transfer.Import(backend, model.tables(), table, stored, room,
                                                [&](std::span<char> buffer) { return reader.Read(buffer); }));

@@ -10,6 +10,10 @@
 
 namespace tessera {
 
+// The range tables that a saved model's features need.
+absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const std::string& directory,
+                                           const pb::Manifest& manifest);
+
 // A saved model, to be loaded on any number of ranks, however many saved it.
 class ModelLoader {
  public:
@@ -21,7 +25,7 @@ class ModelLoader {
   uint64_t RowsIn(size_t table, KeyShare share) const;
 
   // `model` is started, has no rows yet, and has room for RowsIn.
-  absl::Status Load(Backend& backend, const Model& model, const RowTransfer& transfer) const;
+  absl::Status Load(Backend& backend, Model& model, const RowTransfer& transfer) const;
 
  private:
   struct SavedTable {
@@ -32,7 +36,7 @@ class ModelLoader {
   ModelLoader(const Rank& rank, std::string directory, const pb::Manifest& manifest)
       : rank_(&rank), directory_(std::move(directory)), manifest_(&manifest) {}
   absl::Status Mismatch(const std::string& name) const;
-  absl::Status CountRows(SavedTable& table) const;
+  absl::Status CountRows(const TableSpec& spec, SavedTable& table) const;
   absl::Status ReadTensors(const DenseWeights& weights) const;
 
   const Rank* rank_;

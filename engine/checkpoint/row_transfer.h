@@ -15,10 +15,10 @@ class RowTransfer {
  public:
   // A run of stored rows, whose keys ascend and leave `key_offset` when divided by `key_step`.
   struct Stored {
-    uint64_t rows = 0;
     int row_floats = 0;
     uint32_t key_offset = 0;
     uint32_t key_step = 1;
+    SavedRows::Run run;  // From which a cache reads them later.
   };
 
   static size_t StoredBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
@@ -27,19 +27,20 @@ class RowTransfer {
   RowTransfer(MemoryPlan& plan, int widest_row);
 
   // Passes on this rank's rows that exist, in the order of their keys. Nothing else may be using the tables.
-  absl::Status Export(Backend& backend, const EmbeddingTables& tables, int table,
+  absl::Status Export(Backend& backend, EmbeddingTables& tables, int table,
                       absl::FunctionRef<absl::Status(std::string_view stored_rows)> write) const;
 
   // Inserts those of the rows that are this rank's, keeping as many floats of each as the table's rows have,
   // and takes them off `room`. `read` fills a buffer with the next stored rows. Returns false, at once, if
   // their keys are not as promised or too many.
-  absl::StatusOr<bool> Import(Backend& backend, const EmbeddingTables& tables, int table,
-                              const Stored& stored, uint64_t& room,
-                              absl::FunctionRef<absl::Status(std::span<char>)> read) const;
+  absl::StatusOr<bool> Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
+                              uint64_t& room, absl::FunctionRef<absl::Status(std::span<char>)> read) const;
 
  private:
   size_t RowsPerPiece(size_t row_floats) const;
-  absl::Status ExportPiece(Backend& backend, const EmbeddingTables& tables, int table, size_t count,
+  absl::Status WritePiece(int floats, size_t count,
+                          absl::FunctionRef<absl::Status(std::string_view)> write) const;
+  absl::Status ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count,
                            absl::FunctionRef<absl::Status(std::string_view)> write) const;
 
   Mirrored<uint32_t> directory_;

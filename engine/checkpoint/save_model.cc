@@ -27,8 +27,8 @@ absl::Status Diverged(const std::string& name, int64_t step) {
       step, Quote(name));
 }
 
-absl::Status WriteTables(Backend& backend, const Model& model, const RowTransfer& transfer,
-                         SectionWriter& writer, pb::Manifest& manifest) {
+absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& transfer, SectionWriter& writer,
+                         pb::Manifest& manifest) {
   for (int table = 0; table < std::ssize(model.tables().tables()); ++table) {
     const Sharding& sharding = model.tables().sharding();
     const TablePlacement& placement = sharding.tables[table];
@@ -48,6 +48,15 @@ absl::Status WriteTables(Backend& backend, const Model& model, const RowTransfer
     if (placement.kind != Placement::kSplit) continue;
     section.set_key_offset(model.tables().ShareOf(table).offset);
     section.set_key_step(model.tables().ShareOf(table).step);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteIpRanges(const IpRangeTables& tables, SectionWriter& writer, pb::Manifest& manifest) {
+  for (size_t i = 0; i < tables.size(); ++i) {
+    TESSERA_RETURN_IF_ERROR(writer.Append(tables[i]->stored()));
+    *manifest.add_ip_ranges() = writer.EndSection(
+        absl::StrFormat("range%d", i), IpRanges::kRecordBytes / sizeof(float), IpRanges::kRecordBytes);
   }
   return absl::OkStatus();
 }
@@ -73,8 +82,8 @@ absl::Status WriteTensors(Backend& backend, const DenseWeights& weights, Section
 
 }  // namespace
 
-absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backend& backend,
-                       const Model& model, const RowTransfer& transfer) {
+absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backend& backend, Model& model,
+                       const RowTransfer& transfer) {
   const std::string& directory = job.job_dir();
   TESSERA_ASSIGN_OR_RETURN(const uint64_t next,
                            rank.is_first() ? NextGeneration(rank.file_system, directory) : 0);
@@ -91,6 +100,7 @@ absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backe
   for (const DenseWeights* weights : model.dense_weights()) {
     if (rank.is_first()) TESSERA_RETURN_IF_ERROR(WriteTensors(backend, *weights, writer, part));
   }
+  if (rank.is_first()) TESSERA_RETURN_IF_ERROR(WriteIpRanges(model.spec().features.ip_ranges, writer, part));
   TESSERA_RETURN_IF_ERROR(writer.Commit());
 
   // A rank reports its sections only once they are durable.

@@ -12,7 +12,7 @@ namespace tessera {
 // Replaces the directory's model; a failure or a kill at any moment leaves the old one or the new. Refuses a
 // model with a value that is not finite. Every rank calls it and writes its own part. Nothing else may be
 // using the model.
-absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backend& backend,
-                       const Model& model, const RowTransfer& transfer);
+absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backend& backend, Model& model,
+                       const RowTransfer& transfer);
 
 }  // namespace tessera

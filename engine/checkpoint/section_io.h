@@ -41,12 +41,14 @@ class SectionReader {
   absl::Status Read(std::span<char> buffer);
   // Reads from `offset` in the section, unchecked, and leaves Read where it is.
   absl::Status Peek(uint64_t offset, std::span<char> buffer) const;
+  const std::string& path() const { return path_; }
+  std::shared_ptr<const ReadableFile> file() const { return file_; }
   // After the last Read.
   absl::Status Verify() const;
   absl::Status Damaged(const char* how) const;
 
  private:
-  std::unique_ptr<ReadableFile> file_;
+  std::shared_ptr<const ReadableFile> file_;
   std::string path_;
   const pb::Section* section_ = nullptr;
   uint64_t position_ = 0;

@@ -13,50 +13,121 @@ int RowFloats(const ModelSpec& spec, const TableSpec& table, Use use) {
          StateFloats(spec.wide_optimizer.rule.kind, wide);
 }
 
-EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, Use use, Sharding sharding,
-                                 std::span<const uint64_t> capacities)
-    : spec_(spec),
-      use_(use),
-      sharding_(std::move(sharding)),
-      capacities_(capacities.begin(), capacities.end()) {
-  constexpr uint64_t kFloatsPerLine = 16;
-  uint64_t total_values = 0;
+EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, TableLayout layout)
+    : spec_(spec), layout_(std::move(layout)), cache_of_(spec.features.tables.size()) {
+  std::vector<bool> is_exact;
   for (const TableSpec& table : spec.features.tables) {
-    const int row_floats = RowFloats(spec, table, use);
-    const uint64_t capacity = capacities[tables_.size()];
-    const KeyShare share = ShareOf(tables_.size());
-    tables_.push_back({.first_key = total_keys_,
-                       .first_value = total_values,
-                       .seed = KeyedRandom(spec.seed, HashBytes(table.name)),
+    const auto index = static_cast<int>(tables_.size());
+    const KeyShare share = ShareOf(index);
+    tables_.push_back({.seed = KeyedRandom(spec.seed, HashBytes(table.name)),
                        .key_count = share.count,
                        .key_offset = share.offset,
                        .key_step = share.step,
                        .dim = table.dim,
                        .wide = table.wide ? 1 : 0,
-                       .row_floats = row_floats,
-                       .input_column = embedding_width_,
+                       .row_floats = RowFloats(spec, table, use()),
                        .initial_range = spec.embedding_init_range,
                        .mean = table.mean});
-    total_keys_ += share.count;
-    total_values += RoundUp(capacity * row_floats, kFloatsPerLine);
-    embedding_width_ += table.dim;
     min_dim_ = std::min(min_dim_, table.dim);
     max_dim_ = std::max(max_dim_, table.dim);
+    is_exact.push_back(table.is_exact());
+    if (table.is_exact()) key_maps_.try_emplace(index, plan, table, share, use(), capacity(index));
   }
+  for (const CacheShape& shape : layout_.caches) {
+    RowCache& cache =
+        caches_.emplace_back(plan, shape, tables_, is_exact, use(), [this](int table, uint32_t key) {
+          return spec_.features.tables[table].is_exact() ? key_map(table).KeyAt(key)
+                                                         : tables_[table].WholeKey(key);
+        });
+    for (const CacheShape::Member& member : shape.members) cache_of_[member.table] = &cache;
+  }
+  AssignColumns();
+  PlanRows(plan);
+}
+
+void EmbeddingTables::AssignColumns() {
+  auto blend = spec_.features.blends.begin();
+  for (int t = 0; t < std::ssize(tables_);) {
+    const int dim = tables_[t].dim;
+    if (blend != spec_.features.blends.end() && blend->first_table == t) {
+      parts_width_ += blend->tables * dim;
+      blends_.push_back({embedding_width_, -parts_width_, dim, blend->tables, blend->is_product});
+      for (int part = 0; part < blend->tables; ++part) tables_[t++].input_column = part * dim - parts_width_;
+      ++blend;
+    } else {
+      tables_[t++].input_column = embedding_width_;
+    }
+    embedding_width_ += dim;
+  }
+}
+
+void EmbeddingTables::PlanRows(MemoryPlan& plan) {
+  constexpr uint64_t kFloatsPerLine = 16;
+  uint64_t values = 0;
+  const auto take_rows = [&](uint64_t rows, int floats) {
+    return std::exchange(values, values + RoundUp(rows * floats, kFloatsPerLine));
+  };
+  for (const CacheShape& shape : layout_.caches) {
+    const uint64_t slots = plan.device() == DeviceKind::kCpu ? shape.host_slots : shape.device_slots;
+    const uint64_t first_value = take_rows(slots, shape.row_floats);
+    for (const CacheShape::Member& member : shape.members) {
+      tables_[member.table].first_value = first_value;
+      tables_[member.table].cache_slots = static_cast<uint32_t>(slots);
+    }
+  }
+  uint64_t entries = 0;
+  for (size_t t = 0; t < tables_.size(); ++t) {
+    Table& table = tables_[t];
+    table.first_id = std::exchange(total_ids_, total_ids_ + table.KeyLimit());
+    if (cache_of_[t] != nullptr) continue;
+    table.first_entry = std::exchange(entries, entries + table.key_count);
+    table.first_value = take_rows(capacity(t), table.row_floats);
+  }
+
   constexpr MemoryPlan::Purpose kTraining{
       "tables: weights and optimizer state",
       "lower --hash-buckets or --embedding-dim; --optimizer rowwise-adagrad or sgd keeps almost no state"};
   constexpr MemoryPlan::Purpose kDirectory{"tables: directories", "lower --hash-buckets"};
-  plan.OnDevice(use == Use::kTraining ? kTraining : MemoryPlan::Purpose{"tables: weights"}, total_values,
+  plan.OnDevice(use() == Use::kTraining ? kTraining : MemoryPlan::Purpose{"tables: weights"}, values,
                 values_);
-  plan.OnDevice(kDirectory, total_keys_, directory_, MemoryPlan::Contents::kZero);
+  plan.OnDevice(kDirectory, entries, directory_, MemoryPlan::Contents::kZero);
   plan.OnDevice(kDirectory, tables_.size(), row_counts_, MemoryPlan::Contents::kZero);
   plan.OnBoth(kDirectory, tables_.size(), descriptors_);
+  plan.OnBoth(kDirectory, blends_.size(), blend_descriptors_);
 }
 
-void EmbeddingTables::Start(Backend& backend) {
+absl::Status EmbeddingTables::Start(Backend& backend, const std::string& spill_directory) {
   std::copy(tables_.begin(), tables_.end(), descriptors_.host.begin());
   descriptors_.Upload(backend, Stream::kCompute, tables_.size());
+  std::copy(blends_.begin(), blends_.end(), blend_descriptors_.host.begin());
+  blend_descriptors_.Upload(backend, Stream::kCompute, blends_.size());
+  for (size_t i = 0; i < caches_.size(); ++i) {
+    const Table& member = tables_[layout_.caches[i].members.front().table];
+    TESSERA_RETURN_IF_ERROR(caches_[i].Start(values_.data() + member.first_value, spill_directory));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EmbeddingTables::Fetch(const Worker& worker, const KeyBatch& batch, uint64_t* keys, Use use) {
+  for (RowCache& cache : caches_) {
+    TESSERA_RETURN_IF_ERROR(cache.Fetch(worker, device_view(), starting_rules(), batch, keys, use));
+  }
+  return absl::OkStatus();
+}
+
+RowRules EmbeddingTables::starting_rules() const {
+  if (use() == Use::kScoring) return {};  // Its rows have no state.
+  return {spec_.embedding_optimizer.rule, spec_.wide_optimizer.rule};
+}
+
+BlendOperands EmbeddingTables::Blends(Matrix<float> input, bool is_backward) const {
+  return {blend_descriptors_.device.data(), static_cast<int>(blends_.size()), max_dim_, input, is_backward};
+}
+
+TierCounts EmbeddingTables::CountTiers() const {
+  TierCounts counts;
+  for (const RowCache& cache : caches_) counts += cache.counts();
+  return counts;
 }
 
 TableSet EmbeddingTables::device_view() const {
@@ -64,7 +135,7 @@ TableSet EmbeddingTables::device_view() const {
           static_cast<int>(tables_.size()),
           min_dim_,
           max_dim_,
-          total_keys_,
+          total_ids_,
           directory_.data(),
           row_counts_.data(),
           values_.data()};

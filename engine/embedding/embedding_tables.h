@@ -1,56 +1,93 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "engine/embedding/key_map.h"
 #include "engine/embedding/sharding.h"
 #include "engine/model/model_spec.h"
 #include "engine/plan/memory_plan.h"
+#include "engine/tiers/row_cache.h"
 
 namespace tessera {
+
+// What one rank holds of a model's tables.
+struct TableLayout {
+  Use use = Use::kTraining;
+  Sharding sharding;
+  // For each table, the most rows that will ever exist on this rank; no more than it has keys.
+  std::vector<uint64_t> capacities;
+  std::vector<CacheShape> caches;  // The other tables lie whole on the device.
+};
 
 // The storage of one rank's part of a model's tables.
 class EmbeddingTables {
  public:
-  // `capacities` gives, for each table, the most rows that will ever exist on this rank; no more than it has
-  // keys. `spec` must outlive it.
-  EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, Use use, Sharding sharding,
-                  std::span<const uint64_t> capacities);
+  // `spec` must outlive it.
+  EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, TableLayout layout);
+  EmbeddingTables(const EmbeddingTables&) = delete;
+  EmbeddingTables& operator=(const EmbeddingTables&) = delete;
 
   // Once the plan is allocated.
-  void Start(Backend& backend);
+  absl::Status Start(Backend& backend, const std::string& spill_directory);
+
+  // RowCache::Fetch for every cache. `batch` is on the host, and has this rank's keys.
+  absl::Status Fetch(const Worker& worker, const KeyBatch& batch, uint64_t* keys, Use use);
 
   const ModelSpec& spec() const { return spec_; }
-  Use use() const { return use_; }
-  const Sharding& sharding() const { return sharding_; }
-  KeyShare ShareOf(size_t table) const { return sharding_.ShareOf(table, spec_.features.tables[table].rows); }
+  Use use() const { return layout_.use; }
+  const Sharding& sharding() const { return layout_.sharding; }
+  KeyShare ShareOf(size_t table) const { return sharding().ShareOf(table, spec_.features.tables[table]); }
   // What a new row's state starts from.
-  RowRules starting_rules() const { return {spec_.embedding_optimizer.rule, spec_.wide_optimizer.rule}; }
+  RowRules starting_rules() const;
   TableSet device_view() const;
   const std::vector<Table>& tables() const { return tables_; }
-  uint64_t capacity(size_t table) const { return capacities_[table]; }
-  // All embeddings side by side.
+  uint64_t capacity(size_t table) const { return layout_.capacities[table]; }
+
+  // The first layer's input has all embeddings side by side. Those that are blended come before its first
+  // column.
   int embedding_width() const { return embedding_width_; }
+  int parts_width() const { return parts_width_; }
+  BlendOperands Blends(Matrix<float> input, bool is_backward) const;
+
+  bool has_caches() const { return !caches_.empty(); }
+  // Null for a table that lies whole on the device.
+  RowCache* CacheOf(size_t table) { return cache_of_[table]; }
+  // Of an exact table.
+  KeyMap& key_map(int table) { return key_maps_.at(table); }
+  TierCounts CountTiers() const;
 
  private:
+  void AssignColumns();
+  void PlanRows(MemoryPlan& plan);
+
   const ModelSpec& spec_;
-  Use use_;
-  Sharding sharding_;
+  const TableLayout layout_;
   std::vector<Table> tables_;
-  std::vector<uint64_t> capacities_;
+  std::vector<Blend> blends_;
   int embedding_width_ = 0;
+  int parts_width_ = 0;
   int min_dim_ = kMaxEmbeddingDim;
   int max_dim_ = 0;
-  uint64_t total_keys_ = 0;
+  uint64_t total_ids_ = 0;
+
   Mirrored<Table> descriptors_;
+  Mirrored<Blend> blend_descriptors_;
   std::span<uint32_t> directory_;
   std::span<uint32_t> row_counts_;
   std::span<float> values_;
+  std::deque<RowCache> caches_;
+  std::vector<RowCache*> cache_of_;
+  std::map<int, KeyMap> key_maps_;
 };
 
 // Floats in a row of `table`.
 int RowFloats(const ModelSpec& spec, const TableSpec& table, Use use);
+
 // Of the rows and the directory of a table of `keys` with room for `capacity` rows.
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity);
 

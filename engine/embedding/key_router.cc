@@ -55,7 +55,7 @@ void KeyRouter::CountRows(int table, const KeyBatch& batch, uint64_t* keys) {
       uses[count++] = cpu::MakeUse(std::exchange(keys[i], example), i);
     }
   }
-  const auto rows = static_cast<uint32_t>(tables_.spec().features.tables[table].rows);
+  const auto rows = static_cast<uint32_t>(tables_.sharding().KeyRange(tables_.spec().features.tables[table]));
   work.sorted = {cpu::SortByKey(uses, uses + count, count, rows), count};
 
   const TablePlacement where = placement(table);

@@ -9,7 +9,7 @@ namespace {
 
 class LocalLookup final : public Lookup {
  public:
-  LocalLookup(MemoryPlan& plan, const EmbeddingTables& tables, const BatchLimits& limits) : tables_(tables) {
+  LocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits) : tables_(tables) {
     if (tables.use() != Use::kTraining) return;
     const uint64_t keys = limits.whole.Keys(limits.format);
     for (GroupBuffers& groups : groups_) groups.Plan(plan, kBatchesPurpose, keys);
@@ -17,6 +17,7 @@ class LocalLookup final : public Lookup {
   }
 
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) override {
+    TESSERA_RETURN_IF_ERROR(tables_.Fetch(worker, batch.host_keys(), batch.mutable_host_keys(), use));
     batch.Upload(worker.backend);
     if (use == Use::kTraining) {
       worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), batch.keys(),
@@ -38,14 +39,14 @@ class LocalLookup final : public Lookup {
   }
 
  private:
-  const EmbeddingTables& tables_;
+  EmbeddingTables& tables_;
   std::array<GroupBuffers, kBatchesInFlight> groups_;
   SparseScratch scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, const EmbeddingTables& tables,
+std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, EmbeddingTables& tables,
                                         const BatchLimits& limits) {
   return std::make_unique<LocalLookup>(plan, tables, limits);
 }

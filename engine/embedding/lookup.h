@@ -29,10 +29,9 @@ class Lookup {
 };
 
 // For one rank, which has every row. `tables` must outlive it.
-std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, const EmbeddingTables& tables,
-                                        const BatchLimits& limits);
+std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits);
 // For several.
-std::unique_ptr<Lookup> PlanShardedLookup(MemoryPlan& plan, const EmbeddingTables& tables,
+std::unique_ptr<Lookup> PlanShardedLookup(MemoryPlan& plan, EmbeddingTables& tables,
                                           const BatchLimits& limits);
 
 }  // namespace tessera

@@ -59,7 +59,8 @@ RequestLimits::RequestLimits(const EmbeddingTables& tables, const BatchLimits& l
   const uint64_t widest = tables.device_view().max_dim + 1;
   const Volume rows{std::min(held_rows.keys, std::max(usual.keys, ranks)),
                     std::min(held_rows.floats, std::max(usual.floats, ranks * widest))};
-  round = rows + held_bags;
+  // A cache fetches a whole batch at once.
+  round = (tables.has_caches() ? held_rows : rows) + held_bags;
   // Any two rounds in a row overflow one of the two limits. Whole tables add as much to both sides.
   if (rows.keys > 0) {
     rounds +=

@@ -22,7 +22,7 @@ RowGradients GradientsIn(const float* replies) { return {{replies, 0, 0, 1}, {re
 
 class ShardedLookup final : public Lookup {
  public:
-  ShardedLookup(MemoryPlan& plan, const EmbeddingTables& tables, const BatchLimits& limits)
+  ShardedLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits)
       : tables_(tables),
         ranks_(tables.sharding().ranks),
         limits_(tables, limits),
@@ -67,8 +67,9 @@ class ShardedLookup final : public Lookup {
     router_.Upload(worker.backend, batch, use);
     batch.Upload(worker.backend);
     UploadAndGroup(worker.backend, slot.replicas, use);
-    LoadRound(worker, slot, 0);
-    return absl::OkStatus();
+    // The other ranks must hear of a failure before this one goes on with the steps that are ready.
+    const absl::Status loaded = LoadRound(worker, slot, 0);
+    return loaded.ok() ? loaded : worker.hosts.Agree(loaded);
   }
 
   absl::Status Pool(const Worker& worker, const Batch& batch, const PoolOperands& op) override {
@@ -171,17 +172,20 @@ class ShardedLookup final : public Lookup {
                       scratch_.grouping);
   }
 
-  void LoadRound(const Worker& worker, Slot& slot, int round) const {
+  absl::Status LoadRound(const Worker& worker, Slot& slot, int round) const {
     slot.inbox.ListRound(worker.pool, round, slot.round);
+    TESSERA_RETURN_IF_ERROR(
+        tables_.Fetch(worker, slot.round.host_view(), slot.round.keys.host.data(), slot.use));
     UploadAndGroup(worker.backend, slot.round, slot.use);
     slot.loaded_round = round;
+    return absl::OkStatus();
   }
 
   // Only the first round is loaded ahead. The others are rare, and take its buffers in turn.
   absl::Status SwitchToRound(const Worker& worker, Slot& slot, int round) const {
     if (round == slot.loaded_round) return absl::OkStatus();
     TESSERA_RETURN_IF_ERROR(worker.backend.Finish());
-    LoadRound(worker, slot, round);
+    TESSERA_RETURN_IF_ERROR(LoadRound(worker, slot, round));
     return worker.backend.Finish();
   }
 
@@ -217,7 +221,7 @@ class ShardedLookup final : public Lookup {
     return staged_.subspan(router_.FirstFloat(batch, ranks_), slots_[batch.slot()].replica_floats);
   }
 
-  const EmbeddingTables& tables_;
+  EmbeddingTables& tables_;
   const int ranks_;
   const RequestLimits limits_;
   KeyRouter router_;
@@ -232,7 +236,7 @@ class ShardedLookup final : public Lookup {
 
 }  // namespace
 
-std::unique_ptr<Lookup> PlanShardedLookup(MemoryPlan& plan, const EmbeddingTables& tables,
+std::unique_ptr<Lookup> PlanShardedLookup(MemoryPlan& plan, EmbeddingTables& tables,
                                           const BatchLimits& limits) {
   return std::make_unique<ShardedLookup>(plan, tables, limits);
 }

@@ -43,6 +43,13 @@ std::optional<uint64_t> ParseId(std::string_view cell) {
   return error == std::errc() && rest == end ? std::optional(id) : std::nullopt;
 }
 
+uint64_t ExactKey(std::string_view cell) {
+  cell = WithoutZeroFraction(cell);
+  const bool may_be_plain = cell.size() == 1 || (!cell.starts_with('0') && !cell.ends_with(".0"));
+  const uint64_t number = may_be_plain ? ParseId(cell).value_or(UINT64_MAX) : UINT64_MAX;
+  return number != UINT64_MAX ? number : std::min(HashBytes(cell), UINT64_MAX - 1);
+}
+
 std::string NormalizeLabel(std::string_view cell) {
   if (double value = 0;
       ParseDecimal(cell, '.', value) && std::abs(value) < 1e15 && value == std::floor(value)) {

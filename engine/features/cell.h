@@ -71,6 +71,10 @@ inline uint64_t BucketOf(uint64_t hash, uint64_t buckets) {
 // A whole number from 0.
 std::optional<uint64_t> ParseId(std::string_view cell);
 
+// A category's key in an exact table: a plainly written number below 2^64 - 1 is its own, so no two of those
+// can meet. Never 2^64 - 1.
+uint64_t ExactKey(std::string_view cell);
+
 // One spelling for a label: "+1" and "1.0" give "1", and "TRUE" gives "true".
 std::string NormalizeLabel(std::string_view cell);
 

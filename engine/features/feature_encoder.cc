@@ -34,16 +34,50 @@ uint64_t BinOf(const std::vector<double>& boundaries, double value) {
   return 1 + first + static_cast<size_t>(boundaries[first] <= value);
 }
 
-// The key of a value that is there; kNoKey if it is no valid id.
-uint64_t CategoryKey(const ColumnFeature& column, std::string_view value) {
-  if (column.kind == Kind::kHashed) return BucketOf(HashCategory(value), column.rows);
+// The id of a value that is there; kNoKey if it has none.
+uint64_t CategoryId(const ColumnFeature& column, std::string_view value) {
+  if (column.kind == Kind::kHashed) {
+    return column.keys.kind == KeyScheme::Kind::kExact ? ExactKey(value)
+                                                       : column.keys.IdOfHash(HashCategory(value));
+  }
   const uint64_t id = ParseId(value).value_or(kNoKey);
-  return id < column.rows ? id : kNoKey;
+  return id < column.keys.size ? id : kNoKey;
 }
 
 RowFault BadId(const ColumnFeature& column, int cell, std::string_view value) {
-  return {cell,
-          absl::StrFormat("%s is not an id from 0 to %d (identity_rows)", Quote(value), column.rows - 1)};
+  return {cell, absl::StrFormat("%s is not an id from 0 to %d (identity_rows)", Quote(value),
+                                column.keys.size - 1)};
+}
+
+// Writes a key for each of the scheme's tables.
+void SpreadId(const KeyScheme& scheme, uint64_t id, uint64_t* keys) {
+  keys[0] = id;
+  if (scheme.tables == 1) [[likely]] {
+    return;
+  }
+  for (int table = 0; table < scheme.tables; ++table)
+    keys[table] = id == kNoKey ? id : scheme.KeyOf(id, table);
+}
+
+// The same for each part of an address. Returns false for a malformed one.
+bool EncodeAddress(const ColumnFeature& column, std::string_view cell, uint64_t* keys) {
+  const std::optional<IpAddress> address = ParseIpAddress(cell);
+  for (size_t i = 0; column.table >= 0 && i < column.address_parts.size(); ++i) {
+    keys[column.table + i] = address ? column.address_parts[i].KeyOf(*address) : kNoKey;
+  }
+  return address || cell.empty();
+}
+
+// Calls `use` with what an address adds to a cross, until it returns false. Returns whether none did.
+template <typename Use>
+bool ForEachAddressValue(const ColumnFeature& column, int part, std::string_view cell, const Use& use) {
+  const std::optional<IpAddress> address = ParseIpAddress(cell);
+  if (part >= 0) return use(address ? column.address_parts[part].ValueOf(*address) : kNoKey);
+  for (size_t i = 0; address && i < column.address_parts.size(); ++i) {
+    const uint64_t value = column.address_parts[i].ValueOf(*address);
+    if (value != kNoKey && !use(KeyedRandom(i, value))) return false;
+  }
+  return true;
 }
 
 class FeatureEncoder final : public RowEncoder {
@@ -142,10 +176,15 @@ class FeatureEncoder final : public RowEncoder {
         }
       } else if (column.is_bag) {
         if (auto fault = EncodeBag(column, index, cell, row)) return fault;
+      } else if (column.kind == Kind::kAddress) {
+        if (!EncodeAddress(column, cell, keys)) {
+          return RowFault{index,
+                          Quote(cell) + " is not an IP address (--categorical reads a column as text)"};
+        }
       } else {
-        const uint64_t key = CategoryKey(column, cell);
-        if (key == kNoKey && !cell.empty()) return BadId(column, index, cell);
-        if (column.table >= 0) keys[column.table] = key;
+        const uint64_t id = CategoryId(column, cell);
+        if (id == kNoKey && !cell.empty()) return BadId(column, index, cell);
+        if (column.table >= 0) SpreadId(column.keys, id, keys + column.table);
       }
     }
     return std::nullopt;
@@ -156,13 +195,25 @@ class FeatureEncoder final : public RowEncoder {
             absl::StrFormat("the row's bags hold over %d ids (input.max_ids_per_row)", format_.max_bag_keys)};
   }
 
+  // Turns the `count` ids behind the row's bags into a bag for each of the scheme's tables, if there is room.
+  bool CloseBags(const KeyScheme& scheme, int first_table, uint32_t count, EncodedRow& row) const {
+    if (row.bag_keys + uint64_t{count} * scheme.tables > format_.max_bag_keys) return false;
+    uint64_t* ids = format_.BagKeys(row) + row.bag_keys;
+    for (int table = scheme.tables - 1; scheme.tables > 1 && table >= 0; --table) {
+      for (uint32_t i = 0; i < count; ++i) ids[table * count + i] = scheme.KeyOf(ids[i], table);
+    }
+    std::fill_n(format_.BagSizes(row) + first_table - format_.single_tables, scheme.tables, count);
+    row.bag_keys += count * scheme.tables;
+    return true;
+  }
+
   std::optional<RowFault> EncodeBag(const ColumnFeature& column, int index, std::string_view cell,
                                     EncodedRow& row) const {
     uint64_t* keys = format_.BagKeys(row);
     uint32_t count = row.bag_keys;
     std::optional<RowFault> fault;
     ForEachBagValue(cell, schema_.multi_separator, [&](std::string_view value) {
-      const uint64_t key = CategoryKey(column, value);
+      const uint64_t key = CategoryId(column, value);
       if (key == kNoKey) {
         fault = BadId(column, index, value);
       } else if (column.table >= 0 && count == format_.max_bag_keys) {
@@ -172,25 +223,27 @@ class FeatureEncoder final : public RowEncoder {
       }
       return !fault;
     });
-    if (column.table >= 0) format_.BagSizes(row)[column.table - format_.single_tables] = count - row.bag_keys;
-    row.bag_keys = count;
-    return fault;
+    if (fault || column.table < 0 || CloseBags(column.keys, column.table, count - row.bag_keys, row))
+      return fault;
+    return TooManyIds(index);
   }
 
-  // Calls `use` with the hash of each combination of the values of `columns`, which are known to be valid.
+  // Calls `use` with the hash of each combination of the values of `members`, which are known to be valid.
   template <typename Use>
-  bool Combine(const Binding& binding, Cells cells, std::span<const int> columns, uint64_t hash,
-               const Use& use) const {
-    if (columns.empty()) return use(hash);
-    const ColumnFeature& column = schema_.columns[columns.front()];
-    const std::string_view cell = cells[binding.columns[columns.front()]];
+  bool Combine(const Binding& binding, Cells cells, std::span<const CrossFeature::Member> members,
+               uint64_t hash, const Use& use) const {
+    if (members.empty()) return use(hash);
+    const ColumnFeature& column = schema_.columns[members.front().column];
+    const std::string_view cell = cells[binding.columns[members.front().column]];
     const auto extend = [&](uint64_t value) {
-      return Combine(binding, cells, columns.subspan(1), KeyedRandom(hash, value), use);
+      return Combine(binding, cells, members.subspan(1), KeyedRandom(hash, value), use);
     };
     const auto extend_category = [&](std::string_view value) {
-      return extend(column.kind == Kind::kHashed ? HashCategory(value) : CategoryKey(column, value));
+      return extend(column.kind == Kind::kHashed ? HashCategory(value) : CategoryId(column, value));
     };
     if (column.is_bag) return ForEachBagValue(cell, schema_.multi_separator, extend_category);
+    if (column.kind == Kind::kAddress)
+      return ForEachAddressValue(column, members.front().address_part, cell, extend);
     if (column.kind != Kind::kNumber) return extend_category(cell);
     double value = 0;
     const bool present = ParseNumber(cell, binding.delimiter, value) == NumberKind::kNumber;
@@ -199,16 +252,20 @@ class FeatureEncoder final : public RowEncoder {
 
   std::optional<RowFault> EncodeCross(const Binding& binding, Cells cells, const CrossFeature& cross,
                                       EncodedRow& row) const {
-    const uint32_t before = row.bag_keys;
-    const bool fits = Combine(binding, cells, cross.columns, 0, [&](uint64_t hash) {
-      if (cross.is_bag && row.bag_keys == format_.max_bag_keys) return false;
-      (cross.is_bag ? format_.BagKeys(row)[row.bag_keys++] : RowFormat::SingleKeys(row)[cross.table]) =
-          BucketOf(hash, cross.rows);
+    uint32_t count = 0;
+    const bool fits = Combine(binding, cells, cross.members, 0, [&](uint64_t hash) {
+      const uint64_t id = cross.keys.IdOfHash(hash);
+      if (!cross.is_bag) {
+        SpreadId(cross.keys, id, RowFormat::SingleKeys(row) + cross.table);
+      } else if (row.bag_keys + count < format_.max_bag_keys) {
+        format_.BagKeys(row)[row.bag_keys + count++] = id;
+      } else {
+        return false;
+      }
       return true;
     });
-    if (!fits) return TooManyIds(-1);
-    if (cross.is_bag) format_.BagSizes(row)[cross.table - format_.single_tables] = row.bag_keys - before;
-    return std::nullopt;
+    if (fits && (!cross.is_bag || CloseBags(cross.keys, cross.table, count, row))) return std::nullopt;
+    return TooManyIds(-1);
   }
 
   void Finish(const Binding& binding, Cells cells, EncodedRow& row) const {

@@ -8,10 +8,9 @@
 
 namespace tessera {
 
-double Sampler::ChanceOfTaking(const TextBlock& block) const {
+double Sampler::ChanceOfTaking(double lines) const {
   if (!source_.order().shuffle) return 1;
   constexpr double kMostBlocks = 256;
-  const auto lines = static_cast<double>(std::count(block.text.begin(), block.text.end(), '\n'));
   return static_cast<double>(rows_) / std::min(blocks_, kMostBlocks) / std::max(1.0, lines);
 }
 
@@ -42,6 +41,7 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
 
   Outcome outcome;
   uint64_t seen = 0;
+  double earlier_lines = 0;
   bool took_all = true;
   TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(0, buffer));
   while (true) {
@@ -51,7 +51,10 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
     const Layout& layout = files.LayoutOf(*block.file);
     constexpr double kGuessedShare = 1.0 / 64;
     outcome.share_read = source_.order().shuffle ? ticket->progress : kGuessedShare;
-    const double chance = ChanceOfTaking(block);
+    const auto lines = static_cast<double>(std::count(block.text.begin(), block.text.end(), '\n'));
+    outcome.rows_in_files = ticket->progress > 0 ? earlier_lines / ticket->progress : lines * blocks_;
+    earlier_lines += lines;
+    const double chance = ChanceOfTaking(lines);
     RecordSplitter splitter(block.text, layout.dialect);
     for (Record record; splitter.Next(cells, record);) {
       if (outcome.rows == rows_ || outcome.bad_rows.count == rows_) return outcome;
@@ -76,6 +79,7 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
   }
   outcome.saw_every_row = took_all;
   outcome.share_read = 1;
+  outcome.rows_in_files = std::max(earlier_lines, static_cast<double>(outcome.rows));
   return outcome;
 }
 

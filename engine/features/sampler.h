@@ -26,6 +26,7 @@ class Sampler {
     bool saw_every_row = false;
     double share_read =
         1;  // Of the files; a guess without shuffling, so that it is the same in every format.
+    double rows_in_files = 0;  // An estimate.
     bool saw_quoted_line_break = false;
     BadRows bad_rows;
   };
@@ -40,7 +41,7 @@ class Sampler {
                                absl::FunctionRef<void(const Row&)> visit);
 
  private:
-  double ChanceOfTaking(const TextBlock& block) const;
+  double ChanceOfTaking(double lines) const;
 
   BlockSource source_;
   BlockSizes sizes_;

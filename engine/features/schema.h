@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/features/key_scheme.h"
+
 namespace tessera {
 
 inline double SignedLog(double x) { return std::copysign(std::log(1 + std::abs(x)), x); }
@@ -23,26 +25,32 @@ struct NumberScale {
 };
 
 struct ColumnFeature {
-  enum class Kind : uint8_t { kNumber, kHashed, kIdentity };
+  enum class Kind : uint8_t { kNumber, kHashed, kIdentity, kAddress };
 
   Kind kind = Kind::kHashed;
   bool is_bag = false;
-  int table = -1;     // Or -1, if it has none.
-  uint64_t rows = 0;  // Of its table.
+  int table = -1;  // The first of its tables; or -1, if it has none.
+  KeyScheme keys;  // Of a number, the size counts its bins.
   // Numbers only.
   int number = -1;
   NumberScale scale;
   float scaled_missing = 0;
   std::vector<double> bin_boundaries;
 
+  std::vector<AddressPart> address_parts;
   std::string name;
 };
 
 struct CrossFeature {
-  std::vector<int> columns;  // In FeatureSchema::columns.
+  struct Member {
+    int column = 0;         // In FeatureSchema::columns.
+    int address_part = -1;  // Or -1, for all that it has.
+  };
+
+  std::vector<Member> members;
   bool is_bag = false;
   int table = -1;
-  uint64_t rows = 0;
+  KeyScheme keys;
 };
 
 struct TableSpec {
@@ -52,6 +60,19 @@ struct TableSpec {
   bool wide = false;
   bool mean = false;
   double ids_per_row = 1;  // On average.
+  // Above 0 for an exact table. Its keys have 64 bits, and `rows` is its capacity.
+  uint32_t admit_count = 0;
+  std::string feature;    // The column or cross.
+  double hash_codes = 0;  // How many values its feature can tell apart by hash; 0 if none can collide.
+
+  bool is_exact() const { return admit_count > 0; }
+};
+
+// Neighbouring tables whose embeddings become one.
+struct BlendSpec {
+  int first_table = 0;
+  int tables = 0;
+  bool is_product = false;
 };
 
 struct LabelSpec {
@@ -70,6 +91,8 @@ struct FeatureSchema {
   std::vector<CrossFeature> crosses;
   // Those with one key a row, then those with bags; within each, columns before crosses.
   std::vector<TableSpec> tables;
+  std::vector<BlendSpec> blends;
+  IpRangeTables ip_ranges;
   int single_tables = 0;
   int numbers = 0;
   char multi_separator = '|';

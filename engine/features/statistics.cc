@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/features/cell.h"
+#include "engine/features/ip_address.h"
 #include "engine/features/schema.h"
 #include "kernels/formulas/host_device.h"
 
@@ -66,6 +67,7 @@ void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator)
   (kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_ : words_).Add(cell);
   if (kind == NumberKind::kInvalid && IsDecoratedNumber(cell) && decorated_++ == 0) decorated_example_ = cell;
   codes_ += static_cast<int>(IsCode(cell));
+  addresses_ += static_cast<int>(kind == NumberKind::kInvalid && ParseIpAddress(cell));
   bags_ +=
       static_cast<int>(kind == NumberKind::kInvalid && cell.find(multi_separator) != std::string_view::npos);
 }
@@ -75,6 +77,7 @@ void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator)
 TypeGuess::Type TypeGuess::Result() const {
   const int64_t cells = numbers_.cells + words_.cells;
   if (bags_ > 0 && 50 * bags_ >= cells) return Type::kMulti;
+  if (addresses_ > 0 && 10 * addresses_ >= 9 * cells) return Type::kAddress;
   const bool few_words =
       words_.cells <= std::max<int64_t>(1, cells / 10) && words_.distinct.size() < numbers_.distinct.size();
   return few_words && 100 * codes_ < cells ? Type::kNumeric : Type::kCategorical;
@@ -151,6 +154,17 @@ uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, 
   const double unseen = std::max(kUnseenPerSingleton, keeps_growing ? 1 / std::max(share_read, 1e-9) : 0);
   return static_cast<uint64_t>(
       std::clamp<double>(distinct + (saw_every_row ? 0 : singletons * unseen), 1, kMostInferredBuckets));
+}
+
+// Distinct values grow as a power of all values, and the share of them that were seen once is its exponent.
+double ProjectDistinct(std::span<const uint64_t> hashes, double scale) {
+  double distinct = 0;
+  double singletons = 0;
+  ForEachRun(hashes, [&](uint64_t /*hash*/, size_t count) {
+    distinct += 1;
+    singletons += count == 1 ? 1 : 0;
+  });
+  return distinct == 0 ? 0 : distinct * std::pow(std::max(1.0, scale), singletons / distinct);
 }
 
 uint64_t BucketsFor(uint64_t distinct) {

@@ -13,7 +13,7 @@ namespace tessera {
 // Tells a column's type from its cells.
 class TypeGuess {
  public:
-  enum class Type : uint8_t { kNumeric, kCategorical, kMulti };
+  enum class Type : uint8_t { kNumeric, kCategorical, kMulti, kAddress };
 
   void Add(std::string_view cell, char delimiter, char multi_separator);
   Type Result() const;
@@ -32,6 +32,7 @@ class TypeGuess {
   Tally words_;
   int64_t codes_ = 0;
   int64_t bags_ = 0;
+  int64_t addresses_ = 0;
   int64_t decorated_ = 0;
   std::string decorated_example_;
 };
@@ -51,6 +52,10 @@ std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int
 // How many distinct values the whole column may have. `hashes` has one for each run of equal values in a
 // sample that was drawn from `share_read` of the files.
 uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, double share_read);
+// The likeliest number, rather than one to size a table by, in `scale` times as many values as the sample
+// has.
+double ProjectDistinct(std::span<const uint64_t> hashes, double scale);
+
 // A table size that keeps most values apart.
 uint64_t BucketsFor(uint64_t distinct);
 // The size near `buckets` at which the fewest of `hashes` collide.

@@ -211,13 +211,26 @@ class Clicks1400 final : public Workload {
 // 40 categories of 100 equally likely values. Its tables are sized from those, so any long file covers them.
 class OneHot4000 final : public Workload {
  public:
-  std::string Header() const override { return "label" + NumberedNames('c', kCategories) + "\n"; }
+  // Expanded, each value has a column of zeros and ones.
+  explicit OneHot4000(bool is_expanded) : is_expanded_(is_expanded) {
+    for (size_t i = 0; i < kValues; ++i) zeros_ += ",0";
+  }
+  std::string Header() const override {
+    return "label" +
+           (is_expanded_ ? NumberedNames('x', kCategories * kValues) : NumberedNames('c', kCategories)) +
+           "\n";
+  }
   uint64_t RowsToCover() const override { return 2000; }
 
   PlantedTerms AppendRow(Dice& dice, std::string& text) override {
     for (size_t i = 0; i < kCategories; ++i) {
-      const uint64_t id = dice.Below(100);
-      SpellWord(id, text += ',');
+      const uint64_t id = dice.Below(kValues);
+      if (is_expanded_) {
+        const size_t first = text.size();
+        (text += zeros_)[first + 2 * id + 1] = '1';
+      } else {
+        SpellWord(id, text += ',');
+      }
       effects_[i] = Effect(i, id);
     }
     return influence_.Apply(effects_, 5);
@@ -225,7 +238,10 @@ class OneHot4000 final : public Workload {
 
  private:
   static constexpr size_t kCategories = 40;
+  static constexpr size_t kValues = 100;
 
+  bool is_expanded_;
+  std::string zeros_;
   Influence influence_{kCategories, 0.5};
   std::vector<double> effects_ = std::vector<double>(kCategories);
 };
@@ -302,8 +318,8 @@ class Addresses final : public Workload {
 }  // namespace
 
 std::vector<std::string> WorkloadNames() {
-  return {"criteo",     "criteo-small", "criteo-wide", "clicks1400",
-          "onehot4000", "multihot",     "ip-octets",   "ip20m"};
+  return {"criteo",   "criteo-small", "criteo-wide", "clicks1400", "onehot4000", "onehot4000-expanded",
+          "multihot", "ip-octets",    "ip20m"};
 }
 
 std::unique_ptr<Workload> CreateWorkload(const std::string& name, bool cover_all_rows) {
@@ -311,7 +327,8 @@ std::unique_ptr<Workload> CreateWorkload(const std::string& name, bool cover_all
   if (name == "criteo" || name == "criteo-small") return std::make_unique<Criteo>(covered(1000000));
   if (name == "criteo-wide") return std::make_unique<Criteo>(covered(645277));
   if (name == "clicks1400") return std::make_unique<Clicks1400>(covered(10000));
-  if (name == "onehot4000") return std::make_unique<OneHot4000>();
+  if (name == "onehot4000") return std::make_unique<OneHot4000>(false);
+  if (name == "onehot4000-expanded") return std::make_unique<OneHot4000>(true);
   if (name == "multihot") return std::make_unique<MultiHot>(covered(1000000));
   if (name == "ip-octets" || name == "ip20m") return std::make_unique<Addresses>(covered(20000000));
   return nullptr;

@@ -41,6 +41,8 @@ absl::StatusOr<pb::Column> MergeEntries(const pb::Job& job, const std::string& n
     if (!exact->bin_boundaries().empty()) merged.clear_bin_boundaries();
     if (exact->has_hash_buckets()) merged.clear_identity_rows();
     if (exact->has_identity_rows()) merged.clear_hash_buckets();
+    if (!exact->ipv4_prefixes().empty()) merged.clear_ipv4_prefixes();
+    if (!exact->ipv6_prefixes().empty()) merged.clear_ipv6_prefixes();
     merged.MergeFrom(*exact);
   }
   if (job.input().format() == pb::Input::CRITEO) {
@@ -49,6 +51,10 @@ absl::StatusOr<pb::Column> MergeEntries(const pb::Job& job, const std::string& n
       known.MergeFrom(merged);
       merged = known;
     }
+  }
+  if (!merged.has_type() &&
+      (merged.has_ip_encoding() || merged.ipv4_prefixes_size() + merged.ipv6_prefixes_size() > 0)) {
+    merged.set_type(pb::Column::IP);
   }
   if (!merged.has_type() && (merged.has_identity_rows() || merged.has_hash_buckets()) &&
       !merged.has_pooling()) {
@@ -75,7 +81,9 @@ absl::Status ExpandColumns(const std::vector<std::string>& columns, const std::s
   }
   for (const pb::Cross& cross : job.crosses()) {
     for (const std::string& name : cross.columns()) {
-      if (!present.contains(name)) return unknown("in cross " + Quote(CrossName(cross)), name);
+      if (!present.contains(name) && !present.contains(name.substr(0, name.rfind('/')))) {
+        return unknown("in cross " + Quote(CrossName(cross)), name);
+      }
     }
   }
 

@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "engine/base/text.h"
+#include "engine/job/feature_schema.h"
 #include "engine/job/settings.h"
 
 namespace tessera {
@@ -62,22 +63,51 @@ void DropOptimizerSettings(pb::Job& job, Dropper& dropper) {
   }
 }
 
+// Of a column or a cross. Returns whether it takes features.hash_buckets.
+template <typename Settings>
+bool DropEncodingSettings(Settings& own, const std::string& prefix, bool is_hashed, Dropper& dropper) {
+  const pb::Encoding encoding = own.encoding();
+  const std::string reason = "its encoding is " + pb::Encoding_Name(encoding);
+  dropper.Drop(encoding != pb::EXACT, own, prefix, {"capacity", "admit_count"}, reason);
+  dropper.Drop(encoding == pb::EXACT, own, prefix, {"hash_buckets"}, reason);
+  dropper.Drop(encoding != pb::QUOTIENT_REMAINDER, own, prefix, {"remainder_rows"}, reason);
+  dropper.Drop(encoding != pb::MULTI_HASH, own, prefix, {"hashes"}, reason);
+  dropper.Drop(TablesOfEncoding(own) == 1, own, prefix, {"combine"}, reason);
+  return is_hashed && encoding != pb::EXACT && !own.has_hash_buckets();
+}
+
 void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
   bool has_bags = false;
   bool has_numbers = false;
-  bool uses_buckets = std::any_of(job.crosses().begin(), job.crosses().end(),
-                                  [](const auto& cross) { return !cross.has_hash_buckets(); });
+  bool has_addresses = false;
+  bool uses_buckets = false;
+  for (pb::Cross& cross : *job.mutable_crosses()) {
+    uses_buckets |= DropEncodingSettings(cross, "cross " + Quote(CrossName(cross)) + ": ", true, dropper);
+    for (const std::string& name : cross.columns()) {
+      const pb::Column* column = CrossedColumn(job, name);
+      has_bags |= column != nullptr && column->name() == name && column->type() == pb::Column::IP;
+    }
+  }
   for (pb::Column& column : *job.mutable_columns()) {
     const pb::Column::Type type = column.type();
     const bool is_category = type == pb::Column::CATEGORICAL || type == pb::Column::MULTI;
+    const bool is_address = type == pb::Column::IP;
+    const pb::IpEncoding ip_encoding = IpEncodingOf(column, job.features());
+    const bool has_prefixes = is_address && ip_encoding == pb::PREFIXES;
     has_bags |= type == pb::Column::MULTI;
     has_numbers |= type == pb::Column::NUMERIC;
-    uses_buckets |= is_category && !column.has_hash_buckets() && !column.has_identity_rows();
+    has_addresses |= is_address;
     const std::string prefix = "column " + Quote(column.name()) + ": ";
-    const std::string reason = "it is " + pb::Column::Type_Name(type);
+    const std::string reason = "it is " + pb::Column::Type_Name(type) +
+                               (is_address ? " with " + pb::IpEncoding_Name(ip_encoding) : "");
     dropper.Drop(type != pb::Column::NUMERIC, column, prefix,
                  {"transform", "mean", "stddev", "clip", "missing_value", "bins", "bin_boundaries"}, reason);
-    dropper.Drop(!is_category, column, prefix, {"hash_buckets", "identity_rows"}, reason);
+    dropper.Drop(!is_category, column, prefix, {"identity_rows"}, reason);
+    dropper.Drop(!is_category && !has_prefixes, column, prefix, {"hash_buckets", "encoding"}, reason);
+    dropper.Drop(!is_address, column, prefix, {"ip_encoding", "ipv6"}, reason);
+    dropper.Drop(!has_prefixes, column, prefix, {"ipv4_prefixes", "ipv6_prefixes"}, reason);
+    uses_buckets |= DropEncodingSettings(
+        column, prefix, has_prefixes || (is_category && !column.has_identity_rows()), dropper);
     dropper.Drop(type != pb::Column::MULTI, column, prefix, {"pooling", "mean_bag_size"}, reason);
     dropper.Drop(!HasPart(job.model(), Part::kEmbedding), column, prefix, {"embedding_dim"},
                  "the model has no deep part");
@@ -86,6 +116,7 @@ void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
   dropper.Drop(!has_bags, features, "features.", {"pooling"}, "no column is MULTI");
   dropper.Drop(!has_bags, *job.mutable_input(), "input.",
                {"multi_separator", "max_ids_per_row", "planned_ids_per_row"}, "no column is MULTI");
+  dropper.Drop(!has_addresses, features, "features.", {"ip_encoding", "ip_ranges"}, "no column is IP");
   dropper.Drop(!has_numbers, features, "features.", {"numeric_bins"}, "no column is NUMERIC");
   dropper.Drop(!uses_buckets, features, "features.", {"hash_buckets"},
                "no hashed table lacks a size of its own");
@@ -112,10 +143,9 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
   dropper.Drop(job.input().format() == pb::Input::CRITEO, *job.mutable_input(), "input.", {"quoting"},
                "Criteo text has no quotes");
   pb::Machine& machine = *job.mutable_machine();
-  dropper.Drop(machine.device() == pb::Machine::CPU, machine, "machine.", {"device_memory"},
-               "the device is the CPU");
-  dropper.Drop(machine.spill_dir() != "none", machine, "machine.", {"spill_dir"},
-               "tables are always held in memory");
+  dropper.Drop(machine.device() == pb::Machine::CPU, machine, "machine.",
+               {"device_memory", "device_cache", "beside"}, "the device is the CPU");
+
   dropper.Drop(machine.ranks() == 1, machine, "machine.", {"timeout"}, "one rank has no peer to wait for");
   dropper.Drop(machine.ranks() == 1, machine, "machine.", {"placement", "tables"},
                "one rank holds every table");

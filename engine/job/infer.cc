@@ -9,6 +9,7 @@
 #include "engine/features/cell.h"
 #include "engine/features/sampler.h"
 #include "engine/features/statistics.h"
+#include "engine/job/feature_schema.h"
 #include "engine/job/infer_label.h"
 #include "engine/job/settings.h"
 #include "kernels/host_memory.h"
@@ -18,23 +19,49 @@ namespace {
 
 constexpr int64_t kMostSampleCells = 1 << 21;
 
-// The sampled values of one column: numbers, or a hash for each run of equal categories.
+// The sampled values of one column: numbers, packed addresses, or a hash for each run of equal categories.
 struct ColumnSample {
   pb::Column* column = nullptr;
   void* values = nullptr;  // Room for a value from each row.
   size_t count = 0;
   uint64_t ids_in_row = 1;
   double bag_ids = 0;
-  uint64_t distinct = 0;  // An estimate, for the whole column.
+  uint64_t distinct = 0;  // A generous estimate, for the whole column.
+  std::vector<AddressPart> address_parts;
 
   std::span<double> numbers() const { return {static_cast<double*>(values), count}; }
   std::span<uint64_t> hashes() const { return {static_cast<uint64_t*>(values), count}; }
 };
 
+// IPv6 keeps its network half, and IPv4 takes the place of a network that is reserved.
+uint64_t Pack(IpAddress address) { return static_cast<uint64_t>(address.bits >> (address.is_v4() ? 0 : 64)); }
+IpAddress Unpack(uint64_t packed) {
+  return IpAddress{packed}.is_v4() ? IpAddress{packed} : IpAddress{__uint128_t{packed} << 64};
+}
+
+// Sizes a column or a cross that may have `distinct` values. `hashes` are those that the sample has, if
+// known.
+template <typename Settings>
+void SizeTables(Settings& own, const pb::FeatureDefaults& defaults, uint64_t distinct,
+                std::span<const uint64_t> hashes) {
+  const auto values = static_cast<int64_t>(std::min<uint64_t>(distinct, 1 << 20));
+  if (own.encoding() == pb::EXACT) {
+    if (!own.has_capacity()) own.set_capacity(std::max<int64_t>(4096, 16 * values));
+  } else if (own.has_hash_buckets() || defaults.has_hash_buckets()) {
+    return;
+  } else if (own.encoding() == pb::QUOTIENT_REMAINDER) {
+    own.set_hash_buckets(1024 * values);
+  } else if (own.encoding() == pb::MULTI_HASH) {
+    own.set_hash_buckets(std::max<int64_t>(256, values / 4));
+  } else {
+    own.set_hash_buckets(static_cast<int64_t>(LeastCollidingBuckets(hashes, BucketsFor(distinct))));
+  }
+}
+
 class Inference {
  public:
-  Inference(FileSystem& file_system, const TextFiles& files, pb::Job& job)
-      : file_system_(file_system), files_(files), job_(job) {
+  Inference(FileSystem& file_system, const TextFiles& files, const IpRangeTables& ranges, pb::Job& job)
+      : file_system_(file_system), files_(files), ranges_(ranges), job_(job) {
     for (pb::Column& column : *job.mutable_columns()) {
       if (column.type() == pb::Column::IGNORE) continue;
       samples_.push_back({&column});
@@ -43,12 +70,15 @@ class Inference {
     names_.push_back(job.label().column());
     rows_ = std::min<int64_t>(job.input().sample_rows(), kMostSampleCells / std::ssize(names_));
     for (const pb::Cross& cross : job.crosses()) {
-      std::vector<ColumnSample*>& parts = crosses_.emplace_back();
+      CrossSample& crossed = crosses_.emplace_back();
       for (const std::string& name : cross.columns()) {
-        const size_t index = std::find(names_.begin(), names_.end(), name) - names_.begin();
-        if (index < samples_.size()) parts.push_back(&samples_[index]);  // The schema refuses the rest.
+        const pb::Column* column = CrossedColumn(job, name);
+        const auto sample = std::find_if(samples_.begin(), samples_.end(),
+                                         [&](const ColumnSample& each) { return each.column == column; });
+        if (sample == samples_.end()) continue;  // The schema refuses it.
+        crossed.members.emplace_back(name, &*sample);
+        crossed_.insert(&*sample);
       }
-      crossed_.insert(parts.begin(), parts.end());
     }
   }
 
@@ -68,14 +98,17 @@ class Inference {
     TESSERA_ASSIGN_OR_RETURN(const Sampler::Outcome outcome,
                              sampler_->Pass(names_, [&](const Sampler::Row& row) { AddValues(row); }));
 
+    profile_.rows = outcome.rows_in_files;
     for (ColumnSample& sample : samples_) {
       if (sample.column->type() == pb::Column::NUMERIC) {
         ResolveNumbers(sample, outcome.rows);
+      } else if (sample.column->type() == pb::Column::IP) {
+        ResolveAddresses(sample, outcome);
       } else {
         ResolveCategories(sample, outcome);
       }
     }
-    ResolveCrosses();
+    for (int i = 0; i < job_.crosses_size(); ++i) ResolveCross(*job_.mutable_crosses(i), crosses_[i]);
     if (!job_.input().has_planned_ids_per_row()) {
       constexpr double kMargin = 1.25;
       const double planned = std::ceil(kMargin * bag_ids_ / static_cast<double>(outcome.rows));
@@ -84,25 +117,34 @@ class Inference {
             static_cast<int>(std::min<double>(planned, job_.input().max_ids_per_row())));
       }
     }
-    return SampleReport{outcome.rows, bytes + sampler_->Footprint(), warnings_};
+    return SampleReport{outcome.rows, bytes + sampler_->Footprint(), warnings_, profile_};
   }
 
  private:
+  struct CrossSample {
+    std::vector<std::pair<std::string, const ColumnSample*>> members;
+    double combinations = 0;  // Of the values of its bags, in all sampled rows.
+  };
+
   // Returns false if the files turn out to need reading in another way, and so the sample must be drawn
   // again.
   absl::StatusOr<bool> InferTypesAndLabels(Sampler& sampler) {
     std::vector<TypeGuess> guesses(samples_.size());
     LabelSample labels(job_.model().loss());
+    constexpr int64_t kFewRows = 100;  // Enough to tell that categories are addresses.
+    int64_t seen = 0;
     const char separator = job_.input().multi_separator()[0];
-    TESSERA_ASSIGN_OR_RETURN(const Sampler::Outcome outcome,
-                             sampler.Pass(names_, [&](const Sampler::Row& row) {
-                               for (size_t i = 0; i < guesses.size(); ++i) {
-                                 if (!samples_[i].column->has_type()) {
-                                   guesses[i].Add(row.cells[i], row.delimiter, separator);
-                                 }
-                               }
-                               labels.Add(row.cells.back(), row.delimiter);
-                             }));
+    TESSERA_ASSIGN_OR_RETURN(
+        const Sampler::Outcome outcome, sampler.Pass(names_, [&](const Sampler::Row& row) {
+          for (size_t i = 0; i < guesses.size(); ++i) {
+            if (!samples_[i].column->has_type() ||
+                (samples_[i].column->type() == pb::Column::CATEGORICAL && seen < kFewRows)) {
+              guesses[i].Add(row.cells[i], row.delimiter, separator);
+            }
+          }
+          labels.Add(row.cells.back(), row.delimiter);
+          ++seen;
+        }));
     if (outcome.rows == 0 && outcome.bad_rows.count > 0) {
       return BadData("%s", outcome.bad_rows.examples[0].Describe(file_system_, files_));
     }
@@ -119,16 +161,19 @@ class Inference {
       return false;
     }
     for (size_t i = 0; i < guesses.size(); ++i) {
+      pb::Column& column = *samples_[i].column;
+      if (guesses[i].Result() == TypeGuess::Type::kAddress) profile_.address_columns.insert(column.name());
+      if (column.has_type()) continue;
       if (const std::optional<std::string> cell = guesses[i].SuspectedNumber()) {
         warnings_.push_back(
             absl::StrFormat("column %s is read as categories, since %s is not a plain number; if it should "
                             "be one, remove units and separators",
                             Quote(names_[i]), Quote(*cell)));
       }
-      constexpr std::array kTypes = {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI};
-      if (!samples_[i].column->has_type()) {
-        samples_[i].column->set_type(kTypes.at(static_cast<size_t>(guesses[i].Result())));
-      }
+      constexpr std::array kTypes = {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI,
+                                     pb::Column::IP};
+      const pb::Column::Type type = kTypes.at(static_cast<size_t>(guesses[i].Result()));
+      column.set_type(column.has_encoding() && type != pb::Column::MULTI ? pb::Column::CATEGORICAL : type);
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
     return true;
@@ -149,23 +194,24 @@ class Inference {
       sample.ids_in_row = 0;
       if (sample.column->type() == pb::Column::MULTI) {
         ForEachBagValue(row.cells[i], job_.input().multi_separator()[0], add_category);
-        bag_ids_ += static_cast<double>(sample.ids_in_row);
         sample.bag_ids += static_cast<double>(sample.ids_in_row);
       } else if (sample.column->type() == pb::Column::CATEGORICAL) {
         add_category(row.cells[i]);
+      } else if (sample.column->type() == pb::Column::IP) {
+        if (const std::optional<IpAddress> address = ParseIpAddress(row.cells[i])) {
+          static_cast<uint64_t*>(sample.values)[sample.count++] = Pack(*address);
+        }
       } else if (double value = 0; ParseNumber(row.cells[i], row.delimiter, value) == NumberKind::kNumber) {
         static_cast<double*>(sample.values)[sample.count++] = value;
       }
     }
-    for (const std::vector<ColumnSample*>& parts : crosses_) {
+    for (CrossSample& cross : crosses_) {
       double combinations = 1;
-      bool is_bag = false;
-      for (const ColumnSample* part : parts) {
-        if (part->column->type() != pb::Column::MULTI) continue;
-        is_bag = true;
-        combinations *= static_cast<double>(part->ids_in_row);
+      for (const auto& [name, member] : cross.members) {
+        if (member->column->type() == pb::Column::MULTI)
+          combinations *= static_cast<double>(member->ids_in_row);
       }
-      if (is_bag) bag_ids_ += combinations;
+      cross.combinations += combinations;
     }
   }
 
@@ -198,6 +244,7 @@ class Inference {
       }
     }
     sample.distinct = column.bin_boundaries_size() + 2;
+    profile_.distinct_values[column.name()] = static_cast<double>(sample.distinct);
   }
 
   void ResolveCategories(ColumnSample& sample, const Sampler::Outcome& outcome) {
@@ -205,47 +252,80 @@ class Inference {
     if (column.type() == pb::Column::MULTI && !column.has_mean_bag_size()) {
       column.set_mean_bag_size(std::round(100 * sample.bag_ids / static_cast<double>(outcome.rows)) / 100);
     }
-    const bool needs_size =
-        !column.has_identity_rows() && !column.has_hash_buckets() && !job_.features().has_hash_buckets();
-    if (!needs_size && !crossed_.contains(&sample)) return;
-    const std::span<uint64_t> hashes = sample.hashes();
-    std::sort(hashes.begin(), hashes.end());
-    const bool saw_every_value = outcome.saw_every_row && std::ssize(hashes) < rows_;
-    sample.distinct = EstimateDistinct(hashes, saw_every_value, outcome.share_read);
-    if (needs_size) {
-      column.set_hash_buckets(
-          static_cast<int64_t>(LeastCollidingBuckets(hashes, BucketsFor(sample.distinct))));
-    }
+    bag_ids_ += sample.bag_ids * TablesOfEncoding(column);
+    // Bags may have had more values than the sample has room for.
+    const double cut = std::max(1.0, sample.bag_ids / static_cast<double>(rows_));
+    sample.distinct = CountDistinct(column.name(), sample.hashes(), cut, outcome);
+    if (!column.has_identity_rows()) SizeTables(column, job_.features(), sample.distinct, sample.hashes());
   }
 
-  void ResolveCrosses() {
-    for (int i = 0; i < job_.crosses_size(); ++i) {
-      if (job_.crosses(i).has_hash_buckets() || job_.features().has_hash_buckets()) continue;
-      uint64_t combinations = 1;
-      for (const ColumnSample* part : crosses_[i]) {
-        combinations = std::min<uint64_t>(combinations * part->distinct, 1 << 30);
-      }
-      job_.mutable_crosses(i)->set_hash_buckets(static_cast<int64_t>(BucketsFor(combinations)));
+  // Sorts `hashes`, notes the likeliest number in the profile, and returns a generous one.
+  uint64_t CountDistinct(const std::string& name, std::span<uint64_t> hashes, double cut,
+                         const Sampler::Outcome& outcome) {
+    std::sort(hashes.begin(), hashes.end());
+    profile_.distinct_values[name] =
+        ProjectDistinct(hashes, cut * profile_.rows / static_cast<double>(outcome.rows));
+    return EstimateDistinct(hashes, outcome.saw_every_row && std::ssize(hashes) < rows_, outcome.share_read);
+  }
+
+  void ResolveAddresses(ColumnSample& sample, const Sampler::Outcome& outcome) {
+    pb::Column& column = *sample.column;
+    const std::span<const uint64_t> packed = sample.hashes();
+    if (!column.has_ipv6()) {
+      column.set_ipv6(
+          std::any_of(packed.begin(), packed.end(), [](uint64_t each) { return !Unpack(each).is_v4(); }));
     }
+    sample.address_parts = AddressPartsOf(column, job_.features(), ranges_);
+    double all_values = 0;
+    for (const AddressPart& part : sample.address_parts) {
+      std::vector<uint64_t> values(packed.size());
+      std::transform(packed.begin(), packed.end(), values.begin(),
+                     [&](uint64_t each) { return part.ValueOf(Unpack(each)); });
+      sample.distinct = std::max(sample.distinct, CountDistinct(part.name, values, 1, outcome));
+      all_values += profile_.distinct_values[part.name];
+    }
+    profile_.distinct_values[column.name()] = all_values;
+    if (IpEncodingOf(column, job_.features()) == pb::PREFIXES)
+      SizeTables(column, job_.features(), sample.distinct, {});
+  }
+
+  void ResolveCross(pb::Cross& cross, const CrossSample& sample) {
+    uint64_t distinct = 1;
+    double likely = 1;
+    double ids = sample.combinations * TablesOfEncoding(cross);
+    bool is_bag = false;
+    for (const auto& [name, member] : sample.members) {
+      const bool takes_all_parts = member->column->type() == pb::Column::IP && name == member->column->name();
+      if (takes_all_parts) ids *= static_cast<double>(member->address_parts.size());
+      is_bag |= takes_all_parts || member->column->type() == pb::Column::MULTI;
+      distinct = std::min<uint64_t>(distinct * member->distinct, 1 << 30);
+      likely *= profile_.distinct_values[name];
+    }
+    if (is_bag) bag_ids_ += ids;
+    profile_.distinct_values[CrossName(cross)] = likely;
+    SizeTables(cross, job_.features(), distinct, {});
   }
 
   FileSystem& file_system_;
   const TextFiles& files_;
+  const IpRangeTables& ranges_;
   pb::Job& job_;
   std::vector<ColumnSample> samples_;
   std::vector<std::string> names_;  // Of the samples, and then the label.
-  std::vector<std::vector<ColumnSample*>> crosses_;
+  std::vector<CrossSample> crosses_;
   std::set<const ColumnSample*> crossed_;
   int64_t rows_ = 0;
   double bag_ids_ = 0;
   std::vector<std::string> warnings_;
+  DataProfile profile_;
   std::optional<Sampler> sampler_;
 };
 
 }  // namespace
 
-absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files, pb::Job& job) {
-  return Inference(file_system, files, job).Run();
+absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
+                                             const IpRangeTables& ranges, pb::Job& job) {
+  return Inference(file_system, files, ranges, job).Run();
 }
 
 }  // namespace tessera

@@ -1,22 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "engine/data/text_file.h"
+#include "engine/features/ip_ranges.h"
 #include "proto/job.pb.h"
 
 namespace tessera {
+
+// What a sample suggests of all the training files. These estimates advise, and never change a model.
+struct DataProfile {
+  double rows = 0;
+  std::map<std::string, double> distinct_values;  // By column, cross or part of an address.
+  std::set<std::string> address_columns;          // Whatever their types.
+};
 
 struct SampleReport {
   int64_t rows = 0;
   uint64_t bytes = 0;  // The most memory that sampling held.
   std::vector<std::string> warnings;
+  DataProfile profile;
 };
 
 // Fills in, from a bounded sample of `files`, all that the job leaves to the data: types, classes, scales,
 // bins, table sizes and how the files are read. The job's columns are already expanded.
-absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files, pb::Job& job);
+absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
+                                             const IpRangeTables& ranges, pb::Job& job);
 
 }  // namespace tessera

@@ -5,6 +5,7 @@
 
 #include "engine/base/text.h"
 #include "engine/job/columns.h"
+#include "engine/job/feature_schema.h"
 #include "engine/job/idle_settings.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/same_job.h"
@@ -45,11 +46,30 @@ absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
   return absl::OkStatus();
 }
 
-absl::Status InferOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
-  if (rank.is_first()) {
-    TESSERA_ASSIGN_OR_RETURN(resolved.sample,
-                             InferFromSample(rank.file_system, resolved.train_files, resolved.job));
+// Returns the most memory that it took.
+absl::StatusOr<uint64_t> ReadRangesOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
+  uint64_t bytes = 0;
+  for (const std::string& path : resolved.job.features().ip_ranges()) {
+    TESSERA_ASSIGN_OR_RETURN(
+        const IpRanges::Compiled compiled,
+        rank.is_first() ? IpRanges::Compile(rank.file_system, path) : IpRanges::Compiled());
+    TESSERA_ASSIGN_OR_RETURN(std::string stored, rank.peers.Broadcast(compiled.stored));
+    resolved.ip_ranges.push_back(IpRanges::FromStored(std::move(stored)));
+    bytes = std::max(bytes, compiled.peak_bytes);
   }
+  return bytes;
+}
+
+absl::Status InferOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
+  TESSERA_ASSIGN_OR_RETURN(const uint64_t range_bytes, ReadRangesOnFirstRank(rank, resolved));
+  if (rank.is_first()) {
+    TESSERA_ASSIGN_OR_RETURN(resolved.sample, InferFromSample(rank.file_system, resolved.train_files,
+                                                              resolved.ip_ranges, resolved.job));
+    resolved.sample.bytes = std::max(resolved.sample.bytes, range_bytes);
+  }
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<double> rows,
+                           rank.peers.AllGatherValues(resolved.sample.profile.rows));
+  resolved.sample.profile.rows = rows[0];
   TESSERA_ASSIGN_OR_RETURN(const std::string inferred,
                            rank.peers.Broadcast(resolved.job.SerializeAsString()));
   const pb::Machine own_machine = resolved.job.machine();
@@ -124,8 +144,8 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
   // Many columns are listed by type only.
   constexpr int kMostListed = 20;
   if (job.columns_size() > kMostListed) {
-    for (const auto type :
-         {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI, pb::Column::IGNORE}) {
+    for (const auto type : {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI, pb::Column::IP,
+                            pb::Column::IGNORE}) {
       std::vector<std::string> names;
       for (const pb::Column& column : job.columns()) {
         if (column.type() == type) names.push_back(column.name());
@@ -143,6 +163,11 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
       absl::StrAppendFormat(&text, ", %smean %.4g, stddev %.4g, %d bins",
                             column.transform() == pb::Column::LOG ? "log, " : "", column.mean(),
                             column.stddev(), column.bins() > 0 ? column.bin_boundaries_size() + 1 : 0);
+    } else if (column.type() == pb::Column::IP) {
+      absl::StrAppendFormat(&text, ", %s%s", pb::IpEncoding_Name(IpEncodingOf(column, job.features())),
+                            column.ipv6() ? ", with IPv6" : "");
+    } else if (column.encoding() == pb::EXACT) {
+      text += ", up to " + FormatCount(column.capacity()) + " rows";
     } else if (column.has_identity_rows()) {
       text += ", ids below " + FormatCount(column.identity_rows());
     } else if (column.type() != pb::Column::IGNORE) {
@@ -150,7 +175,7 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
               FormatCount(column.has_hash_buckets() ? column.hash_buckets() : job.features().hash_buckets()) +
               " buckets";
     }
-    reporter.Note(text);
+    reporter.Note(column.has_encoding() ? text + ", " + pb::Encoding_Name(column.encoding()) : text);
   }
 }
 
@@ -172,6 +197,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job) {
   WarnOfSome(resolved.sample.warnings, reporter);
   WarnOfSome(DropIdleSettings(resolved.job), reporter);
   PinEveryDefault(resolved.job);
+  resolved.ip_ranges.resize(resolved.job.features().ip_ranges_size());
   RemarkOnFiles(resolved, reporter);
   RemarkOnColumns(resolved, reporter);
   return resolved;

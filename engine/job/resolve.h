@@ -11,7 +11,8 @@ struct ResolvedJob {
   pb::Job job;  // Leaves nothing to inference or to a default. Resolving it again changes nothing.
   TextFiles train_files;
   TextFiles eval_files;
-  SampleReport sample;
+  IpRangeTables ip_ranges;
+  SampleReport sample;  // On the first rank; the others know only the profile's rows.
 };
 
 // Checks a job against its files, and fills in all that it leaves open. Notes what it chose, and warns of

@@ -39,6 +39,9 @@ absl::Status CheckSameJob(const Rank& rank, pb::Job job) {
   machine.clear_host_memory();
   machine.clear_device_memory();
   machine.clear_spill_dir();
+  machine.clear_device_cache();
+  machine.clear_host_cache();
+  machine.clear_beside();
   TESSERA_ASSIGN_OR_RETURN(const std::string text, rank.peers.Broadcast(job.SerializeAsString()));
   pb::Job first;
   first.ParseFromString(text);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
 #include "engine/features/cell.h"
+#include "engine/job/feature_schema.h"
 
 namespace tessera {
 namespace {
@@ -46,114 +47,6 @@ OptimizerSpec OptimizerSpecOf(const pb::Training& training, Part part) {
                    .l2 = o.l2()},
           .mean_loss = o.has_loss_reduction() ? o.loss_reduction() == pb::Optimizer::MEAN
                                               : o.type() == pb::Optimizer::SGD};
-}
-
-LabelSpec LabelSpecOf(const pb::Job& job) {
-  const pb::Label& label = job.label();
-  LabelSpec spec{label.column(), label.weight_column(), job.model().loss() == pb::Model::LOGISTIC};
-  for (const std::string& value : label.positive()) spec.positive.push_back(NormalizeLabel(value));
-  for (const std::string& value : label.negative()) spec.negative.push_back(NormalizeLabel(value));
-  if (!spec.is_class) {
-    spec.mean = label.mean();
-    spec.stddev = label.stddev();
-  }
-  return spec;
-}
-
-ColumnFeature ColumnFeatureOf(const pb::Column& column, const pb::FeatureDefaults& defaults) {
-  ColumnFeature feature{.is_bag = column.type() == pb::Column::MULTI, .name = column.name()};
-  if (column.type() == pb::Column::NUMERIC) {
-    feature.kind = ColumnFeature::Kind::kNumber;
-    feature.scale = {column.transform() == pb::Column::LOG, column.mean(), 1 / column.stddev(),
-                     column.clip()};
-    feature.scaled_missing = column.has_missing_value() ? feature.scale.Apply(column.missing_value()) : 0;
-    feature.bin_boundaries.assign(column.bin_boundaries().begin(), column.bin_boundaries().end());
-    feature.rows = column.bins() > 0 ? feature.bin_boundaries.size() + 2 : 0;
-  } else if (column.has_identity_rows()) {
-    feature.kind = ColumnFeature::Kind::kIdentity;
-    feature.rows = column.identity_rows();
-  } else {
-    feature.rows = column.has_hash_buckets() ? column.hash_buckets() : defaults.hash_buckets();
-  }
-  return feature;
-}
-
-absl::StatusOr<CrossFeature> CrossFeatureOf(const pb::Cross& cross, const pb::FeatureDefaults& defaults,
-                                            const std::vector<ColumnFeature>& columns) {
-  CrossFeature feature{.rows = static_cast<uint64_t>(cross.has_hash_buckets() ? cross.hash_buckets()
-                                                                              : defaults.hash_buckets())};
-  for (const std::string& name : cross.columns()) {
-    const auto column =
-        std::find_if(columns.begin(), columns.end(), [&](const auto& each) { return each.name == name; });
-    if (column == columns.end()) {
-      return BadJob("cross %s: %s is the label, the weight or ignored", Quote(CrossName(cross)), Quote(name));
-    }
-    feature.columns.push_back(static_cast<int>(column - columns.begin()));
-    feature.is_bag |= column->is_bag;
-  }
-  return feature;
-}
-
-// Returns the new table's index, or -1 if the feature has no weights.
-template <typename Settings>
-int AddTable(const pb::Job& job, const std::string& name, uint64_t rows, const Settings& own, int default_dim,
-             std::vector<TableSpec>& tables) {
-  const int dim = own.has_embedding_dim() ? own.embedding_dim() : default_dim;
-  const TableSpec table{name, rows, HasPart(job.model(), Part::kEmbedding) ? dim : 0,
-                        HasPart(job.model(), Part::kWide),
-                        (own.has_pooling() ? own.pooling() : job.features().pooling()) == pb::MEAN};
-  if (rows == 0 || (table.dim == 0 && !table.wide)) return -1;
-  tables.push_back(table);
-  return static_cast<int>(tables.size()) - 1;
-}
-
-double IdsPerRow(const pb::Column& column) { return column.has_mean_bag_size() ? column.mean_bag_size() : 1; }
-
-absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job) {
-  FeatureSchema schema{.label = LabelSpecOf(job),
-                       .multi_separator = job.input().multi_separator()[0],
-                       .max_ids_per_row = static_cast<uint32_t>(job.input().max_ids_per_row())};
-  std::vector<const pb::Column*> columns;
-  for (const pb::Column& column : job.columns()) {
-    if (column.type() == pb::Column::IGNORE) continue;
-    columns.push_back(&column);
-    schema.columns.push_back(ColumnFeatureOf(column, job.features()));
-    if (column.type() == pb::Column::NUMERIC) schema.columns.back().number = schema.numbers++;
-  }
-  for (const pb::Cross& cross : job.crosses()) {
-    TESSERA_ASSIGN_OR_RETURN(schema.crosses.emplace_back(),
-                             CrossFeatureOf(cross, job.features(), schema.columns));
-  }
-
-  const int dim = job.features().embedding_dim();
-  for (const bool bags : {false, true}) {
-    schema.single_tables = static_cast<int>(schema.tables.size());
-    for (size_t i = 0; i < columns.size(); ++i) {
-      ColumnFeature& column = schema.columns[i];
-      if (column.is_bag == bags) {
-        column.table = AddTable(job, column.name, column.rows, *columns[i], dim, schema.tables);
-        if (column.table >= 0) schema.tables.back().ids_per_row = IdsPerRow(*columns[i]);
-      }
-    }
-    for (int i = 0; i < job.crosses_size(); ++i) {
-      CrossFeature& cross = schema.crosses[i];
-      if (cross.is_bag != bags) continue;
-      const std::string name = CrossName(job.crosses(i));
-      cross.table = AddTable(job, name, cross.rows, job.crosses(i),
-                             HasPart(job.model(), Part::kWide) ? 0 : dim, schema.tables);
-      if (cross.table < 0) {
-        return BadJob("cross %s: a deep model needs an embedding_dim above 0", Quote(name));
-      }
-      for (const int part : cross.columns) schema.tables.back().ids_per_row *= IdsPerRow(*columns[part]);
-    }
-  }
-  for (int i = 0; i < schema.single_tables; ++i) {
-    schema.tables[i].mean = false;  // The mean of one is its sum.
-  }
-  if (schema.tables.empty() && schema.numbers == 0) {
-    return BadJob("there is no column to learn from, besides the label");
-  }
-  return schema;
 }
 
 }  // namespace
@@ -200,6 +93,20 @@ std::optional<double> ParseFraction(const std::string& text) {
   return absl::SimpleAtod(text, &value) && value > 0 && value <= 1 ? std::optional(value) : std::nullopt;
 }
 
+std::optional<uint64_t> ParseShares(const std::string& text) {
+  const size_t times = text.find('x');
+  uint32_t count = 1;
+  if (times != std::string::npos && !absl::SimpleAtoi(text.substr(0, times), &count)) return std::nullopt;
+  const std::optional<uint64_t> bytes = ParseBytes(text.substr(times + 1));
+  constexpr uint64_t kLeast = 1 << 10;  // Less is a fraction, or lacks its unit.
+  if (!bytes || *bytes < kLeast || *bytes >> 44 != 0 || count >> 16 != 0) return std::nullopt;
+  return count * *bytes;
+}
+
+bool SavesModel(const pb::Job& job) {
+  return !job.training().has_checkpoint_steps() || job.training().checkpoint_steps() != 0;
+}
+
 TextOptions TextOptionsOf(const pb::Job& job) {
   const pb::Input& input = job.input();
   TextOptions options{.quoting = input.quoting(),
@@ -224,7 +131,7 @@ ReadOrder TrainingOrderOf(const pb::Job& job) {
           job.input().scan_streams()};
 }
 
-absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job) {
+absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges) {
   const pb::Model& model = job.model();
   ModelSpec spec{.wide = HasPart(model, Part::kWide),
                  .deep = HasPart(model, Part::kEmbedding),
@@ -238,7 +145,7 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job) {
                  .wide_optimizer = OptimizerSpecOf(job.training(), Part::kWide),
                  .embedding_optimizer = OptimizerSpecOf(job.training(), Part::kEmbedding),
                  .dense_optimizer = OptimizerSpecOf(job.training(), Part::kDense)};
-  TESSERA_ASSIGN_OR_RETURN(spec.features, FeatureSchemaOf(job));
+  TESSERA_ASSIGN_OR_RETURN(spec.features, FeatureSchemaOf(job, ranges));
   int64_t inputs = spec.features.numbers;
   for (const TableSpec& table : spec.features.tables) inputs += table.dim;
   if (spec.deep && inputs == 0) {
@@ -265,6 +172,9 @@ absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& 
     for (size_t t = 0; t < names.size(); ++t) {
       if (!MatchesGlob(entry.name(), names[t])) continue;
       matches = true;
+      if (features.tables[t].is_exact() && entry.name() == names[t] && entry.placement() != pb::SPLIT) {
+        return BadJob("machine.tables: %s is EXACT, and those are always split", Quote(names[t]));
+      }
       wishes[t] = entry.has_rank() ? PlacementWish{Placement::kWhole, entry.rank()}
                                    : PlacementWish{kind_of(entry.placement())};
     }
@@ -272,6 +182,9 @@ absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& 
       return BadJob("machine.tables: there is no table %s%s", Quote(entry.name()),
                     SuggestNearest(entry.name(), names));
     }
+  }
+  for (size_t t = 0; t < names.size(); ++t) {
+    if (features.tables[t].is_exact()) wishes[t] = {Placement::kSplit};
   }
   return wishes;
 }

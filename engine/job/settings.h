@@ -27,13 +27,16 @@ std::vector<int> HiddenLayers(const pb::Model& model);
 std::string CrossName(const pb::Cross& cross);
 // A number above 0 and at most 1.
 std::optional<double> ParseFraction(const std::string& text);
+// The bytes of "819MiB" or of "13x819MiB".
+std::optional<uint64_t> ParseShares(const std::string& text);
+bool SavesModel(const pb::Job& job);
 
 TextOptions TextOptionsOf(const pb::Job& job);
 BlockSizes BlockSizesOf(const pb::Input& input);
 ReadOrder TrainingOrderOf(const pb::Job& job);
 
 // `job` has everything inferred filled in.
-absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job);
+absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges);
 // One for each table.
 absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& machine,
                                                              const FeatureSchema& features);

@@ -9,12 +9,14 @@
 #include "engine/base/text.h"
 #include "engine/features/cell.h"
 #include "engine/job/settings.h"
+#include "kernels/dense_operands.h"
 #include "kernels/sparse_operands.h"
 
 namespace tessera {
 namespace {
 
 constexpr double kMostRows = 4294967294;  // A slot has 32 bits.
+constexpr double kMostIds = 9223372036854775807.0;
 constexpr double kMostUnits = 1 << 16;
 constexpr double kMostBatch = 1 << 24;
 constexpr double kMostSteps = 1e15;
@@ -87,14 +89,42 @@ void CheckLabel(const pb::Job& job, Checker& check) {
 }
 
 template <typename Settings>
+double MostIds(const Settings& own) {
+  return own.encoding() == pb::QUOTIENT_REMAINDER ? kMostIds : kMostRows;
+}
+
+// Of a column or a cross.
+template <typename Settings>
 void CheckTable(const std::string& prefix, const Settings& table, Checker& check) {
-  check.Range(prefix + "hash_buckets", table.hash_buckets(), 1, kMostRows, table.has_hash_buckets());
+  check.Range(prefix + "hash_buckets", table.hash_buckets(), 1, MostIds(table), table.has_hash_buckets());
   check.Range(prefix + "embedding_dim", table.embedding_dim(), 0, kMaxEmbeddingDim);
+  check.Range(prefix + "remainder_rows", table.remainder_rows(), 1, kMostRows, table.has_remainder_rows());
+  check.Range(prefix + "hashes", table.hashes(), 2, kMaxBlendParts);
+  check.Range(prefix + "capacity", table.capacity(), 1, 1 << 30, table.has_capacity());
+  check.Range(prefix + "admit_count", table.admit_count(), 1, 1 << 30);
+}
+
+void CheckEncoding(const std::string& prefix, const pb::Column& column, Checker& check) {
+  const std::string encoding = pb::Encoding_Name(column.encoding());
+  check.Require(!column.has_identity_rows() || column.encoding() == pb::PLAIN ||
+                    column.encoding() == pb::QUOTIENT_REMAINDER,
+                "%sidentity_rows and the encoding %s contradict each other", prefix, encoding);
+  check.Require(
+      column.type() != pb::Column::IP || column.encoding() == pb::PLAIN || column.encoding() == pb::EXACT,
+      "%sthe type IP and the encoding %s contradict each other", prefix, encoding);
+  for (const auto& [name, lengths, bits] : {std::tuple{"ipv4_prefixes", &column.ipv4_prefixes(), 32},
+                                            std::tuple{"ipv6_prefixes", &column.ipv6_prefixes(), 128}}) {
+    for (const int length : *lengths) check.Range(prefix + "a length in " + name, length, 1, bits);
+    check.Require(
+        std::adjacent_find(lengths->begin(), lengths->end(), std::greater_equal()) == lengths->end(),
+        "%s%s must ascend", prefix, name);
+  }
 }
 
 void CheckFeatures(const pb::Job& job, Checker& check) {
   constexpr int kMostBins = 1 << 16;
-  CheckTable("features.", job.features(), check);
+  check.Range("features.hash_buckets (--hash-buckets)", job.features().hash_buckets(), 1, kMostIds,
+              job.features().has_hash_buckets());
   check.Range("features.embedding_dim (--embedding-dim)", job.features().embedding_dim(), 1,
               kMaxEmbeddingDim);
   check.Range("features.numeric_bins (--numeric-bins)", job.features().numeric_bins(), 0, kMostBins);
@@ -104,7 +134,9 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     check.Require(!column.name().empty(), "an entry of columns has no name");
     check.Require(names.insert(column.name()).second, "%sit has two entries; merge them", prefix);
     CheckTable(prefix, column, check);
-    check.Range(prefix + "identity_rows", column.identity_rows(), 1, kMostRows, column.has_identity_rows());
+    check.Range(prefix + "identity_rows", column.identity_rows(), 1, MostIds(column),
+                column.has_identity_rows());
+    CheckEncoding(prefix, column, check);
     check.Require(!column.has_identity_rows() || !column.has_hash_buckets(),
                   "%sidentity_rows and hash_buckets contradict each other", prefix);
     check.Range(prefix + "mean_bag_size", column.mean_bag_size(), 0, FLT_MAX);
@@ -184,6 +216,12 @@ void CheckMachine(const pb::Machine& machine, Checker& check) {
   if (machine.has_device_memory() && !ParseFraction(machine.device_memory())) {
     check.Size("machine.device_memory (--device-memory), unless a fraction up to 1,", machine.device_memory(),
                1 << 10, kAnySize);
+  }
+  if (machine.has_device_cache()) check.Size("machine.device_cache", machine.device_cache(), 1, kAnySize);
+  if (machine.has_host_cache()) check.Size("machine.host_cache", machine.host_cache(), 1, kAnySize);
+  for (const std::string& share : machine.beside()) {
+    check.Require(ParseShares(share).has_value(),
+                  "machine.beside (--beside) has %s; write it like 819MiB or 13x819MiB", Quote(share));
   }
   for (const pb::TablePlacement& table : machine.tables()) {
     const std::string prefix = "machine.tables " + Quote(table.name()) + ": ";

@@ -15,6 +15,11 @@ inline constexpr MemoryPlan::Purpose kBatchesPurpose{"batches in flight",
 
 // While the device runs one batch, the next is ready and a third is being filled.
 inline constexpr size_t kBatchesInFlight = 3;
+// Of those, how many may be unfinished on the device, the one being filled included. A CPU has finished a
+// step once it is queued.
+constexpr int UnfinishedBatches(DeviceKind device) {
+  return device == DeviceKind::kCpu ? 2 : kBatchesInFlight;
+}
 
 struct BatchCapacity {
   int examples = 0;

@@ -22,15 +22,17 @@ int64_t PitchFor(int width) {
 
 Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
     : spec_(spec),
-      tables_(plan, spec, layout.use, layout.sharding, layout.table_capacities),
-      lookup_(
-          (layout.sharding.ranks == 1 ? PlanLocalLookup : PlanShardedLookup)(plan, tables_, layout.batches)),
-      dense_(spec.dense_optimizer, layout.use),
-      wide_(spec.wide_optimizer, layout.use),
+      tables_(plan, spec, layout.tables),
+      exact_(plan, tables_, layout.batches),
+      lookup_((layout.tables.sharding.ranks == 1 ? PlanLocalLookup : PlanShardedLookup)(plan, tables_,
+                                                                                        layout.batches)),
+      dense_(spec.dense_optimizer, layout.tables.use),
+      wide_(spec.wide_optimizer, layout.tables.use),
+      parts_width_(Padded(tables_.parts_width())),
       embedding_width_(Padded(tables_.embedding_width())),
       // Without a deep part the linear layer holds the bias, so it exists even without numbers.
       number_width_(Padded(std::max(spec.features.numbers, spec.deep ? 0 : 1))),
-      input_pitch_(PitchFor(embedding_width_ + number_width_)) {
+      input_pitch_(PitchFor(parts_width_ + embedding_width_ + number_width_)) {
   if (spec.deep) AddDeepLayers();
   if (spec.wide && number_width_ > 0) AddLinearLayer();
   dense_.Plan(plan);
@@ -80,7 +82,7 @@ void Model::PlanBuffers(MemoryPlan& plan, const ModelLayout& layout) {
   for (Layer& layer : layers_) plan.OnDevice(kActivations, examples * layer.outputs, layer.output);
   if (linear_) plan.OnDevice(kActivations, examples * linear_->outputs, linear_->output);
   plan.OnDevice({"cuBLAS workspace"}, MatrixWorkspaceBytes(plan.device()), matrix_workspace_);
-  if (layout.use != Use::kTraining) return;
+  if (layout.tables.use != Use::kTraining) return;
   for (size_t i = 0; i + 1 < layers_.size(); ++i) {
     plan.OnDevice(kActivations, examples * layers_[i].outputs, layers_[i].output_gradient);
   }
@@ -88,16 +90,16 @@ void Model::PlanBuffers(MemoryPlan& plan, const ModelLayout& layout) {
   plan.OnDevice(kScratchPurpose, kWeightGradientScratchFloats, gradient_scratch_);
   if (!layout.sums_in_rank_order) return;
   const uint64_t reduced = dense_.padded_count() + wide_.padded_count() + lookup_->most_reduced_floats();
-  plan.OnDevice(kExchangePurpose, Communicator::ScratchFloats(reduced, layout.sharding.ranks),
+  plan.OnDevice(kExchangePurpose, Communicator::ScratchFloats(reduced, layout.tables.sharding.ranks),
                 reduction_scratch_);
 }
 
-absl::Status Model::Start(const Worker& worker) {
+absl::Status Model::Start(const Worker& worker, const std::string& spill_directory) {
   Backend& backend = worker.backend;
   backend.SetMatrixWorkspace(matrix_workspace_);
   worker.devices.SetScratch(reduction_scratch_);
   TESSERA_RETURN_IF_ERROR(lookup_->Start(backend));
-  tables_.Start(backend);
+  TESSERA_RETURN_IF_ERROR(tables_.Start(backend, spill_directory));
   for (const DenseWeights* weights : dense_weights()) {
     weights->Initialize(spec_.seed);
     weights->Upload(backend);
@@ -142,6 +144,7 @@ absl::Status Model::Forward(const Worker& worker, const Batch& batch, Matrix<flo
   TESSERA_RETURN_IF_ERROR(
       lookup_->Pool(worker, batch, {batch.numbers(), embedding_width_, Input(examples), wide_terms}));
   if (examples == 0) return absl::OkStatus();
+  if (parts_width_ > 0) backend.ApplyBlends(tables_.Blends(Input(examples), false));
 
   LossOperands loss{.kind = spec_.loss, .wide_terms = wide_terms, .logit_gradient = logit_gradient};
   if (linear_) loss.linear = Apply(backend, *linear_, Numbers(examples));
@@ -200,6 +203,7 @@ void Model::Backward(const Worker& worker, int examples) const {
                          {},
                          kNoActivation,
                          Input(examples).Columns(0, embedding_width_)});
+  if (parts_width_ > 0) backend.ApplyBlends(tables_.Blends(Input(examples), true));
 }
 
 absl::Status Model::Train(const Worker& worker, const Batch& batch, int64_t step, int all_examples) {

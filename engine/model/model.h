@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/embedding/exact_translator.h"
 #include "engine/embedding/lookup.h"
 #include "engine/model/dense_weights.h"
 
@@ -13,9 +14,7 @@ namespace tessera {
 
 // What one rank holds of a model, and the batches that it must take.
 struct ModelLayout {
-  Use use = Use::kTraining;
-  Sharding sharding;
-  std::vector<uint64_t> table_capacities;  // See EmbeddingTables.
+  TableLayout tables;
   BatchLimits batches;
   bool sums_in_rank_order = true;  // Only GPUs can do otherwise.
 };
@@ -32,10 +31,11 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   // Once the plan is allocated: gives every weight its starting value.
-  absl::Status Start(const Worker& worker);
+  absl::Status Start(const Worker& worker, const std::string& spill_directory);
 
   // See Lookup::Prepare.
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) {
+    TESSERA_RETURN_IF_ERROR(exact_.Translate(worker, batch, use));
     return lookup_->Prepare(worker, batch, use);
   }
   // Queue a prepared batch's predictions and losses. Train also learns from it, as step number `step`, from
@@ -44,7 +44,7 @@ class Model {
   absl::Status Train(const Worker& worker, const Batch& batch, int64_t step, int all_examples);
 
   const ModelSpec& spec() const { return spec_; }
-  const EmbeddingTables& tables() const { return tables_; }
+  EmbeddingTables& tables() { return tables_; }
   std::array<const DenseWeights*, 2> dense_weights() const { return {&dense_, &wide_}; }
   ParameterCounts CountParameters() const;
 
@@ -65,7 +65,7 @@ class Model {
   void PlanBuffers(MemoryPlan& plan, const ModelLayout& layout);
 
   Matrix<float> Input(int examples) const {
-    return {input_.data(), examples, embedding_width_ + number_width_, input_pitch_};
+    return {input_.data() + parts_width_, examples, embedding_width_ + number_width_, input_pitch_};
   }
   Matrix<float> Numbers(int examples) const {
     return Input(examples).Columns(embedding_width_, number_width_);
@@ -82,10 +82,12 @@ class Model {
 
   const ModelSpec& spec_;
   EmbeddingTables tables_;
+  ExactTranslator exact_;
   std::unique_ptr<Lookup> lookup_;
   DenseWeights dense_;
   DenseWeights wide_;
-  // The input holds the embeddings and then the numbers, each padded.
+  // The input holds the embeddings and then the numbers, each padded. The parts of blends lie before it.
+  int parts_width_;
   int embedding_width_;
   int number_width_;
   int64_t input_pitch_;

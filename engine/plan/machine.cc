@@ -82,26 +82,40 @@ absl::Status OpenGpu(HostCommunicator& peers, const pb::Job& job, int ordinal, M
 absl::Status SetDeviceLimit(const pb::Machine& settings, Machine& machine) {
   RankRoom& room = machine.room;
   const std::optional<double> fraction = ParseFraction(settings.device_memory());
-  room.device_limit_is_given = settings.has_device_memory();
+  for (const std::string& share : settings.beside()) room.beside_bytes += ParseShares(share).value_or(0);
+  room.device_limit_is_given = settings.has_device_memory() || room.beside_bytes > 0;
   room.gpu_is_measured = machine.backend != nullptr;
-  if (machine.backend == nullptr) {
-    if (fraction) {
-      return BadJob("--device-memory %s is a fraction of a GPU that is not here; give a size",
-                    settings.device_memory());
-    }
-    room.device_limit = ParseBytes(settings.device_memory()).value_or(0);
-    room.device_overhead = kCudaContextBytes;
-    return absl::OkStatus();
+  room.device_cache = ParseBytes(settings.device_cache()).value_or(0);
+  room.device_overhead = kCudaContextBytes;
+  room.gpu_bytes = ParseBytes(settings.device_memory()).value_or(0);
+  uint64_t available = UINT64_MAX;
+  if (room.gpu_is_measured) {
+    TESSERA_ASSIGN_OR_RETURN(const DeviceMemory memory, machine.backend->MeasureMemory());
+    available = memory.free + memory.held;
+    room.device_overhead = memory.held;
+    room.gpu_bytes = memory.total;
+  } else if (fraction) {
+    return BadJob("--device-memory %s is a fraction of a GPU that is not here; give a size",
+                  settings.device_memory());
+  } else if (!settings.has_device_memory()) {
+    if (room.beside_bytes == 0) return absl::OkStatus();
+    return BadJob("--beside needs the size of the GPU, which is not here; give it as --device-memory");
   }
-  TESSERA_ASSIGN_OR_RETURN(const DeviceMemory memory, machine.backend->MeasureMemory());
-  const uint64_t available = memory.free + memory.held;
-  room.device_overhead = memory.held;
-  room.device_limit = fraction ? static_cast<uint64_t>(*fraction * static_cast<double>(memory.total))
-                               : ParseBytes(settings.device_memory()).value_or(available);
+
+  const uint64_t shared = fraction ? static_cast<uint64_t>(*fraction * static_cast<double>(room.gpu_bytes))
+                                   : ParseBytes(settings.device_memory()).value_or(room.gpu_bytes);
+  if (room.beside_bytes >= shared) {
+    return DoesNotFit(
+        "the others (--beside) hold %s, which leaves nothing of the %s that they share with this job (%s)",
+        FormatBytes(room.beside_bytes), FormatBytes(shared),
+        settings.has_device_memory() ? "--device-memory" : "the whole GPU");
+  }
+  room.device_limit = shared - room.beside_bytes;
+  if (!settings.has_device_memory()) room.device_limit = std::min(room.device_limit, available);
   if (room.device_limit <= available) return absl::OkStatus();
   return DoesNotFit(
       "--device-memory asks for %s, but only %s of the GPU's %s are free; ask for less, or free the GPU",
-      FormatBytes(room.device_limit), FormatBytes(available), FormatBytes(memory.total));
+      FormatBytes(room.device_limit), FormatBytes(available), FormatBytes(room.gpu_bytes));
 }
 
 absl::Status ChooseDevice(const Rank& rank, const pb::Job& job, MachineUse use, const Neighbours& neighbours,
@@ -137,6 +151,11 @@ absl::Status ChooseDevice(const Rank& rank, const pb::Job& job, MachineUse use, 
 
 }  // namespace
 
+std::string SpillDirectory(const pb::Job& job) {
+  if (!job.machine().has_spill_dir()) return job.job_dir();
+  return job.machine().spill_dir() == "none" ? "" : job.machine().spill_dir();
+}
+
 absl::StatusOr<Machine> OpenMachine(const Rank& rank, const pb::Job& job, MachineUse use) {
   const pb::Machine& settings = job.machine();
   TESSERA_ASSIGN_OR_RETURN(const Neighbours neighbours, CountNeighbours(rank.peers));
@@ -149,6 +168,12 @@ absl::StatusOr<Machine> OpenMachine(const Rank& rank, const pb::Job& job, Machin
   machine.pool = std::make_unique<ThreadPool>(room.threads);
   TESSERA_RETURN_IF_ERROR(ChooseDevice(rank, job, use, neighbours, machine));
   room.host_available = AvailableHostBytes() / (is_launched ? neighbours.on_host : 1);
+  room.host_cache = ParseBytes(settings.host_cache()).value_or(0);
+  // A job that saves will have a directory by the time it runs, and scoring reads the saved model instead.
+  room.may_spill = !SpillDirectory(job).empty() || (!settings.has_spill_dir() && SavesModel(job));
+  if (room.host_cache > 0 && !room.may_spill) {
+    return BadJob("machine.host_cache is a cache over a file, which needs --spill-dir or --job-dir");
+  }
   room.host_limit_is_given = settings.has_host_memory();
   room.host_limit = ParseBytes(settings.host_memory()).value_or(room.host_available);
   return machine;

@@ -20,6 +20,11 @@ struct RankRoom {
   uint64_t sample_bytes = 0;  // What the process held for the job before, and has freed.
   uint64_t device_limit = 0;  // 0 on a CPU, or for an absent GPU of no stated size.
   uint64_t device_overhead = 0;
+  uint64_t gpu_bytes = 0;     // The whole GPU's, if known.
+  uint64_t beside_bytes = 0;  // What others are said to hold there.
+  uint64_t device_cache = 0;  // 0 unless the job says.
+  uint64_t host_cache = 0;
+  bool may_spill = false;
   bool host_limit_is_given = false;
   bool device_limit_is_given = false;
   bool gpu_is_measured = false;
@@ -34,6 +39,9 @@ struct Machine {
   std::unique_ptr<Communicator> nccl;  // Null on a CPU, and for one rank.
   RankRoom room;                       // Without its resident and sample bytes.
 };
+
+// Where rows go that exceed host memory; empty if nowhere.
+std::string SpillDirectory(const pb::Job& job);
 
 // One rank may plan for all of the job's, as threads of its process.
 enum class MachineUse : uint8_t { kRun, kPlanOnly };

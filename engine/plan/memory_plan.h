@@ -50,6 +50,7 @@ class MemoryPlan {
 
   DeviceKind device() const { return device_; }
 
+  // Starts as zeros.
   template <typename T>
   void OnHost(Purpose purpose, uint64_t count, std::span<T>& buffer) {
     Request(purpose, Kind::kHost, Bytes<T>(count), Filler(buffer, count));
@@ -58,6 +59,11 @@ class MemoryPlan {
   void OnDevice(Purpose purpose, uint64_t count, std::span<T>& buffer, Contents contents = Contents::kAny) {
     Request(purpose, contents == Contents::kZero ? Kind::kZeroedDevice : Kind::kDevice, Bytes<T>(count),
             Filler(buffer, count));
+  }
+  // Host memory that the device can reach.
+  template <typename T>
+  void InStaging(Purpose purpose, uint64_t count, std::span<T>& buffer) {
+    Request(purpose, Kind::kStaging, Bytes<T>(count), Filler(buffer, count));
   }
   template <typename T>
   void OnBoth(Purpose purpose, uint64_t count, Mirrored<T>& buffer) {

@@ -1,6 +1,7 @@
 #include "engine/plan/plan_report.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/base/text.h"
 #include "engine/plan/placement.h"
@@ -16,16 +17,28 @@ std::string DescribeBudget(const char* space, const MemoryBudget& budget) {
                          budget.limit_is_given ? "" : " available");
 }
 
-std::string DescribeAdvice(const PlanReport& plan) {
+std::string DescribeFewestRanks(const PlanReport& plan) {
   if (!plan.fewest_ranks) return "";
+  const char* condition = plan.lowest_tier() == LowestTier::kDevice ? "As it is" : "Without tiers";
   const auto [ranks, needs_processes] = *plan.fewest_ranks;
   if (!needs_processes) {
-    return absl::StrFormat(" As it is, it fits on %d rank%s: --ranks %d.", ranks, ranks == 1 ? "" : "s",
+    return absl::StrFormat(" %s, it fits on %d rank%s: --ranks %d.", condition, ranks, ranks == 1 ? "" : "s",
                            ranks);
   }
   return absl::StrFormat(
-      " As it is, it fits on %d ranks that are processes with %s each: mpirun -n %d.", ranks,
+      " %s, it fits on %d ranks that are processes with %s each: mpirun -n %d.", condition, ranks,
       plan.device == DeviceKind::kCpu ? "that much memory" : "that much memory and a GPU", ranks);
+}
+
+std::string DescribeAdvice(const PlanReport& plan) {
+  const bool has_large_tables =
+      std::any_of(plan.tables.begin(), plan.tables.end(), [&](const PlannedTable& table) {
+        return table.bytes * plan.tables.size() >
+               (plan.device == DeviceKind::kCpu ? plan.host : plan.gpu).planned / 4;
+      });
+  return DescribeFewestRanks(plan) + (plan.may_spill || !has_large_tables
+                                          ? ""
+                                          : " With a folder as --spill-dir, tables can go beyond memory.");
 }
 
 // `where` is empty, or says which of several has the budget.
@@ -64,14 +77,27 @@ std::string DescribeTables(const PlanReport& plan) {
   const auto for_ranks = [&](const std::string& place, const std::string& sent) {
     return plan.ranks.size() == 1 ? "" : absl::StrFormat("%-13s  %11s  ", place, sent);
   };
-  std::string text = absl::StrFormat("\nTables, all in %s memory:\n  %11s  %13s  %5s  %sname\n",
-                                     plan.device == DeviceKind::kCpu ? "host" : "GPU", "size", "rows",
-                                     "width", for_ranks("placement", "sent a step"));
+  const auto for_tiers = [&](const char* tier) {
+    return plan.lowest_tier() == LowestTier::kDevice ? "" : absl::StrFormat("%-7s  ", tier);
+  };
+  std::string text = absl::StrFormat(
+      "\nTables%s, and what one pass over the data is likely to do to them:\n  %11s  %13s  %5s  %10s  %9s  "
+      "%10s  %s%sname\n",
+      plan.lowest_tier() > LowestTier::kDevice
+          ? ""
+          : absl::StrFormat(", all in %s memory", plan.device == DeviceKind::kCpu ? "host" : "GPU"),
+      "size", "rows", "width", "collisions", "rows used", "uses a row", for_tiers("down to"),
+      for_ranks("placement", "sent a step"));
   for (const PlannedTable& table : std::span(tables).first(std::min(kMostTables, tables.size()))) {
-    absl::StrAppendFormat(&text, "  %11s  %13s  %5d  %s%s\n", FormatBytes(table.bytes),
-                          FormatCount(table.spec.rows), table.spec.dim,
-                          for_ranks(DescribePlace(table), FormatBytes(table.bytes_per_step)),
-                          Quote(table.spec.name));
+    const TableOutlook& outlook = table.outlook;
+    absl::StrAppendFormat(
+        &text, "  %11s  %13s  %5d  %9.1f%%  %8.1f%%  %10s  %s%s%s\n", FormatBytes(table.bytes),
+        FormatCount(table.spec.rows), table.spec.dim, 100 * outlook.collisions,
+        100 * outlook.rows_used / static_cast<double>(table.spec.rows),
+        outlook.uses_per_row < 100 ? absl::StrFormat("%.1f", outlook.uses_per_row)
+                                   : FormatCount(std::llround(outlook.uses_per_row)),
+        for_tiers(TierName(table.lowest_tier, plan.device)),
+        for_ranks(DescribePlace(table), FormatBytes(table.bytes_per_step)), Quote(table.spec.name));
   }
   if (tables.size() > kMostTables) {
     absl::StrAppendFormat(&text, "  and %d more, which --json lists\n", tables.size() - kMostTables);
@@ -104,12 +130,71 @@ std::string DescribeRanks(const PlanReport& plan) {
              FormatBytes(plan.traffic.rows), FormatBytes(plan.traffic.allreduce));
 }
 
+std::string DescribeEncodings(const PlanReport& plan) {
+  std::string text;
+  for (const EncodingAdvice& advice : plan.advice) {
+    if (advice.options.empty()) continue;
+    absl::StrAppendFormat(&text,
+                          "\nSmaller encodings of %s, which change the model. Add the flags to try one:\n",
+                          Quote(advice.table));
+    for (const EncodingAdvice::Option& option : advice.options) {
+      absl::StrAppendFormat(&text, "  %11s  %s (%s parameters)\n  %11s    %s\n", FormatBytes(option.bytes),
+                            option.name, FormatCount(option.parameters), "", option.flags);
+    }
+  }
+  return text;
+}
+
+std::string DescribeSharing(const PlanReport& plan) {
+  if (plan.gpu_bytes == 0) return "";
+  const uint64_t jobs = plan.JobsPerGpu();
+  return absl::StrFormat(
+      "\n%d such job%s on a GPU of %s%s.\n", jobs, jobs == 1 ? " fits" : "s fit", FormatBytes(plan.gpu_bytes),
+      plan.beside_bytes == 0 ? "" : ", beside the " + FormatBytes(plan.beside_bytes) + " of the others");
+}
+
 const char* HostName(const PlanReport& plan) { return plan.processes > 1 ? "fullest process" : "host"; }
 const char* GpuName(const PlanReport& plan) { return plan.ranks.size() > 1 ? "fullest GPU" : "GPU"; }
 
 }  // namespace
 
 const char* DeviceName(DeviceKind device) { return device == DeviceKind::kCpu ? "cpu" : "cuda"; }
+
+const char* TierName(LowestTier tier, DeviceKind device) {
+  if (tier == LowestTier::kDisk) return "disk";
+  return tier == LowestTier::kHost || device == DeviceKind::kCpu ? "host" : "gpu";
+}
+
+LowestTier PlanReport::lowest_tier() const {
+  LowestTier lowest = LowestTier::kDevice;
+  for (const PlannedTable& table : tables) lowest = std::max(lowest, table.lowest_tier);
+  return lowest;
+}
+
+std::string DescribeTiers(const PlanReport& plan) {
+  const auto most = [&](uint64_t PlannedRank::* bytes) {
+    uint64_t found = 0;
+    for (const PlannedRank& rank : plan.ranks) found = std::max(found, rank.*bytes);
+    return found;
+  };
+  const auto is_cached = [](const PlannedTable& table) { return table.lowest_tier > LowestTier::kDevice; };
+  const auto cached = std::count_if(plan.tables.begin(), plan.tables.end(), is_cached);
+  std::string text = absl::StrFormat("Tiers for %d table%s%s: ", cached, cached == 1 ? "" : "s",
+                                     plan.ranks.size() > 1 ? ", on each rank" : "");
+  if (plan.device != DeviceKind::kCpu) {
+    absl::StrAppendFormat(&text, "a cache of %s on the GPU, over ",
+                          FormatBytes(most(&PlannedRank::device_cache_bytes)));
+  }
+  const bool has_file = plan.lowest_tier() == LowestTier::kDisk;
+  absl::StrAppendFormat(&text, "%s%s in %shost memory", has_file ? "a cache of " : "",
+                        FormatBytes(most(&PlannedRank::host_cache_bytes)),
+                        plan.device == DeviceKind::kCpu ? "" : "pinned ");
+  if (!has_file) return text;
+  const uint64_t spill = most(&PlannedRank::spill_bytes);
+  return text + (spill == 0 ? ", over the saved model"
+                            : ", over a spill file that grows with the rows touched, to at most " +
+                                  FormatBytes(spill));
+}
 
 std::string DescribeBudgets(const PlanReport& plan) {
   return DescribeBudget(HostName(plan), plan.host) +
@@ -120,7 +205,9 @@ std::string DescribePlan(const PlanReport& plan) {
   std::string text =
       absl::StrFormat("Parameters: %s embedding, %s wide, %s dense\n", FormatCount(plan.parameters.embedding),
                       FormatCount(plan.parameters.wide), FormatCount(plan.parameters.dense));
-  text += DescribeTables(plan) + DescribeRanks(plan);
+  text += DescribeTables(plan) + DescribeEncodings(plan);
+  if (plan.lowest_tier() > LowestTier::kDevice) absl::StrAppendFormat(&text, "\n%s\n", DescribeTiers(plan));
+  text += DescribeRanks(plan);
   for (const auto& [space, budget] :
        {std::pair{HostName(plan), &plan.host}, std::pair{GpuName(plan), &plan.gpu}}) {
     if (budget->items.empty()) continue;
@@ -129,7 +216,10 @@ std::string DescribePlan(const PlanReport& plan) {
       absl::StrAppendFormat(&text, "  %11s  %s\n", FormatBytes(item.bytes), item.name);
     }
   }
-  return text + (plan.fits() ? "\nThe job fits.\n" : "\nThe job does not fit." + DescribeAdvice(plan) + "\n");
+  return text + DescribeSharing(plan) +
+         (plan.fits() ? "\nThe job fits." + DescribeFewestRanks(plan)
+                      : "\nThe job does not fit." + DescribeAdvice(plan)) +
+         "\n";
 }
 
 absl::Status CheckFits(const PlanReport& plan) {
@@ -138,7 +228,8 @@ absl::Status CheckFits(const PlanReport& plan) {
   };
   const std::string advice = DescribeAdvice(plan);
   TESSERA_RETURN_IF_ERROR(
-      CheckBudget("GPU", "--device-memory", plan.gpu, on_rank(plan.ranks.size() > 1, plan.gpu), advice));
+      CheckBudget("GPU", plan.beside_bytes > 0 ? "--device-memory less --beside" : "--device-memory",
+                  plan.gpu, on_rank(plan.ranks.size() > 1, plan.gpu), advice));
   return CheckBudget("host", "--host-memory", plan.host, on_rank(plan.processes > 1, plan.host), advice);
 }
 

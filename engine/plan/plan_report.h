@@ -9,6 +9,7 @@
 #include "engine/embedding/sharding.h"
 #include "engine/model/model_spec.h"
 #include "engine/plan/memory_plan.h"
+#include "engine/tiers/tier_counts.h"
 
 namespace tessera {
 
@@ -24,16 +25,46 @@ struct MemoryBudget {
   bool fits() const { return limit == 0 || planned <= limit; }
 };
 
+// How far down a table's rows may go from the device that steps run on.
+enum class LowestTier : uint8_t { kDevice, kHost, kDisk };
+
+// What one pass over the training files is expected to do to a table.
+struct TableOutlook {
+  double collisions = 0;  // The share of values that cannot be told from some other.
+  double rows_used = 0;
+  double uses_per_row = 0;  // Of those.
+};
+
+// Smaller encodings for a table that dwarfs its data.
+struct EncodingAdvice {
+  struct Option {
+    std::string name;
+    std::string flags;  // For a shell, to be added to the command.
+    uint64_t parameters = 0;
+    uint64_t bytes = 0;
+  };
+
+  std::string table;
+  std::string warning;
+  std::vector<Option> options;
+};
+
 struct PlannedTable {
   TableSpec spec;
   uint64_t bytes = 0;  // Of one copy.
   TablePlacement placement;
   uint64_t bytes_per_step = 0;  // That the average rank sends.
+  LowestTier lowest_tier = LowestTier::kDevice;
+  TableOutlook outlook;
 };
 
 struct PlannedRank {
   uint64_t host_bytes = 0;  // With the program's own only if the rank is a process.
   uint64_t device_bytes = 0;
+  // For tables in tiers: the rows in each cache, and the most that the files can grow to.
+  uint64_t device_cache_bytes = 0;
+  uint64_t host_cache_bytes = 0;
+  uint64_t spill_bytes = 0;
 };
 
 // What the average rank sends in a training step; an estimate.
@@ -56,6 +87,7 @@ struct RankUsage {
   uint64_t device_peak = 0;
   int64_t rows_parsed = 0;  // For training, like the bytes.
   uint64_t bytes_read = 0;
+  TierCounts tiers;
 };
 
 struct PlanReport {
@@ -67,12 +99,24 @@ struct PlanReport {
   std::vector<PlannedRank> ranks;
   int processes = 1;
   StepTraffic traffic;
-  std::optional<RankAdvice> fewest_ranks;  // For training that does not fit.
+  std::optional<RankAdvice> fewest_ranks;  // For training that does not fit, or only in tiers.
+  uint64_t gpu_bytes = 0;                  // Of the whole GPU; 0 if unknown.
+  uint64_t beside_bytes = 0;
+  bool may_spill = false;
+  std::vector<EncodingAdvice> advice;
 
+  LowestTier lowest_tier() const;
+  // Beside the others.
+  uint64_t JobsPerGpu() const { return gpu.planned == 0 ? 0 : (gpu_bytes - beside_bytes) / gpu.planned; }
   bool fits() const { return host.fits() && gpu.fits(); }
 };
 
 const char* DeviceName(DeviceKind device);
+
+// "gpu", "host" or "disk".
+const char* TierName(LowestTier tier, DeviceKind device);
+// One line, for a plan whose tables are in tiers.
+std::string DescribeTiers(const PlanReport& plan);
 
 // Several lines: parameters, tables and memory.
 std::string DescribePlan(const PlanReport& plan);

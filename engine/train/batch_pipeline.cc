@@ -29,7 +29,9 @@ absl::Status BatchPipeline::Settle() {
 }
 
 bool BatchPipeline::HasRoom() const {
-  return !stopping_ && !ended_ && std::cmp_less(filled_ - retired_, kBatchesInFlight);
+  return !stopping_ && !ended_ && filled_ < next_pause_ &&
+         std::cmp_less(filled_ - retired_, kBatchesInFlight) &&
+         filled_ - queued_ < UnfinishedBatches(backend_.kind());
 }
 
 // With the lock held, and no fill under way.
@@ -104,7 +106,7 @@ absl::Status BatchPipeline::RunSteps(Queue queue, Retire retire) {
 
   for (int64_t index = 0;; ++index) {
     FillAhead();
-    pool_.HelpUntil([&] { return filled_ > index || ended_; });
+    pool_.HelpUntil([&] { return filled_ > index || !filling_; });
     if (filled_ <= index) {
       TESSERA_RETURN_IF_ERROR(retire_up_to(index));
       return end_status_;
@@ -117,8 +119,11 @@ absl::Status BatchPipeline::RunSteps(Queue queue, Retire retire) {
     slot.step.batch->DownloadResults(backend_);
     backend_.Record(Stream::kCompute, *slot.finished);
     // The device keeps this step queued while the host waits for the one before.
-    TESSERA_RETURN_IF_ERROR(retire_up_to(goes_on.value_or(false) ? index : index + 1));
-    if (!goes_on.value_or(false)) return goes_on.status();
+    TESSERA_RETURN_IF_ERROR(retire_up_to(goes_on.ok() ? index : index + 1));
+    if (!goes_on.ok()) return goes_on.status();
+    const std::lock_guard lock(mutex_);
+    stopping_ |= !*goes_on;
+    if (++queued_ == next_pause_) next_pause_ += pause_interval_;
   }
 }
 

@@ -40,8 +40,12 @@ class BatchPipeline {
   BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit, int64_t max_steps);
   ~BatchPipeline();
 
-  // Calls `queue` for each step until it returns false, and `retire`, a step later, once its results are on
-  // the host. All ranks stop or cancel at the same step; any other failure ends the job.
+  // Before Run. Nothing is prepared beyond every `steps`-th step until that is queued, so that a model saved
+  // there holds nothing of later batches.
+  void PauseEvery(int64_t steps) { pause_interval_ = next_pause_ = steps; }
+  // Calls `queue` for each step. Once it returns false, only the batches that are already prepared follow.
+  // Calls `retire`, a step later, once its results are on the host. All ranks stop or cancel at the same
+  // step; any other failure ends the job.
   absl::Status Run(Queue queue, Retire retire);
 
   // From `queue`: waits until nothing runs ahead any more, so that the tables stand still.
@@ -71,7 +75,10 @@ class BatchPipeline {
   std::array<Slot, kBatchesInFlight> slots_;
 
   std::mutex mutex_;
+  int64_t queued_ = 0;
   int64_t retired_ = 0;
+  int64_t pause_interval_ = 0;
+  int64_t next_pause_ = INT64_MAX;
   bool stopping_ = false;
   std::atomic<int64_t> filled_ = 0;
   std::atomic<bool> filling_ = false;

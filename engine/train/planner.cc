@@ -39,8 +39,8 @@ double Fullness(const MemoryBudget& budget) {
 // Adds up one placement.
 class Survey {
  public:
-  Survey(const Needs& needs, const Fleet& fleet, const std::vector<TablePlacement>& placements)
-      : needs_(needs), fleet_(fleet), placements_(placements) {}
+  Survey(const Needs& needs, const Fleet& fleet, const JobPlan& plan)
+      : needs_(needs), fleet_(fleet), placements_(plan.placements), tiers_(plan.tiers) {}
 
   // Returns the room that each rank's process has left for it.
   std::vector<uint64_t> Run(std::span<const uint64_t> spare_bytes, PlanReport& report) {
@@ -119,8 +119,11 @@ class Survey {
 
   // Most ranks need what the one before them does.
   const RankNeeds& NeedsOf(int rank, uint64_t spare_bytes, PlanReport& report) {
-    const ModelLayout layout = needs_.LayoutFor({rank, fleet_.ranks(), placements_});
-    std::vector<uint64_t> signature = layout.table_capacities;
+    const ModelLayout layout = needs_.LayoutFor({rank, fleet_.ranks(), placements_}, tiers_[rank]);
+    std::vector<uint64_t> signature = layout.tables.capacities;
+    for (const CacheShape& cache : layout.tables.caches) {
+      signature.insert(signature.end(), {cache.members.size(), cache.device_slots, cache.host_slots});
+    }
     for (const TablePlacement& placement : placements_) {
       signature.push_back(
           static_cast<uint64_t>(placement.kind == Placement::kWhole && placement.owner == rank));
@@ -135,6 +138,7 @@ class Survey {
   const Needs& needs_;
   const Fleet& fleet_;
   const std::vector<TablePlacement>& placements_;
+  const std::vector<TierChoice>& tiers_;
   std::vector<uint64_t> last_signature_;
   RankNeeds last_needs_;
 };
@@ -149,26 +153,89 @@ std::vector<uint64_t> WholeTableBytes(const Needs& needs) {
   return bytes;
 }
 
-// The first placement that fits, with the reader at its smallest.
-JobPlan PlaceToFit(const Needs& needs, const Fleet& fleet) {
+// With the smallest caches, unless the job sizes them.
+TierChoice LeastTiers(const RankRoom& room, bool is_needed) {
+  if (!(is_needed && room.may_spill) && room.device_cache == 0 && room.host_cache == 0) return {};
+  return {true,
+          {room.device_cache, room.device_cache > 0},
+          room.may_spill ? TierRoom{room.host_cache, room.host_cache > 0} : TierRoom()};
+}
+
+// The first placement that fits, with the reader and the caches at their smallest.
+JobPlan PlaceToFit(const Needs& needs, const Fleet& fleet, bool may_add_tiers) {
   std::vector<uint64_t> limits;
   for (const RankRoom& room : fleet.rooms) {
     const uint64_t host_share = room.host_limit / (fleet.shares_a_process ? fleet.ranks() : 1);
     limits.push_back(needs.device == DeviceKind::kCpu ? host_share : room.device_limit);
   }
   const std::vector<uint64_t> bytes = WholeTableBytes(needs);
+  const auto worst = [](const PlanReport& report) {
+    return std::max(Fullness(report.host), Fullness(report.gpu));
+  };
   JobPlan plan;
-  for (const Thrift thrift : {Thrift::kNone, Thrift::kNoWholeTables, Thrift::kOnlySplitTables}) {
+  for (const auto& [thrift, adds_tiers] : {std::pair{Thrift::kNone, false},
+                                           {Thrift::kNoWholeTables, false},
+                                           {Thrift::kOnlySplitTables, false},
+                                           {Thrift::kNoWholeTables, may_add_tiers},
+                                           {Thrift::kOnlySplitTables, may_add_tiers}}) {
     JobPlan other{PlaceTables({*needs.spec, needs.wishes, bytes, limits, needs.step_examples}, thrift)};
-    if (thrift != Thrift::kNone && other.placements == plan.placements) continue;
-    other.spare_bytes = Survey(needs, fleet, other.placements).Run({}, other.report);
-    const auto worst = [](const PlanReport& report) {
-      return std::max(Fullness(report.host), Fullness(report.gpu));
-    };
-    if (thrift == Thrift::kNone || worst(other.report) < worst(plan.report)) plan = std::move(other);
+    for (const RankRoom& room : fleet.rooms) other.tiers.push_back(LeastTiers(room, adds_tiers));
+    if (other.placements == plan.placements && other.tiers == plan.tiers) continue;
+    other.spare_bytes = Survey(needs, fleet, other).Run({}, other.report);
+    if (plan.tiers.empty() || worst(other.report) < worst(plan.report)) plan = std::move(other);
     if (plan.report.fits()) break;
   }
   return plan;
+}
+
+// What a rank's cache may take beyond the least.
+uint64_t RoomForCache(const JobPlan& plan, const RankRoom& room, int rank, Space space) {
+  // Where the limit is only what was free a moment ago, others need some of it too.
+  const auto keep_some = [](uint64_t left, bool limit_is_given) {
+    return limit_is_given ? left : left - left / 8;
+  };
+  if (space == Space::kDevice) {
+    if (room.device_limit == 0) return TierRoom::kAll;
+    return keep_some(room.device_limit - plan.report.ranks[rank].device_bytes, room.device_limit_is_given);
+  }
+  constexpr uint64_t kReaderBytesPerThread = 3 << 20;
+  const uint64_t left = keep_some(plan.spare_bytes[rank], room.host_limit_is_given);
+  return left - std::min(left / 4, kReaderBytesPerThread * room.threads);
+}
+
+// Gives the caches of one tier what the limits leave. Each slot also costs bookkeeping, so it backs off until
+// the whole fits.
+void GrowCaches(const Needs& needs, const Fleet& fleet, Space space, JobPlan& plan) {
+  std::vector<std::pair<TierRoom*, uint64_t>> growing;
+  for (int rank = 0; rank < fleet.ranks(); ++rank) {
+    TierRoom& tier = space == Space::kDevice ? plan.tiers[rank].device : plan.tiers[rank].host;
+    if (tier.bytes == 0) growing.emplace_back(&tier, RoomForCache(plan, fleet.rooms[rank], rank, space));
+  }
+  for (bool is_settled = growing.empty(); !is_settled;) {
+    for (auto& [tier, bytes] : growing) tier->bytes = std::exchange(bytes, bytes / 16 * 15);
+    plan.spare_bytes = Survey(needs, fleet, plan).Run({}, plan.report);
+    is_settled = plan.report.fits();
+  }
+}
+
+void DescribeTiers(const Needs& needs, int ranks, JobPlan& plan) {
+  for (int rank = 0; rank < ranks; ++rank) {
+    PlannedRank& held = plan.report.ranks[rank];
+    for (const CacheShape& cache :
+         needs.LayoutFor({rank, ranks, plan.placements}, plan.tiers[rank]).tables.caches) {
+      const bool uses_host = cache.device_slots > 0 && cache.device_slots < cache.most_rows();
+      if (!cache.needs_disk && !uses_host) continue;
+      held.device_cache_bytes += cache.device_slots * cache.row_bytes();
+      held.host_cache_bytes += cache.host_slots * cache.row_bytes();
+      if (cache.needs_disk && needs.use == Use::kTraining) {
+        held.spill_bytes += SpillLog::MostFileBytes(cache.row_floats, cache.most_rows());
+      }
+      for (const CacheShape::Member& member : cache.members) {
+        LowestTier& lowest = plan.report.tables[member.table].lowest_tier;
+        lowest = std::max(lowest, cache.needs_disk ? LowestTier::kDisk : LowestTier::kHost);
+      }
+    }
+  }
 }
 
 void DescribeTablesAndTraffic(const Needs& needs, int ranks, JobPlan& plan) {
@@ -199,11 +266,17 @@ void DescribeTablesAndTraffic(const Needs& needs, int ranks, JobPlan& plan) {
 }  // namespace
 
 JobPlan PlanJob(const Needs& needs, const Fleet& fleet) {
-  JobPlan plan = PlaceToFit(needs, fleet);
-  Survey(needs, fleet, plan.placements).Run(plan.spare_bytes, plan.report);
+  JobPlan plan = PlaceToFit(needs, fleet, true);
+  if (plan.report.fits() && needs.device != DeviceKind::kCpu) GrowCaches(needs, fleet, Space::kDevice, plan);
+  if (plan.report.fits()) GrowCaches(needs, fleet, Space::kHost, plan);
+  Survey(needs, fleet, plan).Run(plan.spare_bytes, plan.report);
   plan.report.device = needs.device;
   plan.report.processes = fleet.shares_a_process ? 1 : fleet.ranks();
+  plan.report.gpu_bytes = fleet.rooms[plan.report.gpu.rank].gpu_bytes;
+  plan.report.beside_bytes = fleet.rooms[plan.report.gpu.rank].beside_bytes;
+  plan.report.may_spill = fleet.rooms[0].may_spill;
   DescribeTablesAndTraffic(needs, fleet.ranks(), plan);
+  DescribeTiers(needs, fleet.ranks(), plan);
   return plan;
 }
 
@@ -213,6 +286,7 @@ std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const Fleet& fleet
     smallest.host_limit = std::min(smallest.host_limit, room.host_limit);
     smallest.device_limit = std::min(smallest.device_limit, room.device_limit);
   }
+  smallest.device_cache = smallest.host_cache = 0;
   int least = 1;
   for (const PlacementWish& wish : needs.wishes) least = std::max(least, wish.owner.value_or(0) + 1);
   const auto advice_for = [&](int ranks) -> std::optional<RankAdvice> {
@@ -221,7 +295,7 @@ std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const Fleet& fleet
       if (shares_a_process && ranks > 1 && (needs.device == DeviceKind::kCpu || !fleet.shares_a_process))
         continue;
       const Fleet other{std::vector(ranks, smallest), shares_a_process, fleet.has_mpi, fleet.has_nccl};
-      if (PlaceToFit(needs, other).report.fits()) return RankAdvice{ranks, !shares_a_process};
+      if (PlaceToFit(needs, other, false).report.fits()) return RankAdvice{ranks, !shares_a_process};
     }
     return std::nullopt;
   };

@@ -22,6 +22,7 @@ struct Fleet {
 
 struct JobPlan {
   std::vector<TablePlacement> placements;
+  std::vector<TierChoice> tiers;      // For each rank.
   std::vector<uint64_t> spare_bytes;  // For each rank's Workspace.
   PlanReport report;
 };
@@ -30,7 +31,7 @@ struct JobPlan {
 // thrifty one.
 JobPlan PlanJob(const Needs& needs, const Fleet& fleet);
 
-// The fewest ranks, each like the fleet's smallest, on which the job fits.
+// The fewest ranks, each like the fleet's smallest, on which the job fits without tiers.
 std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const Fleet& fleet);
 
 }  // namespace tessera

@@ -101,7 +101,8 @@ struct Scorer {
     for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note(remark);
     TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
 
-    TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, MachineUse::kRun));
+    TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, directory, manifest));
+    TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, ranges, MachineUse::kRun));
     TESSERA_ASSIGN_OR_RETURN(
         input, session->AddInput(files, {labels, kept_columns}, {}, EvalBatchSize(job.training())));
     TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader,

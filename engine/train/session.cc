@@ -28,13 +28,14 @@ Session::Session(const Rank& rank, const pb::Job& job, ModelSpec spec, Machine m
 Session::~Session() { machine_.nccl.reset(); }
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Rank& rank, const pb::Job& job,
+                                                         const IpRangeTables& ranges,
                                                          MachineUse machine_use) {
   if (job.machine().ranks() != rank.peers.ranks() &&
       (machine_use == MachineUse::kRun || rank.peers.ranks() > 1)) {
     return BadJob("machine.ranks (--ranks) is %d, but %d ranks were started", job.machine().ranks(),
                   rank.peers.ranks());
   }
-  TESSERA_ASSIGN_OR_RETURN(ModelSpec spec, ModelSpecOf(job));
+  TESSERA_ASSIGN_OR_RETURN(ModelSpec spec, ModelSpecOf(job, ranges));
   TESSERA_ASSIGN_OR_RETURN(Machine machine, OpenMachine(rank, job, machine_use));
   rank.reporter.Note("Device: " + machine.description);
   if (job.machine().ranks() > 1) {
@@ -43,8 +44,12 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Rank& rank, const
                         rank.ranks_in_process < rank.peers.ranks() ? "MPI processes" : "threads",
                         machine.device == DeviceKind::kCpu ? "" : ", with NCCL between their GPUs"));
   }
-  if (machine.device == DeviceKind::kCpu && job.machine().has_device_memory()) {
-    rank.reporter.Warn("machine.device_memory has no effect: the device is the CPU");
+  for (const auto& [field, is_set] : {std::pair{"device_memory", job.machine().has_device_memory()},
+                                      {"device_cache", job.machine().has_device_cache()},
+                                      {"beside", !job.machine().beside().empty()}}) {
+    if (is_set && machine.device == DeviceKind::kCpu) {
+      rank.reporter.Warn(absl::StrFormat("machine.%s has no effect: the device is the CPU", field));
+    }
   }
   return std::unique_ptr<Session>(new Session(rank, job, std::move(spec), std::move(machine)));
 }
@@ -83,10 +88,13 @@ absl::Status Session::ListNeeds(Purpose purpose) {
                        inputs_.front().encoder->format()},
             .step_examples = inputs_.front().batch.examples,
             .settings_bytes = kBytesPerColumn * (job_.columns_size() + job_.crosses_size()),
-            .most_rows = std::move(purpose.most_rows)};
+            .most_rows = std::move(purpose.most_rows),
+            .most_examples = purpose.most_examples,
+            .likely_examples = purpose.likely_examples};
   for (const ColumnFeature& column : spec_.features.columns) {
     needs_.settings_bytes += kBytesPerBoundary * column.bin_boundaries.size();
   }
+  for (const auto& ranges : spec_.features.ip_ranges) needs_.settings_bytes += ranges->stored().size();
   for (const Input& input : inputs_) {
     if (input.batch.examples > needs_.batch.examples) needs_.batch = input.batch;
     needs_.reader.columns = std::max(needs_.reader.columns, input.source.files().MostColumns());
@@ -109,14 +117,14 @@ absl::StatusOr<PlanReport> Session::Plan(Purpose purpose) {
   fleet_.rooms.resize(job_.machine().ranks(), machine_.room);
   plan_ = PlanJob(needs_, fleet_);
   // Scoring knows its rows only for the ranks that it has.
-  if (!report().fits() && needs_.use == Use::kTraining)
-    plan_.report.fewest_ranks = FindFewestRanks(needs_, fleet_);
+  if (!report().fits() && needs_.use == Use::kTraining) plan_.report.fewest_ranks = FewestRanks();
   return report();
 }
 
 absl::Status Session::Start() {
   TESSERA_RETURN_IF_ERROR(CheckFits(report()));
   rank_.reporter.Note("Memory planned: " + DescribeBudgets(report()));
+  if (report().lowest_tier() > LowestTier::kDevice) rank_.reporter.Note(DescribeTiers(report()));
   if (const uint64_t available = fleet_.rooms[report().host.rank].host_available;
       report().host.planned > available) {
     rank_.reporter.Warn(
@@ -125,11 +133,12 @@ absl::Status Session::Start() {
                         FormatBytes(available)));
   }
   const int rank = rank_.peers.rank();
-  workspace_ = std::make_unique<Workspace>(needs_, needs_.LayoutFor({rank, fleet_.ranks(), plan_.placements}),
-                                           machine_.room.threads, plan_.spare_bytes[rank]);
+  workspace_ = std::make_unique<Workspace>(
+      needs_, needs_.LayoutFor({rank, fleet_.ranks(), plan_.placements}, plan_.tiers[rank]),
+      machine_.room.threads, plan_.spare_bytes[rank]);
   TESSERA_RETURN_IF_ERROR(workspace_->plan.Allocate(*machine_.backend));
   // An allocation can wait for NCCL's kernels on the process's other GPUs, so none may have started.
-  return rank_.peers.Agree(workspace_->model.Start(worker()));
+  return rank_.peers.Agree(workspace_->model.Start(worker(), SpillDirectory(job_)));
 }
 
 absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool keep_every_row,

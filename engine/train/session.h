@@ -26,17 +26,20 @@ class Session {
     bool has_metrics;
     std::function<uint64_t(size_t table, KeyShare share)> most_rows;  // See Needs.
     uint64_t sample_bytes = 0;                                        // See RankRoom.
+    uint64_t most_examples = Needs().most_examples;
+    double likely_examples = Needs().likely_examples;
   };
 
   // `job` is resolved. The references must outlive the session.
   static absl::StatusOr<std::unique_ptr<Session>> Create(const Rank& rank, const pb::Job& job,
-                                                         MachineUse machine_use);
+                                                         const IpRangeTables& ranges, MachineUse machine_use);
   ~Session();
 
   // `files` must outlive the session. The first input's batches are the steps that the plan describes.
   absl::StatusOr<Input*> AddInput(const TextFiles& files, EncoderOptions encoding, ReadOrder order,
                                   int batch_size);
   absl::StatusOr<PlanReport> Plan(Purpose purpose);
+  std::optional<RankAdvice> FewestRanks() const { return FindFewestRanks(needs_, fleet_); }
   // Refuses a plan that does not fit. Otherwise allocates it, and gives the model its starting values.
   absl::Status Start();
 

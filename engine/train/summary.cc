@@ -44,11 +44,63 @@ Json MemoryOf(const PlanReport& plan, bool has_run) {
   return {{"host", JsonOf(plan.host, has_run)}, {"device", JsonOf(plan.gpu, has_run)}};
 }
 
+Json JsonOf(const TierCounts& counts) {
+  const Json device = {{"slots", counts.device_slots},
+                       {"hit_rate", counts.DeviceHitRate()},
+                       {"evictions", counts.device_evictions},
+                       {"bytes_in", counts.bytes_to_device},
+                       {"bytes_out", counts.bytes_from_device}};
+  return {{"lookups", counts.lookups},
+          {"rows_created", counts.rows_created},
+          {"device", counts.device_slots > 0 ? device : Json()},
+          {"host",
+           {{"slots", counts.host_slots},
+            {"hit_rate", counts.HostHitRate()},
+            {"evictions", counts.host_evictions}}},
+          {"disk",
+           {{"reads", counts.disk_reads},
+            {"bytes_read", counts.disk_bytes_read},
+            {"bytes_written", counts.disk_bytes_written},
+            {"file_bytes", counts.file_bytes}}}};
+}
+
+Json JsonOf(const std::vector<Summary::ExactTable>& tables) {
+  Json json = Json::array();
+  for (const Summary::ExactTable& table : tables) {
+    json.push_back({{"name", table.name},
+                    {"capacity", table.capacity},
+                    {"admit_count", table.admit_count},
+                    {"rows", table.rows()},
+                    {"admitted", table.counts.admitted},
+                    {"evicted", table.counts.evicted},
+                    {"ids_without_row", table.counts.ids_without_row}});
+  }
+  return json;
+}
+
+Json JsonOf(const std::vector<EncodingAdvice>& all) {
+  Json json = Json::array();
+  for (const EncodingAdvice& advice : all) {
+    Json options = Json::array();
+    for (const EncodingAdvice::Option& option : advice.options) {
+      options.push_back({{"name", option.name},
+                         {"flags", option.flags},
+                         {"parameters", option.parameters},
+                         {"bytes", option.bytes}});
+    }
+    json.push_back({{"table", advice.table}, {"warning", advice.warning}, {"options", options}});
+  }
+  return json;
+}
+
 Json RanksOf(const PlanReport& plan, std::span<const RankUsage> usage) {
   Json ranks = Json::array();
   for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
     Json& json = ranks.emplace_back(Json{{"host_planned", plan.ranks[rank].host_bytes},
-                                         {"device_planned", plan.ranks[rank].device_bytes}});
+                                         {"device_planned", plan.ranks[rank].device_bytes},
+                                         {"device_cache", plan.ranks[rank].device_cache_bytes},
+                                         {"host_cache", plan.ranks[rank].host_cache_bytes},
+                                         {"most_spilled", plan.ranks[rank].spill_bytes}});
     if (usage.empty()) continue;
     json.update({{"host_peak", usage[rank].host_peak},
                  {"device_peak", usage[rank].device_peak},
@@ -62,23 +114,26 @@ Json RanksOf(const PlanReport& plan, std::span<const RankUsage> usage) {
 
 std::string ToJson(const Summary& summary) {
   constexpr std::array kStatuses = {"finished", "interrupted", "failed"};
-  Json json = {{"status", kStatuses.at(static_cast<size_t>(summary.status))},
-               {"device", DeviceName(summary.plan.device)},
-               {"ranks", summary.plan.ranks.size()},
-               {"threads", summary.threads},
-               {"steps", summary.steps},
-               {"train_rows", summary.train_rows},
-               {"bad_rows", summary.bad_rows},
-               {"rows_per_second", summary.RowsPerSecond()},
-               {"seconds",
-                {{"start", summary.seconds.start},
-                 {"train", summary.seconds.train},
-                 {"save", summary.seconds.save},
-                 {"eval", summary.seconds.eval}}},
-               {"parameters", JsonOf(summary.plan.parameters)},
-               {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
-               {"memory", MemoryOf(summary.plan, true)},
-               {"by_rank", RanksOf(summary.plan, summary.usage)}};
+  Json json = {
+      {"status", kStatuses.at(static_cast<size_t>(summary.status))},
+      {"device", DeviceName(summary.plan.device)},
+      {"ranks", summary.plan.ranks.size()},
+      {"threads", summary.threads},
+      {"steps", summary.steps},
+      {"train_rows", summary.train_rows},
+      {"bad_rows", summary.bad_rows},
+      {"rows_per_second", summary.RowsPerSecond()},
+      {"seconds",
+       {{"start", summary.seconds.start},
+        {"train", summary.seconds.train},
+        {"save", summary.seconds.save},
+        {"eval", summary.seconds.eval}}},
+      {"parameters", JsonOf(summary.plan.parameters)},
+      {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
+      {"memory", MemoryOf(summary.plan, true)},
+      {"by_rank", RanksOf(summary.plan, summary.usage)},
+      {"tiers", summary.plan.lowest_tier() > LowestTier::kDevice ? JsonOf(summary.CountTiers()) : Json()},
+      {"exact_tables", JsonOf(summary.exact_tables)}};
   if (!summary.error.empty()) json["error"] = summary.error;
   return Print(json);
 }
@@ -94,7 +149,11 @@ std::string ToJson(const PlanReport& plan) {
          {"bytes", table.bytes},
          {"placement", PlacementName(table.placement.kind)},
          {"rank", table.placement.kind == Placement::kWhole ? Json(table.placement.owner) : Json()},
-         {"bytes_per_step", table.bytes_per_step}});
+         {"bytes_per_step", table.bytes_per_step},
+         {"lowest_tier", TierName(table.lowest_tier, plan.device)},
+         {"collisions", table.outlook.collisions},
+         {"rows_used", std::llround(table.outlook.rows_used)},
+         {"uses_per_row", table.outlook.uses_per_row}});
   }
   return Print({{"fits", plan.fits()},
                 {"device", DeviceName(plan.device)},
@@ -108,7 +167,9 @@ std::string ToJson(const PlanReport& plan) {
                   {"examples", plan.traffic.examples},
                   {"rows", plan.traffic.rows},
                   {"allreduce", plan.traffic.allreduce}}},
-                {"tables", tables}});
+                {"jobs_per_gpu", plan.gpu_bytes > 0 ? Json(plan.JobsPerGpu()) : Json()},
+                {"tables", tables},
+                {"advice", JsonOf(plan.advice)}});
 }
 
 std::string ToJson(const Metrics& metrics) { return Print(JsonOf(metrics)); }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/embedding/key_map.h"
 #include "engine/plan/plan_report.h"
 #include "engine/train/metrics.h"
 
@@ -24,6 +25,16 @@ struct Summary {
   std::optional<Metrics> eval;
   std::vector<RankUsage> usage;  // By rank. After a failure, the ranks cannot tell each other theirs.
 
+  struct ExactTable {
+    std::string name;
+    uint64_t capacity = 0;
+    uint32_t admit_count = 0;
+    ExactCounts counts;
+
+    uint64_t rows() const { return counts.admitted - counts.evicted; }
+  };
+  std::vector<ExactTable> exact_tables;
+
   struct Seconds {
     double start = 0;  // Sampling, planning and allocating.
     double train = 0;  // From the first read to the last step.
@@ -31,6 +42,12 @@ struct Summary {
     double eval = 0;
   } seconds;
 
+  // Of all ranks, during training.
+  TierCounts CountTiers() const {
+    TierCounts counts;
+    for (const RankUsage& rank : usage) counts += rank.tiers;
+    return counts;
+  }
   double RowsPerSecond() const {
     return seconds.train > 0 ? static_cast<double>(train_rows) / seconds.train : 0;
   }

@@ -8,6 +8,7 @@
 #include "engine/base/text.h"
 #include "engine/checkpoint/manifest.h"
 #include "engine/checkpoint/save_model.h"
+#include "engine/job/advice.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/resolve.h"
 #include "engine/job/same_job.h"
@@ -27,8 +28,14 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-bool Saves(const pb::Job& job) {
-  return !job.training().has_checkpoint_steps() || job.training().checkpoint_steps() != 0;
+// No text holds more rows than this. Compressed text may hold any number.
+uint64_t MostRowsIn(const TextFiles& files) {
+  uint64_t rows = 0;
+  for (const TextFile& file : files.files) {
+    if (file.compressed) return UINT64_MAX;
+    rows += file.size / files.LayoutOf(file).columns.size() + 1;
+  }
+  return rows;
 }
 
 // The job without what leaves its model as it is.
@@ -51,7 +58,7 @@ class TrainingJob {
 
   absl::StatusOr<PlanReport> Plan(const pb::Job& given, MachineUse machine_use) {
     TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveJob(rank_, given));
-    TESSERA_ASSIGN_OR_RETURN(session_, Session::Create(rank_, job(), machine_use));
+    TESSERA_ASSIGN_OR_RETURN(session_, Session::Create(rank_, job(), resolved_.ip_ranges, machine_use));
     TESSERA_ASSIGN_OR_RETURN(train_input_,
                              session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
                                                 TrainingOrderOf(job()), job().training().train_batch_size()));
@@ -61,7 +68,20 @@ class TrainingJob {
                                           EvalBatchSize(job().training())));
     }
     const auto most_rows = [this](size_t table, KeyShare /*share*/) { return MostRows(table); };
-    return session_->Plan({Use::kTraining, eval_input_ != nullptr, most_rows, resolved_.sample.bytes});
+    constexpr double kMargin = 1.5;
+    TESSERA_ASSIGN_OR_RETURN(
+        PlanReport report,
+        session_->Plan({Use::kTraining, eval_input_ != nullptr, most_rows, resolved_.sample.bytes,
+                        MostRowsIn(resolved_.train_files), kMargin * resolved_.sample.profile.rows}));
+    const bool is_plan = machine_use == MachineUse::kPlanOnly;
+    if (is_plan && report.fits() && report.lowest_tier() > LowestTier::kDevice)
+      report.fewest_ranks = session_->FewestRanks();
+    if (rank_.is_first()) AdviseOnTables(resolved_, report);
+    for (const EncodingAdvice& advice : report.advice) {
+      reporter_.Warn(advice.warning +
+                     (is_plan || advice.options.empty() ? "" : "; `tessera plan` lists smaller encodings"));
+    }
+    return report;
   }
 
   absl::StatusOr<Summary> PlanAndRun(const pb::Job& given, bool restart) {
@@ -102,7 +122,22 @@ class TrainingJob {
     RankUsage own = session_->MeasurePeaks();
     own.rows_parsed = rows_parsed_;
     own.bytes_read = bytes_read_;
+    own.tiers = tier_counts_;
     TESSERA_ASSIGN_OR_RETURN(summary_.usage, rank_.peers.AllGatherValues(own));
+    return CountExactRows();
+  }
+
+  absl::Status CountExactRows() {
+    const std::vector<TableSpec>& tables = session_->spec().features.tables;
+    for (int t = 0; t < std::ssize(tables); ++t) {
+      if (!tables[t].is_exact()) continue;
+      TESSERA_ASSIGN_OR_RETURN(
+          const std::vector<ExactCounts> all,
+          rank_.peers.AllGatherValues(session_->workspace().model.tables().key_map(t).counts()));
+      Summary::ExactTable& table =
+          summary_.exact_tables.emplace_back(tables[t].name, tables[t].rows, tables[t].admit_count);
+      for (const ExactCounts& counts : all) table.counts += counts;
+    }
     return absl::OkStatus();
   }
 
@@ -148,15 +183,15 @@ class TrainingJob {
     TESSERA_RETURN_IF_ERROR(file_system_.Create(SummaryPath()).status());
     // An earlier summary would pass for this job's if this one were killed.
     TESSERA_RETURN_IF_ERROR(file_system_.Remove(SummaryPath()));
-    return has_model && restart && !Saves(job()) ? RemoveSavedModel(file_system_, directory)
-                                                 : absl::OkStatus();
+    return has_model && restart && !SavesModel(job()) ? RemoveSavedModel(file_system_, directory)
+                                                      : absl::OkStatus();
   }
 
   absl::Status TrainSaveAndEvaluate() {
     TESSERA_RETURN_IF_ERROR(session_->Start());
     summary_.seconds.start = since_start_.seconds();
     TESSERA_RETURN_IF_ERROR(RunSteps());
-    if (Saves(job()) && saved_step_ != summary_.steps) TESSERA_RETURN_IF_ERROR(Save(summary_.steps));
+    if (SavesModel(job()) && saved_step_ != summary_.steps) TESSERA_RETURN_IF_ERROR(Save(summary_.steps));
     if (must_stop_) return absl::CancelledError();
     if (eval_input_ == nullptr) return absl::OkStatus();
     const Stopwatch watch;
@@ -177,6 +212,7 @@ class TrainingJob {
     {
       BatchPipeline pipeline(parts, rows, Use::kTraining, train_input_->batch,
                              training.has_train_steps() ? training.train_steps() : INT64_MAX);
+      if (training.checkpoint_steps() > 0) pipeline.PauseEvery(training.checkpoint_steps());
       const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
         TESSERA_RETURN_IF_ERROR(
             parts.model.Train(parts.worker, *step.batch, step.number, step.dealt.examples));
@@ -189,6 +225,7 @@ class TrainingJob {
       status = pipeline.Run(queue, [&](const BatchPipeline::Step& step) { return Retire(step); });
       summary_.seconds.train = since_first_read_.seconds();
     }
+    tier_counts_ = parts.model.tables().CountTiers();
     rows_parsed_ = rows.rows_parsed();
     bytes_read_ = rank_.file_system.bytes_read() - bytes_before;
     summary_.bad_rows = rows.bad_rows().count;
@@ -280,6 +317,7 @@ class TrainingJob {
   bool ran_to_end_ = false;
   int64_t rows_parsed_ = 0;
   uint64_t bytes_read_ = 0;
+  TierCounts tier_counts_;
   int64_t cut_batches_ = 0;
   double fraction_ = 0;
   double loss_ = 0;
@@ -295,7 +333,7 @@ absl::StatusOr<PlanReport> PlanTraining(const Rank& rank, const pb::Job& job) {
 }
 
 absl::StatusOr<Summary> Train(const Rank& rank, const pb::Job& job, bool restart) {
-  if (Saves(job) && job.job_dir().empty()) {
+  if (SavesModel(job) && job.job_dir().empty()) {
     return BadJob("the model needs a place: give --job-dir, or --checkpoint-steps 0 to save none");
   }
   TrainingJob training(rank);

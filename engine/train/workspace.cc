@@ -15,22 +15,36 @@ int WidestStoredRow(const ModelSpec& spec) {
 
 }  // namespace
 
-ModelLayout Needs::LayoutFor(Sharding sharding) const {
+ModelLayout Needs::LayoutFor(Sharding sharding, const TierChoice& tiers) const {
   std::vector<uint64_t> capacities;
+  std::vector<CacheCandidate> candidates;
   for (const TableSpec& table : spec->features.tables) {
-    const KeyShare share = sharding.ShareOf(capacities.size(), table.rows);
-    capacities.push_back(
-        share.count == 0 ? 0 : std::min<uint64_t>(share.count, most_rows(capacities.size(), share)));
+    const size_t t = capacities.size();
+    const KeyShare share = sharding.ShareOf(t, table);
+    const uint64_t rows = share.count == 0 ? 0 : std::min<uint64_t>(share.count, most_rows(t, share));
+    const int floats = RowFloats(*spec, table, use);
+    const bool is_bag = std::cmp_greater_equal(t, spec->features.single_tables);
+    capacities.push_back(rows);
+    candidates.push_back({.row_floats = floats,
+                          .resident_bytes = TableBytes(floats, share.count, rows),
+                          .most_rows = is_bag ? rows : std::min(rows, most_examples),
+                          .likely_rows = likely_examples * table.ids_per_row / share.step,
+                          .is_bag = is_bag,
+                          .ids_per_row = table.ids_per_row,
+                          .is_exact = table.is_exact(),
+                          .is_replicated = sharding.tables[t].kind == Placement::kReplicated});
   }
   const BatchLimits batches{reader.format, batch, batch.ShareOf(reader.format, sharding.ranks)};
-  return {use, std::move(sharding), std::move(capacities), batches,
-          device == DeviceKind::kCpu || is_deterministic};
+  return {
+      {use, std::move(sharding), std::move(capacities), ShapeCaches(candidates, batch, device, use, tiers)},
+      batches,
+      device == DeviceKind::kCpu || is_deterministic};
 }
 
 Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads, uint64_t spare_bytes)
     : plan(needs.device),
       model(plan, *needs.spec, layout),
-      dealer(plan, layout.batches, layout.sharding.ranks),
+      dealer(plan, layout.batches, layout.tables.sharding.ranks),
       transfer(plan, WidestStoredRow(*needs.spec)),
       reader(plan, needs.reader, threads, spare_bytes) {
   const BatchCapacity& share = layout.batches.share;

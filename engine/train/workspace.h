@@ -28,7 +28,11 @@ struct Needs {
   // The most rows that will exist in a share of a table.
   std::function<uint64_t(size_t table, KeyShare share)> most_rows;
 
-  ModelLayout LayoutFor(Sharding sharding) const;
+  // In the input: a bound that only caches rely on, and a generous estimate.
+  uint64_t most_examples = UINT64_MAX;
+  double likely_examples = 1e18;
+
+  ModelLayout LayoutFor(Sharding sharding, const TierChoice& tiers) const;
 };
 
 // All that one rank holds. Constructing it allocates nothing large: it only fills in `plan`.

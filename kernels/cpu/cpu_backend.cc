@@ -41,6 +41,16 @@ class CpuBackend final : public Backend {
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
     cpu::GroupKeys(pool_, tables, rules, batch, groups, scratch);
   }
+  void CreateRows(const TableSet& tables, const RowRules& rules, std::span<const NewRow> rows) override {
+    constexpr int kFloatsPerTask = 1 << 14;
+    pool_.ParallelRanges(std::ssize(rows), 1 + kFloatsPerTask / (tables.max_dim + 1),
+                         [&](int64_t begin, int64_t end) {
+                           for (int64_t i = begin; i < end; ++i) CreateRow(tables, rules, rows[i], 0, 1);
+                         });
+  }
+  void CopyRows(const RowCopies& copies) override {
+    for (uint32_t i = 0; i < copies.count; ++i) std::copy_n(copies.From(i), copies.row_floats, copies.To(i));
+  }
   void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
     cpu::Pool(pool_, tables, batch, op);
   }
@@ -68,11 +78,21 @@ class CpuBackend final : public Backend {
     const Table& table = tables.tables[index];
     for (int i = 0; i < rows.rows; ++i) {
       const uint32_t slot = tables.row_counts[index]++;
-      tables.directory[table.first_key + keys[i]] = slot + 1;
+      tables.directory[table.first_entry + keys[i]] = slot + 1;
       std::copy_n(rows.Row(i), rows.columns, tables.Row(table, slot));
     }
   }
 
+  void ApplyBlends(const BlendOperands& op) override {
+    constexpr int kExamplesPerTask = 128;
+    pool_.ParallelRanges(op.input.rows, kExamplesPerTask, [&](int64_t begin, int64_t end) {
+      for (int64_t example = begin; example < end; ++example) {
+        for (const Blend blend : std::span(op.blends, op.count)) {
+          for (int c = 0; c < blend.dim; ++c) ApplyBlend(blend, op.is_backward, op.input.Row(example), c);
+        }
+      }
+    });
+  }
   void SetMatrixWorkspace(std::span<std::byte> /*workspace*/) override {}
   void Forward(const LayerForward& op) override { cpu::Forward(pool_, op); }
   void InputGradient(const LayerInputGradient& op) override { cpu::InputGradient(pool_, op); }

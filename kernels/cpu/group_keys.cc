@@ -25,7 +25,7 @@ void GroupTable(const TableSet& tables, int index, const RowRules& rules, const 
                 const KeyGroups& groups, uint32_t first, KeyUse* uses, KeyUse* spare) {
   const Table table = tables.tables[index];
   const uint32_t count = CollectUses(batch, index, uses);
-  const KeyUse* sorted = SortByKey(uses, spare, count, table.key_count);
+  const KeyUse* sorted = SortByKey(uses, spare, count, table.KeyLimit());
 
   // Each distinct key with its first position. Without a branch, which could not be predicted.
   uint64_t* heads = sorted == uses ? spare : uses;
@@ -41,18 +41,20 @@ void GroupTable(const TableSet& tables, int index, const RowRules& rules, const 
   }
 
   constexpr uint32_t kLookAhead = 16;
-  uint32_t* directory = tables.directory + table.first_key;
+  uint32_t* directory = tables.directory + table.first_entry;
   RowUses* rows = groups.rows + std::atomic_ref(*groups.row_count).fetch_add(distinct);
   uint32_t row_count = tables.row_counts[index];
   for (uint32_t i = 0; i < distinct; ++i) {
-    if (i + kLookAhead < distinct) __builtin_prefetch(directory + KeyOf(heads[i + kLookAhead]));
     const uint32_t key = KeyOf(heads[i]);
-    if (directory[key] == 0) {
-      InitializeRow(table, rules, key, tables.Row(table, row_count), 0, 1);
-      directory[key] = ++row_count;
+    if (!table.is_cached()) {
+      if (i + kLookAhead < distinct) __builtin_prefetch(directory + KeyOf(heads[i + kLookAhead]));
+      if (directory[key] == 0) {
+        InitializeRow(table, rules, key, tables.Row(table, row_count), 0, 1);
+        directory[key] = ++row_count;
+      }
     }
     const uint32_t end = i + 1 < distinct ? UserOf(heads[i + 1]) : count;
-    rows[i] = {static_cast<uint32_t>(index), directory[key] - 1, first + UserOf(heads[i]), first + end};
+    rows[i] = {static_cast<uint32_t>(index), tables.Slot(table, key), first + UserOf(heads[i]), first + end};
   }
   tables.row_counts[index] = row_count;
 }

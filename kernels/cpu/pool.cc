@@ -1,5 +1,6 @@
 // Looks up and pools bags, for this rank's examples or for other ranks.
 #include <algorithm>
+#include <array>
 
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/prefetch.h"
@@ -15,8 +16,14 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
+// Rounds as if the row existed, which in a cache it does.
 HWY_NOINLINE void AddInitialEmbedding(const Table table, uint64_t key, float weight, float* sum) {
-  for (int c = 0; c < table.dim; ++c) sum[c] += weight * InitialEmbedding(table, key, c);
+  std::array<float, 64> piece;
+  for (int first = 0; first < table.dim; first += piece.size()) {
+    const int width = std::min<int>(piece.size(), table.dim - first);
+    for (int c = 0; c < width; ++c) piece[c] = InitialEmbedding(table, key, first + c);
+    AddScaled(piece.data(), weight, width, sum + first);
+  }
 }
 
 // While `bag` is summed, the rows of a later example's bag are fetched, and the directory entries of a still
@@ -25,8 +32,8 @@ template <int Width>
 HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const uint64_t* keys, Bag bag, Bag next,
                         Bag after_next, float* sum, float* wide_term) {
   const int dim = Width == kAnyWidth ? table.dim : Width;
-  for (uint32_t i = after_next.begin; i < after_next.end; ++i) {
-    if (keys[i] != kNoKey) __builtin_prefetch(tables.directory + table.first_key + keys[i]);
+  for (uint32_t i = after_next.begin; i < after_next.end && !table.is_cached(); ++i) {
+    if (keys[i] != kNoKey) __builtin_prefetch(tables.directory + table.first_entry + keys[i]);
   }
   for (uint32_t i = next.begin; i < next.end; ++i) {
     const uint32_t slot = keys[i] == kNoKey ? kNoSlot : tables.Slot(table, keys[i]);

@@ -87,7 +87,7 @@ class CudaBackend final : public GpuBackend {
   absl::StatusOr<Allocation> AllocateStaging(size_t bytes) override {
     void* pointer = nullptr;
     Select();
-    const cudaError_t error = cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable);
+    const cudaError_t error = cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
     if (error != cudaSuccess) return AllocationFailure(error, bytes, "pinned host memory");
     return Allocation(pointer, [this](void* memory) {
       Finish().IgnoreError();  // After a failure, a copy may still be queued.
@@ -133,6 +133,15 @@ class CudaBackend final : public GpuBackend {
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
     Check(cuda::GroupKeys(On(Stream::kKeys), tables, rules, batch, groups, scratch.data(), scratch.size()),
           "sorting keys");
+  }
+  void CreateRows(const TableSet& tables, const RowRules& rules, std::span<const NewRow> rows) override {
+    Check(cuda::CreateRows(On(Stream::kKeys), tables, rules, rows.data(), std::ssize(rows)), "creating rows");
+  }
+  void CopyRows(const RowCopies& copies) override {
+    Check(cuda::CopyRows(On(Stream::kKeys), copies), "moving rows between tiers");
+  }
+  void ApplyBlends(const BlendOperands& op) override {
+    Check(cuda::ApplyBlends(On(Stream::kCompute), op), "combining embeddings");
   }
   void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
     Check(cuda::Pool(On(Stream::kCompute), tables, batch, op), "pooling rows");

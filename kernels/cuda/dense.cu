@@ -42,6 +42,14 @@ cudaError_t SumShares(cudaStream_t stream, Matrix<const float> values, Matrix<fl
                 sums);
 }
 
+__global__ void BlendKernel(BlendOperands op) {
+  const auto column = static_cast<int>(ThreadIndex() % op.max_dim);
+  const int64_t pair = ThreadIndex() / op.max_dim;
+  if (pair >= int64_t{op.input.rows} * op.count) return;
+  const Blend blend = op.blends[pair % op.count];
+  if (column < blend.dim) ApplyBlend(blend, op.is_backward, op.input.Row(pair / op.count), column);
+}
+
 __global__ void LossKernel(LossOperands op) {
   if (ThreadIndex() < op.examples) ApplyLoss(op, static_cast<int>(ThreadIndex()));
 }
@@ -56,6 +64,10 @@ __global__ void UpdateDenseKernel(UpdateRule rule, DenseParameters parameters) {
 }
 
 }  // namespace
+
+cudaError_t ApplyBlends(cudaStream_t stream, const BlendOperands& op) {
+  return Launch(BlendKernel, int64_t{op.input.rows} * op.count * op.max_dim, stream, op);
+}
 
 cudaError_t Activate(cudaStream_t stream, Matrix<float> values, const float* bias, float slope,
                      Matrix<const float> gate) {

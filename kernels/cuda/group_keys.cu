@@ -10,7 +10,7 @@
 namespace tessera::cuda {
 namespace {
 
-// An id is a key's place in the directory of all tables. A missing key gets the id after the last.
+// An id is a key's place among those of all tables. A missing key gets the id after the last.
 __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, uint32_t* examples,
                               uint32_t* row_count) {
   if (ThreadIndex() >= batch.key_count) return;
@@ -29,20 +29,20 @@ __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, ui
     table = batch.single_tables + bag % batch.bag_tables;
   }
   const uint64_t key = batch.keys[position];
-  ids[position] = key == kNoKey ? tables.total_keys : tables.tables[table].first_key + key;
+  ids[position] = key == kNoKey ? tables.total_ids : tables.tables[table].first_id + key;
   examples[position] = batch.UserOf(position, static_cast<int>(example));
 }
 
 // The uses of ids[position] from there on. Gallops, since most rows are used once or twice.
 __device__ RowUses UsesFrom(const TableSet& tables, const uint64_t* ids, uint32_t count, uint32_t position) {
   const uint64_t id = ids[position];
-  if (id == tables.total_keys) return {0, kNoSlot, position, position};
+  if (id == tables.total_ids) return {0, kNoSlot, position, position};
   uint32_t reach = 1;
   while (reach < count - position && ids[position + reach] == id) reach *= 2;
   const uint32_t last = LastWhere(position + reach / 2, position + min(reach, count - position),
                                   [&](uint32_t i) { return ids[i] == id; });
   const uint32_t table =
-      LastWhere(0, tables.count, [&](uint32_t i) { return tables.tables[i].first_key <= id; });
+      LastWhere(0, tables.count, [&](uint32_t i) { return tables.tables[i].first_id <= id; });
   return {table, kNoSlot, position, last + 1};
 }
 
@@ -57,14 +57,16 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, const uint64_t* 
   if (position < count) {
     id = ids[position];
     groups.examples[position] = examples[position];
-    const bool is_first = id != tables.total_keys && (position == 0 || ids[position - 1] != id);
+    const bool is_first = id != tables.total_ids && (position == 0 || ids[position - 1] != id);
     const bool opens_stretch = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
     if (is_first || opens_stretch) row = UsesFrom(tables, ids, count, position);
     if (opens_stretch) groups.stretches[position / kUsesPerPartialSum] = row;
     if (is_first) {
-      is_new = tables.directory[id] == 0;
-      if (is_new) tables.directory[id] = atomicAdd(tables.row_counts + row.table, 1) + 1;
-      row.slot = tables.directory[id] - 1;
+      const Table& table = tables.tables[row.table];
+      const uint64_t key = id - table.first_id;
+      is_new = tables.Slot(table, key) == kNoSlot;
+      if (is_new) tables.directory[table.first_entry + key] = atomicAdd(tables.row_counts + row.table, 1) + 1;
+      row.slot = tables.Slot(table, key);
       groups.rows[atomicAdd(groups.row_count, 1)] = row;
     }
   }
@@ -73,7 +75,7 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, const uint64_t* 
        waiting &= waiting - 1) {
     const int owner = __ffs(static_cast<int>(waiting)) - 1;
     const Table table = tables.tables[__shfl_sync(kWholeWarp, row.table, owner)];
-    const uint64_t key = __shfl_sync(kWholeWarp, id, owner) - table.first_key;
+    const uint64_t key = __shfl_sync(kWholeWarp, id, owner) - table.first_id;
     float* values = tables.Row(table, __shfl_sync(kWholeWarp, row.slot, owner));
     InitializeRow(table, rules, key, values, static_cast<int>(threadIdx.x) % kWarp, kWarp);
   }
@@ -91,7 +93,7 @@ cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRule
   auto* example_halves = reinterpret_cast<uint32_t*>(scratch + 2 * stride);
   cub::DoubleBuffer<uint32_t> examples(example_halves, example_halves + stride);
   size_t sort_bytes = (scratch_words - 3 * stride) * sizeof(uint64_t);  // CUB refuses too little.
-  const int id_bits = 64 - __builtin_clzll(tables.total_keys);
+  const int id_bits = 64 - __builtin_clzll(tables.total_ids);
 
   cudaError_t error = Launch(ListIdsKernel, count, stream, tables, batch, ids.Current(), examples.Current(),
                              groups.row_count);

@@ -25,6 +25,11 @@ cudaError_t ReadRows(cudaStream_t stream, const TableSet& tables, int table, con
 cudaError_t InsertRows(cudaStream_t stream, const TableSet& tables, int table, const uint64_t* keys,
                        Matrix<const float> rows);
 
+cudaError_t CreateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules, const NewRow* rows,
+                       int64_t count);
+cudaError_t CopyRows(cudaStream_t stream, const RowCopies& copies);
+cudaError_t ApplyBlends(cudaStream_t stream, const BlendOperands& op);
+
 // Adds `bias`, if any, and multiplies the entries whose gate is not positive by `slope`. Without data in
 // `gate`, each entry is its own gate.
 cudaError_t Activate(cudaStream_t stream, Matrix<float> values, const float* bias, float slope,

@@ -1,4 +1,4 @@
-// Moves whole rows into and out of a table, for saving and loading.
+// Moves whole rows into and out of a table, for saving, loading and caches.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
 
@@ -22,13 +22,39 @@ __global__ void InsertRowsKernel(TableSet tables, int index, const uint64_t* key
   uint32_t slot = 0;
   if (team.lane == 0) {
     slot = atomicAdd(tables.row_counts + index, 1);
-    tables.directory[table.first_key + keys[team.index]] = slot + 1;
+    tables.directory[table.first_entry + keys[team.index]] = slot + 1;
   }
   float* row = tables.Row(table, __shfl_sync(team.Mask(), slot, 0, team.size));
   for (int c = team.lane; c < rows.columns; c += team.size) row[c] = rows.Row(team.index)[c];
 }
 
+__global__ void CreateRowsKernel(TableSet tables, RowRules rules, const NewRow* rows, int64_t count,
+                                 int team_size) {
+  const Team team = Team::Join(team_size);
+  if (team.index < count) CreateRow(tables, rules, rows[team.index], team.lane, team.size);
+}
+
+// One launch for all rows, whose teams reach host memory directly, a contiguous stretch at a time.
+__global__ void CopyRowsKernel(RowCopies copies, int team_size) {
+  const Team team = Team::Join(team_size);
+  if (team.index >= copies.count) return;
+  const float* from = copies.From(team.index);
+  float* to = copies.To(team.index);
+  for (int c = team.lane; c < copies.row_floats; c += team.size) to[c] = from[c];
+}
+
 }  // namespace
+
+cudaError_t CreateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules, const NewRow* rows,
+                       int64_t count) {
+  const int team_size = Team::SizeFor(tables.max_dim);
+  return Launch(CreateRowsKernel, count * team_size, stream, tables, rules, rows, count, team_size);
+}
+
+cudaError_t CopyRows(cudaStream_t stream, const RowCopies& copies) {
+  const int team_size = Team::SizeFor(copies.row_floats);
+  return Launch(CopyRowsKernel, int64_t{copies.count} * team_size, stream, copies, team_size);
+}
 
 cudaError_t ReadRows(cudaStream_t stream, const TableSet& tables, int table, const uint64_t* keys,
                      Matrix<float> rows) {

@@ -124,7 +124,7 @@ TEST_F(ErrorsTest, DivergenceNamesTheStepAndSavesNothing) {
 }
 
 TEST_F(ErrorsTest, AJobThatCannotFitIsRefusedWithRemedies) {
-  const std::string flags = "--hash-buckets 100000000 --embedding-dim 64 --host-memory 1GiB";
+  const std::string flags = "--hash-buckets 100000000 --embedding-dim 64 --host-memory 1GiB --spill-dir none";
   ExpectFailure(train_ + flags, 4,
                 {"the limit is 1.00 GiB (--host-memory)", "96.86 GiB  tables: weights", "--hash-buckets",
                  "raise --host-memory to"});

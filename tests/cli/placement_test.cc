@@ -34,7 +34,8 @@ class PlacementTest : public CliTest {
   const std::string plan_ =
       "plan --train-files f.csv --label y --multi 'long*,short' --set columns.small.identity_rows=10 "
       "--categorical "
-      "large --hash-buckets 10000000 --embedding-dim 16 --train-batch-size 1024 --host-memory 64GiB --device "
+      "large --spill-dir none --hash-buckets 10000000 --embedding-dim 16 --train-batch-size 1024 "
+      "--host-memory 64GiB --device "
       "cuda ";
 };
 

@@ -55,6 +55,16 @@ TEST_F(PublicDataTest, AmazonAccess) {
             "data/amazon_access/test.csv", "ACTION", "1", 0.860);
 }
 
+TEST_F(PublicDataTest, AddressesNeverSeenInTraining) {
+  const std::string files = ".txtpb --train-files data/ip_reputation/train.csv";
+  const std::string test = "data/ip_reputation/test.csv";
+  ExpectAuc("jobs/ip_reputation_octets" + files, test, "label", "1", 0.730);
+  ExpectAuc("--restart jobs/ip_reputation_prefixes" + files, test, "label", "1", 0.803);
+  ExpectAuc(
+      "--restart jobs/ip_reputation_prefixes" + files + " --ip-ranges data/ip_ranges/ipasn6_20151101.dat.gz",
+      test, "label", "1", 0.810);
+}
+
 TEST_F(PublicDataTest, CriteoTerabyte) {
   const auto summary =
       Json("train --train-files data/criteo_terabyte/criteoTab.csv --job-dir job --device cpu");

@@ -36,6 +36,16 @@ TEST(CellTest, OnlyAZeroFractionIsTheSameCategory) {
   EXPECT_NE(HashCategory("007"), HashCategory("7"));
 }
 
+TEST(CellTest, PlainNumbersAreTheirOwnExactKeys) {
+  EXPECT_EQ(ExactKey("0"), 0U);
+  EXPECT_EQ(ExactKey("42.0"), 42U);
+  EXPECT_EQ(ExactKey("18446744073709551614"), UINT64_MAX - 1);
+  EXPECT_EQ(ExactKey("abc"), 0x78AF5F94892F3950U);
+  for (const char* text : {"", "007", "-1", "42.0.0", "18446744073709551615", "18446744073709551616"}) {
+    EXPECT_EQ(ExactKey(text), HashBytes(text)) << text;
+  }
+}
+
 TEST(CellTest, ReadsNumbersAsStrtodDoes) {
   for (const char* text : {"0", "-0.05", "+3", "1e-3", "12.", ".5", "999999999999999",
                            "123456789012345678901", "0.1234567890123456789", "-1.5E+10", "4.35"}) {
@@ -83,6 +93,8 @@ TEST(StatisticsTest, GuessesTypes) {
   EXPECT_EQ(Guess({"007", "123"}), Type::kCategorical);
   EXPECT_EQ(Guess({"12345678901234567890", "1"}), Type::kCategorical);
   EXPECT_EQ(Guess({"a|b", "c"}), Type::kMulti);
+  EXPECT_EQ(Guess({"10.0.0.1", "::1", ""}, "oops"), Type::kAddress);
+  EXPECT_EQ(Guess({"10.0.0.1", "1.2.3"}), Type::kCategorical);
 }
 
 TEST(StatisticsTest, SuspectsDecoratedNumbers) {
@@ -116,22 +128,24 @@ TEST(StatisticsTest, MomentsSurviveALargeOffset) {
 class EncoderTest : public testing::Test {
  protected:
   void SetUp() override {
-    schema_ = {.label = {"y", "w", true, {"1"}, {"0"}},
-               .columns = {{.kind = Kind::kNumber,
-                            .table = 0,
-                            .rows = 4,
-                            .number = 0,
-                            .scale = {false, 10, 0.5, 100},
-                            .bin_boundaries = {5, 12},
-                            .name = "x"},
-                           {.kind = Kind::kHashed, .table = 1, .rows = 1000, .name = "c"},
-                           {.kind = Kind::kIdentity, .table = 2, .rows = 7, .name = "id"},
-                           {.kind = Kind::kIdentity, .is_bag = true, .table = 4, .rows = 50, .name = "bag"}},
-               .crosses = {{{0, 1}, false, 3, 1 << 30}, {{1, 3}, true, 5, 1 << 30}},
-               .tables = std::vector<TableSpec>(6),
-               .single_tables = 4,
-               .numbers = 1,
-               .max_ids_per_row = 8};
+    schema_ = {
+        .label = {"y", "w", true, {"1"}, {"0"}},
+        .columns =
+            {{.kind = Kind::kNumber,
+              .table = 0,
+              .keys = {.size = 4},
+              .number = 0,
+              .scale = {false, 10, 0.5, 100},
+              .bin_boundaries = {5, 12},
+              .name = "x"},
+             {.kind = Kind::kHashed, .table = 1, .keys = {.size = 1000}, .name = "c"},
+             {.kind = Kind::kIdentity, .table = 2, .keys = {.size = 7}, .name = "id"},
+             {.kind = Kind::kIdentity, .is_bag = true, .table = 4, .keys = {.size = 50}, .name = "bag"}},
+        .crosses = {{{{0}, {1}}, false, 3, {.size = 1 << 30}}, {{{1}, {3}}, true, 5, {.size = 1 << 30}}},
+        .tables = std::vector<TableSpec>(6),
+        .single_tables = 4,
+        .numbers = 1,
+        .max_ids_per_row = 8};
     encoder_ =
         Value(CreateFeatureEncoder(schema_, {{{"f.csv"}}, {{{}, {"y", "w", "x", "c", "id", "bag"}}}}, {}));
     words_.resize(format().MaxBytes() / sizeof(uint64_t));

@@ -53,6 +53,16 @@ ModelSpec Spec(int width, Rule rule) {
   return spec;
 }
 
+ModelSpec BlendedSpec(int width) {
+  ModelSpec spec = Spec(width);
+  spec.features.tables = {{"a0", 7, width, true},        {"a1", 5, width, true},      {"a2", 9, width, true},
+                          {"plain", 11, 3, true},        {"b0", 6, 2, true},          {"b1", 40, 2, true},
+                          {"c0", 30, width, true, true}, {"c1", 8, width, true, true}};
+  spec.features.blends = {{0, 3, true}, {4, 2, false}, {6, 2, true}};
+  spec.features.single_tables = 6;
+  return spec;
+}
+
 Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
   std::mt19937 random(1);
   Batches batches;

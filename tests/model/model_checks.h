@@ -11,6 +11,8 @@ using Batches = std::vector<std::vector<Example>>;
 
 // Two single tables, one of them wide only; a summed bag; and a narrower, averaged one.
 ModelSpec Spec(int width, Rule rule = Rule::kAdagrad);
+// A product of three, a plain table and a sum of two; and a product of two bags.
+ModelSpec BlendedSpec(int width);
 Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes);
 
 // Trains on all batches but the last, which is only scored, and compares every result and then every weight.

@@ -41,7 +41,7 @@ ModelRig::ModelRig(const Worker& worker, ModelSpec spec, const std::vector<std::
   format_ = {features.single_tables, features.numbers,
              static_cast<int>(features.tables.size()) - features.single_tables};
   placements.resize(features.tables.size());
-  ModelLayout layout{.sharding = {worker.hosts.rank(), worker.hosts.ranks(), placements},
+  ModelLayout layout{.tables = {.sharding = {worker.hosts.rank(), worker.hosts.ranks(), placements}},
                      .batches = {format_}};
   const auto make_room = [&](std::span<const Example> examples, BatchCapacity& capacity) {
     uint64_t keys = 0;
@@ -55,15 +55,15 @@ ModelRig::ModelRig(const Worker& worker, ModelSpec spec, const std::vector<std::
   }
   int widest = 0;
   for (const TableSpec& table : features.tables) {
-    layout.table_capacities.push_back(
-        layout.sharding.ShareOf(layout.table_capacities.size(), table.rows).count);
+    layout.tables.capacities.push_back(
+        layout.tables.sharding.ShareOf(layout.tables.capacities.size(), table).count);
     widest = std::max(widest, RowFloats(spec_, table, Use::kTraining));
   }
   model_ = std::make_unique<Model>(plan_, spec_, layout);
   batch_ = std::make_unique<Batch>(plan_, format_, layout.batches.share, 0);
   transfer_ = std::make_unique<RowTransfer>(plan_, widest);
   Must(plan_.Allocate(backend_));
-  Must(worker.hosts.Agree(model_->Start(worker)));
+  Must(worker.hosts.Agree(model_->Start(worker, "")));
 }
 
 std::span<const Example> ModelRig::ShareOf(const std::vector<Example>& examples, int rank) const {

@@ -59,6 +59,12 @@ void ExpectRuleAtEveryWidth(const Worker& worker, Rule rule) {
 
 using ModelTest = BackendTest;
 
+TEST_P(ModelTest, SumsAndProductsOfEmbeddings) {
+  for (const int width : {1, 16, 37}) {
+    ExpectAllCorrect(worker(), BlendedSpec(width), RandomBatches(BlendedSpec(width), {40, 1, 40, 40}));
+  }
+}
+
 TEST_P(ModelTest, Sgd) { ExpectRuleAtEveryWidth(worker(), Rule::kSgd); }
 TEST_P(ModelTest, Adagrad) { ExpectRuleAtEveryWidth(worker(), Rule::kAdagrad); }
 TEST_P(ModelTest, RowwiseAdagrad) { ExpectRuleAtEveryWidth(worker(), Rule::kRowwiseAdagrad); }

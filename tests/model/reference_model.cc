@@ -35,25 +35,57 @@ size_t ReferenceModel::Outputs(size_t layer) const {
 std::pair<std::string, size_t> ReferenceModel::WeightsFrom(size_t layer, size_t input) const {
   if (layer > 0) return {LayerName(layer) + "/weights", input * Outputs(layer)};
   size_t embedded = 0;
-  for (const TableSpec& table : spec_.features.tables) embedded += table.dim;
+  for (const BlendSpec& blend : Embeddings()) embedded += spec_.features.tables[blend.first_table].dim;
   if (input < embedded) return {"layer0/embedding_weights", input * Outputs(0)};
   return {"layer0/number_weights", (input - embedded) * Outputs(0)};
 }
 
+std::vector<BlendSpec> ReferenceModel::Embeddings() const {
+  std::vector<BlendSpec> all;
+  for (int t = 0; t < std::ssize(spec_.features.tables); t += all.back().tables) {
+    all.push_back({t, 1});
+    for (const BlendSpec& blend : spec_.features.blends)
+      all.back() = blend.first_table == t ? blend : all.back();
+  }
+  return all;
+}
+
+std::vector<double> ReferenceModel::Pool(const Example& example, size_t t) const {
+  const TableSpec& table = spec_.features.tables[t];
+  std::vector<double> pooled(table.dim);
+  for (size_t i = 0; table.dim > 0 && i < example.bags[t].size(); ++i) {
+    const std::vector<double>& row = weights_.at(EmbeddingName(t, example.bags[t][i]));
+    for (int c = 0; c < table.dim; ++c) pooled[c] += Share(table, example.bags[t]) * row[c];
+  }
+  return pooled;
+}
+
+std::vector<double> ReferenceModel::Embed(const Example& example, const BlendSpec& blend, int without) const {
+  std::vector<double> result(spec_.features.tables[blend.first_table].dim,
+                             blend.is_product || without >= 0 ? 1 : 0);
+  for (int t = blend.first_table; t < blend.first_table + blend.tables && (blend.is_product || without < 0);
+       ++t) {
+    const std::vector<double> part = Pool(example, t);
+    for (size_t c = 0; t != without && c < part.size(); ++c) {
+      result[c] =
+          blend.is_product ? result[c] * (part[c] + (t == blend.first_table ? 0 : 1)) : result[c] + part[c];
+    }
+  }
+  return result;
+}
+
 ReferenceModel::Pass ReferenceModel::Forward(const Example& example) const {
   Pass pass;
-  std::vector<double> values;
   for (size_t t = 0; t < example.bags.size(); ++t) {
     const TableSpec& table = spec_.features.tables[t];
-    std::vector<double> pooled(table.dim);
     for (const uint64_t key : example.bags[t]) {
-      const double share = Share(table, example.bags[t]);
-      if (table.wide) pass.logit += share * weights_.at(WideName(t, key))[0];
-      if (table.dim == 0) continue;
-      const std::vector<double>& row = weights_.at(EmbeddingName(t, key));
-      for (int c = 0; c < table.dim; ++c) pooled[c] += share * row[c];
+      if (table.wide) pass.logit += Share(table, example.bags[t]) * weights_.at(WideName(t, key))[0];
     }
-    values.insert(values.end(), pooled.begin(), pooled.end());
+  }
+  std::vector<double> values;
+  for (const BlendSpec& blend : Embeddings()) {
+    const std::vector<double> embedding = Embed(example, blend);
+    values.insert(values.end(), embedding.begin(), embedding.end());
   }
   for (size_t i = 0; i < example.numbers.size(); ++i) {
     values.push_back(example.numbers[i]);
@@ -121,16 +153,19 @@ void ReferenceModel::AddGradients(const Example& example, Weights& gradients) co
     Sized(gradients, "wide/number_weights", example.numbers.size())[i] += error * example.numbers[i];
   }
   size_t column = 0;
-  for (size_t t = 0; t < example.bags.size(); ++t) {
-    const TableSpec& table = spec_.features.tables[t];
-    for (const uint64_t key : example.bags[t]) {
-      const double share = Share(table, example.bags[t]);
-      if (table.wide) Sized(gradients, WideName(t, key), 1)[0] += share * error;
-      if (table.dim == 0) continue;
-      std::vector<double>& row = Sized(gradients, EmbeddingName(t, key), table.dim);
-      for (int c = 0; c < table.dim; ++c) row[c] += share * input_gradient[column + c];
+  for (const BlendSpec& blend : Embeddings()) {
+    for (int t = blend.first_table; t < blend.first_table + blend.tables; ++t) {
+      const TableSpec& table = spec_.features.tables[t];
+      const std::vector<double> slope = Embed(example, blend, t);
+      for (const uint64_t key : example.bags[t]) {
+        const double share = Share(table, example.bags[t]);
+        if (table.wide) Sized(gradients, WideName(t, key), 1)[0] += share * error;
+        if (table.dim == 0) continue;
+        std::vector<double>& row = Sized(gradients, EmbeddingName(t, key), table.dim);
+        for (int c = 0; c < table.dim; ++c) row[c] += share * slope[c] * input_gradient[column + c];
+      }
     }
-    column += table.dim;
+    column += spec_.features.tables[blend.first_table].dim;
   }
 }
 

@@ -40,6 +40,11 @@ class ReferenceModel {
     double logit = 0;
   };
 
+  // The tables that make up each of the first layer's embeddings.
+  std::vector<BlendSpec> Embeddings() const;
+  std::vector<double> Pool(const Example& example, size_t table) const;
+  // Leaves out the factor of the table `without`, which gives the slope by it.
+  std::vector<double> Embed(const Example& example, const BlendSpec& blend, int without = -1) const;
   Pass Forward(const Example& example) const;
   void AddGradients(const Example& example, Weights& gradients) const;
   std::vector<double> AddLayerGradients(const Pass& pass, double logit_gradient, Weights& gradients) const;

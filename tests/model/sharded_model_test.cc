@@ -62,6 +62,10 @@ TEST_P(ShardedModelTest, SumAndMeanBagsSpanRanks) {
   for (const int ranks : {2, 4}) ExpectInEveryPlacement(ranks, Spec(8), RandomBatches(Spec(8), {40, 41, 40}));
 }
 
+TEST_P(ShardedModelTest, SumsAndProductsOfEmbeddings) {
+  ExpectInEveryPlacement(3, BlendedSpec(5), RandomBatches(BlendedSpec(5), {20, 2, 20}));
+}
+
 TEST_P(ShardedModelTest, BatchesSmallerThanTheRanks) {
   ExpectInEveryPlacement(4, Spec(3, Rule::kSgd), RandomBatches(Spec(3), {9, 1, 3, 2, 1}));
 }

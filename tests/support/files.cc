@@ -1,5 +1,8 @@
 #include "tests/support/files.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
@@ -9,7 +12,14 @@
 
 namespace tessera::test {
 
-Scratch::Scratch() : directory_(std::filesystem::temp_directory_path() / "tessera-test-XXXXXX") {
+bool Scratch::IsInMemory(const std::string& directory) {
+  struct statfs system{};
+  return statfs(directory.c_str(), &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+Scratch::Scratch() : directory_(std::filesystem::temp_directory_path()) {
+  if (IsInMemory(directory_)) directory_ = "/var/tmp";
+  directory_ += "/tessera-test-XXXXXX";
   if (mkdtemp(directory_.data()) == nullptr) throw std::runtime_error("cannot create " + directory_);
 }
 

@@ -5,13 +5,15 @@
 
 namespace tessera::test {
 
-// A directory that is removed with the object.
+// A directory on a disk, where tables may spill, that is removed with the object.
 class Scratch {
  public:
   Scratch();
   ~Scratch();
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
+
+  static bool IsInMemory(const std::string& directory);
 
   std::string Path(const std::string& name) const { return directory_ + "/" + name; }
   // Compresses if the name ends in .gz. Returns the path.

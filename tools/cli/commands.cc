@@ -25,12 +25,39 @@ std::string Describe(const Metrics& metrics) {
   return text + (metrics.rmse ? absl::StrFormat(" RMSE %.5g\n", *metrics.rmse) : " all of weight 0\n");
 }
 
+std::string Describe(const TierCounts& counts) {
+  std::string text = "Tiers: ";
+  if (counts.device_slots > 0) {
+    absl::StrAppendFormat(&text, "GPU hits %.1f%%, %s in, %s out; ", 100 * counts.DeviceHitRate(),
+                          FormatBytes(counts.bytes_to_device), FormatBytes(counts.bytes_from_device));
+  }
+  return text + absl::StrFormat("host hits %.1f%%; %s rows created; disk %s written, %s read in %s reads\n",
+                                100 * counts.HostHitRate(), FormatCount(counts.rows_created),
+                                FormatBytes(counts.disk_bytes_written), FormatBytes(counts.disk_bytes_read),
+                                FormatCount(counts.disk_reads));
+}
+
+std::string Describe(const std::vector<Summary::ExactTable>& tables) {
+  constexpr size_t kMost = 8;
+  std::string text;
+  for (const Summary::ExactTable& table : std::span(tables).first(std::min(kMost, tables.size()))) {
+    absl::StrAppendFormat(&text, "Exact table %s: %s of %s rows, %s evicted, %s ids without a row\n",
+                          Quote(table.name), FormatCount(table.rows()), FormatCount(table.capacity),
+                          FormatCount(table.counts.evicted), FormatCount(table.counts.ids_without_row));
+  }
+  return tables.size() > kMost
+             ? text + absl::StrFormat("and %d more, which --json lists\n", tables.size() - kMost)
+             : text;
+}
+
 std::string Describe(const Summary& summary, const std::string& directory) {
   std::string text =
       absl::StrFormat("Trained on %s rows in %s steps and %.2f s, %s rows/s\n",
                       FormatCount(summary.train_rows), FormatCount(summary.steps), summary.seconds.train,
                       FormatCount(static_cast<uint64_t>(summary.RowsPerSecond())));
   if (summary.eval) text += Describe(*summary.eval);
+  if (summary.plan.lowest_tier() > LowestTier::kDevice) text += Describe(summary.CountTiers());
+  text += Describe(summary.exact_tables);
   for (const auto& [space, budget] :
        {std::pair{"Host", &summary.plan.host}, std::pair{"GPU", &summary.plan.gpu}}) {
     if (budget->planned == 0) continue;
@@ -67,7 +94,7 @@ absl::Status RunPlan(const Context& c, const pb::Job& job) {
 
 absl::Status RunInit(const Context& c, const pb::Job& job) {
   TESSERA_ASSIGN_OR_RETURN(const ResolvedJob resolved, ResolveJob(c.rank, job));
-  TESSERA_RETURN_IF_ERROR(ModelSpecOf(resolved.job).status());
+  TESSERA_RETURN_IF_ERROR(ModelSpecOf(resolved.job, resolved.ip_ranges).status());
   return c.Print("# proto-file: proto/job.proto\n# proto-message: tessera.pb.Job\n" +
                  PrintMessage(resolved.job));
 }

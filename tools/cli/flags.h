@@ -47,7 +47,7 @@ struct Flag {
 // clang-format off
 inline constexpr auto kFlags = std::to_array<Flag>({
     {"JOB", "FILE", Arity::kOne, kJobCommands, "Job", nullptr, "A job in protobuf text format or JSON. Flags override it"},
-    {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", nullptr, "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, multihot, ip-octets or ip20m"},
+    {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", nullptr, "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, onehot4000-expanded, multihot, ip-octets or ip20m"},
     {"--rows", "N", Arity::kRequired, kGenerate, "Data", nullptr, "Rows to write"},
     {"--seed", "N", Arity::kOne, kGenerate, "Data", nullptr, "Picks the rows; the planted model is always the same [0]"},
     {"--out", "FILE", Arity::kRequired, kGenerate, "Data", nullptr, "Where to write; gzip if it ends in .gz"},
@@ -71,14 +71,18 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--categorical", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns of one category each"},
     {"--multi", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns of several categories each"},
     {"--multi-separator", "CHAR", Arity::kOne, kJobCommands, "Columns", "input.multi_separator", "Between the values of such a cell [|]"},
+    {"--ip", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns of IPv4 or IPv6 addresses"},
     {"--ignore", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns to leave out"},
 
     {"--hash-buckets", "N", Arity::kOne, kJobCommands, "Features", "features.hash_buckets", "Rows of each hashed table [sized from the sample]"},
+    {"--exact", "COLS", Arity::kRepeated, kJobCommands, "Features", nullptr, "Columns or crosses whose values each get a row of their own"},
     {"--embedding-dim", "N", Arity::kOne, kJobCommands, "Features", "features.embedding_dim", "Width of each embedding [8]"},
     {"--cross", "a:b", Arity::kRepeated, kJobCommands, "Features", nullptr, "Learn the combinations of these columns"},
     {"--numeric-bins", "N", Arity::kOne, kJobCommands, "Features", "features.numeric_bins", "Bins for each number; 0: the number alone [32]"},
     {"--pooling", "NAME", Arity::kOne, kJobCommands, "Features", "features.pooling", "sum or mean, over a bag [mean]"},
 
+    {"--ip-encoding", "NAME", Arity::kOne, kJobCommands, "Features", "features.ip_encoding", "prefixes, octets, or ranges for --ip-ranges alone [prefixes]"},
+    {"--ip-ranges", "FILE", Arity::kRepeated, kJobCommands, "Features", nullptr, "Maps address ranges to AS numbers, countries or the like"},
     {"--model-type", "NAME", Arity::kOne, kJobCommands, "Model", "model.type", "wide, deep or wide-deep [wide-deep]"},
     {"--hidden", "N,N", Arity::kOne, kJobCommands, "Model", "model.hidden", "Units of each hidden layer [64,32]"},
     {"--num-layers", "N", Arity::kOne, kJobCommands, "Model", "model.num_layers", "Instead of --hidden: layer i has max(2, floor(S * F^i)) units [2]"},
@@ -103,7 +107,8 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--placement", "NAME", Arity::kOne, kReadingCommands, "Machine", "machine.placement", "replicated, split or whole, for every table [chosen for each]"},
     {"--host-memory", "SIZE", Arity::kOne, kReadingCommands, "Machine", "machine.host_memory", "Limit on all that the process holds, such as 512MiB [what is available]"},
     {"--device-memory", "SIZE|FRACTION", Arity::kOne, kReadingCommands, "Machine", "machine.device_memory", "The same on the GPU [what is free]"},
-    {"--spill-dir", "DIR|none", Arity::kOne, kReadingCommands, "Machine", "machine.spill_dir", "No effect: tables are always held in memory"},
+    {"--spill-dir", "DIR|none", Arity::kOne, kReadingCommands, "Machine", "machine.spill_dir", "For tables beyond memory; none: refuse them [--job-dir]"},
+    {"--beside", "NxSIZE", Arity::kRepeated, kReadingCommands, "Machine", nullptr, "Others on the same GPU, such as 13x819MiB; taken off --device-memory"},
     {"--timeout", "SECONDS", Arity::kOne, kReadingCommands, "Machine", "machine.timeout", "A dead or stalled rank ends the job within this time [300]"},
 
     {"--job-dir", "DIR", Arity::kOne, kJobCommands, "Job", "job_dir", "Where the model and summary.json go"},

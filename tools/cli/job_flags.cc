@@ -25,6 +25,10 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     }
     if (arguments.Has("--embedding-dim")) column.clear_embedding_dim();
     if (arguments.Has("--pooling")) column.clear_pooling();
+    if (arguments.Has("--ip-encoding") && column.has_ip_encoding()) {
+      if (!column.has_type()) column.set_type(pb::Column::IP);
+      column.clear_ip_encoding();
+    }
     if (arguments.Has("--numeric-bins")) {
       column.clear_bins();
       column.clear_bin_boundaries();
@@ -55,6 +59,7 @@ absl::Status ApplyColumnTypes(const Arguments& arguments, pb::Job& job) {
   const std::map<std::string, pb::Column::Type> types = {{"--numeric", pb::Column::NUMERIC},
                                                          {"--categorical", pb::Column::CATEGORICAL},
                                                          {"--multi", pb::Column::MULTI},
+                                                         {"--ip", pb::Column::IP},
                                                          {"--ignore", pb::Column::IGNORE}};
   std::map<std::string, std::string> flag_of;
   for (const auto& [flag, type] : types) {
@@ -80,6 +85,19 @@ void ApplyCrosses(const Arguments& arguments, pb::Job& job) {
   }
 }
 
+void ApplyExact(const Arguments& arguments, pb::Job& job) {
+  for (const std::string& name : arguments.List("--exact")) {
+    auto& crosses = *job.mutable_crosses();
+    const auto cross = std::find_if(crosses.begin(), crosses.end(),
+                                    [&](const pb::Cross& each) { return CrossName(each) == name; });
+    if (cross != crosses.end()) {
+      cross->set_encoding(pb::EXACT);
+    } else {
+      ColumnEntry(job, name).set_encoding(pb::EXACT);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Arguments& arguments) {
@@ -101,9 +119,14 @@ absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Argument
   ReplaceList(arguments, "--eval-files", *job.mutable_input()->mutable_eval_files());
   ReplaceList(arguments, "--positive-label", *job.mutable_label()->mutable_positive());
   ReplaceList(arguments, "--negative-label", *job.mutable_label()->mutable_negative());
+  ReplaceList(arguments, "--ip-ranges", *job.mutable_features()->mutable_ip_ranges());
+  if (const std::vector<std::string> shares = arguments.List("--beside"); !shares.empty()) {
+    job.mutable_machine()->mutable_beside()->Assign(shares.begin(), shares.end());
+  }
   if (arguments.Has("--no-shuffle")) job.mutable_input()->set_shuffle(false);
   TESSERA_RETURN_IF_ERROR(ApplyColumnTypes(arguments, job));
   ApplyCrosses(arguments, job);
+  ApplyExact(arguments, job);
   for (const std::string& setting : arguments.All("--set")) {
     const size_t equals = setting.find('=');
     if (equals == std::string::npos) {

@@ -1,0 +1,127 @@
+// Linux's own asynchronous reads, since containers often forbid io_uring.
+#include "engine/io/scratch_file.h"
+
+#include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <linux/magic.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <numeric>
+#include <system_error>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/io/file_system.h"
+
+namespace tessera {
+
+absl::StatusOr<std::unique_ptr<ScratchFile>> ScratchFile::Create(const std::string& directory) {
+  TESSERA_RETURN_IF_ERROR(LocalFileSystem().CreateDirectories(directory));
+  if (struct statfs system{}; statfs(directory.c_str(), &system) == 0 &&
+                              (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)) {
+    return BadJob(
+        "the tables must spill to a disk, but %s is held in memory (tmpfs); give --spill-dir a folder on one",
+        directory);
+  }
+  std::string path = JoinPath(directory, ".tessera-spill-XXXXXX");
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  const int error = errno;
+  std::unique_ptr<ScratchFile> file(new ScratchFile(directory, descriptor));
+  if (descriptor < 0) return file->Failure("create", error);
+  unlink(path.c_str());
+  file->is_direct_ = fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
+  if (file->is_direct_ && syscall(SYS_io_setup, kReadsAtOnce, &file->queue_) != 0) file->queue_ = 0;
+  return file;
+}
+
+ScratchFile::~ScratchFile() {
+  if (queue_ != 0) syscall(SYS_io_destroy, queue_);  // Waits for the reads that a failure has left.
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+absl::Status ScratchFile::Failure(const char* operation, int error) const {
+  const bool is_full = error == ENOSPC || error == EDQUOT || error == EFBIG;
+  return RunFailure("cannot %s the spill file in %s, which has %s: %s. %s", operation, directory_,
+                    FormatBytes(size_), std::generic_category().message(error),
+                    is_full ? "Free some space there, give another --spill-dir, or raise --host-memory"
+                            : "Give another --spill-dir");
+}
+
+void ScratchFile::DropCachedPages(const Extent& extent) const {
+  if (is_direct_) return;
+  posix_fadvise(descriptor_, static_cast<off_t>(extent.offset), std::ssize(extent.buffer),
+                POSIX_FADV_DONTNEED);
+}
+
+absl::Status ScratchFile::Write(const Extent& extent) {
+  for (size_t done = 0; done < extent.buffer.size();) {
+    const ssize_t written = pwrite(descriptor_, &extent.buffer[done], extent.buffer.size() - done,
+                                   static_cast<off_t>(extent.offset + done));
+    if (written < 0 && errno != EINTR) return Failure("write", errno);
+    done += std::max<ssize_t>(written, 0);
+  }
+  if (!is_direct_ && fdatasync(descriptor_) != 0) return Failure("write", errno);
+  DropCachedPages(extent);
+  size_ = std::max(size_, extent.offset + extent.buffer.size());
+  return absl::OkStatus();
+}
+
+absl::Status ScratchFile::Read(const Extent& extent) {
+  for (size_t done = 0; done < extent.buffer.size();) {
+    const ssize_t got = pread(descriptor_, &extent.buffer[done], extent.buffer.size() - done,
+                              static_cast<off_t>(extent.offset + done));
+    if (got == 0 || (got < 0 && errno != EINTR)) return Failure("read", got == 0 ? EIO : errno);
+    done += std::max<ssize_t>(got, 0);
+  }
+  DropCachedPages(extent);
+  return absl::OkStatus();
+}
+
+absl::Status ScratchFile::ReadMany(absl::FunctionRef<bool(size_t, Extent&)> next,
+                                   absl::FunctionRef<void(size_t)> done) {
+  if (queue_ == 0) {
+    for (Extent extent; next(0, extent); done(0)) TESSERA_RETURN_IF_ERROR(Read(extent));
+    return absl::OkStatus();
+  }
+  std::array<iocb, kReadsAtOnce> requests{};
+  std::array<io_event, kReadsAtOnce> events{};
+  std::vector<iocb*> unsent;
+  std::vector<size_t> free_lanes(kReadsAtOnce);
+  std::iota(free_lanes.begin(), free_lanes.end(), 0);
+  while (true) {
+    for (Extent extent; !free_lanes.empty() && next(free_lanes.back(), extent); free_lanes.pop_back()) {
+      iocb& request = requests[free_lanes.back()] = {};
+      request.aio_data = free_lanes.back();
+      request.aio_lio_opcode = IOCB_CMD_PREAD;
+      request.aio_fildes = descriptor_;
+      request.aio_buf = reinterpret_cast<uintptr_t>(extent.buffer.data());
+      request.aio_nbytes = extent.buffer.size();
+      request.aio_offset = static_cast<int64_t>(extent.offset);
+      unsent.push_back(&request);
+    }
+    if (free_lanes.size() == kReadsAtOnce) return absl::OkStatus();
+    while (!unsent.empty()) {
+      const int64_t sent = syscall(SYS_io_submit, queue_, unsent.size(), unsent.data());
+      if (sent <= 0) return Failure("read", errno);
+      unsent.erase(unsent.begin(), unsent.begin() + sent);
+    }
+    // Waiting for half keeps the disk busy, and the calls few.
+    const size_t least = (kReadsAtOnce - free_lanes.size() + 1) / 2;
+    const int64_t arrived = syscall(SYS_io_getevents, queue_, least, events.size(), events.data(), nullptr);
+    if (arrived < 0 && errno != EINTR) return Failure("read", errno);
+    for (const io_event& event : std::span(events).first(std::max<int64_t>(arrived, 0))) {
+      if (std::cmp_not_equal(event.res, requests[event.data].aio_nbytes)) {
+        return Failure("read", event.res < 0 ? static_cast<int>(-event.res) : EIO);
+      }
+      done(event.data);
+      free_lanes.push_back(event.data);
+    }
+  }
+}
+
+}  // namespace tessera

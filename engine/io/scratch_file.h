@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+namespace tessera {
+
+// A file on a local disk that has no name, so it is gone when the process is. It bypasses the page cache,
+// whose pages would count against a container's memory. Offsets, sizes and buffers are multiples of kBlock.
+class ScratchFile {
+ public:
+  static constexpr size_t kBlock = 4096;
+  static constexpr size_t kReadsAtOnce = 128;
+
+  struct Extent {
+    uint64_t offset = 0;
+    std::span<std::byte> buffer;
+  };
+
+  // Creates `directory` if need be, and refuses one that is held in memory.
+  static absl::StatusOr<std::unique_ptr<ScratchFile>> Create(const std::string& directory);
+  ~ScratchFile();
+
+  absl::Status Write(const Extent& extent);
+  absl::Status Read(const Extent& extent);
+  // Keeps up to kReadsAtOnce reads under way, each in a lane. `next` describes one for a free lane, until it
+  // returns false, and `done` hears when a lane's has arrived.
+  absl::Status ReadMany(absl::FunctionRef<bool(size_t lane, Extent& extent)> next,
+                        absl::FunctionRef<void(size_t lane)> done);
+
+ private:
+  ScratchFile(std::string directory, int descriptor)
+      : directory_(std::move(directory)), descriptor_(descriptor) {}
+  absl::Status Failure(const char* operation, int error) const;
+  void DropCachedPages(const Extent& extent) const;
+
+  std::string directory_;
+  int descriptor_;
+  bool is_direct_ = false;
+  uint64_t queue_ = 0;  // The kernel's, for reads; 0 if it gave none.
+  uint64_t size_ = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,297 @@
+#include "engine/job/feature_schema.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/job/settings.h"
+
+namespace tessera {
+namespace {
+
+using Scheme = KeyScheme::Kind;
+
+LabelSpec LabelSpecOf(const pb::Job& job) {
+  const pb::Label& label = job.label();
+  LabelSpec spec{label.column(), label.weight_column(), job.model().loss() == pb::Model::LOGISTIC};
+  for (const std::string& value : label.positive()) spec.positive.push_back(NormalizeLabel(value));
+  for (const std::string& value : label.negative()) spec.negative.push_back(NormalizeLabel(value));
+  if (!spec.is_class) {
+    spec.mean = label.mean();
+    spec.stddev = label.stddev();
+  }
+  return spec;
+}
+
+template <typename Settings>
+uint64_t BucketsOf(const Settings& own, const pb::FeatureDefaults& defaults) {
+  return own.has_hash_buckets() ? own.hash_buckets() : defaults.hash_buckets();
+}
+
+template <typename Settings>
+KeyScheme KeySchemeOf(const Settings& own, uint64_t ids) {
+  switch (own.encoding()) {
+    case pb::EXACT:
+      return {Scheme::kExact, static_cast<uint64_t>(own.capacity())};
+    case pb::MULTI_HASH:
+      return {Scheme::kMultiHash, ids, 1, own.hashes()};
+    case pb::QUOTIENT_REMAINDER: {
+      const auto root = static_cast<uint64_t>(std::ceil(std::sqrt(static_cast<double>(ids))));
+      return {Scheme::kQuotientRemainder, ids, own.has_remainder_rows() ? own.remainder_rows() : root, 2};
+    }
+    case pb::PLAIN:
+      break;
+  }
+  return {Scheme::kPlain, ids};
+}
+
+void AddOctets(const pb::Column& column, std::vector<AddressPart>& parts) {
+  constexpr auto kOctet = AddressPart::Kind::kOctet;
+  for (int i = 0; i < 4; ++i) {
+    parts.push_back(
+        {.kind = kOctet, .name = absl::StrFormat("%s/octet%d", column.name(), i), .v4 = i, .rows = 256});
+  }
+  for (int i = 0; column.ipv6() && i < 16; ++i) {
+    parts.push_back(
+        {.kind = kOctet, .name = absl::StrFormat("%s/v6octet%d", column.name(), i), .v6 = i, .rows = 256});
+  }
+}
+
+// The i-th lengths of both versions share a table, so a row of either has as many inputs.
+void AddPrefixes(const pb::Column& column, uint64_t buckets, std::vector<AddressPart>& parts) {
+  std::vector<int> v4(column.ipv4_prefixes().begin(), column.ipv4_prefixes().end());
+  std::vector<int> v6(column.ipv6_prefixes().begin(), column.ipv6_prefixes().end());
+  if (v4.empty()) v4 = {8, 16, 24};
+  if (v6.empty()) v6 = {32, 48, 64};
+  const size_t count = std::max(v4.size(), column.ipv6() ? v6.size() : 0);
+  v4.resize(count, AddressPart::kNone);
+  v6.resize(count, AddressPart::kNone);
+  const auto rows_for = [](int length, uint64_t most) {
+    return length == AddressPart::kNone ? 0 : std::min(most, uint64_t{1} << std::min(length, 32));
+  };
+  for (size_t i = 0; i < count; ++i) {
+    AddressPart& part = parts.emplace_back(AddressPart{.v4 = v4[i], .v6 = v6[i]});
+    part.name = part.v4 != AddressPart::kNone ? absl::StrFormat("%s/%d", column.name(), part.v4)
+                                              : absl::StrFormat("%s/v6prefix%d", column.name(), part.v6);
+    part.is_exact = column.encoding() == pb::EXACT;
+    part.v4_rows = rows_for(part.v4, buckets);
+    part.rows =
+        part.is_exact ? column.capacity() : part.v4_rows + rows_for(part.v6, column.ipv6() ? buckets : 256);
+  }
+}
+
+ColumnFeature ColumnFeatureOf(const pb::Column& column, const pb::FeatureDefaults& defaults,
+                              const IpRangeTables& ranges) {
+  ColumnFeature feature{.is_bag = column.type() == pb::Column::MULTI, .name = column.name()};
+  if (column.type() == pb::Column::NUMERIC) {
+    feature.kind = ColumnFeature::Kind::kNumber;
+    feature.scale = {column.transform() == pb::Column::LOG, column.mean(), 1 / column.stddev(),
+                     column.clip()};
+    feature.scaled_missing = column.has_missing_value() ? feature.scale.Apply(column.missing_value()) : 0;
+    feature.bin_boundaries.assign(column.bin_boundaries().begin(), column.bin_boundaries().end());
+    feature.keys.size = column.bins() > 0 ? feature.bin_boundaries.size() + 2 : 0;
+  } else if (column.type() == pb::Column::IP) {
+    feature.kind = ColumnFeature::Kind::kAddress;
+    feature.address_parts = AddressPartsOf(column, defaults, ranges);
+  } else if (column.has_identity_rows()) {
+    feature.kind = ColumnFeature::Kind::kIdentity;
+    feature.keys = KeySchemeOf(column, column.identity_rows());
+  } else {
+    feature.keys = KeySchemeOf(column, BucketsOf(column, defaults));
+  }
+  return feature;
+}
+
+double IdsPerRow(const pb::Column& column) { return column.has_mean_bag_size() ? column.mean_bag_size() : 1; }
+
+class SchemaBuilder {
+ public:
+  SchemaBuilder(const pb::Job& job, const IpRangeTables& ranges)
+      : job_(job),
+        schema_{.label = LabelSpecOf(job),
+                .ip_ranges = ranges,
+                .multi_separator = job.input().multi_separator()[0],
+                .max_ids_per_row = static_cast<uint32_t>(job.input().max_ids_per_row())} {}
+
+  absl::StatusOr<FeatureSchema> Build() {
+    for (const pb::Column& column : job_.columns()) {
+      if (column.type() == pb::Column::IGNORE) continue;
+      columns_.push_back(&column);
+      schema_.columns.push_back(ColumnFeatureOf(column, job_.features(), schema_.ip_ranges));
+      if (column.type() == pb::Column::NUMERIC) schema_.columns.back().number = schema_.numbers++;
+      if (column.type() == pb::Column::IP && schema_.columns.back().address_parts.empty()) {
+        return BadJob("column %s: ip_encoding RANGES needs --ip-ranges", Quote(column.name()));
+      }
+    }
+    for (const pb::Cross& cross : job_.crosses()) {
+      TESSERA_ASSIGN_OR_RETURN(schema_.crosses.emplace_back(), CrossFeatureOf(cross));
+    }
+    for (const bool bags : {false, true}) {
+      schema_.single_tables = static_cast<int>(schema_.tables.size());
+      for (size_t i = 0; i < columns_.size(); ++i) {
+        if (schema_.columns[i].is_bag == bags) AddTables(*columns_[i], schema_.columns[i]);
+      }
+      for (int i = 0; i < job_.crosses_size(); ++i) {
+        if (schema_.crosses[i].is_bag == bags)
+          TESSERA_RETURN_IF_ERROR(AddTables(job_.crosses(i), schema_.crosses[i]));
+      }
+    }
+    for (int i = 0; i < schema_.single_tables; ++i)
+      schema_.tables[i].mean = false;  // The mean of one is its sum.
+    TESSERA_RETURN_IF_ERROR(CheckTables());
+    return std::move(schema_);
+  }
+
+ private:
+  absl::StatusOr<CrossFeature> CrossFeatureOf(const pb::Cross& cross) const {
+    CrossFeature feature{.keys = KeySchemeOf(cross, BucketsOf(cross, job_.features()))};
+    for (const std::string& name : cross.columns()) {
+      const auto found = std::find(columns_.begin(), columns_.end(), CrossedColumn(job_, name));
+      if (found == columns_.end()) {
+        return BadJob("cross %s: %s is the label, the weight or ignored", Quote(CrossName(cross)),
+                      Quote(name));
+      }
+      CrossFeature::Member& member = feature.members.emplace_back(static_cast<int>(found - columns_.begin()));
+      const ColumnFeature& column = schema_.columns[member.column];
+      if (name == column.name) {
+        feature.is_bag |= column.is_bag || column.kind == ColumnFeature::Kind::kAddress;
+        continue;
+      }
+      std::vector<std::string> names;
+      for (const AddressPart& part : column.address_parts) names.push_back(part.name);
+      member.address_part = static_cast<int>(std::find(names.begin(), names.end(), name) - names.begin());
+      if (member.address_part == std::ssize(names)) {
+        return BadJob("cross %s: %s is neither a column nor a part of an IP column%s",
+                      Quote(CrossName(cross)), Quote(name), names.empty() ? "" : SuggestNearest(name, names));
+      }
+    }
+    return feature;
+  }
+
+  // What all of a feature's tables share; nothing if they would have no weights.
+  template <typename Settings>
+  std::optional<TableSpec> CommonSpec(const std::string& name, const Settings& own, int default_dim) const {
+    const int dim = own.has_embedding_dim() ? own.embedding_dim() : default_dim;
+    const TableSpec table{
+        .name = name,
+        .dim = HasPart(job_.model(), Part::kEmbedding) ? dim : 0,
+        .wide = HasPart(job_.model(), Part::kWide),
+        .mean = (own.has_pooling() ? own.pooling() : job_.features().pooling()) == pb::MEAN,
+        .admit_count = own.encoding() == pb::EXACT ? static_cast<uint32_t>(own.admit_count()) : 0,
+        .feature = name};
+    return table.dim > 0 || table.wide ? std::optional(table) : std::nullopt;
+  }
+
+  int AddScheme(const TableSpec& common, const KeyScheme& keys, bool is_hashed, pb::Combine::Type combine) {
+    const auto first = static_cast<int>(schema_.tables.size());
+    for (int i = 0; i < keys.tables; ++i) {
+      TableSpec& table = schema_.tables.emplace_back(common);
+      table.rows = keys.RowsOf(i);
+      if (keys.kind == Scheme::kQuotientRemainder) table.name += i == 0 ? "/quotient" : "/remainder";
+      if (keys.kind == Scheme::kMultiHash) absl::StrAppendFormat(&table.name, "/hash%d", i);
+      if (is_hashed && keys.kind != Scheme::kExact) {
+        table.hash_codes =
+            std::pow(static_cast<double>(keys.size), keys.kind == Scheme::kMultiHash ? keys.tables : 1);
+      }
+    }
+    if (keys.tables > 1 && common.dim > 0 && combine != pb::Combine::CONCAT) {
+      schema_.blends.push_back({first, keys.tables, combine == pb::Combine::PRODUCT});
+    }
+    return first;
+  }
+
+  void AddTables(const pb::Column& own, ColumnFeature& column) {
+    std::optional<TableSpec> common = CommonSpec(column.name, own, job_.features().embedding_dim());
+    if (!common || (column.kind == ColumnFeature::Kind::kNumber && column.keys.size == 0)) return;
+    common->ids_per_row = IdsPerRow(own);
+    if (column.kind != ColumnFeature::Kind::kAddress) {
+      column.table =
+          AddScheme(*common, column.keys, column.kind == ColumnFeature::Kind::kHashed, own.combine());
+      return;
+    }
+    column.table = static_cast<int>(schema_.tables.size());
+    for (const AddressPart& part : column.address_parts) {
+      TableSpec& table = schema_.tables.emplace_back(*common);
+      table.name = part.name;
+      table.rows = part.rows;
+      if (part.is_exact) continue;
+      table.admit_count = 0;
+      const bool is_hashed =
+          part.kind == AddressPart::Kind::kPrefix && (own.ipv6() || !part.HasRowForEachV4());
+      table.hash_codes = is_hashed ? static_cast<double>(part.rows) : 0;
+    }
+  }
+
+  absl::Status AddTables(const pb::Cross& own, CrossFeature& cross) {
+    const int dim = HasPart(job_.model(), Part::kWide) ? 0 : job_.features().embedding_dim();
+    std::optional<TableSpec> common = CommonSpec(CrossName(own), own, dim);
+    if (!common)
+      return BadJob("cross %s: a deep model needs an embedding_dim above 0", Quote(CrossName(own)));
+    for (const CrossFeature::Member& member : cross.members) {
+      const size_t parts = member.address_part < 0 ? schema_.columns[member.column].address_parts.size() : 0;
+      common->ids_per_row *= parts > 0 ? static_cast<double>(parts) : IdsPerRow(*columns_[member.column]);
+    }
+    cross.table = AddScheme(*common, cross.keys, true, own.combine());
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckTables() const {
+    if (schema_.tables.empty() && schema_.numbers == 0) {
+      return BadJob("there is no column to learn from, besides the label");
+    }
+    std::set<std::string> names;
+    for (const TableSpec& table : schema_.tables) {
+      if (!names.insert(table.name).second) {
+        return BadJob("two tables would be named %s; rename or ignore the column", Quote(table.name));
+      }
+      if (table.rows >= kNoSlot) {
+        return BadJob(
+            "table %s would have %s rows, and the limit is %s; the encoding QUOTIENT_REMAINDER takes more "
+            "ids",
+            Quote(table.name), FormatCount(table.rows), FormatCount(kNoSlot - 1));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  const pb::Job& job_;
+  FeatureSchema schema_;
+  std::vector<const pb::Column*> columns_;  // The settings of each of the schema's.
+};
+
+}  // namespace
+
+absl::StatusOr<FeatureSchema> FeatureSchemaOf(const pb::Job& job, const IpRangeTables& ranges) {
+  return SchemaBuilder(job, ranges).Build();
+}
+
+pb::IpEncoding IpEncodingOf(const pb::Column& column, const pb::FeatureDefaults& defaults) {
+  return column.has_ip_encoding() ? column.ip_encoding() : defaults.ip_encoding();
+}
+
+std::vector<AddressPart> AddressPartsOf(const pb::Column& column, const pb::FeatureDefaults& defaults,
+                                        const IpRangeTables& ranges) {
+  std::vector<AddressPart> parts;
+  if (IpEncodingOf(column, defaults) == pb::OCTETS) AddOctets(column, parts);
+  if (IpEncodingOf(column, defaults) == pb::PREFIXES) AddPrefixes(column, BucketsOf(column, defaults), parts);
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    parts.push_back({.kind = AddressPart::Kind::kRange,
+                     .name = absl::StrFormat("%s/range%d", column.name(), i),
+                     .rows = ranges[i]->numbers(),
+                     .ranges = ranges[i]});
+  }
+  return parts;
+}
+
+const pb::Column* CrossedColumn(const pb::Job& job, const std::string& name) {
+  for (const std::string& wanted : {name, name.substr(0, name.rfind('/'))}) {
+    for (const pb::Column& column : job.columns()) {
+      if (column.name() == wanted) return &column;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace tessera

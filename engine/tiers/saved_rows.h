@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/io/file_system.h"
+#include "engine/tiers/row_read.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace tessera {
+
+// The rows of a saved model, read where they lie. Scoring needs no file of its own.
+class SavedRows {
+ public:
+  // Rows at even distances in one file, which stays readable if a later save removes it.
+  struct Run {
+    std::shared_ptr<const ReadableFile> file;
+    std::string path;
+    uint64_t offset = 0;  // Of the first row's floats.
+    uint64_t stride = 0;
+    uint64_t rows = 0;
+  };
+
+  // Returns the position of the run's first row.
+  absl::StatusOr<uint32_t> Add(Run run);
+  // Reads the first `floats` of each row.
+  absl::Status Read(ThreadPool& pool, std::span<const RowRead> reads, int floats) const;
+
+ private:
+  std::vector<Run> runs_;
+  std::vector<uint64_t> starts_ = {0};
+};
+
+}  // namespace tessera
