@@ -248,8 +248,8 @@ class SchemaBuilder {
       }
       if (table.rows >= kNoSlot) {
         return BadJob(
-            "table %s would have %s rows, and the limit is %s; the encoding QUOTIENT_REMAINDER takes more "
-            "ids",
+            "table %s would have %s rows, and the limit is %s. Lower hash_buckets; QUOTIENT_REMAINDER takes "
+            "more ids",
             Quote(table.name), FormatCount(table.rows), FormatCount(kNoSlot - 1));
       }
     }
