@@ -4,7 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/packages.sh
 
-install_packages git clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck
+# From version 22, clang-tidy passes over system headers, which makes it five times as fast.
+install_packages git clang-format-19 clang-tidy-22 libclang-rt-22-dev shellcheck
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 mapfile -t sources < <(files '*.cc' '*.cu' '*.h' '*.cuh')
 if [[ ${1:-} == --fix ]]; then exec clang-format-19 -i "${sources[@]}"; fi
@@ -37,14 +38,14 @@ tidy() {
   fi
   local key output
   key=$({
-    clang-tidy-19 --version
+    clang-tidy-22 --version
     echo "${flags[@]}"
     cat .clang-tidy
     g++ -xc++ -std=c++20 -I. -Ibuild/generated -MM -MG "$1" | tr ' ' '\n' |
       grep -E '^(build|engine|kernels|tests|tools)/' | xargs cat
   } | sha256sum | cut -c1-40)
   [[ ! -e $cache/$key ]] || return 0
-  output=$(clang-tidy-19 --quiet "$1" -- "${flags[@]}" 2>&1) || { echo "$output" && return 1; }
+  output=$(clang-tidy-22 --quiet "$1" -- "${flags[@]}" 2>&1) || { echo "$output" && return 1; }
   touch "$cache/$key"
 }
 export -f tidy

@@ -43,7 +43,7 @@ class ThreadLink final : public Link {
   void Receive(int channel, Message message) override { ChannelAt(channel).receives.push_back(message); }
 
   absl::StatusOr<bool> Advance(int number) override {
-    Channel& channel = ChannelAt(number);
+    const Channel& channel = ChannelAt(number);
     Inbox& inbox = (*inboxes_)[rank_];
     while (!channel.receives.empty()) {
       const std::lock_guard copying(inbox.copying);

@@ -48,7 +48,7 @@ absl::Status RowStream::ShareChunks() {
   return absl::OkStatus();
 }
 
-absl::Status RowStream::CheckBadRows(BadRows more) {
+absl::Status RowStream::CheckBadRows(const BadRows& more) {
   if (epoch_ == 0) bad_rows_.Add(more);
   if (bad_rows_.unskippable) {
     return BadData("%s. Its quote runs over later lines, so it cannot be skipped as one bad row",

@@ -45,7 +45,7 @@ class RowStream {
 
  private:
   absl::Status ShareChunks();
-  absl::Status CheckBadRows(BadRows more);
+  absl::Status CheckBadRows(const BadRows& more);
   bool Pour(int holder, const Chunk& chunk);
   bool ShouldSealEarly(const Chunk& chunk) const;
   absl::Status FillWindow();

@@ -13,8 +13,8 @@ std::optional<IpAddress> ParseV4(std::string_view text) {
   uint32_t bits = 0;
   size_t next = 0;
   for (int octet = 0; octet < 4; ++octet) {
-    if (octet > 0 && (next == text.size() || text[next++] != '.')) return std::nullopt;
-    const size_t first = next;
+    if (octet > 0 && (next == text.size() || text[next] != '.')) return std::nullopt;
+    const size_t first = next += octet > 0 ? 1 : 0;
     uint32_t value = 0;
     for (; next < std::min(text.size(), first + 3) && static_cast<unsigned>(text[next] - '0') < 10; ++next) {
       value = 10 * value + (text[next] - '0');

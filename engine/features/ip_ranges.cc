@@ -55,7 +55,10 @@ class RangeList {
 
   absl::Status AddLine(std::span<char> line, int64_t line_number) {
     const std::string_view text = TrimPadding(line.data(), line.data() + line.size());
-    if (text.empty() || text[0] == '#' || text[0] == ';') return absl::OkStatus();
+    if (text.find('\r') != std::string_view::npos)
+      return BadData("lines end in CR alone; save it with LF or CRLF");
+    if (text.find_first_not_of(",\t; ") == std::string_view::npos || text[0] == '#' || text[0] == ';')
+      return absl::OkStatus();
     const size_t mark = text.find_first_of(",\t;");
     const char delimiter = mark == std::string_view::npos ? ' ' : text[mark];
     line = line.subspan(text.data() - line.data(), text.size());

@@ -160,6 +160,7 @@ class SchemaBuilder {
         continue;
       }
       std::vector<std::string> names;
+      names.reserve(column.address_parts.size());
       for (const AddressPart& part : column.address_parts) names.push_back(part.name);
       member.address_part = static_cast<int>(std::find(names.begin(), names.end(), name) - names.begin());
       if (member.address_part == std::ssize(names)) {

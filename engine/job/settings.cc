@@ -164,6 +164,7 @@ absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& 
     return kKinds.at(placement - pb::REPLICATED);
   };
   std::vector<std::string> names;
+  names.reserve(features.tables.size());
   for (const TableSpec& table : features.tables) names.push_back(table.name);
   std::vector<PlacementWish> wishes(names.size());
   if (machine.has_placement()) wishes.assign(names.size(), {kind_of(machine.placement())});

@@ -52,7 +52,7 @@ absl::StatusOr<int> ChooseGpu(const Rank& rank, int ranks, const Neighbours& nei
   std::map<std::string, int> users;
   for (int peer = 0; peer < peers.ranks(); ++peer) {
     WireReader reader(choices[peer]);
-    if (const absl::Status lack = reader.Status(); !lack.ok()) {
+    if (absl::Status lack = reader.Status(); !lack.ok()) {
       if (!is_launched) return lack;
       return absl::UnavailableError(absl::StrFormat("%s (%s)", lack.message(), peers.watch().Name(peer)));
     }
@@ -171,6 +171,7 @@ absl::StatusOr<Machine> OpenMachine(const Rank& rank, const pb::Job& job, Machin
   room.host_cache = ParseBytes(settings.host_cache()).value_or(0);
   // A job that saves will have a directory by the time it runs, and scoring reads the saved model instead.
   room.may_spill = !SpillDirectory(job).empty() || (!settings.has_spill_dir() && SavesModel(job));
+  room.may_cache = room.may_spill || (machine.device != DeviceKind::kCpu && settings.spill_dir() != "none");
   if (room.host_cache > 0 && !room.may_spill) {
     return BadJob("machine.host_cache is a cache over a file, which needs --spill-dir or --job-dir");
   }

@@ -24,6 +24,7 @@ struct RankRoom {
   uint64_t beside_bytes = 0;  // What others are said to hold there.
   uint64_t device_cache = 0;  // 0 unless the job says.
   uint64_t host_cache = 0;
+  bool may_cache = false;  // A GPU's tables in host memory.
   bool may_spill = false;
   bool host_limit_is_given = false;
   bool device_limit_is_given = false;

@@ -284,7 +284,7 @@ absl::Status RowCache::ExportPiece(Backend& backend, std::span<const uint64_t> e
   }
   if (has_gpu()) Copy(backend, device_rows_, orders_[0].down, rows);
   SortByPosition(reads_.first(read_count));
-  const absl::Status status = spill_ ? spill_->Read(reads_.first(read_count)) : absl::OkStatus();
+  absl::Status status = spill_ ? spill_->Read(reads_.first(read_count)) : absl::OkStatus();
   TESSERA_RETURN_IF_ERROR(backend.Finish());
   return status;
 }

@@ -107,7 +107,7 @@ class RowCache {
   float* HostRow(uint32_t slot) const { return host_rows_.data() + uint64_t{slot} * shape_.row_floats; }
   void Copy(Backend& backend, const float* from, Order<RowCopies::Move>& order, float* to) const;
 
-  void FindRows(size_t member, const KeyBatch& batch, uint64_t* keys, Use use);
+  void FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use use);
   absl::StatusOr<uint32_t> TakeHostSlot();
   absl::StatusOr<uint32_t> TakeStepSlot(Orders& orders);
   absl::StatusOr<uint32_t> Admit(int table, const Miss& miss, Orders& orders);

@@ -52,9 +52,10 @@ absl::StatusOr<BatchDealer::Dealt> BatchDealer::Deal(HostCommunicator& peers, Ro
     if (dealt.was_cut_short) break;
     limit.bag_keys -= row->shape.bag_keys;
     limit.note_bytes -= row->shape.note_bytes;
+    if (!is_alone) rows_[dealt.examples] = *row;
     if (is_alone) {
       batch.Append(rows.Contents(*row));
-    } else if ((rows_[dealt.examples] = *row).holder == peers.rank()) {
+    } else if (row->holder == peers.rank()) {
       const EncodedRow& contents = rows.Contents(*row);
       std::memcpy(&held_[std::exchange(held_words, held_words + WordsOf(*row))], &contents, contents.bytes);
     }

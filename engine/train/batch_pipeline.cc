@@ -83,7 +83,7 @@ absl::StatusOr<bool> BatchPipeline::Fill(Batch& batch, Step& step) {
 }
 
 absl::Status BatchPipeline::Run(Queue queue, Retire retire) {
-  absl::Status status = RunSteps(queue, retire);
+  const absl::Status status = RunSteps(queue, retire);
   // The device may be waiting for other ranks, and this one is about to wait for the device.
   return status.ok() || absl::IsCancelled(status) ? status : parts_.worker.hosts.Agree(status);
 }

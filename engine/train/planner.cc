@@ -155,7 +155,7 @@ std::vector<uint64_t> WholeTableBytes(const Needs& needs) {
 
 // With the smallest caches, unless the job sizes them.
 TierChoice LeastTiers(const RankRoom& room, bool is_needed) {
-  if (!(is_needed && room.may_spill) && room.device_cache == 0 && room.host_cache == 0) return {};
+  if (!(is_needed && room.may_cache) && room.device_cache == 0 && room.host_cache == 0) return {};
   return {true,
           {room.device_cache, room.device_cache > 0},
           room.may_spill ? TierRoom{room.host_cache, room.host_cache > 0} : TierRoom()};

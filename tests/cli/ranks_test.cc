@@ -131,7 +131,7 @@ TEST_P(RanksTest, TablesOfOneThreeAnd4091RowsAndBothPoolings) {
 
 TEST_P(RanksTest, MetricsAreGlobalWhenARankSeesOnlyNegatives) {
   std::vector<std::string> lines = Lines(MixedTable(200, 3));
-  std::stable_sort(lines.begin() + 1, lines.end(), [](const auto& a, const auto& b) { return a[0] < b[0]; });
+  std::sort(lines.begin() + 1, lines.end());
   std::string sorted;
   for (const std::string& line : lines) sorted += line + "\n";
   scratch_.Write("test.csv", sorted);

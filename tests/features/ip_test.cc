@@ -77,7 +77,7 @@ class IpRangesTest : public testing::Test {
 
 TEST_F(IpRangesTest, ReadsBlocksAndRangesOfBothVersions) {
   const std::string text =
-      "\xef\xbb\xbf; comment\r\nfirst,last,name\n\n10.0.0.0/8\t70000\n10.1.2.3/16   NA\n"
+      "\xef\xbb\xbf; comment\r\nfirst,last,name\n\n,,\n10.0.0.0/8\t70000\n10.1.2.3/16   NA\n"
       "10.1.0.5,10.1.0.9,\"Korea, South\",more\r\n::/0;world\n2001:db8::/32,NA\n255.255.255.255/32 70000";
   const auto ranges = IpRanges::FromStored(Value(Compile(text, "ranges.gz")).stored);
   std::vector<uint32_t> found;
@@ -115,6 +115,7 @@ TEST_F(IpRangesTest, TheNarrowestRangeWinsAsInASearchOfAll) {
 TEST_F(IpRangesTest, NamesTheLineAndTheCause) {
   for (const auto& [line, cause] : {std::pair{"10.0.0.0/33,a", "'10.0.0.0/33' is not a CIDR block"},
                                     {"10.0.0.0/8", "the range has no value"},
+                                    {"10.0.0.0/8,a\r11.0.0.0/8,b", "lines end in CR alone"},
                                     {"10.0.0.9,10.0.0.1,a", "no range runs from"},
                                     {"10.0.0.1,2001:db8::,a", "no range runs from"},
                                     {"10.0.0.1,AU", "'AU' is not an IP address"},
