@@ -88,8 +88,9 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
       "tables: weights and optimizer state",
       "lower --hash-buckets or --embedding-dim; --optimizer rowwise-adagrad or sgd keeps almost no state"};
   constexpr MemoryPlan::Purpose kDirectory{"tables: directories", "lower --hash-buckets"};
-  plan.OnDevice(use() == Use::kTraining ? kTraining : MemoryPlan::Purpose{"tables: weights"}, values,
-                values_);
+  MemoryPlan::Purpose purpose = use() == Use::kTraining ? kTraining : MemoryPlan::Purpose{"tables: weights"};
+  if (has_caches()) purpose.remedy = kCacheRemedy;
+  plan.OnDevice(purpose, values, values_);
   plan.OnDevice(kDirectory, entries, directory_, MemoryPlan::Contents::kZero);
   plan.OnDevice(kDirectory, tables_.size(), row_counts_, MemoryPlan::Contents::kZero);
   plan.OnBoth(kDirectory, tables_.size(), descriptors_);

@@ -59,19 +59,21 @@ class RangeList {
       return BadData("lines end in CR alone; save it with LF or CRLF");
     if (text.find_first_not_of(",\t; ") == std::string_view::npos || text[0] == '#' || text[0] == ';')
       return absl::OkStatus();
-    const size_t mark = text.find_first_of(",\t;");
-    const char delimiter = mark == std::string_view::npos ? ' ' : text[mark];
+    // What follows the first cell decides, since a value may hold any of these.
+    const size_t mark = text.find_first_not_of(' ', text.find_first_of(",\t; "));
+    const char delimiter =
+        mark < text.size() && std::strchr(",\t;", text[mark]) != nullptr ? text[mark] : ' ';
     line = line.subspan(text.data() - line.data(), text.size());
-    if (delimiter == ' ') {  // Aligned columns have runs of spaces.
-      line = {line.begin(),
-              std::unique(line.begin(), line.end(), [](char a, char b) { return a == ' ' && b == a; })};
+    if (delimiter == ' ' || delimiter == '\t') {  // Aligned columns have runs of them.
+      line = {line.begin(), std::unique(line.begin(), line.end(),
+                                        [&](char a, char b) { return a == delimiter && b == a; })};
     }
     std::array<std::string_view, 3> cells;
     Record record;
     if (!RecordSplitter(line, {delimiter}).Next(cells, record)) return absl::OkStatus();
     if (record.fault != Record::Fault::kNone) return BadData("a quote is broken");
     const bool is_header =
-        !std::exchange(has_begun_, true) && cells[0].find_first_of(".:") == std::string_view::npos;
+        !std::exchange(has_begun_, true) && cells[0].find_first_of(".:/") == std::string_view::npos;
     if (is_header) return absl::OkStatus();
 
     const bool is_block = cells[0].find('/') != std::string_view::npos;

@@ -62,8 +62,9 @@ struct TableSpec {
   double ids_per_row = 1;  // On average.
   // Above 0 for an exact table. Its keys have 64 bits, and `rows` is its capacity.
   uint32_t admit_count = 0;
-  std::string feature;    // The column or cross.
-  double hash_codes = 0;  // How many values its feature can tell apart by hash; 0 if none can collide.
+  std::string feature;         // The column or cross.
+  double hash_codes = 0;       // How many values its feature can tell apart by hash; 0 if none can collide.
+  double ipv6_hash_codes = 0;  // The same for IPv6 prefixes, which have rows of their own.
 
   bool is_exact() const { return admit_count > 0; }
 };

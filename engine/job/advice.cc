@@ -27,12 +27,18 @@ double DistinctValuesOf(const TableSpec& table, const DataProfile& data) {
 TableOutlook OutlookOf(const TableSpec& table, const DataProfile& data) {
   const double values = DistinctValuesOf(table, data);
   const auto rows = static_cast<double>(table.rows);
-  TableOutlook outlook{.rows_used = std::min(values, rows)};
-  if (table.hash_codes > 0 && values > 1) {
-    outlook.collisions = -std::expm1(-(values - 1) / table.hash_codes);
-    outlook.rows_used = std::max(1.0, -rows * std::expm1(-values / rows));
-  }
-  if (outlook.rows_used > 0) outlook.uses_per_row = IdsOf(table, data) / outlook.rows_used;
+  if (values == 0) return {};
+  if (table.is_exact()) return {0, std::min(values, rows), IdsOf(table, data) / values};
+  TableOutlook outlook;
+  const auto add = [&](double count, double codes) {
+    const double among = std::min(codes, rows);
+    if (codes > 0 && count > 1) outlook.collisions -= count / values * std::expm1(-(count - 1) / codes);
+    outlook.rows_used += codes > 0 && count > 1 ? -among * std::expm1(-count / among) : std::min(count, rows);
+  };
+  const double ipv6 = table.ipv6_hash_codes > 0 ? std::min(values, data.distinct_ipv6.at(table.name)) : 0;
+  add(values - ipv6, table.hash_codes);
+  add(ipv6, table.ipv6_hash_codes);
+  outlook.uses_per_row = IdsOf(table, data) / outlook.rows_used;
   return outlook;
 }
 
@@ -66,6 +72,8 @@ std::optional<EncodingAdvice::Option> TryOption(const ResolvedJob& resolved, con
     if (table.feature != feature) continue;
     option.parameters += table.rows * (table.dim + (table.wide ? 1 : 0));
     option.bytes += TableBytes(RowFloats(*spec, table, Use::kTraining), table.rows, table.rows);
+    constexpr uint64_t kBytesPerExactKey = 48;  // In the key map and the cache.
+    option.bytes += table.is_exact() ? kBytesPerExactKey * table.rows : 0;
   }
   return option;
 }
@@ -83,13 +91,14 @@ std::vector<EncodingAdvice::Option> OptionsFor(const ResolvedJob& resolved, cons
   std::vector<std::pair<std::string, Settings>> candidates;
   if (resolved.sample.profile.address_columns.contains(feature)) {
     constexpr int kWidth = 16;  // Ample for a piece of an address.
+    const bool is_only_address = resolved.sample.profile.address_columns.size() == 1;
     Settings common = {{path + "type", "IP"}};
     if (table.spec.dim > kWidth) common.emplace_back(path + "embedding_dim", absl::StrCat(kWidth));
     for (const char* encoding : {"octets", "prefixes"}) {
       Settings& settings =
           candidates.emplace_back(absl::StrCat(encoding, ", which carry over to new addresses"), common)
               .second;
-      settings.emplace_back("features.ip_encoding", encoding);
+      settings.emplace_back(is_only_address ? "features.ip_encoding" : path + "ip_encoding", encoding);
     }
     candidates.back().second.emplace_back(path + "hash_buckets", rows(1));
   }
@@ -111,19 +120,31 @@ std::vector<EncodingAdvice::Option> OptionsFor(const ResolvedJob& resolved, cons
 
 void AdviseOnTables(const ResolvedJob& resolved, PlanReport& plan) {
   const DataProfile& data = resolved.sample.profile;
+  constexpr size_t kMostAdvised = 3;
   std::vector<const PlannedTable*> oversized;
   for (PlannedTable& table : plan.tables) {
     table.outlook = OutlookOf(table.spec, data);
     constexpr uint64_t kWorthAdvice = 256 << 20;
     if (table.bytes >= kWorthAdvice && !table.spec.is_exact() &&
         IdsOf(table.spec, data) < static_cast<double>(table.spec.rows)) {
-      oversized.push_back(&table);
+      // Settings are for a whole feature, so its table with the most values speaks for it.
+      if (oversized.empty() || oversized.back()->spec.feature != table.spec.feature)
+        oversized.push_back(&table);
+      if (table.outlook.rows_used > oversized.back()->outlook.rows_used) oversized.back() = &table;
+    }
+    const double values = DistinctValuesOf(table.spec, data);
+    if (table.spec.admit_count == 1 && values > 1.25 * static_cast<double>(table.spec.rows) &&
+        plan.advice.size() < kMostAdvised) {
+      plan.advice.push_back(
+          {table.spec.name,
+           absl::StrFormat("exact table %s has a capacity of %s for about %s values, so it will evict rows",
+                           Quote(table.spec.name), FormatCount(table.spec.rows),
+                           FormatCount(std::llround(values)))});
     }
   }
   std::sort(oversized.begin(), oversized.end(), [](const PlannedTable* a, const PlannedTable* b) {
     return a->bytes != b->bytes ? a->bytes > b->bytes : a < b;
   });
-  constexpr size_t kMostAdvised = 3;
   for (const PlannedTable* table : std::span(oversized).first(std::min(kMostAdvised, oversized.size()))) {
     plan.advice.push_back(
         {table->spec.name,

@@ -77,8 +77,9 @@ void AddPrefixes(const pb::Column& column, uint64_t buckets, std::vector<Address
                                               : absl::StrFormat("%s/v6prefix%d", column.name(), part.v6);
     part.is_exact = column.encoding() == pb::EXACT;
     part.v4_rows = rows_for(part.v4, buckets);
-    part.rows =
-        part.is_exact ? column.capacity() : part.v4_rows + rows_for(part.v6, column.ipv6() ? buckets : 256);
+    part.rows = part.v4_rows + rows_for(part.v6, column.ipv6() ? buckets : 256);
+    // A short prefix cannot fill a large capacity. Twice its values leave room in every partition.
+    if (part.is_exact) part.rows = std::min(buckets, 2 * part.rows);
   }
 }
 
@@ -219,9 +220,9 @@ class SchemaBuilder {
       table.rows = part.rows;
       if (part.is_exact) continue;
       table.admit_count = 0;
-      const bool is_hashed =
-          part.kind == AddressPart::Kind::kPrefix && (own.ipv6() || !part.HasRowForEachV4());
-      table.hash_codes = is_hashed ? static_cast<double>(part.rows) : 0;
+      if (part.kind != AddressPart::Kind::kPrefix) continue;
+      table.hash_codes = part.HasRowForEachV4() ? 0 : static_cast<double>(part.v4_rows);
+      table.ipv6_hash_codes = static_cast<double>(part.rows - part.v4_rows);
     }
   }
 
@@ -276,7 +277,10 @@ std::vector<AddressPart> AddressPartsOf(const pb::Column& column, const pb::Feat
                                         const IpRangeTables& ranges) {
   std::vector<AddressPart> parts;
   if (IpEncodingOf(column, defaults) == pb::OCTETS) AddOctets(column, parts);
-  if (IpEncodingOf(column, defaults) == pb::PREFIXES) AddPrefixes(column, BucketsOf(column, defaults), parts);
+  if (IpEncodingOf(column, defaults) == pb::PREFIXES) {
+    AddPrefixes(column, column.encoding() == pb::EXACT ? column.capacity() : BucketsOf(column, defaults),
+                parts);
+  }
   for (size_t i = 0; i < ranges.size(); ++i) {
     parts.push_back({.kind = AddressPart::Kind::kRange,
                      .name = absl::StrFormat("%s/range%d", column.name(), i),

@@ -1,6 +1,7 @@
 #include "engine/job/infer.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <set>
@@ -39,17 +40,23 @@ IpAddress Unpack(uint64_t packed) {
   return IpAddress{packed}.is_v4() ? IpAddress{packed} : IpAddress{__uint128_t{packed} << 64};
 }
 
-// Sizes a column or a cross that may have `distinct` values. `hashes` are those that the sample has, if
+// Room for several times the `likely` values, since an eviction loses what was learned; but data of `ids` has
+// no more than those.
+template <typename Settings>
+void SizeExactTable(Settings& own, double likely, double ids) {
+  if (own.encoding() != pb::EXACT || own.has_capacity()) return;
+  const double wanted = std::clamp<double>(std::min(4 * likely, 1.25 * ids), 4096, 1 << 28);
+  own.set_capacity(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted))));
+}
+
+// Sizes a hashed column or cross that may have `distinct` values. `hashes` are those that the sample has, if
 // known.
 template <typename Settings>
 void SizeTables(Settings& own, const pb::FeatureDefaults& defaults, uint64_t distinct,
                 std::span<const uint64_t> hashes) {
   const auto values = static_cast<int64_t>(std::min<uint64_t>(distinct, 1 << 20));
-  if (own.encoding() == pb::EXACT) {
-    if (!own.has_capacity()) own.set_capacity(std::max<int64_t>(4096, 16 * values));
-  } else if (own.has_hash_buckets() || defaults.has_hash_buckets()) {
-    return;
-  } else if (own.encoding() == pb::QUOTIENT_REMAINDER) {
+  if (own.encoding() == pb::EXACT || own.has_hash_buckets() || defaults.has_hash_buckets()) return;
+  if (own.encoding() == pb::QUOTIENT_REMAINDER) {
     own.set_hash_buckets(1024 * values);
   } else if (own.encoding() == pb::MULTI_HASH) {
     own.set_hash_buckets(std::max<int64_t>(256, values / 4));
@@ -108,7 +115,8 @@ class Inference {
         ResolveCategories(sample, outcome);
       }
     }
-    for (int i = 0; i < job_.crosses_size(); ++i) ResolveCross(*job_.mutable_crosses(i), crosses_[i]);
+    for (int i = 0; i < job_.crosses_size(); ++i)
+      ResolveCross(*job_.mutable_crosses(i), crosses_[i], outcome.rows);
     if (!job_.input().has_planned_ids_per_row()) {
       constexpr double kMargin = 1.25;
       const double planned = std::ceil(kMargin * bag_ids_ / static_cast<double>(outcome.rows));
@@ -173,7 +181,9 @@ class Inference {
       constexpr std::array kTypes = {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI,
                                      pb::Column::IP};
       const pb::Column::Type type = kTypes.at(static_cast<size_t>(guesses[i].Result()));
-      column.set_type(column.has_encoding() && type != pb::Column::MULTI ? pb::Column::CATEGORICAL : type);
+      const bool takes_encoding =
+          type == pb::Column::MULTI || (type == pb::Column::IP && column.encoding() == pb::EXACT);
+      column.set_type(column.has_encoding() && !takes_encoding ? pb::Column::CATEGORICAL : type);
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
     return true;
@@ -256,6 +266,8 @@ class Inference {
     // Bags may have had more values than the sample has room for.
     const double cut = std::max(1.0, sample.bag_ids / static_cast<double>(rows_));
     sample.distinct = CountDistinct(column.name(), sample.hashes(), cut, outcome);
+    SizeExactTable(column, profile_.distinct_values[column.name()],
+                   profile_.rows * std::max(1.0, column.mean_bag_size()));
     if (!column.has_identity_rows()) SizeTables(column, job_.features(), sample.distinct, sample.hashes());
   }
 
@@ -277,19 +289,29 @@ class Inference {
     }
     sample.address_parts = AddressPartsOf(column, job_.features(), ranges_);
     double all_values = 0;
+    double most_values = 0;
     for (const AddressPart& part : sample.address_parts) {
       std::vector<uint64_t> values(packed.size());
       std::transform(packed.begin(), packed.end(), values.begin(),
                      [&](uint64_t each) { return part.ValueOf(Unpack(each)); });
       sample.distinct = std::max(sample.distinct, CountDistinct(part.name, values, 1, outcome));
       all_values += profile_.distinct_values[part.name];
+      most_values = std::max(most_values, profile_.distinct_values[part.name]);
+      values.clear();
+      for (const uint64_t each : packed) {
+        if (!Unpack(each).is_v4()) values.push_back(part.ValueOf(Unpack(each)));
+      }
+      std::sort(values.begin(), values.end());
+      profile_.distinct_ipv6[part.name] =
+          ProjectDistinct(values, profile_.rows / static_cast<double>(outcome.rows));
     }
     profile_.distinct_values[column.name()] = all_values;
+    SizeExactTable(column, most_values, profile_.rows);
     if (IpEncodingOf(column, job_.features()) == pb::PREFIXES)
       SizeTables(column, job_.features(), sample.distinct, {});
   }
 
-  void ResolveCross(pb::Cross& cross, const CrossSample& sample) {
+  void ResolveCross(pb::Cross& cross, const CrossSample& sample, int64_t rows) {
     uint64_t distinct = 1;
     double likely = 1;
     double ids = sample.combinations * TablesOfEncoding(cross);
@@ -303,6 +325,7 @@ class Inference {
     }
     if (is_bag) bag_ids_ += ids;
     profile_.distinct_values[CrossName(cross)] = likely;
+    SizeExactTable(cross, likely, profile_.rows * ids / static_cast<double>(rows));
     SizeTables(cross, job_.features(), distinct, {});
   }
 

@@ -16,6 +16,7 @@ namespace tessera {
 struct DataProfile {
   double rows = 0;
   std::map<std::string, double> distinct_values;  // By column, cross or part of an address.
+  std::map<std::string, double> distinct_ipv6;    // Among those of a part.
   std::set<std::string> address_columns;          // Whatever their types.
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "engine/base/text.h"
 #include "engine/plan/placement.h"
@@ -56,9 +57,12 @@ absl::Status CheckBudget(const char* space, const char* flag, const MemoryBudget
     absl::StrAppendFormat(&text, "\n  %11s  %s", FormatBytes(item.bytes), item.name);
     if (!item.remedy.empty()) absl::StrAppendFormat(&text, "\n  %11s    to shrink: %s", "", item.remedy);
   }
-  return DoesNotFit("%s\nShrink these, or %s %dMiB or more.%s", text,
-                    budget.limit_is_given ? absl::StrFormat("raise %s to", flag) : "run where there is",
-                    CeilDiv<uint64_t>(budget.planned, 1 << 20), advice);
+  return DoesNotFit(
+      "%s\nShrink these, or %s %dMiB or more.%s", text,
+      budget.limit_is_given
+          ? absl::StrFormat("raise %s to", std::strchr(flag, ' ') == nullptr ? flag : "what is left")
+          : "run where there is",
+      CeilDiv<uint64_t>(budget.planned, 1 << 20), advice);
 }
 
 std::string DescribePlace(const PlannedTable& table) {

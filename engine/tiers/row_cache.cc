@@ -41,8 +41,8 @@ RowCache::RowCache(MemoryPlan& plan, CacheShape shape, std::span<const Table> ta
   }
   directory_.Plan(plan);
   if (has_gpu()) {
-    plan.InStaging({"tiers: rows in pinned host memory", "lower --train-batch-size or --embedding-dim"},
-                   shape_.host_slots * shape_.row_floats, host_rows_);
+    plan.InStaging({"tiers: rows in pinned host memory", kCacheRemedy}, shape_.host_slots * shape_.row_floats,
+                   host_rows_);
   }
   if (use == Use::kTraining) plan.OnHost(kTierIndexPurpose, most_unordered, export_order_);
   if (use == Use::kTraining && shape_.needs_disk) {

@@ -15,6 +15,10 @@
 
 namespace tessera {
 
+inline constexpr const char* kCacheRemedy =
+    "a cache holds the rows of a few batches; lower the batch size, --embedding-dim or, with bags, "
+    "input.max_ids_per_row";
+
 // The rows of some tables, each in exactly one tier: on the GPU, in host memory or in a file. The host
 // decides every move a batch ahead, and no move touches a slot that an unfinished batch uses.
 class RowCache {

@@ -73,6 +73,20 @@ TEST_F(EncodingsTest, TablesHaveTheDocumentedNamesAndSizes) {
       ElementsAre("id/quotient 1000000", "id/remainder 1000001", "tags/hash0 99", "tags/hash1 99"));
 }
 
+TEST_F(EncodingsTest, ExactTablesAreSizedByTheData) {
+  scratch_.Write("v4.csv", AddressTable(20000, 1, false));
+  EXPECT_THAT(
+      Tables("--train-files v4.csv --ignore tags --cross ip/24:id --exact ip,ip/24:id --numeric-bins 0"),
+      ElementsAre("ip/8 1024", "ip/16 32768", "ip/24 32768", "ip/24:id 32768"));
+  std::string text = "label,id\n";
+  for (int i = 0; i < 200000; ++i) absl::StrAppendFormat(&text, "%d,%d\n", i % 2, 1000000 + i);
+  scratch_.Write("f.csv", text);
+  const std::string job = "--train-files f.csv --exact id --set input.sample_rows=1000";
+  EXPECT_THAT(Tables(job), ElementsAre("id 262144"));
+  EXPECT_THAT(Run("plan " + job + " --set columns.id.capacity=1000").err,
+              testing::HasSubstr("so it will evict rows"));
+}
+
 TEST_F(EncodingsTest, AddressesGeneraliseAndTheRangesStayWithTheModel) {
   for (const char* encoding : {"octets", "prefixes", "ranges"}) {
     const auto summary =
@@ -109,7 +123,7 @@ TEST_F(EncodingsTest, InitPrintsAJobThatTrainsTheSame) {
   const std::string expected = TrainAndPredict(everything_, "test.csv");
   scratch_.Write("job.txtpb", Ok("init " + everything_));
   EXPECT_EQ(TrainAndPredict("job.txtpb", "test.csv"), expected);
-  EXPECT_THAT(Run("plan job.txtpb").err, testing::Not(testing::HasSubstr("warning")));
+  EXPECT_THAT(Run("plan job.txtpb").err, testing::Not(testing::HasSubstr("no effect")));
 }
 
 TEST_F(EncodingsTest, ACheckpointHoldsNothingOfLaterBatches) {

@@ -77,7 +77,7 @@ class IpRangesTest : public testing::Test {
 
 TEST_F(IpRangesTest, ReadsBlocksAndRangesOfBothVersions) {
   const std::string text =
-      "\xef\xbb\xbf; comment\r\nfirst,last,name\n\n,,\n10.0.0.0/8\t70000\n10.1.2.3/16   NA\n"
+      "\xef\xbb\xbf; comment\r\nfirst,last,name\n\n,,\n10.0.0.0/8\t\t70000\n10.1.2.3/16   NA Acme, Inc.\n"
       "10.1.0.5,10.1.0.9,\"Korea, South\",more\r\n::/0;world\n2001:db8::/32,NA\n255.255.255.255/32 70000";
   const auto ranges = IpRanges::FromStored(Value(Compile(text, "ranges.gz")).stored);
   std::vector<uint32_t> found;
@@ -123,6 +123,7 @@ TEST_F(IpRangesTest, NamesTheLineAndTheCause) {
     EXPECT_THAT(Compile(absl::StrFormat("1.0.0.0/8,a\n%s\n", line)).status().ToString(),
                 HasSubstr(absl::StrFormat("ranges, line 2: %s", cause)));
   }
+  EXPECT_THAT(Compile("10/8,a\n").status().ToString(), HasSubstr("line 1: '10/8' is not a CIDR block"));
   EXPECT_THAT(Compile("# nothing\n").status().ToString(), HasSubstr("has no ranges"));
 }
 
