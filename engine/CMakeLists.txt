@@ -2,6 +2,7 @@ add_library(tessera_engine STATIC
   base/text.cc
   checkpoint/load_model.cc
   checkpoint/manifest.cc
+  checkpoint/resume.cc
   checkpoint/row_transfer.cc
   checkpoint/save_model.cc
   checkpoint/section_io.cc
@@ -57,9 +58,16 @@ add_library(tessera_engine STATIC
   job/same_job.cc
   job/settings.cc
   job/validate.cc
+  job/warm_start.cc
   model/batch.cc
   model/dense_weights.cc
   model/model.cc
+  monitor/heartbeat.cc
+  monitor/job_directory.cc
+  monitor/job_status.cc
+  monitor/metrics_log.cc
+  monitor/report.cc
+  monitor/svg_chart.cc
   plan/host.cc
   plan/machine.cc
   plan/memory_plan.cc
@@ -77,6 +85,7 @@ add_library(tessera_engine STATIC
   train/session.cc
   train/summary.cc
   train/train.cc
+  train/training_loop.cc
   train/workspace.cc)
 set_source_files_properties(comm/run_ranks.cc PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
 target_include_directories(tessera_engine SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})

@@ -65,7 +65,7 @@ class Backend {
 
   // ---- On the key stream ----
 
-  // Sorts and deduplicates the keys, and creates the rows that are new. Reads and changes no existing row,
+  // Sorts and deduplicates the keys, marks their rows as changed, and creates those that are new. Reads and changes no existing row,
   // so it may run beside the step of an earlier batch. `scratch` has GroupingScratchWords().
   virtual void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                          const KeyGroups& groups, std::span<uint64_t> scratch) = 0;
@@ -88,7 +88,7 @@ class Backend {
                           const KeyGroups& groups, const RowGradients& gradients, float* scratch) = 0;
   // Copies the existing rows of `keys` to the packed matrix `rows`.
   virtual void ReadRows(const TableSet& tables, int table, const uint64_t* keys, Matrix<float> rows) = 0;
-  // Creates the rows of `keys`, which are distinct and new, from `rows`.
+  // Creates or replaces the rows of `keys`, which are distinct, from `rows`.
   virtual void InsertRows(const TableSet& tables, int table, const uint64_t* keys,
                           Matrix<const float> rows) = 0;
 

@@ -52,6 +52,8 @@ struct TableSet {
   uint32_t* directory = nullptr;   // Slot + 1, so that fresh zero pages mean "no row".
   uint32_t* row_counts = nullptr;  // [count]: slots in use.
   float* values = nullptr;
+  // A bit for each entry of the directory, which grouping sets. No two tables share a word.
+  uint32_t* changed = nullptr;
 
   TESSERA_HOST_DEVICE uint32_t Slot(const Table& table, uint64_t key) const {
     return table.is_cached() ? static_cast<uint32_t>(key) : directory[table.first_entry + key] - 1;
@@ -78,18 +80,21 @@ TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int
   return table.initial_range * KeyedUniform(KeyedRandom(table.seed, table.WholeKey(key)), column);
 }
 
-// Fills a new row. `lanes` callers share the work, each with its own `lane`.
+// Sets the optimizer state to go with a row's weights. `lanes` callers share the work, each with its own `lane`.
+TESSERA_HOST_DEVICE void InitializeRowState(const Table shape, const RowRules& rules, float* row, int lane, int lanes) {
+  for (int c = lane; c < shape.dim; c += lanes) {
+    InitializeState(rules.embedding, row[c], EmbeddingState(shape, row), c, shape.dim);
+  }
+  if (shape.wide != 0 && lane == 0) InitializeState(rules.wide, row[shape.dim], WideState(shape, rules, row), 0, 1);
+}
+
+// Fills a new row, in the same way.
 TESSERA_HOST_DEVICE void InitializeRow(const Table& table, const RowRules& rules, uint64_t key, float* row,
                                        int lane, int lanes) {
   const Table shape = table;  // A copy cannot alias `row`, which keeps the key's hash out of the loop.
   for (int c = lane; c < shape.dim; c += lanes) row[c] = InitialEmbedding(shape, key, c);
-  for (int c = lane; c < shape.dim; c += lanes) {
-    InitializeState(rules.embedding, row[c], EmbeddingState(shape, row), c, shape.dim);
-  }
-  if (shape.wide != 0 && lane == 0) {
-    row[shape.dim] = 0;
-    InitializeState(rules.wide, 0, WideState(shape, rules, row), 0, 1);
-  }
+  if (shape.wide != 0 && lane == 0) row[shape.dim] = 0;
+  InitializeRowState(shape, rules, row, lane, lanes);
 }
 
 // A row of a cached table to be filled. Its key is the whole table's.

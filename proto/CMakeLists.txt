@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-set(schemas job checkpoint)
+set(schemas job checkpoint tensorboard)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.proto" OUTPUT_VARIABLE inputs)
 list(TRANSFORM schemas REPLACE ".+" "${generated}/proto/\\0.pb.cc" OUTPUT_VARIABLE sources)
 list(TRANSFORM schemas REPLACE ".+" "${generated}/proto/\\0.pb.h" OUTPUT_VARIABLE headers)

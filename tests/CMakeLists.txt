@@ -1,4 +1,5 @@
 add_executable(tessera_tests
+  checkpoint/faults_test.cc
   cli/advice_test.cc
   cli/cli_fixture.cc
   cli/encodings_test.cc
@@ -6,6 +7,8 @@ add_executable(tessera_tests
   cli/hosts_test.cc
   cli/placement_test.cc
   cli/ranks_test.cc
+  cli/resume_test.cc
+  cli/status_test.cc
   cli/stored_data_test.cc
   cli/tiers_test.cc
   cli/train_test.cc

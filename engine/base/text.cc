@@ -85,6 +85,12 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.*f %s", unit >= 2 ? 2 : 1, value, kUnits.at(unit));
 }
 
+std::string FormatDuration(double seconds) {
+  if (seconds < 100) return absl::StrFormat("%.*f s", seconds < 10 ? 1 : 0, seconds);
+  return seconds < 6000 ? absl::StrFormat("%.0f min", seconds / 60)
+                        : absl::StrFormat("%.1f h", seconds / 3600);
+}
+
 std::optional<uint64_t> ParseBytes(std::string_view text) {
   double number = 0;
   const char* end = text.data() + text.size();

@@ -25,6 +25,9 @@ std::string FormatCount(uint64_t count);
 // "1.5 GiB"
 std::string FormatBytes(uint64_t bytes);
 
+// "42 s", "7 min" or "3.5 h"
+std::string FormatDuration(double seconds);
+
 // Reads "512MiB", "11.17G" (both powers of 1024), "16GB" (of 1000) or a plain number of bytes.
 std::optional<uint64_t> ParseBytes(std::string_view text);
 

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/load_model.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -14,19 +15,43 @@
 namespace tessera {
 namespace {
 
+constexpr size_t kPieceBytes = 256 << 10;
+
+bool HasShape(const pb::Section& section, int row_floats, uint64_t most_rows) {
+  return section.key_offset() < section.key_step() && section.rows() <= most_rows &&
+         std::cmp_equal(section.row_floats(), row_floats);
+}
+
 // The sections must share out all keys: one for each remainder of one step.
-bool MakeUpTable(const std::vector<const pb::Section*>& sections, const ModelSpec& spec,
-                 const TableSpec& table) {
+bool MakeUpTable(const std::vector<const pb::Section*>& sections, int row_floats, uint64_t most_rows) {
   std::vector<bool> is_taken(sections.size());
   for (const pb::Section* section : sections) {
-    if (section->key_step() != sections.size() || section->key_offset() >= sections.size() ||
-        is_taken[section->key_offset()] || section->rows() > table.rows ||
-        std::cmp_not_equal(section->row_floats(), RowFloats(spec, table, Use::kTraining))) {
+    if (!HasShape(*section, row_floats, most_rows) || section->key_step() != sections.size() ||
+        is_taken[section->key_offset()]) {
       return false;
     }
     is_taken[section->key_offset()] = true;
   }
   return !sections.empty();
+}
+
+absl::Status CheckSection(FileSystem& file_system, const std::string& directory, const pb::Section& section,
+                          size_t key_bytes) {
+  TESSERA_ASSIGN_OR_RETURN(SectionReader reader, SectionReader::Open(file_system, directory, section));
+  uint64_t left = section.rows() * (key_bytes + section.row_floats() * sizeof(float));
+  for (std::vector<char> piece; left > 0; left -= piece.size()) {
+    piece.resize(std::min<uint64_t>(left, kPieceBytes));
+    TESSERA_RETURN_IF_ERROR(reader.Read(piece));
+  }
+  return reader.Verify();
+}
+
+bool HaveSameState(const ModelSpec& a, const ModelSpec& b) {
+  const auto kinds = [](const ModelSpec& spec) {
+    return std::array{spec.wide_optimizer.rule.kind, spec.embedding_optimizer.rule.kind,
+                      spec.dense_optimizer.rule.kind};
+  };
+  return kinds(a) == kinds(b);
 }
 
 bool MayOverlap(const pb::Section& section, KeyShare share) {
@@ -36,14 +61,15 @@ bool MayOverlap(const pb::Section& section, KeyShare share) {
 
 }  // namespace
 
-absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const std::string& directory,
-                                           const pb::Manifest& manifest) {
+absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const SavedModel& saved) {
+  const pb::Manifest& manifest = saved.manifest;
   if (manifest.ip_ranges_size() != manifest.job().features().ip_ranges_size()) {
-    return BadData("%s: a range table that the saved job names is missing", ManifestPath(directory));
+    return BadData("%s: a range table that the saved job names is missing", saved.path);
   }
   IpRangeTables tables;
   for (const pb::Section& section : manifest.ip_ranges()) {
-    TESSERA_ASSIGN_OR_RETURN(SectionReader reader, SectionReader::Open(file_system, directory, section));
+    TESSERA_ASSIGN_OR_RETURN(SectionReader reader,
+                             SectionReader::Open(file_system, saved.directory, section));
     std::string stored(section.rows() * IpRanges::kRecordBytes, '\0');
     TESSERA_RETURN_IF_ERROR(reader.Read(stored));
     TESSERA_RETURN_IF_ERROR(reader.Verify());
@@ -53,28 +79,48 @@ absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const std::s
   return tables;
 }
 
+absl::StatusOr<std::optional<std::string>> FindDamage(const Rank& rank, const SavedModel& saved) {
+  const pb::Manifest& manifest = saved.manifest;
+  absl::Status damage;
+  int turn = 0;
+  for (const auto* sections : {&manifest.tables(), &manifest.increments(), &manifest.exact_keys(),
+                               &manifest.tensors(), &manifest.ip_ranges()}) {
+    const size_t key_bytes =
+        sections == &manifest.tensors() || sections == &manifest.ip_ranges() ? 0 : sizeof(uint64_t);
+    for (const pb::Section& section : *sections) {
+      if (turn++ % rank.peers.ranks() != rank.peers.rank() || !damage.ok()) continue;
+      damage = CheckSection(rank.file_system, saved.directory, section, key_bytes);
+    }
+  }
+  // A read that fails today may work tomorrow, and is no reason to give up a checkpoint.
+  if (!absl::IsDataLoss(damage)) TESSERA_RETURN_IF_ERROR(damage);
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> all,
+                           rank.peers.AllGather(WireWriter().Status(damage).bytes()));
+  damage = absl::OkStatus();
+  for (const std::string& each : all) damage.Update(WireReader(each).Status());
+  return damage.ok() ? std::nullopt : std::optional(std::string(damage.message()));
+}
+
 absl::Status ModelLoader::Mismatch(const std::string& name) const {
   return BadData("%s: the saved %s is missing or does not have the shape that the saved job implies",
-                 ManifestPath(directory_), Quote(name));
+                 saved_->path, Quote(name));
 }
 
 // A section whose keys go to several ranks must be read for that. The ranks take its pieces in turn.
 absl::Status ModelLoader::CountRows(const TableSpec& spec, SavedTable& table) const {
-  constexpr size_t kPieceBytes = 256 << 10;
   HostCommunicator& peers = rank_->peers;
   const uint64_t ranks = peers.ranks();
-  table.rows.resize(ranks);
-  if (table.sections.size() % ranks == 0) {
-    for (const pb::Section* section : table.sections)
-      table.rows[section->key_offset() % ranks] += section->rows();
-    return absl::OkStatus();
-  }
+  table.counts.resize(ranks);
   std::vector<uint64_t> seen(ranks);
   std::string piece;
   uint64_t turn = 0;
-  for (const pb::Section* section : table.sections) {
+  for (const pb::Section* section : spec.is_exact() ? table.keys : table.rows) {
+    if (section->key_step() % ranks == 0) {
+      table.counts[section->key_offset() % ranks] += section->rows();
+      continue;
+    }
     TESSERA_ASSIGN_OR_RETURN(const SectionReader reader,
-                             SectionReader::Open(rank_->file_system, directory_, *section));
+                             SectionReader::Open(rank_->file_system, saved_->directory, *section));
     const size_t row_bytes = RowTransfer::StoredBytes(section->row_floats());
     const uint64_t piece_rows = CeilDiv(kPieceBytes, row_bytes);
     for (uint64_t first = 0; first < section->rows(); first += piece_rows) {
@@ -88,38 +134,55 @@ absl::Status ModelLoader::CountRows(const TableSpec& spec, SavedTable& table) co
       }
     }
   }
+  if (turn == 0) return absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> all,
                            peers.AllGather(WireWriter().List<uint64_t>(seen).bytes()));
   for (const std::string& counts : all) {
     seen = WireReader(counts).List<uint64_t>();
-    std::transform(seen.begin(), seen.end(), table.rows.begin(), table.rows.begin(), std::plus());
+    std::transform(seen.begin(), seen.end(), table.counts.begin(), table.counts.begin(), std::plus());
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<ModelLoader> ModelLoader::Open(const Rank& rank, const std::string& directory,
-                                              const pb::Manifest& manifest, const ModelSpec& spec) {
-  ModelLoader loader(rank, directory, manifest);
-  std::map<std::string, std::vector<const pb::Section*>> by_name;
-  for (const pb::Section& section : manifest.tables()) by_name[section.name()].push_back(&section);
+absl::Status ModelLoader::CountRows() {
+  for (size_t t = 0; t < tables_.size(); ++t)
+    TESSERA_RETURN_IF_ERROR(CountRows(spec_->features.tables[t], tables_[t]));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelLoader> ModelLoader::Open(const Rank& rank, const SavedModel& saved,
+                                              const ModelSpec& spec) {
+  const auto by_name = [](const google::protobuf::RepeatedPtrField<pb::Section>& sections) {
+    std::map<std::string, Sections> named;
+    for (const pb::Section& section : sections) named[section.name()].push_back(&section);
+    return named;
+  };
+  auto full = by_name(saved.manifest.tables());
+  auto increments = by_name(saved.manifest.increments());
+  auto keys = by_name(saved.manifest.exact_keys());
+  ModelLoader loader(rank, saved, spec);
   for (const TableSpec& table : spec.features.tables) {
-    SavedTable& saved = loader.tables_.emplace_back(by_name[table.name]);
-    if (!MakeUpTable(saved.sections, spec, table)) return loader.Mismatch(table.name);
-    TESSERA_RETURN_IF_ERROR(loader.CountRows(table, saved));
+    SavedTable& parts = loader.tables_.emplace_back(full[table.name], keys[table.name]);
+    const int floats = RowFloats(spec, table, Use::kTraining);
+    bool fits = MakeUpTable(parts.rows, floats, table.rows) &&
+                (!table.is_exact() || MakeUpTable(parts.keys, 1, 2 * table.rows));
+    for (const pb::Section* section : increments[table.name])
+      fits &= HasShape(*parts.rows.emplace_back(section), floats, table.rows);
+    if (!fits) return loader.Mismatch(table.name);
   }
   return loader;
 }
 
 uint64_t ModelLoader::RowsIn(size_t table, KeyShare share) const {
-  const std::vector<uint64_t>& rows = tables_[table].rows;
+  const std::vector<uint64_t>& rows = tables_[table].counts;
   return share.step > 1 ? rows[share.offset] : std::accumulate(rows.begin(), rows.end(), uint64_t{0});
 }
 
-absl::Status ModelLoader::ReadTensors(const DenseWeights& weights) const {
-  const pb::Manifest& manifest = *manifest_;
+absl::Status ModelLoader::ReadTensors(const DenseWeights& weights, bool has_same_state) const {
+  const pb::Manifest& manifest = saved_->manifest;
   for (const Tensor& tensor : weights.tensors()) {
     std::vector<float> unused(tensor.columns);  // State is checked even where it is not kept.
-    for (int plane = 0; plane < weights.trained_planes(); ++plane) {
+    for (int plane = 0; plane < (has_same_state ? weights.trained_planes() : 1); ++plane) {
       const std::string name = PlaneName(tensor, plane);
       const auto section = std::find_if(manifest.tensors().begin(), manifest.tensors().end(),
                                         [&](const pb::Section& each) { return each.name() == name; });
@@ -128,7 +191,7 @@ absl::Status ModelLoader::ReadTensors(const DenseWeights& weights) const {
         return Mismatch(name);
       }
       TESSERA_ASSIGN_OR_RETURN(SectionReader reader,
-                               SectionReader::Open(rank_->file_system, directory_, *section));
+                               SectionReader::Open(rank_->file_system, saved_->directory, *section));
       for (int row = 0; row < tensor.rows; ++row) {
         float* values = plane < weights.planes() ? weights.HostView(tensor, plane).Row(row) : unused.data();
         TESSERA_RETURN_IF_ERROR(
@@ -137,31 +200,42 @@ absl::Status ModelLoader::ReadTensors(const DenseWeights& weights) const {
       TESSERA_RETURN_IF_ERROR(reader.Verify());
     }
   }
+  if (!has_same_state) weights.ResetState();
   return absl::OkStatus();
 }
 
 absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer& transfer) const {
   std::map<std::string, std::shared_ptr<const ReadableFile>> files;  // Caches keep one of each open.
+  const bool has_same_state = HaveSameState(*spec_, model.spec());
+  EmbeddingTables& tables = model.tables();
   for (int table = 0; table < std::ssize(tables_); ++table) {
-    uint64_t room = model.tables().capacity(table);
-    for (const pb::Section* section : tables_[table].sections) {
-      if (!MayOverlap(*section, model.tables().ShareOf(table))) continue;
-      TESSERA_ASSIGN_OR_RETURN(SectionReader reader,
-                               SectionReader::Open(rank_->file_system, directory_, *section));
-      const RowTransfer::Stored stored{static_cast<int>(section->row_floats()),
-                                       section->key_offset(),
-                                       section->key_step(),
-                                       {files.try_emplace(reader.path(), reader.file()).first->second,
-                                        reader.path(), section->offset() + sizeof(uint64_t),
-                                        RowTransfer::StoredBytes(section->row_floats()), section->rows()}};
-      TESSERA_ASSIGN_OR_RETURN(const bool is_sound,
-                               transfer.Import(backend, model.tables(), table, stored, room,
-                                               [&](std::span<char> buffer) { return reader.Read(buffer); }));
-      TESSERA_RETURN_IF_ERROR(is_sound ? reader.Verify() : reader.Damaged("its keys are out of order"));
+    const KeyShare share = tables.ShareOf(table);
+    // Only damage can exceed it, which scoring finds only at the end of the section.
+    uint64_t room = tables.use() == Use::kTraining ? UINT64_MAX : RowsIn(table, share);
+    if (!tables_[table].keys.empty()) room = std::min<uint64_t>(room, share.count);
+    for (const Sections* sections : {&tables_[table].keys, &tables_[table].rows}) {
+      for (const pb::Section* section : *sections) {
+        if (!MayOverlap(*section, share)) continue;
+        TESSERA_ASSIGN_OR_RETURN(SectionReader reader,
+                                 SectionReader::Open(rank_->file_system, saved_->directory, *section));
+        const RowTransfer::Stored stored{static_cast<int>(section->row_floats()),
+                                         section->key_offset(),
+                                         section->key_step(),
+                                         has_same_state,
+                                         {files.try_emplace(reader.path(), reader.file()).first->second,
+                                          reader.path(), section->offset() + sizeof(uint64_t),
+                                          RowTransfer::StoredBytes(section->row_floats()), section->rows()}};
+        const auto read = [&](std::span<char> buffer) { return reader.Read(buffer); };
+        TESSERA_ASSIGN_OR_RETURN(const bool is_sound,
+                                 sections == &tables_[table].keys
+                                     ? transfer.ImportKeys(tables, table, stored, room, read)
+                                     : transfer.Import(backend, tables, table, stored, room, read));
+        TESSERA_RETURN_IF_ERROR(is_sound ? reader.Verify() : reader.Damaged("its keys are out of order"));
+      }
     }
   }
   for (const DenseWeights* weights : model.dense_weights()) {
-    TESSERA_RETURN_IF_ERROR(ReadTensors(*weights));
+    TESSERA_RETURN_IF_ERROR(ReadTensors(*weights, has_same_state));
     weights->Upload(backend);
   }
   return backend.Finish();

@@ -1,47 +1,53 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
+#include "engine/checkpoint/manifest.h"
 #include "engine/checkpoint/row_transfer.h"
 #include "engine/comm/rank.h"
 #include "engine/model/model.h"
-#include "proto/checkpoint.pb.h"
 
 namespace tessera {
 
 // The range tables that a saved model's features need.
-absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const std::string& directory,
-                                           const pb::Manifest& manifest);
+absl::StatusOr<IpRangeTables> LoadIpRanges(FileSystem& file_system, const SavedModel& saved);
+
+// Reads every section, the ranks in turn, and tells all of them of the first damage, if any.
+absl::StatusOr<std::optional<std::string>> FindDamage(const Rank& rank, const SavedModel& saved);
 
 // A saved model, to be loaded on any number of ranks, however many saved it.
 class ModelLoader {
  public:
-  // Checks the manifest against the spec, and counts the rows that each rank would get of a split table.
-  // Every rank calls it. The references must outlive the loader.
-  static absl::StatusOr<ModelLoader> Open(const Rank& rank, const std::string& directory,
-                                          const pb::Manifest& manifest, const ModelSpec& spec);
+  // Checks the manifest against `spec`, that of the saved job. The references must outlive the loader.
+  static absl::StatusOr<ModelLoader> Open(const Rank& rank, const SavedModel& saved, const ModelSpec& spec);
 
+  // For scoring: counts the rows that each rank would get of a split table. Every rank calls it.
+  absl::Status CountRows();
+  // A row that has changed since the last full save counts each time.
   uint64_t RowsIn(size_t table, KeyShare share) const;
 
-  // `model` is started, has no rows yet, and has room for RowsIn.
+  // `model` has the saved shape, is started, has no rows yet, and has room for them. A model for training
+  // takes the optimizer state too, if its optimizers are of the same types, and needs FindDamage to have
+  // found none.
   absl::Status Load(Backend& backend, Model& model, const RowTransfer& transfer) const;
 
  private:
+  using Sections = std::vector<const pb::Section*>;
   struct SavedTable {
-    std::vector<const pb::Section*> sections;
-    std::vector<uint64_t> rows;  // By key modulo the ranks.
+    Sections rows;                 // Oldest first.
+    Sections keys;                 // Of an exact table.
+    std::vector<uint64_t> counts;  // By key modulo the ranks.
   };
 
-  ModelLoader(const Rank& rank, std::string directory, const pb::Manifest& manifest)
-      : rank_(&rank), directory_(std::move(directory)), manifest_(&manifest) {}
+  ModelLoader(const Rank& rank, const SavedModel& saved, const ModelSpec& spec)
+      : rank_(&rank), saved_(&saved), spec_(&spec) {}
   absl::Status Mismatch(const std::string& name) const;
   absl::Status CountRows(const TableSpec& spec, SavedTable& table) const;
-  absl::Status ReadTensors(const DenseWeights& weights) const;
+  absl::Status ReadTensors(const DenseWeights& weights, bool has_same_state) const;
 
   const Rank* rank_;
-  std::string directory_;
-  const pb::Manifest* manifest_;
+  const SavedModel* saved_;
+  const ModelSpec* spec_;
   std::vector<SavedTable> tables_;
 };
 

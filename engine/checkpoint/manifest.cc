@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -18,27 +19,56 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
-// Of a data file, or of the draft of one.
-std::optional<uint64_t> GenerationOf(const std::string& name) {
+constexpr const char* kNewestName = "model.txtpb";
+constexpr const char* kBestName = "model-best.txtpb";
+
+std::string ManifestName(uint64_t generation) { return absl::StrFormat("model-%06d.txtpb", generation); }
+
+struct NumberedFile {
+  uint64_t generation = 0;
+  bool is_manifest = false;
+};
+
+// A data file or a checkpoint's own manifest, spelled exactly as a save spells it.
+std::optional<NumberedFile> ParseName(const std::string& name) {
   std::vector<absl::string_view> parts = absl::StrSplit(name, '.');
   uint64_t generation = 0;
   int rank = 0;
-  if (parts.size() < 3 || !absl::ConsumePrefix(&parts[0], "model-") ||
-      !absl::ConsumePrefix(&parts[1], "rank") || !absl::SimpleAtoi(parts[0], &generation) ||
-      !absl::SimpleAtoi(parts[1], &rank)) {
+  if (parts.size() < 2 || !absl::ConsumePrefix(&parts[0], "model-") ||
+      !absl::SimpleAtoi(parts[0], &generation)) {
     return std::nullopt;
   }
-  const std::string data = DataName(generation, rank);
-  return name == data || name.starts_with(data + ".partial-") ? std::optional(generation) : std::nullopt;
+  if (name == ManifestName(generation)) return NumberedFile{generation, true};
+  const bool is_data = absl::ConsumePrefix(&parts[1], "rank") && absl::SimpleAtoi(parts[1], &rank) &&
+                       name == DataName(generation, rank);
+  return is_data ? std::optional(NumberedFile{generation}) : std::nullopt;
 }
 
-absl::Status RemoveDataFiles(FileSystem& file_system, const std::string& directory,
-                             std::optional<uint64_t> kept) {
+struct Kept {
+  std::set<uint64_t> manifests;
+  std::set<uint64_t> data;
+
+  template <typename Checkpoint>
+  void Add(const Checkpoint& checkpoint) {
+    manifests.insert(checkpoint.generation());
+    data.insert(checkpoint.generation());
+    data.insert(checkpoint.parents().begin(), checkpoint.parents().end());
+  }
+};
+
+// Manifests go first, so that none is left without its data.
+absl::Status RemoveOthers(FileSystem& file_system, const std::string& directory, const Kept& kept) {
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
-  for (const std::string& name : names) {
-    const std::optional<uint64_t> generation = GenerationOf(name);
-    if (generation && generation != kept)
-      TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(directory, name)));
+  for (const bool manifests : {true, false}) {
+    for (const std::string& name : names) {
+      const std::string whole = WithoutDraftSuffix(name);
+      const std::optional<NumberedFile> file = ParseName(whole);
+      const bool is_draft = whole != name && (file || whole == kNewestName || whole == kBestName);
+      const bool is_stale = file && file->is_manifest == manifests &&
+                            !(manifests ? kept.manifests : kept.data).contains(file->generation);
+      if (is_stale || (is_draft && manifests))
+        TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(directory, name)));
+    }
   }
   return absl::OkStatus();
 }
@@ -54,7 +84,11 @@ class IgnoreErrors final : public google::protobuf::io::ErrorCollector {
 
 }  // namespace
 
-std::string ManifestPath(const std::string& directory) { return JoinPath(directory, "model.txtpb"); }
+std::string ManifestPath(const std::string& directory) { return JoinPath(directory, kNewestName); }
+std::string ManifestPath(const std::string& directory, uint64_t generation) {
+  return JoinPath(directory, ManifestName(generation));
+}
+std::string BestManifestPath(const std::string& directory) { return JoinPath(directory, kBestName); }
 
 std::string DataName(uint64_t generation, int rank) {
   return absl::StrFormat("model-%06d.rank%d.bin", generation, rank);
@@ -64,17 +98,18 @@ std::string PlaneName(const Tensor& tensor, int plane) {
   return plane == 0 ? tensor.name : absl::StrFormat("%s/state%d", tensor.name, plane - 1);
 }
 
-absl::StatusOr<bool> HasSavedModel(FileSystem& file_system, const std::string& directory) {
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(ManifestPath(directory)));
-  return info.kind != FileInfo::Kind::kMissing;
-}
-
-absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& file_system, const std::string& directory) {
-  const std::string path = ManifestPath(directory);
-  TESSERA_ASSIGN_OR_RETURN(const bool exists, HasSavedModel(file_system, directory));
-  if (!exists) {
-    return BadJob("%s holds no model: there is no %s. Give the --job-dir of a job that saved one", directory,
-                  path);
+absl::StatusOr<SavedModel> OpenSavedModel(FileSystem& file_system, const std::string& given) {
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo named, file_system.Stat(given));
+  const bool is_manifest = named.kind != FileInfo::Kind::kDirectory && given.ends_with(".txtpb");
+  const size_t slash = given.rfind('/');
+  const std::string directory = !is_manifest                 ? given
+                                : slash == std::string::npos ? "."
+                                                             : given.substr(0, std::max<size_t>(slash, 1));
+  const std::string path = is_manifest ? given : ManifestPath(directory);
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
+  if (info.kind == FileInfo::Kind::kMissing) {
+    return BadJob("%s holds no model: there is no %s. Give the --job-dir of a job that saved one",
+                  directory, path);
   }
   TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, path));
   const std::string body = text.substr(text.find('\n') + 1);
@@ -89,30 +124,64 @@ absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& file_system, const std::st
   parser.RecordErrorsTo(&errors);
   const bool parsed = parser.ParseFromString(body, &manifest);
   if (manifest.format_version() != kModelFormatVersion) {
-    return BadData("%s has format version %d, and this release reads version %d; use a newer one", path,
-                   manifest.format_version(), kModelFormatVersion);
+    return BadData("%s has format version %d, and this release reads version %d; %s", path,
+                   manifest.format_version(), kModelFormatVersion, kTooNewRemedy);
   }
-  if (!parsed) return BadData("%s has settings that this release does not know; use a newer one", path);
-  return manifest;
+  if (!parsed) return BadData("%s has settings that this release does not know; %s", path, kTooNewRemedy);
+  return SavedModel{directory, path, std::move(manifest)};
+}
+
+absl::StatusOr<std::vector<std::string>> ListManifests(FileSystem& file_system,
+                                                       const std::string& directory) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
+  std::set<uint64_t, std::greater<>> generations;
+  for (const std::string& name : names) {
+    if (const std::optional<NumberedFile> file = ParseName(name); file && file->is_manifest)
+      generations.insert(file->generation);
+  }
+  if (generations.empty() && std::find(names.begin(), names.end(), kNewestName) == names.end())
+    return std::vector<std::string>();
+  std::vector<std::string> paths = {ManifestPath(directory)};
+  for (const uint64_t generation : generations) paths.push_back(ManifestPath(directory, generation));
+  return paths;
 }
 
 absl::StatusOr<uint64_t> NextGeneration(FileSystem& file_system, const std::string& directory) {
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
   uint64_t newest = 0;
-  for (const std::string& name : names) newest = std::max(newest, GenerationOf(name).value_or(0));
+  for (const std::string& name : names)
+    newest = std::max(newest, ParseName(WithoutDraftSuffix(name)).value_or(NumberedFile()).generation);
   return newest + 1;
 }
 
 absl::Status CommitManifest(FileSystem& file_system, const std::string& directory,
                             const pb::Manifest& manifest) {
   const std::string body = PrintMessage(manifest);
-  TESSERA_RETURN_IF_ERROR(WriteWholeFile(file_system, ManifestPath(directory), ChecksumLine(body) + body));
-  return RemoveDataFiles(file_system, directory, manifest.generation());
+  const std::string text = ChecksumLine(body) + body;
+  TESSERA_RETURN_IF_ERROR(WriteWholeFile(file_system, ManifestPath(directory, manifest.generation()), text));
+  TESSERA_RETURN_IF_ERROR(WriteWholeFile(file_system, ManifestPath(directory), text));
+
+  Kept kept;
+  kept.Add(manifest);
+  for (const pb::Checkpoint& older : manifest.older()) kept.Add(older);
+  if (manifest.has_best()) {
+    kept.Add(manifest.best());
+    // Compared every time, since a kill may have come between the commit of the best and this.
+    const absl::StatusOr<std::string> best =
+        ReadWholeFile(file_system, ManifestPath(directory, manifest.best().generation()));
+    if (best.ok() && ReadWholeFile(file_system, BestManifestPath(directory)) != best) {
+      TESSERA_RETURN_IF_ERROR(WriteWholeFile(file_system, BestManifestPath(directory), *best));
+    }
+  } else {
+    TESSERA_RETURN_IF_ERROR(file_system.Remove(BestManifestPath(directory)));
+  }
+  return RemoveOthers(file_system, directory, kept);
 }
 
-absl::Status RemoveSavedModel(FileSystem& file_system, const std::string& directory) {
+absl::Status RemoveCheckpoints(FileSystem& file_system, const std::string& directory) {
+  TESSERA_RETURN_IF_ERROR(file_system.Remove(BestManifestPath(directory)));
   TESSERA_RETURN_IF_ERROR(file_system.Remove(ManifestPath(directory)));
-  return RemoveDataFiles(file_system, directory, std::nullopt);
+  return RemoveOthers(file_system, directory, {});
 }
 
 }  // namespace tessera

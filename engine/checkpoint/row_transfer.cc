@@ -1,6 +1,7 @@
 #include "engine/checkpoint/row_transfer.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -21,7 +22,7 @@ size_t RowTransfer::RowsPerPiece(size_t row_floats) const {
 }
 
 absl::Status RowTransfer::WritePiece(int floats, size_t count,
-                                     absl::FunctionRef<absl::Status(std::string_view)> write) const {
+                                     Write write) const {
   for (size_t i = 0; i < count; ++i) {
     char* stored = &stored_[i * StoredBytes(floats)];
     std::memcpy(stored, &keys_.host[i], sizeof(uint64_t));
@@ -31,7 +32,7 @@ absl::Status RowTransfer::WritePiece(int floats, size_t count,
 }
 
 absl::Status RowTransfer::ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count,
-                                      absl::FunctionRef<absl::Status(std::string_view)> write) const {
+                                      Write write) const {
   const int floats = tables.tables()[table].row_floats;
   keys_.Upload(backend, Stream::kCompute, count);
   backend.ReadRows(tables.device_view(), table, keys_.device.data(),
@@ -42,44 +43,59 @@ absl::Status RowTransfer::ExportPiece(Backend& backend, EmbeddingTables& tables,
   return WritePiece(floats, count, write);
 }
 
-absl::Status RowTransfer::Export(Backend& backend, EmbeddingTables& tables, int table,
-                                 absl::FunctionRef<absl::Status(std::string_view)> write) const {
+absl::Status RowTransfer::ExportResident(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
+                                         Write write) const {
   const Table& shape = tables.tables()[table];
-  if (RowCache* cache = tables.CacheOf(table)) {
-    return cache->Export(backend, table, keys_.host, rows_.host,
-                         [&](size_t count) { return WritePiece(shape.row_floats, count, write); });
-  }
+  const TableSet set = tables.device_view();
+  const std::span changed(set.changed + shape.first_entry / 32, CeilDiv<uint64_t>(shape.key_count, 32));
+  const std::span words = only_changed ? changed : std::span(set.directory + shape.first_entry, shape.key_count);
   const size_t piece = RowsPerPiece(shape.row_floats);
   size_t count = 0;
-  for (uint64_t first = 0; first < shape.key_count; first += directory_.host.size()) {
-    const size_t entries = std::min<uint64_t>(directory_.host.size(), shape.key_count - first);
-    backend.Copy(Stream::kCompute, directory_.host.data(),
-                 tables.device_view().directory + shape.first_entry + first, entries * sizeof(uint32_t));
+  for (uint64_t first = 0; first < words.size(); first += directory_.host.size()) {
+    const size_t size = std::min<uint64_t>(directory_.host.size(), words.size() - first);
+    backend.Copy(Stream::kCompute, directory_.host.data(), &words[first], size * sizeof(uint32_t));
     TESSERA_RETURN_IF_ERROR(backend.Finish());
-    for (size_t i = 0; i < entries; ++i) {
-      keys_.host[count] = first + i;
-      count += static_cast<size_t>(directory_.host[i] != 0);
-      if (count == piece) {
-        TESSERA_RETURN_IF_ERROR(ExportPiece(backend, tables, table, std::exchange(count, 0), write));
+    for (size_t i = 0; i < size; ++i) {
+      for (uint32_t left = only_changed ? directory_.host[i] : std::min(directory_.host[i], 1U); left != 0; left &= left - 1) {
+        keys_.host[count++] = only_changed ? 32 * (first + i) + std::countr_zero(left) : first + i;
+        if (count == piece) TESSERA_RETURN_IF_ERROR(ExportPiece(backend, tables, table, std::exchange(count, 0), write));
       }
     }
   }
-  return count == 0 ? absl::OkStatus() : ExportPiece(backend, tables, table, count, write);
+  backend.Clear({reinterpret_cast<float*>(changed.data()), changed.size()});
+  return count == 0 ? backend.Finish() : ExportPiece(backend, tables, table, count, write);
 }
 
-absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table,
-                                         const Stored& stored, uint64_t& room,
-                                         absl::FunctionRef<absl::Status(std::span<char>)> read) const {
+absl::Status RowTransfer::Export(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
+                                 Write write) const {
+  RowCache* const cache = tables.CacheOf(table);
+  if (cache == nullptr) return ExportResident(backend, tables, table, only_changed, write);
+  return cache->Export(backend, table, only_changed, keys_.host, rows_.host,
+                       [&](size_t count) { return WritePiece(tables.tables()[table].row_floats, count, write); });
+}
+
+absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count) const {
+  if (RowCache* cache = tables.CacheOf(table)) return cache->Insert(backend, table, keys_.host.first(count), rows_.host.data());
   const int floats = tables.tables()[table].row_floats;
+  keys_.Upload(backend, Stream::kCompute, count);
+  rows_.Upload(backend, Stream::kCompute, count * floats);
+  backend.InsertRows(tables.device_view(), table, keys_.device.data(),
+                     {rows_.device.data(), static_cast<int>(count), floats, floats});
+  return backend.Finish();
+}
+
+absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
+                                         uint64_t& room, Read read) const {
+  const Table& shape = tables.tables()[table];
   const KeyShare share = tables.ShareOf(table);
   const TableSpec& spec = tables.spec().features.tables[table];
   const uint64_t keys = spec.is_exact() ? kNoKey : spec.rows;
   const size_t row_bytes = StoredBytes(stored.row_floats);
-  RowCache* const cache = tables.CacheOf(table);
-  TESSERA_ASSIGN_OR_RETURN(uint32_t position, cache == nullptr ? 0 : cache->saved_rows().Add(stored.run));
+  RowCache* const reader = tables.use() == Use::kScoring ? tables.CacheOf(table) : nullptr;
+  TESSERA_ASSIGN_OR_RETURN(uint32_t position, reader == nullptr ? 0 : reader->saved_rows().Add(stored.run));
   uint64_t least_key = 0;
   for (uint64_t left = stored.run.rows; left > 0;) {
-    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(stored.row_floats));
+    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(std::max(stored.row_floats, shape.row_floats)));
     TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * row_bytes)));
     size_t kept = 0;
     for (size_t i = 0; i < piece; ++i, ++position) {
@@ -89,21 +105,55 @@ absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tabl
       if (key < least_key || key >= keys || shared % stored.key_step != stored.key_offset) return false;
       least_key = key + 1;
       if (!share.Has(shared)) continue;
-      if (room-- == 0) return false;
+      const uint32_t own_key = spec.is_exact() ? tables.key_map(table).Find(key) : key / share.step;
+      if (own_key == RecentKeys::kNone) continue;  // It was evicted later.
+      if (!spec.is_exact() && room-- == 0) return false;
       const char* row = &stored_[i * row_bytes + sizeof(key)];
-      const uint32_t own_key = spec.is_exact() ? tables.key_map(table).Add(key) : key / share.step;
-      if (cache != nullptr) {
-        cache->Adopt(table, own_key, position, row);
-      } else {
-        keys_.host[kept] = own_key;
-        std::memcpy(&rows_.host[kept++ * floats], row, floats * sizeof(float));
+      if (reader != nullptr) {
+        reader->Adopt(table, own_key, position, row);
+        continue;
       }
+      float* copy = &rows_.host[kept * shape.row_floats];
+      std::memcpy(copy, row, (stored.has_same_state ? shape.row_floats : shape.dim + shape.wide) * sizeof(float));
+      if (!stored.has_same_state) InitializeRowState(shape, tables.starting_rules(), copy, 0, 1);
+      keys_.host[kept++] = own_key;
     }
-    keys_.Upload(backend, Stream::kCompute, kept);
-    rows_.Upload(backend, Stream::kCompute, kept * floats);
-    backend.InsertRows(tables.device_view(), table, keys_.device.data(),
-                       {rows_.device.data(), static_cast<int>(kept), floats, floats});
-    TESSERA_RETURN_IF_ERROR(backend.Finish());
+    TESSERA_RETURN_IF_ERROR(ImportPiece(backend, tables, table, kept));
+    left -= piece;
+  }
+  return true;
+}
+
+absl::Status RowTransfer::ExportKeys(const KeyMap& keys, Write write) const {
+  absl::Status status;
+  size_t count = 0;
+  keys.ForEachKey([&](uint64_t key, uint32_t sightings) {
+    keys_.host[count] = key;
+    std::memcpy(&rows_.host[count++], &sightings, sizeof(sightings));
+    if (count == RowsPerPiece(1)) status = WritePiece(1, std::exchange(count, 0), write);
+    return status.ok();
+  });
+  return status.ok() ? WritePiece(1, count, write) : status;
+}
+
+absl::StatusOr<bool> RowTransfer::ImportKeys(EmbeddingTables& tables, int table, const Stored& stored, uint64_t& room,
+                                             Read read) const {
+  const TableSpec& spec = tables.spec().features.tables[table];
+  const KeyShare share = tables.ShareOf(table);
+  for (uint64_t left = stored.run.rows; left > 0;) {
+    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(1));
+    TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * StoredBytes(1))));
+    for (size_t i = 0; i < piece; ++i) {
+      uint64_t key = 0;
+      uint32_t sightings = 0;
+      std::memcpy(&key, &stored_[i * StoredBytes(1)], sizeof(key));
+      std::memcpy(&sightings, &stored_[i * StoredBytes(1) + sizeof(key)], sizeof(sightings));
+      const uint64_t partition = SharedBy(spec, key);
+      if (partition % stored.key_step != stored.key_offset) return false;
+      if (!share.Has(partition)) continue;
+      if (sightings == 0 && room-- == 0) return false;
+      tables.key_map(table).Restore(key, sightings);
+    }
     left -= piece;
   }
   return true;

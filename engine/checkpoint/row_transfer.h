@@ -18,6 +18,7 @@ class RowTransfer {
     int row_floats = 0;
     uint32_t key_offset = 0;
     uint32_t key_step = 1;
+    bool has_same_state = true;  // Otherwise training takes only the weights.
     SavedRows::Run run;  // From which a cache reads them later.
   };
 
@@ -26,22 +27,29 @@ class RowTransfer {
   // `widest_row` is in floats, as stored.
   RowTransfer(MemoryPlan& plan, int widest_row);
 
-  // Passes on this rank's rows that exist, in the order of their keys. Nothing else may be using the tables.
-  absl::Status Export(Backend& backend, EmbeddingTables& tables, int table,
-                      absl::FunctionRef<absl::Status(std::string_view stored_rows)> write) const;
+  using Write = absl::FunctionRef<absl::Status(std::string_view stored_rows)>;
+  using Read = absl::FunctionRef<absl::Status(std::span<char>)>;  // Fills a buffer with the next stored rows.
 
-  // Inserts those of the rows that are this rank's, keeping as many floats of each as the table's rows have,
-  // and takes them off `room`. `read` fills a buffer with the next stored rows. Returns false, at once, if
-  // their keys are not as promised or too many.
+  // Nothing else may be using the tables during any of these.
+
+  // Passes on this rank's rows in the order of their keys: all that exist, or those that training has used since
+  // the last export.
+  absl::Status Export(Backend& backend, EmbeddingTables& tables, int table, bool only_changed, Write write) const;
+  // Creates or replaces those of the rows that are this rank's, and takes them off `room`. Returns false, at
+  // once, if their keys are not as promised or too many.
   absl::StatusOr<bool> Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
-                              uint64_t& room, absl::FunctionRef<absl::Status(std::span<char>)> read) const;
+                              uint64_t& room, Read read) const;
+
+  // The same for the keys of an exact table, as rows of one 32-bit number. They come before its rows.
+  absl::Status ExportKeys(const KeyMap& keys, Write write) const;
+  absl::StatusOr<bool> ImportKeys(EmbeddingTables& tables, int table, const Stored& stored, uint64_t& room, Read read) const;
 
  private:
   size_t RowsPerPiece(size_t row_floats) const;
-  absl::Status WritePiece(int floats, size_t count,
-                          absl::FunctionRef<absl::Status(std::string_view)> write) const;
-  absl::Status ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count,
-                           absl::FunctionRef<absl::Status(std::string_view)> write) const;
+  absl::Status WritePiece(int floats, size_t count, Write write) const;
+  absl::Status ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count, Write write) const;
+  absl::Status ExportResident(Backend& backend, EmbeddingTables& tables, int table, bool only_changed, Write write) const;
+  absl::Status ImportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count) const;
 
   Mirrored<uint32_t> directory_;
   Mirrored<uint64_t> keys_;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "engine/base/text.h"
 #include "engine/checkpoint/manifest.h"
@@ -27,8 +28,8 @@ absl::Status Diverged(const std::string& name, int64_t step) {
       step, Quote(name));
 }
 
-absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& transfer, SectionWriter& writer,
-                         pb::Manifest& manifest) {
+absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& transfer, bool is_full,
+ SectionWriter& writer, pb::Manifest& manifest) {
   for (int table = 0; table < std::ssize(model.tables().tables()); ++table) {
     const Sharding& sharding = model.tables().sharding();
     const TablePlacement& placement = sharding.tables[table];
@@ -36,7 +37,7 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
     const std::string& name = model.spec().features.tables[table].name;
     const int floats = model.tables().tables()[table].row_floats;
     const size_t row_bytes = RowTransfer::StoredBytes(floats);
-    TESSERA_RETURN_IF_ERROR(transfer.Export(backend, model.tables(), table, [&](std::string_view rows) {
+    TESSERA_RETURN_IF_ERROR(transfer.Export(backend, model.tables(), table, !is_full, [&](std::string_view rows) {
       for (size_t row = 0; row < rows.size(); row += row_bytes) {
         if (!AllFinite(rows.substr(row, row_bytes).substr(sizeof(uint64_t)))) {
           return Diverged(name, manifest.step());
@@ -44,10 +45,19 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
       }
       return writer.Append(rows);
     }));
-    pb::Section& section = *manifest.add_tables() = writer.EndSection(name, floats, row_bytes);
-    if (placement.kind != Placement::kSplit) continue;
-    section.set_key_offset(model.tables().ShareOf(table).offset);
-    section.set_key_step(model.tables().ShareOf(table).step);
+    const auto end_section = [&](int row_floats) {
+      pb::Section section = writer.EndSection(name, row_floats, RowTransfer::StoredBytes(row_floats));
+      if (placement.kind != Placement::kSplit) return section;
+      section.set_key_offset(model.tables().ShareOf(table).offset);
+      section.set_key_step(model.tables().ShareOf(table).step);
+      return section;
+    };
+    if (const pb::Section rows = end_section(floats); is_full || rows.rows() > 0) {
+      *(is_full ? manifest.add_tables() : manifest.add_increments()) = rows;
+    }
+    if (!model.spec().features.tables[table].is_exact()) continue;
+    TESSERA_RETURN_IF_ERROR(transfer.ExportKeys(model.tables().key_map(table), [&](std::string_view keys) { return writer.Append(keys); }));
+    *manifest.add_exact_keys() = end_section(1);
   }
   return absl::OkStatus();
 }
@@ -82,37 +92,84 @@ absl::Status WriteTensors(Backend& backend, const DenseWeights& weights, Section
 
 }  // namespace
 
-absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backend& backend, Model& model,
-                       const RowTransfer& transfer) {
-  const std::string& directory = job.job_dir();
-  TESSERA_ASSIGN_OR_RETURN(const uint64_t next,
-                           rank.is_first() ? NextGeneration(rank.file_system, directory) : 0);
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<uint64_t> generations, rank.peers.AllGatherValues(next));
+// All of the next manifest but its new sections.
+pb::Manifest Checkpointer::Follow(const Request& request, uint64_t generation, bool is_full) const {
+  pb::Manifest next;
+  next.set_format_version(kModelFormatVersion);
+  next.set_generation(generation);
+  next.set_step(request.step);
+  *next.mutable_job() = job_;
+  *next.mutable_training() = request.training;
+  if (!is_full) {
+    *next.mutable_tables() = last_.tables();
+    *next.mutable_increments() = last_.increments();
+    *next.mutable_ip_ranges() = last_.ip_ranges();
+    *next.mutable_parents() = last_.parents();
+    next.add_parents(last_.generation());
+    next.set_full_bytes(last_.full_bytes());
+    next.set_increment_bytes(last_.increment_bytes());
+  }
+  const auto describe = [](const pb::Manifest& manifest, pb::Checkpoint& checkpoint) {
+    checkpoint.set_generation(manifest.generation());
+    checkpoint.set_step(manifest.step());
+    *checkpoint.mutable_parents() = manifest.parents();
+  };
+  if (last_.has_generation()) describe(last_, *next.add_older());
+  next.mutable_older()->MergeFrom(last_.older());
+  while (next.older_size() >= job_.training().keep_checkpoints()) next.mutable_older()->RemoveLast();
+  if (request.best_score) {
+    describe(next, *next.mutable_best());
+    next.mutable_best()->set_metric(job_.training().best_metric());
+    next.mutable_best()->set_score(*request.best_score);
+  } else if (last_.has_best()) {
+    *next.mutable_best() = last_.best();
+  }
+  return next;
+}
+
+absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request, Backend& backend, Model& model,
+                                                         const RowTransfer& transfer) {
+  struct Order {
+    uint64_t generation;
+    uint64_t is_full;
+  };
+  const std::string& directory = job_.job_dir();
+  TESSERA_ASSIGN_OR_RETURN(const uint64_t next, rank_.is_first() ? NextGeneration(rank_.file_system, directory) : 0);
+  const bool is_due = last_.increment_bytes() >= last_.full_bytes() ||
+                      last_.parents_size() >= MostIncrements(model.spec().features.tables.size(), rank_.peers.ranks());
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Order> orders, rank_.peers.AllGatherValues(Order{next, is_due ? 1U : 0U}));
+  const uint64_t generation = orders[0].generation;
+  Outcome outcome{orders[0].is_full != 0};
 
   pb::Manifest part;
-  part.set_format_version(kModelFormatVersion);
-  part.set_generation(generations[0]);
-  part.set_step(step);
-  TESSERA_ASSIGN_OR_RETURN(
-      SectionWriter writer,
-      SectionWriter::Create(rank.file_system, directory, DataName(part.generation(), rank.peers.rank())));
-  TESSERA_RETURN_IF_ERROR(WriteTables(backend, model, transfer, writer, part));
+  part.set_step(request.step);
+  TESSERA_ASSIGN_OR_RETURN(SectionWriter writer,
+                           SectionWriter::Create(rank_.file_system, directory, DataName(generation, rank_.peers.rank())));
+  TESSERA_RETURN_IF_ERROR(WriteTables(backend, model, transfer, outcome.is_full, writer, part));
   for (const DenseWeights* weights : model.dense_weights()) {
-    if (rank.is_first()) TESSERA_RETURN_IF_ERROR(WriteTensors(backend, *weights, writer, part));
+    if (rank_.is_first()) TESSERA_RETURN_IF_ERROR(WriteTensors(backend, *weights, writer, part));
   }
-  if (rank.is_first()) TESSERA_RETURN_IF_ERROR(WriteIpRanges(model.spec().features.ip_ranges, writer, part));
+  if (rank_.is_first() && outcome.is_full) {
+    TESSERA_RETURN_IF_ERROR(WriteIpRanges(model.spec().features.ip_ranges, writer, part));
+  }
   TESSERA_RETURN_IF_ERROR(writer.Commit());
 
   // A rank reports its sections only once they are durable.
-  pb::Manifest manifest;
-  TESSERA_RETURN_IF_ERROR(rank.peers.Funnel(part.SerializeAsString(), [&](std::string_view sections) {
-    return manifest.MergeFromString(std::string(sections))
-               ? absl::OkStatus()
-               : RunFailure("a rank's list of sections is garbled");
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<uint64_t> sizes, rank_.peers.AllGatherValues(writer.size()));
+  outcome.bytes = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
+  pb::Manifest manifest = rank_.is_first() ? Follow(request, generation, outcome.is_full) : pb::Manifest();
+  TESSERA_RETURN_IF_ERROR(rank_.peers.Funnel(part.SerializeAsString(), [&](std::string_view sections) {
+    return manifest.MergeFromString(std::string(sections)) ? absl::OkStatus() : RunFailure("a rank's list of sections is garbled");
   }));
-  if (!rank.is_first()) return absl::OkStatus();
-  *manifest.mutable_job() = job;
-  return CommitManifest(rank.file_system, directory, manifest);
+  if (!rank_.is_first()) return outcome;
+  if (outcome.is_full) {
+    manifest.set_full_bytes(outcome.bytes);
+  } else {
+    manifest.set_increment_bytes(manifest.increment_bytes() + outcome.bytes);
+  }
+  TESSERA_RETURN_IF_ERROR(CommitManifest(rank_.file_system, directory, manifest));
+  last_ = std::move(manifest);
+  return outcome;
 }
 
 }  // namespace tessera

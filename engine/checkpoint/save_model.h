@@ -1,18 +1,44 @@
 #pragma once
 
-#include <string>
+#include <algorithm>
+#include <optional>
 
 #include "engine/checkpoint/row_transfer.h"
 #include "engine/comm/rank.h"
 #include "engine/model/model.h"
-#include "proto/job.pb.h"
+#include "proto/checkpoint.pb.h"
 
 namespace tessera {
 
-// Replaces the directory's model; a failure or a kill at any moment leaves the old one or the new. Refuses a
-// model with a value that is not finite. Every rank calls it and writes its own part. Nothing else may be
-// using the model.
-absl::Status SaveModel(const Rank& rank, const pb::Job& job, int64_t step, Backend& backend, Model& model,
-                       const RowTransfer& transfer);
+// The most increments between full saves. It keeps a manifest to a few thousand sections, unless one save has more.
+inline int MostIncrements(size_t tables, int ranks) { return std::clamp<int>(2048 / (tables * ranks + 1), 4, 64); }
+
+// Saves a job's checkpoints: a full one, then only the rows that have changed, until those add up to another full one.
+class Checkpointer {
+ public:
+  struct Request {
+    int64_t step = 0;
+    pb::TrainingState training;        // Only the first rank's counts.
+    std::optional<double> best_score;  // If this checkpoint is the best so far.
+  };
+  struct Outcome {
+    bool is_full = false;
+    uint64_t bytes = 0;  // Of all ranks.
+  };
+
+  // The references must outlive it. `resumed` is what the model was loaded from, if this job saved that.
+  Checkpointer(const Rank& rank, const pb::Job& job, pb::Manifest resumed) : rank_(rank), job_(job), last_(std::move(resumed)) {}
+
+  // A failure or a kill at any moment leaves the last checkpoint or the new one. Refuses a model with a value
+  // that is not finite. Every rank calls it and writes its own part. Nothing else may be using the model.
+  absl::StatusOr<Outcome> Save(const Request& request, Backend& backend, Model& model, const RowTransfer& transfer);
+
+ private:
+  pb::Manifest Follow(const Request& request, uint64_t generation, bool is_full) const;
+
+  const Rank& rank_;
+  const pb::Job& job_;
+  pb::Manifest last_;  // The first rank keeps it up to date.
+};
 
 }  // namespace tessera

@@ -22,6 +22,7 @@ class SectionWriter {
   // Describes what was appended since the last call.
   pb::Section EndSection(const std::string& name, int row_floats, size_t row_bytes);
   absl::Status Commit();
+  uint64_t size() const { return size_; }
 
  private:
   std::unique_ptr<WritableFile> file_;

@@ -56,6 +56,8 @@ class BlockSource {
   const TextFiles& files() const { return files_; }
   FileSystem& file_system() const { return file_system_; }
   const ReadOrder& order() const { return order_; }
+  // Before the first epoch.
+  void set_is_shared(bool is_shared) { order_.is_shared = is_shared; }
   bool has_streams() const { return !pieces_.empty(); }
   // The most memory that its streams hold.
   size_t Footprint() const;

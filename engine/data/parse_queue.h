@@ -26,6 +26,8 @@ class ParseQueue {
     int ranks = 1;
     int64_t epochs = 1;
     bool keep_every_row = false;  // See BlockParser.
+    int64_t first_epoch = 0;
+    uint64_t skipped_blocks = 0;  // Of that epoch. The first rank has the next.
   };
 
   // Starts reading. All arguments must outlive the queue.
@@ -82,7 +84,8 @@ class ParseQueue {
 
   // The fetcher's.
   uint64_t turn_ = 0;
-  int64_t fetch_epoch_ = 0;
+  int64_t fetch_epoch_ = options_.first_epoch;
+  uint64_t blocks_to_skip_ = options_.skipped_blocks;
   bool epoch_begun_ = false;
 };
 

@@ -16,9 +16,11 @@ RowStream::RowStream(ThreadPool& pool, HostCommunicator& peers, const ReaderBuff
       window_bytes_(buffers.window_bytes),
       options_(options),
       queue_(pool, buffers, source, encoder,
-             {peers.rank(), peers.ranks(), options.epochs, options.keep_every_row}),
+             {peers.rank(), peers.ranks(), options.epochs, options.keep_every_row, options.start.epoch, options.start.blocks}),
       chunks_(peers.ranks()),
-      window_(buffers.window_bytes, buffers.window) {}
+      next_(options.start),
+      window_(buffers.window_bytes, buffers.window),
+      bad_rows_{options.start.bad_rows} {}
 
 // Each rank of which no chunk is known tells of its next, and of those that are ready behind it.
 absl::Status RowStream::ShareChunks() {
@@ -49,13 +51,13 @@ absl::Status RowStream::ShareChunks() {
 }
 
 absl::Status RowStream::CheckBadRows(const BadRows& more) {
-  if (epoch_ == 0) bad_rows_.Add(more);
+  if (next_.epoch == 0) bad_rows_.Add(more);
   if (bad_rows_.unskippable) {
     return BadData("%s. Its quote runs over later lines, so it cannot be skipped as one bad row",
                    bad_rows_.unskippable->Describe(source_.file_system(), source_.files()));
   }
   if (bad_rows_.count <= options_.max_bad_rows) return absl::OkStatus();
-  const std::string first = bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
+  const std::string first = bad_rows_.examples.empty() ? "before the checkpoint" : bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
   if (options_.max_bad_rows == 0) {
     return BadData("%s. Fix the row, or skip such rows with --max-bad-rows N", first);
   }
@@ -65,10 +67,10 @@ absl::Status RowStream::CheckBadRows(const BadRows& more) {
 // Returns whether the rest of the chunk fitted the window.
 bool RowStream::Pour(int holder, const Chunk& chunk) {
   const bool is_own = holder == peers_.rank();
-  if (is_own && rows_poured_ == 0) own_position_ = chunk.position;
+  if (is_own && next_.rows == 0) own_position_ = chunk.position;
   uint32_t place = queue_.PlaceOf(own_position_);
-  for (; rows_poured_ < chunk.rows; ++rows_poured_) {
-    const RowShape shape = chunk.ShapeOf(rows_poured_);
+  for (; next_.rows < chunk.rows; ++next_.rows) {
+    const RowShape shape = chunk.ShapeOf(next_.rows);
     const size_t words = format_.Bytes(shape.bag_keys, shape.note_bytes) / sizeof(uint64_t);
     if (!window_.Append({holder, place, shape}, words)) return false;
     if (!is_own) continue;
@@ -76,42 +78,85 @@ bool RowStream::Pour(int holder, const Chunk& chunk) {
     own_position_ += words;
     ++rows_parsed_;
   }
-  rows_poured_ = 0;
+  next_.rows = 0;
   return true;
 }
 
 // An epoch must not end on a window of a few blocks: from a sorted file, those would be all that the model
 // saw last. So the last two windows share what is left.
 bool RowStream::ShouldSealEarly(const Chunk& chunk) const {
-  const double covered = chunk.progress - progress_before_;
-  const double left = std::floor(progress_before_) + 1 - chunk.progress;
+  const double covered = chunk.progress - window_start_.progress;
+  const double left = std::floor(window_start_.progress) + 1 - chunk.progress;
   const bool may_overflow = (covered + left) * window_.fill() > 0.9 * covered;
   return source_.order().shuffle && covered >= left && may_overflow;
+}
+
+absl::StatusOr<Chunk*> RowStream::NextChunk() {
+  if (chunks_[turn_].empty()) TESSERA_RETURN_IF_ERROR(ShareChunks());
+  return &chunks_[turn_].front();
+}
+
+void RowStream::PopChunk() {
+  const Chunk& chunk = chunks_[turn_].front();
+  next_.chunks = chunk.ends_block ? 0 : next_.chunks + 1;
+  next_.blocks = chunk.ends_epoch ? 0 : next_.blocks + (chunk.ends_block ? 1 : 0);
+  next_.bad_rows = bad_rows_.count;
+  const int holder = std::exchange(turn_, chunk.ends_block ? (turn_ + 1) % peers_.ranks() : turn_);
+  chunks_[holder].pop_front();
+}
+
+// Passes over the part of the first block that earlier windows had, and fills the window again.
+absl::Status RowStream::SkipToStart() {
+  for (uint32_t skipped = 0; skipped <= next_.chunks; ++skipped) {
+    TESSERA_ASSIGN_OR_RETURN(const Chunk* const chunk, NextChunk());
+    const bool is_whole = skipped < next_.chunks;
+    if (is_whole ? chunk->ends_block : chunk->rows < next_.rows) {
+      TESSERA_RETURN_IF_ERROR(chunk->status);
+      return BadData("the training files do not reach the place where the checkpoint stopped; have they changed?");
+    }
+    if (turn_ == peers_.rank()) {
+      own_position_ = chunk->position;
+      for (uint32_t row = 0; row < (is_whole ? chunk->rows : next_.rows); ++row) {
+        own_position_ += format_.Bytes(chunk->ShapeOf(row).bag_keys, chunk->ShapeOf(row).note_bytes) / sizeof(uint64_t);
+      }
+      queue_.Release(own_position_);
+    }
+    if (is_whole) chunks_[turn_].pop_front();
+  }
+  TESSERA_RETURN_IF_ERROR(FillWindow());
+  next_row_ = std::min(options_.start.rows_used, window_.size());
+  return absl::OkStatus();
 }
 
 absl::Status RowStream::FillWindow() {
   queue_.Release(own_position_);
   window_.Clear();
   next_row_ = 0;
-  progress_before_ = progress_after_;
-  for (bool is_sealed = false; !is_sealed;) {
-    std::deque<Chunk>& waiting = chunks_[turn_];
-    if (waiting.empty()) TESSERA_RETURN_IF_ERROR(ShareChunks());
-    Chunk& chunk = waiting.front();
-    TESSERA_RETURN_IF_ERROR(CheckBadRows(std::exchange(chunk.bad_rows, {})));
-    TESSERA_RETURN_IF_ERROR(chunk.status);
-    progress_after_ = chunk.progress;
-    if (!Pour(turn_, chunk)) break;
-    window_ends_epoch_ = chunk.ends_epoch;
-    is_sealed = chunk.ends_epoch || ShouldSealEarly(chunk);
-    if (chunk.ends_block) turn_ = (turn_ + 1) % peers_.ranks();
-    waiting.pop_front();
+  window_start_ = next_;
+  for (bool is_sealed = false; !is_sealed; PopChunk()) {
+    TESSERA_ASSIGN_OR_RETURN(Chunk* const chunk, NextChunk());
+    TESSERA_RETURN_IF_ERROR(CheckBadRows(std::exchange(chunk->bad_rows, {})));
+    TESSERA_RETURN_IF_ERROR(chunk->status);
+    next_.progress = chunk->progress;
+    if (!Pour(turn_, *chunk)) break;
+    window_ends_epoch_ = chunk->ends_epoch;
+    is_sealed = chunk->ends_epoch || ShouldSealEarly(*chunk);
   }
-  if (source_.order().shuffle) window_.Shuffle(KeyedRandom(~source_.order().seed, windows_++));
+  if (source_.order().shuffle) window_.Shuffle(KeyedRandom(~source_.order().seed, next_.windows++));
   return absl::OkStatus();
 }
 
+Position RowStream::position() const {
+  Position position = window_start_;
+  position.rows_used = next_row_;
+  return position;
+}
+
 absl::StatusOr<const RowRef*> RowStream::Peek() {
+  if (!has_started_) [[unlikely]] {
+    has_started_ = true;
+    TESSERA_RETURN_IF_ERROR(SkipToStart());
+  }
   while (next_row_ == window_.size()) {
     if (window_ends_epoch_) return nullptr;
     TESSERA_RETURN_IF_ERROR(FillWindow());
@@ -127,15 +172,15 @@ absl::StatusOr<const RowRef*> RowStream::Peek() {
 }
 
 bool RowStream::NextEpoch() {
-  if (epoch_ + 1 == options_.epochs) return false;
-  ++epoch_;
+  if (next_.epoch + 1 == options_.epochs) return false;
+  ++next_.epoch;
   window_ends_epoch_ = false;
   return true;
 }
 
 double RowStream::progress() const {
   const double drained = static_cast<double>(next_row_) / std::max(1.0, static_cast<double>(window_.size()));
-  return progress_before_ + drained * (progress_after_ - progress_before_);
+  return window_start_.progress + drained * (next_.progress - window_start_.progress);
 }
 
 }  // namespace tessera

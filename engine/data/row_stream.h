@@ -6,6 +6,7 @@
 
 #include "engine/comm/host_communicator.h"
 #include "engine/data/parse_queue.h"
+#include "engine/data/position.h"
 
 namespace tessera {
 
@@ -20,6 +21,7 @@ class RowStream {
     int64_t epochs = 1;
     int64_t max_bad_rows = 0;
     bool keep_every_row = false;  // See BlockParser.
+    Position start;               // In an epoch below `epochs`.
   };
 
   // Starts reading. All arguments must outlive the stream.
@@ -36,6 +38,8 @@ class RowStream {
   // After the end of an epoch, moves on to the next, if there is one.
   bool NextEpoch();
 
+  // Of the next row, once Peek has been called.
+  Position position() const;
   // In epochs; an estimate.
   double progress() const;
   // Of the first epoch, so far, on all ranks.
@@ -48,6 +52,9 @@ class RowStream {
   absl::Status CheckBadRows(const BadRows& more);
   bool Pour(int holder, const Chunk& chunk);
   bool ShouldSealEarly(const Chunk& chunk) const;
+  absl::StatusOr<Chunk*> NextChunk();
+  void PopChunk();
+  absl::Status SkipToStart();
   absl::Status FillWindow();
 
   HostCommunicator& peers_;
@@ -59,16 +66,14 @@ class RowStream {
 
   std::vector<std::deque<Chunk>> chunks_;  // By rank: known, and not yet wholly in a window.
   int turn_ = 0;                           // The rank whose chunk is next.
-  uint32_t rows_poured_ = 0;               // Of that chunk.
+  Position next_;                          // Of the next row to be poured. Its bad rows are those of whole chunks.
+  Position window_start_;
+  bool has_started_ = false;
   uint64_t own_position_ = 0;              // Behind this rank's last row in a window.
 
   ShuffleWindow window_;
-  uint64_t windows_ = 0;
   size_t next_row_ = 0;
   bool window_ends_epoch_ = false;
-  double progress_before_ = 0;
-  double progress_after_ = 0;
-  int64_t epoch_ = 0;
   BadRows bad_rows_;
   int64_t rows_parsed_ = 0;
 };

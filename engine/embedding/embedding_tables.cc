@@ -80,7 +80,7 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
     Table& table = tables_[t];
     table.first_id = std::exchange(total_ids_, total_ids_ + table.KeyLimit());
     if (cache_of_[t] != nullptr) continue;
-    table.first_entry = std::exchange(entries, entries + table.key_count);
+    table.first_entry = std::exchange(entries, entries + RoundUp<uint64_t>(table.key_count, 32));
     table.first_value = take_rows(capacity(t), table.row_floats);
   }
 
@@ -92,6 +92,7 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
   if (has_caches()) purpose.remedy = kCacheRemedy;
   plan.OnDevice(purpose, values, values_);
   plan.OnDevice(kDirectory, entries, directory_, MemoryPlan::Contents::kZero);
+  if (use() == Use::kTraining) plan.OnDevice(kDirectory, entries / 32, changed_, MemoryPlan::Contents::kZero);
   plan.OnDevice(kDirectory, tables_.size(), row_counts_, MemoryPlan::Contents::kZero);
   plan.OnBoth(kDirectory, tables_.size(), descriptors_);
   plan.OnBoth(kDirectory, blends_.size(), blend_descriptors_);
@@ -139,7 +140,7 @@ TableSet EmbeddingTables::device_view() const {
           total_ids_,
           directory_.data(),
           row_counts_.data(),
-          values_.data()};
+          values_.data(), changed_.data()};
 }
 
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity) {

@@ -78,6 +78,7 @@ class EmbeddingTables {
   Mirrored<Table> descriptors_;
   Mirrored<Blend> blend_descriptors_;
   std::span<uint32_t> directory_;
+  std::span<uint32_t> changed_;
   std::span<uint32_t> row_counts_;
   std::span<float> values_;
   std::deque<RowCache> caches_;

@@ -11,12 +11,13 @@ namespace tessera {
 
 // What an exact table has done with the keys of training.
 struct ExactCounts {
+  uint64_t rows = 0;
   uint64_t admitted = 0;
   uint64_t evicted = 0;
   uint64_t ids_without_row = 0;  // Not yet seen often enough, or in a step with more keys than the capacity.
 
   ExactCounts& operator+=(const ExactCounts& more) {
-    return *this = {admitted + more.admitted, evicted + more.evicted, ids_without_row + more.ids_without_row};
+    return *this = {rows + more.rows, admitted + more.admitted, evicted + more.evicted, ids_without_row + more.ids_without_row};
   }
 };
 
@@ -39,8 +40,12 @@ class KeyMap {
 
   // Finds the rows of all of one step's ids that belong here, and reorders them. Training admits and evicts.
   void Answer(std::span<Question> ids, Use use);
-  // For loading. Returns its row.
-  uint32_t Add(uint64_t key) { return rows_.Claim(0, RecentKeys::kNone, key).number; }
+
+  // Every key, in the order in which Restore takes them, with how often it was seen; 0 for one that has a row.
+  // Stops when `visit` returns false.
+  void ForEachKey(absl::FunctionRef<bool(uint64_t key, uint32_t sightings)> visit) const;
+  void Restore(uint64_t key, uint32_t sightings);
+  uint32_t Find(uint64_t key) const { return rows_.Find(key); }
 
   uint64_t KeyAt(uint32_t row) const { return rows_.KeyAt(row); }
   const ExactCounts& counts() const { return counts_; }
@@ -49,6 +54,7 @@ class KeyMap {
   void Admit(std::span<Question> uses);
 
   const Partitions partitions_;
+  const Use use_;
   const uint32_t step_;
   const uint32_t admit_count_;
   RecentKeys rows_;

@@ -37,6 +37,17 @@ class RecentKeys {
     return number;
   }
 
+  // Partition by partition, from the oldest to the newest, while `visit` returns true.
+  template <typename Visit>
+  bool ForEach(const Visit& visit) const {
+    for (const Partition& partition : partitions_) {
+      for (uint32_t number = partition.oldest; number != kNone; number = links_[number].newer) {
+        if (!visit(number)) return false;
+      }
+    }
+    return true;
+  }
+
   // Takes it out of the order, so that nothing evicts it.
   void Hold(uint32_t number) {
     Partition& partition = partitions_[number / stride_];

@@ -26,6 +26,14 @@ class WritableFile {
   virtual ~WritableFile() = default;
   virtual absl::Status Append(std::string_view bytes) = 0;
   virtual absl::Status Commit() = 0;
+  // The same, for a file that need not outlast the machine.
+  virtual absl::Status Publish() { return Commit(); }
+};
+
+// Held until it is destroyed or its process ends, however that happens.
+class FileLock {
+ public:
+  virtual ~FileLock() = default;
 };
 
 struct FileInfo {
@@ -33,6 +41,7 @@ struct FileInfo {
   Kind kind = Kind::kMissing;
   uint64_t size = 0;
   std::string identity;  // Of a file: the same for all paths that lead to it.
+  int64_t modified = 0;  // In seconds since 1970.
 };
 
 // Thread-safe. Every error names the path and the operation.
@@ -45,6 +54,11 @@ class FileSystem {
   virtual absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) = 0;
   virtual absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) = 0;
   virtual absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) = 0;
+  // Adds to an existing file, which others may read meanwhile. It needs no Commit.
+  virtual absl::StatusOr<std::unique_ptr<WritableFile>> Extend(const std::string& path) = 0;
+  // Creates the file if need be. Null if another holds it, in this process or any other.
+  virtual absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& path) = 0;
+  virtual absl::StatusOr<bool> IsLocked(const std::string& path) = 0;
   virtual absl::Status CreateDirectories(const std::string& path) = 0;
   virtual absl::Status Remove(const std::string& path) = 0;
 };
@@ -52,6 +66,9 @@ class FileSystem {
 FileSystem& LocalFileSystem();
 
 std::string JoinPath(const std::string& directory, const std::string& name);
+
+// The name of the file that `name` is, or was an unfinished draft of.
+std::string WithoutDraftSuffix(const std::string& name);
 
 // For small files only.
 absl::StatusOr<std::string> ReadWholeFile(FileSystem& file_system, const std::string& path);

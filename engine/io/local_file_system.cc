@@ -54,15 +54,15 @@ class LocalWritableFile final : public WritableFile {
       const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) return IoError("write", path_);
       bytes.remove_prefix(std::max<ssize_t>(written, 0));
+      size_ += std::max<ssize_t>(written, 0);
     }
-    return absl::OkStatus();
+    return draft_.empty() ? absl::OkStatus() : LimitDirtyPages();
   }
 
   absl::Status Commit() override {
     if (draft_.empty()) return absl::OkStatus();
     if (fdatasync(descriptor_) != 0) return IoError("sync", path_);
-    if (rename(draft_.c_str(), path_.c_str()) != 0) return IoError("replace", path_);
-    draft_.clear();
+    TESSERA_RETURN_IF_ERROR(Publish());
     // The new name is durable once its directory is. Not every file system can sync one.
     const std::filesystem::path parent = std::filesystem::path(path_).parent_path();
     const int directory = open(parent.empty() ? "." : parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -72,11 +72,47 @@ class LocalWritableFile final : public WritableFile {
     return error == 0 ? absl::OkStatus() : IoError("sync the directory of", path_, error);
   }
 
+  absl::Status Publish() override {
+    if (!draft_.empty() && rename(draft_.c_str(), path_.c_str()) != 0) return IoError("replace", path_);
+    draft_.clear();
+    return absl::OkStatus();
+  }
+
  private:
+  // Unwritten pages count against a container's memory. One stretch goes to the disk while the next is filled.
+  absl::Status LimitDirtyPages() {
+    constexpr off_t kStretch = 8 << 20;
+    for (; size_ - flushing_ >= kStretch; flushing_ += kStretch) {
+      sync_file_range(descriptor_, flushing_, kStretch, SYNC_FILE_RANGE_WRITE);
+      if (flushing_ == 0) continue;
+      constexpr unsigned kWait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+      // An error is reported once, so the last sync would not repeat it.
+      if (sync_file_range(descriptor_, flushing_ - kStretch, kStretch, kWait) != 0 && errno != ENOSYS && errno != EINVAL) {
+        return IoError("write", path_);
+      }
+      posix_fadvise(descriptor_, flushing_ - kStretch, kStretch, POSIX_FADV_DONTNEED);
+    }
+    return absl::OkStatus();
+  }
+
   int descriptor_;
   std::string path_;
   std::string draft_;
+  off_t size_ = 0;
+  off_t flushing_ = 0;
 };
+
+// A lock of the open file rather than of the process, so that two jobs in one process keep each other out.
+class LocalLock final : public FileLock {
+ public:
+  explicit LocalLock(int descriptor) : descriptor_(descriptor) {}
+  ~LocalLock() override { close(descriptor_); }
+
+ private:
+  int descriptor_;
+};
+
+constexpr std::string_view kDraftSuffix = ".partial-";
 
 class Local final : public FileSystem {
  public:
@@ -88,7 +124,7 @@ class Local final : public FileSystem {
     }
     if (S_ISREG(status.st_mode)) {
       return FileInfo{FileInfo::Kind::kFile, static_cast<uint64_t>(status.st_size),
-                      absl::StrFormat("%d:%d", status.st_dev, status.st_ino)};
+                      absl::StrFormat("%d:%d", status.st_dev, status.st_ino), status.st_mtime};
     }
     return FileInfo{S_ISDIR(status.st_mode) ? FileInfo::Kind::kDirectory : FileInfo::Kind::kOther};
   }
@@ -132,11 +168,36 @@ class Local final : public FileSystem {
     const std::string path = is_link_to_file ? std::filesystem::canonical(name, error).string() : name;
     struct stat status{};
     const bool in_place = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-    const std::string draft = in_place ? "" : absl::StrFormat("%s.partial-%d", path, getpid());
+    const std::string draft = in_place ? "" : absl::StrFormat("%s%s%d", path, kDraftSuffix, getpid());
     const int descriptor =
         open((in_place ? path : draft).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0) return IoError("create", path);
     return std::make_unique<LocalWritableFile>(descriptor, path, draft);
+  }
+
+  absl::StatusOr<std::unique_ptr<WritableFile>> Extend(const std::string& path) override {
+    const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (descriptor < 0) return IoError("open", path);
+    return std::make_unique<LocalWritableFile>(descriptor, path, "");
+  }
+
+  absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& path) override {
+    const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0) return IoError("create", path);
+    auto lock = std::make_unique<LocalLock>(descriptor);
+    struct flock whole{.l_type = F_WRLCK};
+    if (fcntl(descriptor, F_OFD_SETLK, &whole) == 0) return lock;
+    if (errno == EAGAIN || errno == EACCES) return nullptr;
+    return absl::UnimplementedError(IoError("lock", path).message());
+  }
+
+  absl::StatusOr<bool> IsLocked(const std::string& path) override {
+    const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return errno == ENOENT ? absl::StatusOr<bool>(false) : IoError("open", path);
+    const LocalLock closer(descriptor);
+    struct flock whole{.l_type = F_RDLCK};
+    if (fcntl(descriptor, F_OFD_GETLK, &whole) != 0) return absl::UnimplementedError(IoError("test the lock", path).message());
+    return whole.l_type != F_UNLCK;
   }
 
   absl::Status CreateDirectories(const std::string& path) override {
@@ -151,6 +212,13 @@ class Local final : public FileSystem {
 };
 
 }  // namespace
+
+std::string WithoutDraftSuffix(const std::string& name) {
+  const size_t suffix = name.rfind(kDraftSuffix);
+  const bool is_draft = suffix != std::string::npos && suffix + kDraftSuffix.size() < name.size() &&
+                        name.find_first_not_of("0123456789", suffix + kDraftSuffix.size()) == std::string::npos;
+  return is_draft ? name.substr(0, suffix) : name;
+}
 
 FileSystem& LocalFileSystem() {
   static Local local;  // Has no state.

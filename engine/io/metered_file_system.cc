@@ -37,18 +37,18 @@ class MeteredFileSystem::Writable final : public WritableFile {
 };
 
 absl::StatusOr<FileInfo> MeteredFileSystem::Stat(const std::string& path) {
-  absl::StatusOr<FileInfo> info = base_.Stat(path);
+  absl::StatusOr<FileInfo> info = base().Stat(path);
   on_use_();
   return info;
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> MeteredFileSystem::Open(const std::string& path) {
-  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, base_.Open(path));
+  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, base().Open(path));
   return std::make_unique<Readable>(*this, std::move(file));
 }
 
 absl::StatusOr<std::unique_ptr<WritableFile>> MeteredFileSystem::Create(const std::string& path) {
-  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file, base_.Create(path));
+  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file, base().Create(path));
   return std::make_unique<Writable>(*this, std::move(file));
 }
 

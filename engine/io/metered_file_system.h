@@ -3,36 +3,27 @@
 #include <atomic>
 #include <functional>
 
-#include "engine/io/file_system.h"
+#include "engine/io/forwarding_file_system.h"
 
 namespace tessera {
 
 // Another file system, with a count of the bytes read from it.
-class MeteredFileSystem final : public FileSystem {
+class MeteredFileSystem final : public ForwardingFileSystem {
  public:
   // Calls `on_use`, from any thread, whenever a file has been looked at, read or written.
   MeteredFileSystem(FileSystem& base, std::function<void()> on_use)
-      : base_(base), on_use_(std::move(on_use)) {}
+      : ForwardingFileSystem(base), on_use_(std::move(on_use)) {}
 
   uint64_t bytes_read() const { return bytes_read_; }
 
   absl::StatusOr<FileInfo> Stat(const std::string& path) override;
-  absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override {
-    return base_.List(directory);
-  }
-  absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
-    return base_.Glob(pattern);
-  }
   absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override;
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override;
-  absl::Status CreateDirectories(const std::string& path) override { return base_.CreateDirectories(path); }
-  absl::Status Remove(const std::string& path) override { return base_.Remove(path); }
 
  private:
   class Readable;
   class Writable;
 
-  FileSystem& base_;
   const std::function<void()> on_use_;
   std::atomic<uint64_t> bytes_read_ = 0;
 };

@@ -10,6 +10,7 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <numeric>
 #include <system_error>
 #include <vector>
@@ -20,14 +21,19 @@
 
 namespace tessera {
 
+absl::Status ScratchFile::CheckDirectory(const std::string& directory) {
+  struct statfs system{};
+  std::error_code ignored;
+  std::filesystem::path path = std::filesystem::absolute(directory, ignored);
+  while (statfs(path.c_str(), &system) != 0 && path.has_relative_path()) path = path.parent_path();
+  if (system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC) return absl::OkStatus();
+  return BadJob(
+      "the tables must spill to a disk, but %s is held in memory (tmpfs); give --spill-dir a folder on one",
+      directory);
+}
+
 absl::StatusOr<std::unique_ptr<ScratchFile>> ScratchFile::Create(const std::string& directory) {
   TESSERA_RETURN_IF_ERROR(LocalFileSystem().CreateDirectories(directory));
-  if (struct statfs system{}; statfs(directory.c_str(), &system) == 0 &&
-                              (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)) {
-    return BadJob(
-        "the tables must spill to a disk, but %s is held in memory (tmpfs); give --spill-dir a folder on one",
-        directory);
-  }
   std::string path = JoinPath(directory, ".tessera-spill-XXXXXX");
   const int descriptor = mkostemp(path.data(), O_CLOEXEC);
   const int error = errno;

@@ -23,7 +23,9 @@ class ScratchFile {
     std::span<std::byte> buffer;
   };
 
-  // Creates `directory` if need be, and refuses one that is held in memory.
+  // Refuses a directory that is held in memory, or would be.
+  static absl::Status CheckDirectory(const std::string& directory);
+  // Creates `directory` if need be.
   static absl::StatusOr<std::unique_ptr<ScratchFile>> Create(const std::string& directory);
   ~ScratchFile();
 

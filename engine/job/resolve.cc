@@ -49,6 +49,7 @@ absl::Status InspectInput(FileSystem& file_system, ResolvedJob& resolved) {
 // Returns the most memory that it took.
 absl::StatusOr<uint64_t> ReadRangesOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
   uint64_t bytes = 0;
+  if (!resolved.ip_ranges.empty()) return bytes;  // They are inherited.
   for (const std::string& path : resolved.job.features().ip_ranges()) {
     TESSERA_ASSIGN_OR_RETURN(
         const IpRanges::Compiled compiled,
@@ -181,16 +182,27 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
 
 }  // namespace
 
-absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job) {
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start) {
   Reporter& reporter = rank.reporter;
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, job));
   ResolvedJob resolved{std::move(job)};
+  if (warm_start != nullptr) {
+    if (resolved.job.features().ip_ranges().empty()) resolved.ip_ranges = warm_start->ip_ranges;
+    InheritSettings(*warm_start, resolved.job);
+  }
   TESSERA_RETURN_IF_ERROR(InspectInput(rank.file_system, resolved));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.train_files));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.eval_files));
   const TextFiles& files = resolved.train_files;
   TESSERA_RETURN_IF_ERROR(ExpandColumns(files.layouts[0].columns, files.files[0].path, resolved.job));
+  if (warm_start != nullptr) {
+    TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> unused,
+                             InheritColumns(*warm_start, resolved.job));
+    if (!unused.empty())
+      reporter.Warn(absl::StrFormat("%s lacks these columns, so they are not used: %s", warm_start->source,
+                                    QuoteSome(unused)));
+  }
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
   TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, resolved));
 
@@ -198,6 +210,8 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job) {
   WarnOfSome(DropIdleSettings(resolved.job), reporter);
   PinEveryDefault(resolved.job);
   resolved.ip_ranges.resize(resolved.job.features().ip_ranges_size());
+  if (warm_start != nullptr)
+    TESSERA_RETURN_IF_ERROR(CheckSameModel(*warm_start, resolved.job, resolved.ip_ranges));
   RemarkOnFiles(resolved, reporter);
   RemarkOnColumns(resolved, reporter);
   return resolved;

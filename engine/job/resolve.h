@@ -3,6 +3,7 @@
 #include "engine/comm/rank.h"
 #include "engine/data/text_file.h"
 #include "engine/job/infer.h"
+#include "engine/job/warm_start.h"
 #include "proto/job.pb.h"
 
 namespace tessera {
@@ -17,6 +18,6 @@ struct ResolvedJob {
 
 // Checks a job against its files, and fills in all that it leaves open. Notes what it chose, and warns of
 // settings that have no effect. Every rank calls it, and only the first draws the sample.
-absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job);
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start);
 
 }  // namespace tessera

@@ -34,9 +34,13 @@ void DenseWeights::Initialize(uint64_t seed) const {
       }
     }
   }
+  ResetState();
+}
+
+void DenseWeights::ResetState() const {
   if (planes() == 1) return;
   for (int64_t i = 0; i < count_; ++i) {
-    InitializeState(optimizer_.rule, weights[i], &values_.host[count_], i, count_);
+    InitializeState(optimizer_.rule, values_.host[i], &values_.host[count_], i, count_);
   }
 }
 

@@ -35,6 +35,8 @@ class DenseWeights {
 
   // Sets the host copy to the starting values.
   void Initialize(uint64_t seed) const;
+  // Sets only its optimizer state, to go with the weights that it has.
+  void ResetState() const;
   void Upload(Backend& backend) const { values_.Upload(backend, Stream::kCompute, values_.host.size()); }
   void Download(Backend& backend) const { values_.Download(backend, Stream::kCompute, values_.host.size()); }
   void Update(Backend& backend, int64_t step, int examples) const;

@@ -97,6 +97,16 @@ uint64_t AvailableHostBytes(const std::string& root) {
   return std::max<int64_t>(0, left) + ReadKibibytes(root + "/proc/self/status", "VmRSS:");
 }
 
+uint64_t OutOfMemoryKills(const std::string& root) {
+  return ReadNumber(root + "/proc/vmstat", "oom_kill").value_or(0);
+}
+
+std::string BootId(const std::string& root) {
+  std::string id;
+  std::ifstream(root + "/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 int AvailableCores(const std::string& root) {
   cpu_set_t allowed;
   int64_t cores = std::max(1U, std::thread::hardware_concurrency());

@@ -125,6 +125,7 @@ void RowCache::FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use
     const Place place = PlaceOf(entry == kNoEntry ? 0 : directory_[entry]);
     uses[i].entry = place.tier == Tier::kNone && use == Use::kScoring ? kNoEntry : entry;
     if (place.tier == step_tier()) step_pool().Prefetch(place.index);
+    if (use == Use::kTraining && entry != kNoEntry) directory_.MarkChanged(entry);
   }
 
   member.lookups = count;
@@ -142,6 +143,7 @@ void RowCache::FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use
     uses[missed++] = each;
   }
   member.misses = uses.first(missed);
+  if (use == Use::kTraining) member.hits = {member.hits.lookups + count, member.hits.hits + count - missed};
   std::sort(member.misses.begin(), member.misses.end(),
             [](const Miss& a, const Miss& b) { return a.key < b.key; });
 }
@@ -263,14 +265,47 @@ void RowCache::Forget(int table, uint32_t key) {
   if (place.tier == Tier::kFile && spill_) spill_->Release(place.index);
 }
 
+absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint64_t> keys, const float* rows) {
+  Orders& orders = orders_[0];
+  for (uint32_t next = 0; next < keys.size();) {  // Each piece is a batch that has finished before the next.
+    for (const uint64_t end = std::min(keys.size(), next + shape_.batch_keys); next < end; ++next) {
+      const auto key = static_cast<uint32_t>(keys[next]);
+      const uint64_t entry = directory_.Find(MemberOf(table), key, true);
+      if (entry == kNoEntry) return OutgrewPlan();
+      Place place = PlaceOf(directory_[entry]);
+      if (place.tier != step_tier()) {
+        Forget(table, key);
+        TESSERA_ASSIGN_OR_RETURN(place.index, TakeStepSlot(orders));
+        directory_[entry] = LocationOf({step_tier(), place.index});
+      }
+      step_pool().Assign(place.index, {entry});
+      if (has_gpu()) {
+        orders.up.Add({next, place.index});
+      } else {
+        std::memcpy(HostRow(place.index), rows + uint64_t{next} * shape_.row_floats, shape_.row_bytes());
+      }
+    }
+    if (has_gpu()) {
+      Copy(backend, device_rows_, orders.down, host_rows_.data());
+      Copy(backend, rows, orders.up, device_rows_);
+    }
+    TESSERA_RETURN_IF_ERROR(backend.Finish());
+    device_.BeginBatch();
+    host_.BeginBatch();
+  }
+  return absl::OkStatus();
+}
+
 void RowCache::Adopt(int table, uint32_t key, uint32_t position, const void* row) {
   const uint64_t entry = directory_.Find(MemberOf(table), key, true);
-  Place place{Tier::kFile, position};
-  if (host_.HasUntouched()) {
-    place = {Tier::kHost, host_.TakeUntouched({entry, position})};
-    std::memcpy(HostRow(place.index), row, shape_.row_bytes());
+  Place place = PlaceOf(directory_[entry]);
+  if (place.tier != Tier::kHost) {
+    place = host_.HasUntouched() ? Place{Tier::kHost, host_.TakeUntouched()} : Place{Tier::kFile, position};
   }
   directory_[entry] = LocationOf(place);
+  if (place.tier != Tier::kHost) return;
+  host_.Load(place.index, {entry, position});
+  std::memcpy(HostRow(place.index), row, shape_.row_bytes());
 }
 
 absl::Status RowCache::ExportPiece(Backend& backend, std::span<const uint64_t> entries, float* rows) {
@@ -289,35 +324,35 @@ absl::Status RowCache::ExportPiece(Backend& backend, std::span<const uint64_t> e
   return status;
 }
 
-absl::Status RowCache::Export(Backend& backend, int table, std::span<uint64_t> keys, std::span<float> rows,
-                              absl::FunctionRef<absl::Status(size_t)> use) {
+absl::Status RowCache::Export(Backend& backend, int table, bool only_changed, std::span<uint64_t> keys,
+                              std::span<float> rows, absl::FunctionRef<absl::Status(size_t)> use) {
   const size_t member = MemberOf(table);
   const uint64_t first = directory_.FirstEntry(member);
   const auto whole_key = [&](uint32_t index) { return whole_key_(table, directory_.KeyAt(member, index)); };
-  const bool is_ordered = directory_.IsInKeyOrder(member) && !members_[member].is_exact;
-  uint64_t candidates = directory_.Entries(member);
-  if (!is_ordered) {
-    auto end = export_order_.begin();
-    for (uint32_t index = 0; index < candidates; ++index) {
-      if (directory_[first + index] != 0) *end++ = index;
-    }
-    std::sort(export_order_.begin(), end,
-              [&](uint32_t a, uint32_t b) { return whole_key(a) < whole_key(b); });
-    candidates = end - export_order_.begin();
-  }
-
   const size_t piece = std::min({keys.size(), rows.size() / shape_.row_floats, reads_.size()});
-  for (uint64_t next = 0; next < candidates;) {
-    size_t count = 0;
-    for (; next < candidates && count < piece; ++next) {
-      keys[count] = first + (is_ordered ? next : export_order_[next]);
-      count += static_cast<size_t>(directory_[keys[count]] != 0);
-    }
+  size_t count = 0;
+  const auto flush = [&] {
     TESSERA_RETURN_IF_ERROR(ExportPiece(backend, keys.first(count), rows.data()));
     for (uint64_t& key : keys.first(count)) key = whole_key(static_cast<uint32_t>(key - first));
-    TESSERA_RETURN_IF_ERROR(use(count));
+    return use(std::exchange(count, 0));
+  };
+  const auto add = [&](uint32_t index) {
+    keys[count++] = first + index;
+    return count == piece ? flush() : absl::OkStatus();
+  };
+
+  if (directory_.IsInKeyOrder(member) && !members_[member].is_exact) {
+    TESSERA_RETURN_IF_ERROR(directory_.Sweep(member, only_changed, add));
+    return flush();
   }
-  return absl::OkStatus();
+  auto end = export_order_.begin();
+  TESSERA_RETURN_IF_ERROR(directory_.Sweep(member, only_changed, [&](uint32_t index) {
+    *end++ = index;
+    return absl::OkStatus();
+  }));
+  std::sort(export_order_.begin(), end, [&](uint32_t a, uint32_t b) { return whole_key(a) < whole_key(b); });
+  for (const uint32_t index : std::span(export_order_.begin(), end)) TESSERA_RETURN_IF_ERROR(add(index));
+  return flush();
 }
 
 TierCounts RowCache::counts() const {

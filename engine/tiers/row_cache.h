@@ -43,18 +43,23 @@ class RowCache {
   // Drops a row, so that its key starts afresh.
   void Forget(int table, uint32_t key);
 
-  // ---- Loading, into a cache for scoring ----
+  // ---- Loading and saving, when nothing else is using the cache. A later row replaces an earlier one ----
+
+  // For training. `rows` is staging memory.
+  absl::Status Insert(Backend& backend, int table, std::span<const uint64_t> keys, const float* rows);
 
   SavedRows& saved_rows() { return saved_; }
-  // The row is at `position` of the saved rows. It is kept if there is room.
+  // For scoring. The row is at `position` of the saved rows. It is kept if there is room.
   void Adopt(int table, uint32_t key, uint32_t position, const void* row);
 
   // Passes on a table's rows in the order of their whole keys, as many at a time as `keys` and `rows` hold,
-  // which is staging memory. Nothing else may be using the cache.
-  absl::Status Export(Backend& backend, int table, std::span<uint64_t> keys, std::span<float> rows,
+  // which is staging memory. None counts as changed afterwards.
+  absl::Status Export(Backend& backend, int table, bool only_changed, std::span<uint64_t> keys, std::span<float> rows,
                       absl::FunctionRef<absl::Status(size_t count)> use);
 
   TierCounts counts() const;
+  // In training.
+  HitCounts HitsOf(int table) const { return members_[MemberOf(table)].hits; }
 
  private:
   // What the directory says of a row: 0 if there is none, and otherwise its number through all the tiers,
@@ -77,6 +82,7 @@ class RowCache {
     std::span<Miss> misses;
     uint32_t lookups = 0;
     uint32_t host_hits = 0;  // Among the misses.
+    HitCounts hits;
   };
   // A row on its way from the file to a slot of the step's tier.
   struct Arrival {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -21,7 +22,7 @@ class RowDirectory {
     const uint64_t buckets = most_rows + most_rows / 3 + 2;
     const bool is_hashed = 3 * buckets < keys;
     parts_.push_back({entry_count_, key_count_, is_hashed ? buckets : keys, is_hashed});
-    entry_count_ += parts_.back().entries;
+    entry_count_ += RoundUp<uint64_t>(parts_.back().entries, 64);
     key_count_ += is_hashed ? buckets : 0;
     return parts_.size() - 1;
   }
@@ -29,9 +30,11 @@ class RowDirectory {
   void Plan(MemoryPlan& plan) {
     plan.OnHost(kTierIndexPurpose, entry_count_, entries_);
     plan.OnHost(kTierIndexPurpose, key_count_, keys_);
+    plan.OnHost(kTierIndexPurpose, entry_count_ / 64, changed_);
   }
 
   uint32_t& operator[](uint64_t entry) const { return entries_[entry]; }
+  void MarkChanged(uint64_t entry) const { changed_[entry / 64] |= uint64_t{1} << entry % 64; }
 
   // kNoEntry if the key has none, and there is no room or no wish for one.
   uint64_t Find(size_t table, uint32_t key, bool add) {
@@ -62,6 +65,20 @@ class RowDirectory {
   uint32_t KeyAt(size_t table, uint32_t index) const {
     return parts_[table].is_hashed ? keys_[parts_[table].first_key + index] - 1 : index;
   }
+  // Visits those that are not 0, in order: all, or the changed ones. None counts as changed afterwards.
+  template <typename Visit>
+  absl::Status Sweep(size_t table, bool only_changed, const Visit& visit) const {
+    const Part& part = parts_[table];
+    for (uint64_t first = 0; first < part.entries; first += 64) {
+      uint64_t& word = changed_[(part.first_entry + first) / 64];
+      const uint64_t changed = word == 0 ? 0 : std::exchange(word, 0);
+      for (uint64_t left = only_changed ? changed : ~uint64_t{0}; left != 0; left &= left - 1) {
+        const uint64_t index = first + std::countr_zero(left);
+        if (entries_[part.first_entry + index] != 0) TESSERA_RETURN_IF_ERROR(visit(static_cast<uint32_t>(index)));
+      }
+    }
+    return absl::OkStatus();
+  }
 
  private:
   struct Part {
@@ -81,6 +98,7 @@ class RowDirectory {
   uint64_t key_count_ = 0;
   std::span<uint32_t> entries_;
   std::span<uint32_t> keys_;  // Plus 1.
+  std::span<uint64_t> changed_;
 };
 
 }  // namespace tessera

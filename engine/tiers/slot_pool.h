@@ -48,7 +48,7 @@ class SlotPool {
       --free_count_;
       return free_[std::exchange(first_free_, Next(first_free_))];
     }
-    if (HasUntouched()) return TakeUntouched({});
+    if (HasUntouched()) return TakeUntouched();
     for (;; hand_ = Next(hand_)) {
       Slot& slot = slots_[hand_];
       if (IsInUse(slot)) continue;
@@ -63,12 +63,13 @@ class SlotPool {
     free_[(first_free_ + free_count_++) % free_.size()] = slot;
   }
 
-  // For loading, before any batch.
   bool HasUntouched() const { return touched_ < slots_.size(); }
-  uint32_t TakeUntouched(Holder holder) {
-    slots_[touched_] = {holder.entry & kFree, 0, 0, holder.home};
+  uint32_t TakeUntouched() {
+    Load(touched_, {});
     return touched_++;
   }
+  // Assigns it before any batch.
+  void Load(uint32_t slot, Holder holder) { slots_[slot] = {holder.entry & kFree, 0, 0, holder.home}; }
 
  private:
   struct Slot {

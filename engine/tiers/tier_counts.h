@@ -4,6 +4,12 @@
 
 namespace tessera {
 
+// Of one table, in the tier that steps use.
+struct HitCounts {
+  uint64_t lookups = 0;
+  uint64_t hits = 0;
+};
+
 // What the tiers have done. A lookup is one id of a batch; one that creates its row hits nothing.
 struct TierCounts {
   uint64_t lookups = 0;

@@ -1,6 +1,7 @@
 #include "engine/train/batch_pipeline.h"
 
 #include <utility>
+#include "engine/base/stopwatch.h"
 
 namespace tessera {
 
@@ -19,17 +20,13 @@ BatchPipeline::~BatchPipeline() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
-  Settle().IgnoreError();  // Run has returned the failure that matters.
-}
-
-absl::Status BatchPipeline::Settle() {
   pool_.HelpUntil([this] { return !filling_; });
   const std::lock_guard lock(mutex_);  // The filler may not have let go of it yet.
-  return backend_.Finish();
+  backend_.Finish().IgnoreError();     // Run has returned the failure that matters.
 }
 
 bool BatchPipeline::HasRoom() const {
-  return !stopping_ && !ended_ && filled_ < next_pause_ &&
+  return !stopping_ && !ended_ && 
          std::cmp_less(filled_ - retired_, kBatchesInFlight) &&
          filled_ - queued_ < UnfinishedBatches(backend_.kind());
 }
@@ -59,7 +56,7 @@ void BatchPipeline::FillAhead() {
 void BatchPipeline::FillNext() {
   Batch& batch = parts_.batches[filled_ % kBatchesInFlight];
   Slot& slot = slots_[filled_ % kBatchesInFlight];
-  slot.step = {&batch, filled_ + 1};
+  slot.step = {&batch};
   const absl::StatusOr<bool> has_rows = filled_ < max_steps_ ? Fill(batch, slot.step) : false;
   if (has_rows.value_or(false)) {
     backend_.Record(Stream::kKeys, *slot.prepared);
@@ -71,6 +68,7 @@ void BatchPipeline::FillNext() {
 }
 
 absl::StatusOr<bool> BatchPipeline::Fill(Batch& batch, Step& step) {
+  const Stopwatch reading;
   while (true) {
     TESSERA_ASSIGN_OR_RETURN(step.dealt, parts_.dealer.Deal(parts_.worker.hosts, rows_, limit_, batch));
     if (step.dealt.examples > 0) break;
@@ -78,7 +76,10 @@ absl::StatusOr<bool> BatchPipeline::Fill(Batch& batch, Step& step) {
   }
   epoch_has_rows_ = true;
   step.epochs = rows_.progress();
+  input_seconds_ += reading.seconds();
+  const Stopwatch preparing;
   TESSERA_RETURN_IF_ERROR(parts_.model.Prepare(parts_.worker, batch, use_));
+  key_seconds_ += preparing.seconds();
   return true;
 }
 
@@ -105,8 +106,10 @@ absl::Status BatchPipeline::RunSteps(Queue queue, Retire retire) {
   };
 
   for (int64_t index = 0;; ++index) {
+    const Stopwatch waiting;
     FillAhead();
     pool_.HelpUntil([&] { return filled_ > index || !filling_; });
+    waiting_seconds_ += waiting.seconds();
     if (filled_ <= index) {
       TESSERA_RETURN_IF_ERROR(retire_up_to(index));
       return end_status_;
@@ -123,7 +126,7 @@ absl::Status BatchPipeline::RunSteps(Queue queue, Retire retire) {
     if (!goes_on.ok()) return goes_on.status();
     const std::lock_guard lock(mutex_);
     stopping_ |= !*goes_on;
-    if (++queued_ == next_pause_) next_pause_ += pause_interval_;
+    ++queued_;
   }
 }
 

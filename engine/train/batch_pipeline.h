@@ -22,7 +22,6 @@ class BatchPipeline {
  public:
   struct Step {
     const Batch* batch = nullptr;  // This rank's share.
-    int64_t number = 0;            // From 1.
     double epochs = 0;             // Read so far; an estimate.
     BatchDealer::Dealt dealt;
   };
@@ -36,20 +35,19 @@ class BatchPipeline {
   using Queue = absl::FunctionRef<absl::StatusOr<bool>(const Step&)>;
   using Retire = absl::FunctionRef<absl::Status(const Step&)>;
 
-  // All references must outlive the pipeline.
+  // All references must outlive the pipeline. Once it is gone, nothing runs ahead any more, and another can go
+  // on with the next row.
   BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit, int64_t max_steps);
   ~BatchPipeline();
 
-  // Before Run. Nothing is prepared beyond every `steps`-th step until that is queued, so that a model saved
-  // there holds nothing of later batches.
-  void PauseEvery(int64_t steps) { pause_interval_ = next_pause_ = steps; }
   // Calls `queue` for each step. Once it returns false, only the batches that are already prepared follow.
   // Calls `retire`, a step later, once its results are on the host. All ranks stop or cancel at the same
   // step; any other failure ends the job.
   absl::Status Run(Queue queue, Retire retire);
 
-  // From `queue`: waits until nothing runs ahead any more, so that the tables stand still.
-  absl::Status Settle();
+  // The time that steps have waited for their batches, by what held those up.
+  double SecondsForInput() const { return waiting_seconds_ * input_seconds_ / (input_seconds_ + key_seconds_ + 1e-9); }
+  double SecondsForKeys() const { return waiting_seconds_ - SecondsForInput(); }
 
  private:
   struct Slot {
@@ -77,15 +75,16 @@ class BatchPipeline {
   std::mutex mutex_;
   int64_t queued_ = 0;
   int64_t retired_ = 0;
-  int64_t pause_interval_ = 0;
-  int64_t next_pause_ = INT64_MAX;
+  double waiting_seconds_ = 0;
   bool stopping_ = false;
   std::atomic<int64_t> filled_ = 0;
   std::atomic<bool> filling_ = false;
   std::atomic<bool> ended_ = false;
   // The filler's.
   absl::Status end_status_;
-  bool epoch_has_rows_ = false;
+  bool epoch_has_rows_ = true;  // An earlier pipeline may have taken them.
+  double input_seconds_ = 0;
+  double key_seconds_ = 0;
 };
 
 }  // namespace tessera

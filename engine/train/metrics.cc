@@ -82,6 +82,47 @@ absl::StatusOr<Metrics> MetricsAccumulator::Finish(HostCommunicator& peers) {
   return metrics[0];
 }
 
+// Takes the scores from the highest to the lowest.
+void MetricsAccumulator::TraceCurves(Metrics& metrics) {
+  struct Group {
+    double weight = 0;
+    double positive = 0;
+    double score = 0;
+  };
+  std::array<Group, std::tuple_size_v<decltype(metrics.calibration)>> groups;
+  std::array classes = {negatives_.Sorted(), positives_.Sorted()};
+  const std::array totals = {negatives_.total_weight(), positives_.total_weight()};
+  std::array<double, 2> seen{};
+  size_t traced = 0;
+  while (!classes[0].empty() || !classes[1].empty()) {
+    double score = -HUGE_VAL;
+    for (const auto points : classes) score = points.empty() ? score : std::max(score, points.back().score);
+    const double share = (seen[0] + seen[1]) / (totals[0] + totals[1]);
+    Group& group = groups.at(std::min(groups.size() - 1, static_cast<size_t>(share * groups.size())));
+    for (size_t label = 0; label < classes.size(); ++label) {
+      if (classes[label].empty() || classes[label].back().score != score) continue;
+      const double weight = classes[label].back().weight;
+      classes[label] = classes[label].first(classes[label].size() - 1);
+      seen[label] += weight;
+      group = {group.weight + weight, group.positive + (label == 1 ? weight : 0),
+               group.score + weight * score};
+    }
+    // Evenly along the curve, which is 2 long.
+    const Metrics::Point point{static_cast<float>(seen[0] / totals[0]),
+                               static_cast<float>(seen[1] / totals[1])};
+    const auto reached =
+        static_cast<size_t>((point.x + point.y) / 2 * static_cast<float>(metrics.roc.size()));
+    while (traced < std::min(reached, metrics.roc.size())) metrics.roc.at(traced++) = point;
+  }
+  while (traced < metrics.roc.size()) metrics.roc.at(traced++) = {1, 1};
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const Group& group = groups.at(i);
+    if (group.weight == 0) continue;
+    metrics.calibration.at(i) = {static_cast<float>(group.score / group.weight),
+                                 static_cast<float>(group.positive / group.weight)};
+  }
+}
+
 Metrics MetricsAccumulator::Finish() {
   Metrics metrics{.rows = sums_.rows};
   if (sums_.weight == 0) return metrics;
@@ -104,6 +145,7 @@ Metrics MetricsAccumulator::Finish() {
     ordered += positive.weight * (below + (tied ? negative->weight / 2 : 0));
   }
   metrics.auc = ordered / pairs;
+  TraceCurves(metrics);
   return metrics;
 }
 

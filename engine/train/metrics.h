@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -20,6 +21,15 @@ struct Metrics {
   std::optional<double> log_loss;
   std::optional<double> accuracy;
   std::optional<double> rmse;
+
+  // With the AUC. The true positive rate by the false one, up to (1, 1); and the share of positives by the
+  // mean prediction, in groups of equal weight, where a group that a tie has emptied has an x of -1.
+  struct Point {
+    float x = -1;
+    float y = 0;
+  };
+  std::array<Point, 100> roc;
+  std::array<Point, 20> calibration;
 };
 
 // The distribution of one class's scores, in fixed memory.
@@ -71,6 +81,8 @@ class MetricsAccumulator {
     double correct = 0;
     double squared_error = 0;
   };
+
+  void TraceCurves(Metrics& metrics);
 
   bool is_class_;
   double label_stddev_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "engine/checkpoint/save_model.h"
 #include "engine/job/validate.h"
 
 namespace tessera {
@@ -95,7 +96,9 @@ class Survey {
                  loaded + nccl + kCudaHostGrowthBytes);
     }
     plan.Allow(Space::kHost, {"the program and its settings"}, program);
-    plan.Allow(Space::kHost, {"saving and loading"}, kBytesPerSection * (ranks - 1) * placements_.size());
+    plan.Allow(Space::kHost, {"saving and loading"},
+               kBytesPerSection * ranks * placements_.size() *
+                   (1 + (needs_.has_checkpoints ? MostIncrements(placements_.size(), fleet_.ranks()) : 0)));
     if (rooms.size() < ranks) {
       plan.Allow(Space::kHost, {"MPI's buffers (an estimate)"},
                  (fleet_.has_mpi ? 0 : kMpiBytes) + kMpiGrowthBytes + kMpiGrowthBytesPerPeer * ranks);

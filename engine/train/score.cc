@@ -25,7 +25,7 @@ absl::StatusOr<pb::Job> JobForScoring(pb::Job job, const pb::Job& settings) {
   constexpr std::array kFree = {"machine.",
                                 "precision",
                                 "deterministic",
-                                "training.eval_",
+                                "training.eval_steps", "training.eval_batch_size",
                                 "input.format",
                                 "input.column_names",
                                 "input.quoting",
@@ -79,8 +79,8 @@ struct Scorer {
   absl::Status Load(const Rank& rank, const ScoringJob& request, EncoderOptions::Labels labels,
                     const std::vector<std::string>& kept_patterns) {
     FileSystem& file_system = rank.file_system;
-    const std::string& directory = request.model_directory;
-    TESSERA_ASSIGN_OR_RETURN(const pb::Manifest manifest, ReadManifest(file_system, directory));
+    TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(file_system, request.model));
+    const pb::Manifest& manifest = saved.manifest;
     TESSERA_RETURN_IF_ERROR(CheckSameText(
         rank, "model",
         absl::StrFormat("step %d, hash %016x", manifest.step(), HashBytes(manifest.SerializeAsString()))));
@@ -101,12 +101,12 @@ struct Scorer {
     for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note(remark);
     TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
 
-    TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, directory, manifest));
+    TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, saved));
     TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, ranges, MachineUse::kRun));
     TESSERA_ASSIGN_OR_RETURN(
         input, session->AddInput(files, {labels, kept_columns}, {}, EvalBatchSize(job.training())));
-    TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader,
-                             ModelLoader::Open(rank, directory, manifest, session->spec()));
+    TESSERA_ASSIGN_OR_RETURN(ModelLoader loader, ModelLoader::Open(rank, saved, session->spec()));
+    TESSERA_RETURN_IF_ERROR(loader.CountRows());
     const auto saved_rows = [&](size_t table, KeyShare share) { return loader.RowsIn(table, share); };
     TESSERA_RETURN_IF_ERROR(
         session->Plan({Use::kScoring, labels != EncoderOptions::Labels::kNone, saved_rows}).status());

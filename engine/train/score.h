@@ -11,7 +11,7 @@
 namespace tessera {
 
 struct ScoringJob {
-  std::string model_directory;
+  std::string model;  // A job directory, or a manifest in one.
   std::vector<std::string> files;
   // Settings for this run: the machine, the precision, how the files are read and the evaluation's batches.
   // Any field that belongs to the model is refused.

@@ -83,6 +83,8 @@ absl::Status Session::ListNeeds(Purpose purpose) {
             .device = machine_.device,
             .use = purpose.use,
             .has_metrics = purpose.has_metrics,
+            .evaluates_midway = purpose.use == Use::kTraining && job_.training().has_eval_every(),
+            .has_checkpoints = SavesModel(job_),
             .is_deterministic = job_.deterministic(),
             .reader = {BlockSizesOf(job_.input()), ParseBytes(job_.input().shuffle_window()).value_or(0),
                        inputs_.front().encoder->format()},
@@ -144,8 +146,9 @@ absl::Status Session::Start() {
 absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool keep_every_row,
                                        absl::FunctionRef<absl::Status(const Batch&)> use) {
   const BatchPipeline::Parts parts = pipeline_parts();
-  RowStream rows(*machine_.pool, rank_.peers, workspace_->reader, input.source, *input.encoder,
-                 {1, job_.input().max_bad_rows(), keep_every_row});
+  RowStream rows(*machine_.pool, rank_.peers,
+                 workspace_->second_reader ? *workspace_->second_reader : workspace_->reader, input.source,
+                 *input.encoder, {1, job_.input().max_bad_rows(), keep_every_row});
   int64_t scored = 0;
   const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
     TESSERA_RETURN_IF_ERROR(parts.model.Score(parts.worker, *step.batch));
@@ -169,7 +172,7 @@ absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool kee
   };
   TESSERA_RETURN_IF_ERROR(
       BatchPipeline(parts, rows, Use::kScoring, input.batch, max_steps).Run(queue, retire));
-  WarnOfBadRows(input, rows.bad_rows());
+  if (!std::exchange(input.was_scored, true)) WarnOfBadRows(input, rows.bad_rows());
   return rows.bad_rows();
 }
 
@@ -194,8 +197,9 @@ absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
 
 void Session::WarnOfBadRows(const Input& input, const BadRows& bad_rows) const {
   if (bad_rows.count == 0 || !rank_.is_first()) return;
-  std::string text = absl::StrFormat("skipped %s bad row%s:", FormatCount(bad_rows.count),
-                                     bad_rows.count == 1 ? "" : "s, among them");
+  std::string text =
+      absl::StrFormat("skipped %s bad row%s", FormatCount(bad_rows.count), bad_rows.count == 1 ? "" : "s");
+  if (!bad_rows.examples.empty()) text += bad_rows.count == 1 ? ":" : ", among them:";
   for (const BadRow& row : bad_rows.examples) {
     text += "\n  " + row.Describe(rank_.file_system, input.source.files());
   }

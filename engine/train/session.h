@@ -20,6 +20,7 @@ class Session {
     std::unique_ptr<RowEncoder> encoder;
     BlockSource source;
     BatchCapacity batch;
+    bool was_scored = false;
   };
   struct Purpose {
     Use use;
@@ -51,6 +52,7 @@ class Session {
   absl::StatusOr<Metrics> Evaluate(Input& input);
   void WarnOfBadRows(const Input& input, const BadRows& bad_rows) const;
 
+  const RankRoom& room() const { return machine_.room; }
   const PlanReport& report() const { return plan_.report; }
   // What this rank's process and GPU have held at most.
   RankUsage MeasurePeaks() const;

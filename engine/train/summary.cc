@@ -70,7 +70,7 @@ Json JsonOf(const std::vector<Summary::ExactTable>& tables) {
     json.push_back({{"name", table.name},
                     {"capacity", table.capacity},
                     {"admit_count", table.admit_count},
-                    {"rows", table.rows()},
+                    {"rows", table.counts.rows},
                     {"admitted", table.counts.admitted},
                     {"evicted", table.counts.evicted},
                     {"ids_without_row", table.counts.ids_without_row}});
@@ -112,24 +112,33 @@ Json RanksOf(const PlanReport& plan, std::span<const RankUsage> usage) {
 
 }  // namespace
 
+const char* StatusName(Summary::Status status) {
+  constexpr std::array kNames = {"finished", "interrupted", "failed"};
+  return kNames.at(static_cast<size_t>(status));
+}
+
 std::string ToJson(const Summary& summary) {
-  constexpr std::array kStatuses = {"finished", "interrupted", "failed"};
   Json json = {
-      {"status", kStatuses.at(static_cast<size_t>(summary.status))},
+      {"status", StatusName(summary.status)},
       {"device", DeviceName(summary.plan.device)},
       {"ranks", summary.plan.ranks.size()},
       {"threads", summary.threads},
       {"steps", summary.steps},
+      {"resumed_from", summary.resumed_from},
       {"train_rows", summary.train_rows},
       {"bad_rows", summary.bad_rows},
       {"rows_per_second", summary.RowsPerSecond()},
       {"seconds",
        {{"start", summary.seconds.start},
         {"train", summary.seconds.train},
+        {"input", summary.seconds.input},
+        {"keys", summary.seconds.keys},
+        {"steps", summary.seconds.steps},
         {"save", summary.seconds.save},
         {"eval", summary.seconds.eval}}},
       {"parameters", JsonOf(summary.plan.parameters)},
       {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
+      {"best", summary.best ? Json{{"step", summary.best->step}, {"score", summary.best->score}} : Json()},
       {"memory", MemoryOf(summary.plan, true)},
       {"by_rank", RanksOf(summary.plan, summary.usage)},
       {"tiers", summary.plan.lowest_tier() > LowestTier::kDevice ? JsonOf(summary.CountTiers()) : Json()},

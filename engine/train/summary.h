@@ -18,9 +18,17 @@ struct Summary {
   std::string error;
   int threads = 0;  // Of a rank.
   int64_t steps = 0;
-  int64_t train_rows = 0;  // Over all epochs.
-  int64_t bad_rows = 0;    // In the training files, each counted once.
+  int64_t train_rows = 0;    // Over all epochs.
+  int64_t bad_rows = 0;      // In the training files, each counted once.
+  int64_t resumed_from = 0;  // A step.
+  int64_t rows_of_this_run = 0;
   bool saved_model = false;
+  struct Best {
+    int64_t step = 0;
+    double score = 0;
+  };
+  std::optional<Best> best;
+  std::vector<HitCounts> table_hits;
   PlanReport plan;
   std::optional<Metrics> eval;
   std::vector<RankUsage> usage;  // By rank. After a failure, the ranks cannot tell each other theirs.
@@ -30,14 +38,16 @@ struct Summary {
     uint64_t capacity = 0;
     uint32_t admit_count = 0;
     ExactCounts counts;
-
-    uint64_t rows() const { return counts.admitted - counts.evicted; }
   };
   std::vector<ExactTable> exact_tables;
 
   struct Seconds {
     double start = 0;  // Sampling, planning and allocating.
     double train = 0;  // From the first read to the last step.
+    // Three parts of that, on the first rank.
+    double input = 0;
+    double keys = 0;
+    double steps = 0;
     double save = 0;
     double eval = 0;
   } seconds;
@@ -49,10 +59,11 @@ struct Summary {
     return counts;
   }
   double RowsPerSecond() const {
-    return seconds.train > 0 ? static_cast<double>(train_rows) / seconds.train : 0;
+    return seconds.train > 0 ? static_cast<double>(rows_of_this_run) / seconds.train : 0;
   }
 };
 
+const char* StatusName(Summary::Status status);
 std::string ToJson(const Summary& summary);
 std::string ToJson(const PlanReport& plan);
 std::string ToJson(const Metrics& metrics);

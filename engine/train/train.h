@@ -12,8 +12,11 @@ namespace tessera {
 // plans for as many threads as the job names.
 absl::StatusOr<PlanReport> PlanTraining(const Rank& rank, const pb::Job& job);
 
-// Trains, saves and evaluates, and leaves summary.json in the job's directory, also if it fails on the way. A
-// directory that holds the model of a different job is refused, unless `restart`.
+// The whole job that `job` and its data imply.
+absl::StatusOr<pb::Job> CompleteJob(const Rank& rank, const pb::Job& job);
+
+// Trains, saves and evaluates, and leaves summary.json and a report in the job's directory, also if it fails
+// on the way. Unless `restart`, it resumes from the checkpoint there, and refuses that of a different job.
 absl::StatusOr<Summary> Train(const Rank& rank, const pb::Job& job, bool restart);
 
 }  // namespace tessera

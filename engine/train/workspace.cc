@@ -51,6 +51,11 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
   for (size_t slot = 0; slot < kBatchesInFlight; ++slot) {
     batches.emplace_back(plan, layout.batches.format, share, slot);
   }
+  if (needs.evaluates_midway) {
+    ReaderBuffers::Shape shape = needs.reader;
+    shape.window_bytes = std::min<uint64_t>(shape.window_bytes, 1 << 20);  // It shuffles nothing.
+    second_reader.emplace(plan, shape, threads, 0);
+  }
   if (needs.has_metrics) {
     plan.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points);
   } else if (needs.use == Use::kScoring) {

@@ -18,6 +18,8 @@ struct Needs {
   DeviceKind device = DeviceKind::kCpu;
   Use use = Use::kTraining;
   bool has_metrics = false;
+  bool evaluates_midway = false;  // While training keeps its place in the reader.
+  bool has_checkpoints = false;
   bool is_deterministic = false;
   ReaderBuffers::Shape reader;
   BatchCapacity batch;  // The largest.
@@ -47,6 +49,7 @@ struct Workspace {
   RowTransfer transfer;
   std::span<ScoreSketch::Point> metric_points;
   ReaderBuffers reader;
+  std::optional<ReaderBuffers> second_reader;
 };
 
 }  // namespace tessera

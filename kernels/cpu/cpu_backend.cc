@@ -77,9 +77,9 @@ class CpuBackend final : public Backend {
                   Matrix<const float> rows) override {
     const Table& table = tables.tables[index];
     for (int i = 0; i < rows.rows; ++i) {
-      const uint32_t slot = tables.row_counts[index]++;
-      tables.directory[table.first_entry + keys[i]] = slot + 1;
-      std::copy_n(rows.Row(i), rows.columns, tables.Row(table, slot));
+      uint32_t& entry = tables.directory[table.first_entry + keys[i]];
+      if (entry == 0) entry = ++tables.row_counts[index];
+      std::copy_n(rows.Row(i), rows.columns, tables.Row(table, entry - 1));
     }
   }
 

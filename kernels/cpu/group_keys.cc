@@ -48,6 +48,7 @@ void GroupTable(const TableSet& tables, int index, const RowRules& rules, const 
     const uint32_t key = KeyOf(heads[i]);
     if (!table.is_cached()) {
       if (i + kLookAhead < distinct) __builtin_prefetch(directory + KeyOf(heads[i + kLookAhead]));
+      tables.changed[(table.first_entry + key) / 32] |= 1U << key % 32;
       if (directory[key] == 0) {
         InitializeRow(table, rules, key, tables.Row(table, row_count), 0, 1);
         directory[key] = ++row_count;

@@ -64,6 +64,7 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, const uint64_t* 
     if (is_first) {
       const Table& table = tables.tables[row.table];
       const uint64_t key = id - table.first_id;
+      if (!table.is_cached()) atomicOr(tables.changed + (table.first_entry + key) / 32, 1U << key % 32);
       is_new = tables.Slot(table, key) == kNoSlot;
       if (is_new) tables.directory[table.first_entry + key] = atomicAdd(tables.row_counts + row.table, 1) + 1;
       row.slot = tables.Slot(table, key);

@@ -21,8 +21,9 @@ __global__ void InsertRowsKernel(TableSet tables, int index, const uint64_t* key
   const Table table = tables.tables[index];
   uint32_t slot = 0;
   if (team.lane == 0) {
-    slot = atomicAdd(tables.row_counts + index, 1);
-    tables.directory[table.first_entry + keys[team.index]] = slot + 1;
+    uint32_t& entry = tables.directory[table.first_entry + keys[team.index]];
+    if (entry == 0) entry = atomicAdd(tables.row_counts + index, 1) + 1;
+    slot = entry - 1;
   }
   float* row = tables.Row(table, __shfl_sync(team.Mask(), slot, 0, team.size));
   for (int c = team.lane; c < rows.columns; c += team.size) row[c] = rows.Row(team.index)[c];

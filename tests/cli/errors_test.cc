@@ -146,18 +146,6 @@ TEST_F(ErrorsTest, TheSuggestedLimitIsEnough) {
             0);  // The program's own size varies a little.
 }
 
-TEST_F(ErrorsTest, AShorterRunOfTheSameJobKeepsTheModel) {
-  const std::string train =
-      train_ +
-      "--train-batch-size 10 --checkpoint-steps 1 --no-shuffle --set input.sample_rows=100 --set "
-      "input.block_size=64 --set input.shuffle_window=1KiB --ignore tags";
-  Ok(train);
-  const std::string manifest = scratch_.Read("job/model.txtpb");
-  AddRow("short");
-  ExpectFailure(train, 3, {"at step 30"});
-  EXPECT_EQ(scratch_.Read("job/model.txtpb"), manifest);
-}
-
 TEST_F(ErrorsTest, PlansForAGpuThatIsNotThere) {
   const std::string plan =
       "plan --device cuda --job-dir job --train-files train.csv --label y --hash-buckets 1000000 ";
@@ -185,12 +173,10 @@ TEST_F(ErrorsTest, AnotherJobsModelIsKeptUntilRestart) {
   ExpectFailure(train_ + "--hidden 3", 2, {"differs in 'model.hidden'", "--restart"});
   EXPECT_EQ(scratch_.Read("job/model.txtpb"), manifest);
   Ok(train_ + "--hidden 3 --restart");
-  std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(scratch_.Path("job"))) {
-    names.push_back(entry.path().filename());
-  }
-  EXPECT_THAT(names, testing::UnorderedElementsAre("model.txtpb", "model-000003.rank0.bin", "summary.json",
-                                                   "model-notes.txt"));
+  EXPECT_THAT(scratch_.List("job"),
+              testing::ElementsAre("heartbeats", "job.lock", "metrics.jsonl", "model-000002.rank0.bin",
+                                   "model-000002.txtpb", "model-notes.txt", "model.txtpb", "report.html",
+                                   "summary.json", "tensorboard"));
   ExpectFailure("eval --model job --files train.csv --set model.hidden=4", 2,
                 {"model.hidden belongs to the saved model"});
 }

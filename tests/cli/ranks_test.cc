@@ -178,8 +178,9 @@ TEST_P(RanksTest, AModelLoadsOnAnyRanksAndRepeatsItsBits) {
   Ok(On(4, train));
   EXPECT_EQ(Ok(predict + "--device cpu"), expected);
   Ok(On(2, "train --job-dir job --restart --train-files test.csv --label y"));
-  EXPECT_THAT(scratch_.List("job"), testing::ElementsAre("model-000007.rank0.bin", "model-000007.rank1.bin",
-                                                         "model.txtpb", "summary.json"));
+  std::vector<std::string> names = scratch_.List("job");
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with(".bin"); });
+  EXPECT_THAT(names, testing::ElementsAre("model-000007.rank0.bin", "model-000007.rank1.bin"));
 }
 
 TEST_P(RanksTest, AnErrorIsToldOnceWithItsExitCode) {

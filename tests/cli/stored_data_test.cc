@@ -19,6 +19,15 @@ TEST_F(SavedModelTest, EveryFormatVersionStillPredictsTheSame) {
               1e-6);
 }
 
+// Two ranks' full save and increment, with an exact table, a range table and the place in the data.
+TEST_F(SavedModelTest, ACheckpointOfEveryFormatVersionStillResumes) {
+  std::filesystem::copy(TESSERA_SOURCE_DIR "/tests/fixtures/checkpoint-v1", scratch_.Path(""));
+  const std::string predict = "predict --model . --files rows.csv --device cpu";
+  ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
+  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
+  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
+}
+
 // TESSERA_DATA_DIR names a folder with the sets that docs/benchmarks.md lists.
 class PublicDataTest : public CliTest {
  protected:

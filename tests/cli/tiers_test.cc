@@ -112,8 +112,7 @@ TEST_F(TiersTest, ThePlannerPicksTiersAndKeepsToTheLimit) {
   const auto summary = Json("train --job-dir job " + small);
   EXPECT_GT(summary["tiers"]["disk"]["bytes_written"], 0);
   EXPECT_LE(summary["memory"]["host"]["planned"], 80 << 20);
-  EXPECT_THAT(scratch_.List("job"),
-              testing::ElementsAre("model-000001.rank0.bin", "model.txtpb", "summary.json"));
+  EXPECT_THAT(scratch_.List("job"), testing::Each(testing::Not(HasSubstr("spill"))));
   EXPECT_EQ(Ok("predict --model job --files test.csv --device cpu --host-memory 80MiB"),
             Ok("predict --model job --files test.csv --device cpu"));
 }

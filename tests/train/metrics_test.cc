@@ -85,5 +85,20 @@ TEST_F(MetricsTest, AucWithSortedScoresAndWeights) {
   EXPECT_LT(AucError(examples), 1e-4);
 }
 
+TEST(CurvesTest, FollowScoresThatAreTrueProbabilities) {
+  std::vector<ScoreSketch::Point> points(MetricsAccumulator::kPoints);
+  MetricsAccumulator accumulator({}, points);
+  for (int i = 0; i < 2000; ++i) {
+    const float p = (static_cast<float>(i) + 0.5F) / 2000;
+    accumulator.Add(1, p, p, 0);
+    accumulator.Add(0, 1 - p, p, 0);
+  }
+  const Metrics metrics = accumulator.Finish();
+  for (const auto [x, y] : metrics.calibration) EXPECT_NEAR(y, x, 1e-5);
+  // Above a threshold t lie (1 - t)^2 of the negatives and 1 - t^2 of the positives.
+  for (const auto [x, y] : metrics.roc) EXPECT_NEAR(y, 1 - std::pow(1 - std::sqrt(x), 2), 1e-4);
+  EXPECT_NEAR(metrics.roc[49].x, 0.25, 1e-3);
+}
+
 }  // namespace
 }  // namespace tessera::test

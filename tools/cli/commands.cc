@@ -8,9 +8,8 @@
 #include "engine/generate/generate.h"
 #include "engine/io/output_file.h"
 #include "engine/job/job_fields.h"
-#include "engine/job/resolve.h"
 #include "engine/job/same_job.h"
-#include "engine/job/settings.h"
+#include "engine/monitor/job_status.h"
 #include "engine/train/score.h"
 #include "engine/train/train.h"
 
@@ -42,7 +41,7 @@ std::string Describe(const std::vector<Summary::ExactTable>& tables) {
   std::string text;
   for (const Summary::ExactTable& table : std::span(tables).first(std::min(kMost, tables.size()))) {
     absl::StrAppendFormat(&text, "Exact table %s: %s of %s rows, %s evicted, %s ids without a row\n",
-                          Quote(table.name), FormatCount(table.rows()), FormatCount(table.capacity),
+                          Quote(table.name), FormatCount(table.counts.rows), FormatCount(table.capacity),
                           FormatCount(table.counts.evicted), FormatCount(table.counts.ids_without_row));
   }
   return tables.size() > kMost
@@ -51,11 +50,14 @@ std::string Describe(const std::vector<Summary::ExactTable>& tables) {
 }
 
 std::string Describe(const Summary& summary, const std::string& directory) {
-  std::string text =
-      absl::StrFormat("Trained on %s rows in %s steps and %.2f s, %s rows/s\n",
-                      FormatCount(summary.train_rows), FormatCount(summary.steps), summary.seconds.train,
-                      FormatCount(static_cast<uint64_t>(summary.RowsPerSecond())));
+  std::string text = absl::StrFormat("Trained on %s rows in %s steps and %.2f s, %s rows/s\n",
+                                     FormatCount(summary.rows_of_this_run),
+                                     FormatCount(summary.steps - summary.resumed_from), summary.seconds.train,
+                                     FormatCount(static_cast<uint64_t>(summary.RowsPerSecond())));
   if (summary.eval) text += Describe(*summary.eval);
+  if (summary.best)
+    absl::StrAppendFormat(&text, "The best checkpoint is of step %s: model-best.txtpb\n",
+                          FormatCount(summary.best->step));
   if (summary.plan.lowest_tier() > LowestTier::kDevice) text += Describe(summary.CountTiers());
   text += Describe(summary.exact_tables);
   for (const auto& [space, budget] :
@@ -93,10 +95,8 @@ absl::Status RunPlan(const Context& c, const pb::Job& job) {
 }
 
 absl::Status RunInit(const Context& c, const pb::Job& job) {
-  TESSERA_ASSIGN_OR_RETURN(const ResolvedJob resolved, ResolveJob(c.rank, job));
-  TESSERA_RETURN_IF_ERROR(ModelSpecOf(resolved.job, resolved.ip_ranges).status());
-  return c.Print("# proto-file: proto/job.proto\n# proto-message: tessera.pb.Job\n" +
-                 PrintMessage(resolved.job));
+  TESSERA_ASSIGN_OR_RETURN(const pb::Job whole, CompleteJob(c.rank, job));
+  return c.Print("# proto-file: proto/job.proto\n# proto-message: tessera.pb.Job\n" + PrintMessage(whole));
 }
 
 absl::Status RunScoring(const Context& c, const pb::Job& settings) {
@@ -122,6 +122,12 @@ absl::Status RunScoring(const Context& c, const pb::Job& settings) {
   WritableFile& output = file != nullptr ? *file : c.output;
   TESSERA_RETURN_IF_ERROR(Predict(c.rank, job, c.arguments.List("--keep"), output));
   return output.Commit();
+}
+
+absl::Status RunStatus(const Context& c) {
+  TESSERA_ASSIGN_OR_RETURN(const JobStatus status,
+                           ReadJobStatus(c.rank.file_system, c.arguments.Last("DIR")));
+  return c.Print(c.arguments.Has("--json") ? status.json : status.text);
 }
 
 absl::Status RunGenerate(const Context& c) {
@@ -158,6 +164,8 @@ absl::Status RunCommand(const Rank& rank, const Arguments& arguments, const pb::
   switch (arguments.command) {
     case kGenerate:
       return rank.is_first() ? RunGenerate(context) : absl::OkStatus();
+    case kStatus:
+      return RunStatus(context);
     case kTrain:
       return RunTrain(context, job);
     case kPlan:

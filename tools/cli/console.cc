@@ -12,6 +12,8 @@
 #include <map>
 #include <system_error>
 
+#include "absl/debugging/failure_signal_handler.h"
+#include "absl/debugging/symbolize.h"
 #include "absl/strings/ascii.h"
 #include "engine/base/text.h"
 
@@ -38,6 +40,14 @@ void OnStopSignal(int number) {
 constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
+
+void TraceFatalSignals(const char* program) {
+  struct sigaction termination{};  // Abseil would take that for a crash too.
+  sigaction(SIGTERM, nullptr, &termination);
+  absl::InitializeSymbolizer(program);
+  absl::InstallFailureSignalHandler({.call_previous_handler = true});
+  sigaction(SIGTERM, &termination, nullptr);
+}
 
 void CatchStopSignals() {
   struct sigaction action{};
@@ -101,12 +111,13 @@ void Console::Report(const Progress& progress) {
   if (verbosity_ < kInfo) return;
   const double fraction = std::clamp(progress.fraction, 0.0, 1.0);
   const std::string text = absl::StrFormat(
-      "%3.0f%%  step %s  loss %.4g  %s rows/s", 100 * fraction, FormatCount(progress.step), progress.loss,
-      FormatCount(
-          static_cast<uint64_t>(static_cast<double>(progress.rows) / std::max(progress.seconds, 1e-6))));
+      "%3.0f%%  step %s  loss %.4g  %s rows/s  %s%s", 100 * fraction, FormatCount(progress.step),
+      progress.loss, FormatCount(static_cast<uint64_t>(progress.rows_per_second)),
+      FormatBytes(progress.resident_bytes),
+      progress.is_last ? "" : absl::StrFormat("  %s left", FormatDuration(progress.seconds_left)));
   constexpr double kSecondsPerLine = 5;
   if (is_terminal_) {
-    constexpr size_t kWidth = 20;
+    constexpr size_t kWidth = 10;  // With the text, within 80 columns.
     std::string bar(static_cast<size_t>(fraction * kWidth), '#');
     bar.resize(kWidth, '.');
     absl::FPrintF(stderr, "%s[%s] %s%s", kClearLine, bar, text, progress.is_last ? "\n" : "");

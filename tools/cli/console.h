@@ -9,6 +9,9 @@
 
 namespace tessera::cli {
 
+// From here on, a crash prints its stack.
+void TraceFatalSignals(const char* program);
+
 // From here on, the first SIGINT or SIGTERM only asks the job to stop.
 void CatchStopSignals();
 // The signal that did, or 0.

@@ -6,7 +6,7 @@
 
 namespace tessera::cli {
 
-enum Command : uint8_t { kTrain = 1, kPlan = 2, kInit = 4, kEval = 8, kPredict = 16, kGenerate = 32 };
+enum Command : uint8_t { kTrain = 1, kPlan = 2, kInit = 4, kEval = 8, kPredict = 16, kGenerate = 32, kStatus = 64 };
 inline constexpr int kJobCommands = kTrain | kPlan | kInit;
 inline constexpr int kModelCommands = kEval | kPredict;
 inline constexpr int kReadingCommands = kJobCommands | kModelCommands;
@@ -17,12 +17,13 @@ struct CommandInfo {
   const char* help;
 };
 
-inline constexpr std::array<CommandInfo, 6> kCommands = {{
-    {kTrain, "train", "Train and evaluate a model, and leave it and summary.json in --job-dir"},
+inline constexpr std::array<CommandInfo, 7> kCommands = {{
+    {kTrain, "train", "Train and evaluate a model in --job-dir, or resume the job that is there"},
     {kPlan, "plan", "Print the tables and the memory that train would need; write nothing"},
     {kInit, "init", "Print the whole job file that the flags and the data imply"},
     {kEval, "eval", "Print the metrics of a saved model"},
     {kPredict, "predict", "Write a saved model's prediction for each row, as CSV"},
+    {kStatus, "status", "Print a job's progress, or how it ended"},
     {kGenerate, "generate", "Write synthetic data, and print the best AUC that it allows"},
 }};
 
@@ -47,13 +48,14 @@ struct Flag {
 // clang-format off
 inline constexpr auto kFlags = std::to_array<Flag>({
     {"JOB", "FILE", Arity::kOne, kJobCommands, "Job", nullptr, "A job in protobuf text format or JSON. Flags override it"},
+    {"DIR", "DIR", Arity::kRequired, kStatus, "Job", nullptr, "The job directory"},
     {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", nullptr, "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, onehot4000-expanded, multihot, ip-octets or ip20m"},
     {"--rows", "N", Arity::kRequired, kGenerate, "Data", nullptr, "Rows to write"},
     {"--seed", "N", Arity::kOne, kGenerate, "Data", nullptr, "Picks the rows; the planted model is always the same [0]"},
     {"--out", "FILE", Arity::kRequired, kGenerate, "Data", nullptr, "Where to write; gzip if it ends in .gz"},
     {"--cover-all-rows", "", Arity::kNone, kGenerate, "Data", nullptr, "Draw ids that reach every table row"},
 
-    {"--model", "DIR", Arity::kRequired, kModelCommands, "Files", nullptr, "The job directory of a trained model"},
+    {"--model", "DIR", Arity::kRequired, kModelCommands, "Files", nullptr, "A job directory, or one of its manifests, such as DIR/model-best.txtpb"},
     {"--files", "F", Arity::kMany, kModelCommands, "Files", nullptr, "Paths, directories or quoted globs"},
     {"--out", "FILE", Arity::kOne, kPredict, "Files", nullptr, "Where to write [standard output]"},
     {"--keep", "COLS", Arity::kRepeated, kPredict, "Files", nullptr, "Input columns to copy before the prediction"},
@@ -96,6 +98,7 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--epochs", "N", Arity::kOne, kJobCommands, "Training", "training.epochs", "Passes over the training files [1]"},
     {"--train-steps", "N", Arity::kOne, kJobCommands, "Training", "training.train_steps", "Instead of --epochs: batches to train on"},
     {"--eval-steps", "N", Arity::kOne, kJobCommands | kEval, "Training", "training.eval_steps", "Batches to evaluate [all]"},
+    {"--eval-every", "N", Arity::kOne, kJobCommands, "Training", "training.eval_every", "Also evaluate every N steps, and keep the best checkpoint"},
     {"--train-batch-size", "N", Arity::kOne, kJobCommands, "Training", "training.train_batch_size", "Rows in a step [256]"},
     {"--eval-batch-size", "N", Arity::kOne, kReadingCommands, "Training", "training.eval_batch_size", "Rows scored at a time [as in training]"},
     {"--seed", "N", Arity::kOne, kJobCommands, "Training", "training.seed", "For the initial weights and the order of the rows [0]"},
@@ -112,10 +115,13 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--timeout", "SECONDS", Arity::kOne, kReadingCommands, "Machine", "machine.timeout", "A dead or stalled rank ends the job within this time [300]"},
 
     {"--job-dir", "DIR", Arity::kOne, kJobCommands, "Job", "job_dir", "Where the model and summary.json go"},
-    {"--checkpoint-steps", "N", Arity::kOne, kJobCommands, "Job", "training.checkpoint_steps", "Also save this often; 0: save no model [only at the end]"},
-    {"--restart", "", Arity::kNone, kJobCommands, "Job", nullptr, "Replace the model of a different job in --job-dir"},
+    {"--checkpoint-steps", "N", Arity::kOne, kJobCommands, "Job", "training.checkpoint_steps", "Also save every N steps; 0: save no model"},
+    {"--checkpoint-seconds", "S", Arity::kOne, kJobCommands, "Job", "training.checkpoint_seconds", "Also save this often; 0: never [600]"},
+    {"--keep-checkpoints", "N", Arity::kOne, kJobCommands, "Job", "training.keep_checkpoints", "How many stay, besides the best [3]"},
+    {"--warm-start", "DIR", Arity::kOne, kJobCommands, "Job", "warm_start", "Take another job's features, model and weights to new data"},
+    {"--restart", "", Arity::kNone, kJobCommands, "Job", nullptr, "Start over, whatever --job-dir holds"},
     {"--set", "PATH=VALUE", Arity::kRepeated, kReadingCommands, "Job", nullptr, "Any job field, such as model.loss=SQUARED or columns.age.bins=8"},
-    {"--json", "", Arity::kNone, kTrain | kPlan | kEval, "Job", nullptr, "Print the result as JSON"},
+    {"--json", "", Arity::kNone, kTrain | kPlan | kEval | kStatus, "Job", nullptr, "Print the result as JSON"},
     {"--verbosity", "LEVEL", Arity::kOne, kReadingCommands | kGenerate, "Job", nullptr, "error, warning, info or debug [info]"},
 });
 // clang-format on

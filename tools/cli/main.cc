@@ -25,8 +25,8 @@ absl::StatusOr<Request> ReadRequest(int argc, const char* const* argv, Console& 
   const Arguments& arguments = request.arguments;
   if (!arguments.help.empty()) return request;
   TESSERA_RETURN_IF_ERROR(console.SetVerbosity(arguments.Last("--verbosity", "info")));
-  if (arguments.command != kPlan && arguments.command != kInit) CatchStopSignals();
-  if (arguments.command == kGenerate) return request;
+  if ((arguments.command & (kPlan | kInit | kStatus)) == 0) CatchStopSignals();
+  if ((arguments.command & kReadingCommands) == 0) return request;
   TESSERA_ASSIGN_OR_RETURN(request.job, JobFromArguments(LocalFileSystem(), arguments));
   TESSERA_RETURN_IF_ERROR(ValidateRanks(request.job.machine()));
   return request;
@@ -91,6 +91,7 @@ int Run(int argc, const char* const* argv, Console& console) try {
 }  // namespace tessera::cli
 
 int main(int argc, char** argv) {
+  tessera::cli::TraceFatalSignals(argv[0]);
   tessera::cli::Console console;
   return tessera::cli::Run(argc, argv, console);
 }

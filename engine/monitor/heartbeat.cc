@@ -1,0 +1,70 @@
+#include "engine/monitor/heartbeat.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/stopwatch.h"
+#include "engine/monitor/job_files.h"
+#include "engine/plan/host.h"
+
+namespace tessera {
+
+Heartbeat::Heartbeat(FileSystem& file_system, const std::string& job_directory, Owner owner)
+    : file_system_(file_system),
+      path_(JoinPath(JoinPath(job_directory, kHeartbeatFolder), HeartbeatName(owner.rank))),
+      owner_(std::move(owner)) {
+  if (job_directory.empty()) return;
+  Tick();
+  watchdog_.emplace([this] { Tick(); });
+}
+
+void Heartbeat::SetPhase(const char* phase) {
+  const std::lock_guard lock(mutex_);
+  phase_ = phase;
+}
+
+void Heartbeat::SetProgress(const Progress& progress) {
+  const std::lock_guard lock(mutex_);
+  progress_ = progress;
+}
+
+void Heartbeat::Tick() {
+  std::unique_lock lock(mutex_);
+  const char* const phase = phase_;
+  const Progress progress = progress_;
+  lock.unlock();
+  const uint64_t resident = ResidentBytes();
+  const bool is_due = ++ticks_ * Watchdog::kSecondsPerTick >= 1 || phase != written_phase_;
+  if (!is_due && resident < written_bytes_ + written_bytes_ / 32) return;
+  ticks_ = 0;
+  written_phase_ = phase;
+  written_bytes_ = resident;
+
+  const nlohmann::ordered_json json = {{"rank", owner_.rank},
+                                       {"ranks", owner_.ranks},
+                                       {"host", owner_.host},
+                                       {"pid", getpid()},
+                                       {"time", WallTime()},
+                                       {"phase", phase},
+                                       {"step", progress.step},
+                                       {"fraction", progress.fraction},
+                                       {"loss", progress.loss},
+                                       {"rows_per_second", progress.rows_per_second},
+                                       {"seconds_left", progress.seconds_left},
+                                       {"memory",
+                                        {{"resident", resident},
+                                         {"planned", owner_.planned},
+                                         {"limit", owner_.limit},
+                                         {"limit_is_given", owner_.limit_is_given},
+                                         {"available", AvailableHostBytes()}}},
+                                       {"boot", BootId()},
+                                       {"out_of_memory_kills", OutOfMemoryKills()}};
+  const absl::StatusOr<std::unique_ptr<WritableFile>> file = file_system_.Create(path_);
+  if (file.ok() &&
+      (*file)->Append(json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n").ok()) {
+    (*file)->Publish().IgnoreError();
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,51 @@
+#include "engine/monitor/job_directory.h"
+
+#include <set>
+
+#include "engine/base/status.h"
+#include "engine/job/validate.h"
+#include "engine/monitor/job_files.h"
+
+namespace tessera {
+namespace {
+
+// Those of `whole`, and the drafts of those and of `drafts`.
+absl::Status RemoveNamed(FileSystem& file_system, const std::string& directory,
+                         const std::set<std::string>& whole, const std::set<std::string>& drafts) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
+  for (const std::string& name : names) {
+    const std::string finished = WithoutDraftSuffix(name);
+    if (whole.contains(finished) || (finished != name && drafts.contains(finished))) {
+      TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(directory, name)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<FileLock>> LockJobDirectory(FileSystem& file_system,
+                                                           const std::string& directory, Reporter& reporter) {
+  TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(directory));
+  absl::StatusOr<std::unique_ptr<FileLock>> lock = file_system.Lock(JoinPath(directory, kLockName));
+  if (absl::IsUnimplemented(lock.status())) {
+    reporter.Warn(
+        absl::StrFormat("%s, so nothing keeps a second job out of %s", lock.status().message(), directory));
+    return nullptr;
+  }
+  if (!lock.ok() || *lock != nullptr) return lock;
+  return BadJob(
+      "another job is running in %s, and `tessera status` says where. Stop it, or use another --job-dir",
+      directory);
+}
+
+absl::Status ForgetLastRun(FileSystem& file_system, const std::string& directory) {
+  const std::string heartbeats = JoinPath(directory, kHeartbeatFolder);
+  TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(heartbeats));
+  std::set<std::string> names;
+  for (int rank = 0; rank < kMaxRanks; ++rank) names.insert(HeartbeatName(rank));
+  TESSERA_RETURN_IF_ERROR(RemoveNamed(file_system, heartbeats, names, {}));
+  return RemoveNamed(file_system, directory, {kSummaryName, kReportName}, {kMetricsName});
+}
+
+}  // namespace tessera

@@ -1,0 +1,18 @@
+// The names of what a job keeps beside its checkpoints.
+#pragma once
+
+#include "absl/strings/str_format.h"
+#include "engine/io/file_system.h"
+
+namespace tessera {
+
+inline constexpr const char* kLockName = "job.lock";
+inline constexpr const char* kSummaryName = "summary.json";
+inline constexpr const char* kReportName = "report.html";
+inline constexpr const char* kMetricsName = "metrics.jsonl";
+inline constexpr const char* kBoardFolder = "tensorboard";
+inline constexpr const char* kHeartbeatFolder = "heartbeats";
+
+inline std::string HeartbeatName(int rank) { return absl::StrFormat("rank%d.json", rank); }
+
+}  // namespace tessera

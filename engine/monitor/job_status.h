@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "engine/io/file_system.h"
+
+namespace tessera {
+
+// What a job's directory says of it, for people and as JSON.
+struct JobStatus {
+  std::string text;
+  std::string json;
+};
+
+absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::string& directory);
+
+}  // namespace tessera

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "engine/monitor/metrics_log.h"
+#include "engine/train/summary.h"
+#include "proto/job.pb.h"
+
+namespace tessera {
+
+// A page that needs no script and no other file.
+std::string ReportPage(const pb::Job& job, const Summary& summary, const MetricsLog& log);
+
+}  // namespace tessera

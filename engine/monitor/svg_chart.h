@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tessera {
+
+// Text that stays text in an element or an attribute, whatever its bytes.
+std::string EscapeHtml(std::string_view text);
+
+struct Chart {
+  struct Series {
+    std::string name;
+    std::vector<std::pair<double, double>> points;
+  };
+
+  std::string title;
+  std::string x_name;
+  std::vector<Series> series;  // Two at most.
+  bool has_diagonal = false;
+};
+
+// A figure, or nothing if there are no points.
+std::string DrawChart(const Chart& chart);
+
+}  // namespace tessera

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/base/stopwatch.h"
+#include "engine/checkpoint/save_model.h"
+#include "engine/monitor/heartbeat.h"
+#include "engine/monitor/metrics_log.h"
+#include "engine/train/recent_metrics.h"
+#include "engine/train/session.h"
+#include "engine/train/summary.h"
+
+namespace tessera {
+
+// Trains in stretches. Between two, nothing runs ahead, so that a save or an evaluation sees exactly the
+// model of a step. Every rank runs one, and they stop at the same steps.
+class TrainingLoop {
+ public:
+  struct Parts {
+    const Rank& rank;
+    const pb::Job& job;
+    Session& session;  // Started, and loaded if there is anything to load.
+    Session::Input& train;
+    Session::Input* eval;
+    Heartbeat& heartbeat;
+    MetricsLog& log;
+    Summary& summary;
+  };
+
+  // `resumed` is empty for a new job. `state` has the files and the inherited rows.
+  TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::TrainingState state);
+
+  // Trains, saves and evaluates. Cancelled if a rank was asked to stop.
+  absl::Status Run();
+
+  // What this rank did for training.
+  const RankUsage& usage() const { return usage_; }
+
+ private:
+  bool HasStepsLeft() const;
+  absl::Status TrainToEnd();
+  absl::Status TrainStretch(RowStream& rows);
+  absl::Status Retire(const BatchPipeline::Step& step);
+  absl::Status Log();
+  void ReportProgress(bool is_last);
+  absl::Status EvaluateAndSave(bool evaluates, bool saves);
+  absl::Status Evaluate();
+  absl::Status Save(std::optional<double> best_score);
+
+  const Parts parts_;
+  const pb::Training& training_;
+  Summary& summary_;
+  Checkpointer checkpointer_;
+  pb::TrainingState state_;
+  RankUsage usage_;
+
+  // The same on every rank.
+  bool must_stop_ = false;
+  bool save_is_due_ = false;
+  int64_t saved_step_;
+  int64_t evaluated_step_ = -1;
+  int64_t logged_step_;
+  int64_t cut_batches_ = 0;
+
+  RecentMetrics recent_;
+  Progress progress_;
+  std::optional<double> first_fraction_;
+  double shown_loss_ = 0;
+  double shown_weight_ = 0;
+  Stopwatch since_first_read_;
+  Stopwatch since_report_;
+  Stopwatch since_log_;
+  Stopwatch since_save_;
+};
+
+}  // namespace tessera
