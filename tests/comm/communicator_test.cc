@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <latch>
 #include <numeric>
 #include <thread>
 
@@ -104,7 +105,9 @@ TEST(CommunicatorTest, NoMessageIsLongerThan64MiB) {
 TEST(FailureTest, OneRanksErrorIsEveryRanksAndNamesIt) {
   std::atomic<int> told = 0;
   std::array<absl::Status, 4> seen;
+  std::latch started(4);  // A rank that hears of a failure while it greets never starts.
   const absl::Status status = OnRanks(4, [&](const Rank& rank) {
+    started.arrive_and_wait();
     seen.at(rank.peers.rank()) =
         rank.peers.Agree(rank.peers.rank() == 2 ? BadData("a bad cell") : absl::OkStatus());
     told += static_cast<int>(rank.peers.watch().verdict()->is_ours_to_tell);
