@@ -1,8 +1,12 @@
 #include "engine/monitor/job_directory.h"
 
+#include <algorithm>
+#include <chrono>
 #include <set>
+#include <thread>
 
 #include "engine/base/status.h"
+#include "engine/checkpoint/manifest.h"
 #include "engine/job/validate.h"
 #include "engine/monitor/job_files.h"
 
@@ -22,12 +26,36 @@ absl::Status RemoveNamed(FileSystem& file_system, const std::string& directory,
   return absl::OkStatus();
 }
 
+// Where no job has been, a file with one of a job's names is the user's.
+absl::Status CheckNothingIsInTheWay(FileSystem& file_system, const std::string& directory) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
+  const auto is_from_a_job = [](const std::string& name) {
+    return name == kLockName || (name.starts_with("model-") && name.ends_with(".rank0.bin"));
+  };
+  if (std::any_of(names.begin(), names.end(), is_from_a_job)) return absl::OkStatus();
+  for (const std::string& name : names) {
+    const std::string path = JoinPath(directory, name);
+    if (name == kSummaryName || name == kReportName || name == kMetricsName ||
+        path == ManifestPath(directory) || path == BestManifestPath(directory)) {
+      return BadJob("%s is not a job's, and this one would replace it. Move it, or use another --job-dir",
+                    path);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FileLock>> LockJobDirectory(FileSystem& file_system,
                                                            const std::string& directory, Reporter& reporter) {
   TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(directory));
+  TESSERA_RETURN_IF_ERROR(CheckNothingIsInTheWay(file_system, directory));
   absl::StatusOr<std::unique_ptr<FileLock>> lock = file_system.Lock(JoinPath(directory, kLockName));
+  // A process that was just killed takes a moment to let go.
+  for (int attempt = 0; attempt < 10 && lock.ok() && *lock == nullptr; ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    lock = file_system.Lock(JoinPath(directory, kLockName));
+  }
   if (absl::IsUnimplemented(lock.status())) {
     reporter.Warn(
         absl::StrFormat("%s, so nothing keeps a second job out of %s", lock.status().message(), directory));

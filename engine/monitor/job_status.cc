@@ -166,7 +166,7 @@ absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::stri
   if (saved.ok() && status["status"] != "finished") {
     absl::StrAppendFormat(&text, "The last checkpoint is of step %s%s.\n",
                           FormatCount(saved->manifest.step()),
-                          is_running ? "" : ", and the same command resumes from it");
+                          is_running ? "" : ", from which the job that saved it resumes");
   }
   if (absl::IsDataLoss(saved.status())) absl::StrAppendFormat(&text, "%s\n", saved.status().message());
   status["heartbeats"] = beats;

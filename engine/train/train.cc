@@ -53,6 +53,11 @@ class TrainingJob {
   absl::StatusOr<pb::Job> Resolve() {
     std::optional<BaseJob> base;
     if (!given_.warm_start().empty()) {
+      if (resumed() && resumed()->manifest.job().warm_start() != given_.warm_start()) {
+        return BadJob(
+            "%s holds a job that did not start from %s (--warm-start). Use another --job-dir, or --restart",
+            directory_, given_.warm_start());
+      }
       if (!resumed()) {
         TESSERA_ASSIGN_OR_RETURN(warm_, OpenSavedModel(rank_.file_system, given_.warm_start()));
         state_.set_inherited_rows(MostRowsInATable(warm_->manifest));
@@ -204,7 +209,7 @@ class TrainingJob {
     summary_.seconds.start = since_start_.seconds();
 
     TrainingLoop loop({rank_, job(), *session_, *train_input_, eval_input_, heartbeat, log_, summary_},
-                      manifest, state_);
+                      manifest, state_, resumed() && resumed()->path != ManifestPath(directory_));
     absl::Status status = loop.Run();
     usage_ = loop.usage();
     return status;

@@ -1,5 +1,6 @@
 #include "engine/train/training_loop.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/job/settings.h"
@@ -24,23 +25,34 @@ void Store(const Position& position, pb::DataPosition& saved) {
   saved.set_rows_used(position.rows_used);
 }
 
+bool ScoreAlike(const pb::Manifest& saved, const pb::Job& job) {
+  return saved.best().metric() == job.training().best_metric() &&
+         saved.job().training().eval_steps() == job.training().eval_steps() &&
+         std::ranges::equal(saved.job().input().eval_files(), job.input().eval_files());
+}
+
 bool IsMultiple(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::TrainingState state)
+TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::TrainingState state,
+                           bool has_fallen_back)
     : parts_(parts),
       training_(parts.job.training()),
       summary_(parts.summary),
       checkpointer_(parts.rank, parts.job, parts.rank.is_first() ? resumed : pb::Manifest()),
       state_(std::move(state)),
-      saved_step_(resumed.step()),
+      saved_step_(has_fallen_back ? -1 : resumed.step()),
       logged_step_(resumed.step()) {
   summary_.steps = summary_.resumed_from = progress_.step = resumed.step();
   summary_.train_rows = resumed.training().rows();
-  summary_.saved_model = resumed.has_training();
-  if (resumed.has_best() && resumed.best().metric() == training_.best_metric()) {
+  summary_.saved_model = resumed.has_training() && SavesModel(parts.job);
+  if (resumed.has_best() && ScoreAlike(resumed, parts.job)) {
     summary_.best = {resumed.best().step(), resumed.best().score()};
+  } else if (resumed.has_best() && training_.has_eval_every()) {
+    parts.rank.reporter.Warn(absl::StrFormat(
+        "the evaluation has changed, so the best checkpoint, of step %d, gives way to the next",
+        resumed.best().step()));
   }
   pb::DataPosition& position = *state_.mutable_position() = resumed.training().position();
   summary_.bad_rows = position.bad_rows();
@@ -54,7 +66,10 @@ bool TrainingLoop::HasStepsLeft() const {
 }
 
 absl::Status TrainingLoop::Run() {
-  if (HasStepsLeft()) TESSERA_RETURN_IF_ERROR(TrainToEnd());
+  // The last run may have stopped before its evaluation was done.
+  TESSERA_RETURN_IF_ERROR(
+      EvaluateAndSave(summary_.steps > 0 && IsMultiple(summary_.steps, training_.eval_every()), false));
+  if (HasStepsLeft() && !must_stop_) TESSERA_RETURN_IF_ERROR(TrainToEnd());
   if (summary_.steps == 0)
     return BadData("%s has no good rows to train on", parts_.train.source.files().files[0].path);
   if (summary_.steps == summary_.resumed_from && !must_stop_) {
@@ -62,9 +77,7 @@ absl::Status TrainingLoop::Run() {
         "The job has already trained this long. More --epochs or --train-steps continue it, and --restart "
         "starts over");
   }
-  // An evaluation that has never run may fail, which must not cost the model.
   const bool evaluates = parts_.eval != nullptr && !must_stop_ && evaluated_step_ != summary_.steps;
-  if (evaluated_step_ < 0) TESSERA_RETURN_IF_ERROR(EvaluateAndSave(false, true));
   TESSERA_RETURN_IF_ERROR(EvaluateAndSave(evaluates, true));
   return must_stop_ ? absl::CancelledError() : absl::OkStatus();
 }
@@ -208,6 +221,10 @@ void TrainingLoop::ReportProgress(bool is_last) {
 }
 
 absl::Status TrainingLoop::EvaluateAndSave(bool evaluates, bool saves) {
+  // An evaluation that has never run may fail, which must not cost the model.
+  if (evaluates && evaluated_step_ < 0 && SavesModel(parts_.job) && saved_step_ != summary_.steps) {
+    TESSERA_RETURN_IF_ERROR(Save(std::nullopt));
+  }
   if (evaluates) TESSERA_RETURN_IF_ERROR(Evaluate());
   std::optional<double> best_score;
   if (evaluates && !must_stop_ && training_.has_eval_every()) {

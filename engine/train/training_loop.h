@@ -27,8 +27,10 @@ class TrainingLoop {
     Summary& summary;
   };
 
-  // `resumed` is empty for a new job. `state` has the files and the inherited rows.
-  TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::TrainingState state);
+  // `resumed` is empty for a new job. `state` has the files and the inherited rows. After a fall-back,
+  // the job saves even if it takes no step.
+  TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::TrainingState state,
+               bool has_fallen_back);
 
   // Trains, saves and evaluates. Cancelled if a rank was asked to stop.
   absl::Status Run();

@@ -90,6 +90,10 @@ TEST_F(FaultsTest, DamageIsNamedAndTrainingFallsBack) {
     }
   }
   Copy("start", "job");
+  scratch_.Write("job/model.txtpb", "torn");
+  Ok("train job.txtpb");  // It has no step left, but repairs the directory.
+  EXPECT_EQ(Predict(), Ok("predict --model start --files f.csv --device cpu"));
+  Copy("start", "job");
   std::filesystem::remove(scratch_.Path("job/model-000001.rank0.bin"));
   ExpectFailure("train job.txtpb --ranks 2", 3,
                 {"model-000001.rank0.bin", "No older checkpoint is whole", "--restart"});

@@ -210,6 +210,17 @@ TEST_F(ResumeTest, SavesByTimeAndEvaluationsChangeNothingAndTheBestIsKept) {
             best["eval/log_loss"]);
 }
 
+TEST_F(ResumeTest, AnEvaluationThatFailsCostsNoStepAndIsMadeUp) {
+  const std::string job = train_ + "--train-steps 15 --eval-every 10 --eval-files other.csv";
+  scratch_.Write("other.csv", ClickTable(9, 2) + "\"never closed\n1\n");
+  EXPECT_EQ(Run(job).code, 3);
+  scratch_.Write("other.csv", ClickTable(99, 2));
+  EXPECT_EQ(Json(job)["resumed_from"], 10);
+  EXPECT_EQ(Logged("eval/auc").size(), 2U);
+  EXPECT_THAT(Run(job + " test.csv").err, HasSubstr("the evaluation has changed"));
+  ExpectFailure(job + " --warm-start other", 2, {"did not start from other"});
+}
+
 TEST_F(ResumeTest, ChangedFilesAndSettingsAreRefused) {
   Ok(train_);
   const std::string text = scratch_.Read("train.csv");

@@ -89,6 +89,8 @@ TEST_F(StatusTest, AFailureInTheSampleLeavesASummary) {
 }
 
 TEST_F(StatusTest, UsersFilesSurviveARestart) {
+  scratch_.Write("mine/report.html", "mine");
+  ExpectFailure(train_ + "--restart --job-dir mine", 2, {"mine/report.html is not a job's"});
   Ok(train_);
   const std::array names = {"notes",
                             "model-1.txtpb",
