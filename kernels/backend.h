@@ -65,8 +65,9 @@ class Backend {
 
   // ---- On the key stream ----
 
-  // Sorts and deduplicates the keys, marks their rows as changed, and creates those that are new. Reads and changes no existing row,
-  // so it may run beside the step of an earlier batch. `scratch` has GroupingScratchWords().
+  // Sorts and deduplicates the keys, marks their rows as changed, and creates those that are new. Reads and
+  // changes no existing row, so it may run beside the step of an earlier batch. `scratch` has
+  // GroupingScratchWords().
   virtual void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                          const KeyGroups& groups, std::span<uint64_t> scratch) = 0;
 

@@ -80,12 +80,15 @@ TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int
   return table.initial_range * KeyedUniform(KeyedRandom(table.seed, table.WholeKey(key)), column);
 }
 
-// Sets the optimizer state to go with a row's weights. `lanes` callers share the work, each with its own `lane`.
-TESSERA_HOST_DEVICE void InitializeRowState(const Table shape, const RowRules& rules, float* row, int lane, int lanes) {
+// Sets the optimizer state to go with a row's weights. `lanes` callers share the work, each with its own
+// `lane`.
+TESSERA_HOST_DEVICE void InitializeRowState(const Table shape, const RowRules& rules, float* row, int lane,
+                                            int lanes) {
   for (int c = lane; c < shape.dim; c += lanes) {
     InitializeState(rules.embedding, row[c], EmbeddingState(shape, row), c, shape.dim);
   }
-  if (shape.wide != 0 && lane == 0) InitializeState(rules.wide, row[shape.dim], WideState(shape, rules, row), 0, 1);
+  if (shape.wide != 0 && lane == 0)
+    InitializeState(rules.wide, row[shape.dim], WideState(shape, rules, row), 0, 1);
 }
 
 // Fills a new row, in the same way.

@@ -108,8 +108,8 @@ absl::StatusOr<SavedModel> OpenSavedModel(FileSystem& file_system, const std::st
   const std::string path = is_manifest ? given : ManifestPath(directory);
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
   if (info.kind == FileInfo::Kind::kMissing) {
-    return BadJob("%s holds no model: there is no %s. Give the --job-dir of a job that saved one",
-                  directory, path);
+    return BadJob("%s holds no model: there is no %s. Give the --job-dir of a job that saved one", directory,
+                  path);
   }
   TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, path));
   const std::string body = text.substr(text.find('\n') + 1);

@@ -21,8 +21,7 @@ size_t RowTransfer::RowsPerPiece(size_t row_floats) const {
   return std::min(keys_.host.size(), rows_.host.size() / row_floats);
 }
 
-absl::Status RowTransfer::WritePiece(int floats, size_t count,
-                                     Write write) const {
+absl::Status RowTransfer::WritePiece(int floats, size_t count, Write write) const {
   for (size_t i = 0; i < count; ++i) {
     char* stored = &stored_[i * StoredBytes(floats)];
     std::memcpy(stored, &keys_.host[i], sizeof(uint64_t));
@@ -43,12 +42,13 @@ absl::Status RowTransfer::ExportPiece(Backend& backend, EmbeddingTables& tables,
   return WritePiece(floats, count, write);
 }
 
-absl::Status RowTransfer::ExportResident(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
-                                         Write write) const {
+absl::Status RowTransfer::ExportResident(Backend& backend, EmbeddingTables& tables, int table,
+                                         bool only_changed, Write write) const {
   const Table& shape = tables.tables()[table];
   const TableSet set = tables.device_view();
   const std::span changed(set.changed + shape.first_entry / 32, CeilDiv<uint64_t>(shape.key_count, 32));
-  const std::span words = only_changed ? changed : std::span(set.directory + shape.first_entry, shape.key_count);
+  const std::span words =
+      only_changed ? changed : std::span(set.directory + shape.first_entry, shape.key_count);
   const size_t piece = RowsPerPiece(shape.row_floats);
   size_t count = 0;
   for (uint64_t first = 0; first < words.size(); first += directory_.host.size()) {
@@ -56,9 +56,11 @@ absl::Status RowTransfer::ExportResident(Backend& backend, EmbeddingTables& tabl
     backend.Copy(Stream::kCompute, directory_.host.data(), &words[first], size * sizeof(uint32_t));
     TESSERA_RETURN_IF_ERROR(backend.Finish());
     for (size_t i = 0; i < size; ++i) {
-      for (uint32_t left = only_changed ? directory_.host[i] : std::min(directory_.host[i], 1U); left != 0; left &= left - 1) {
+      for (uint32_t left = only_changed ? directory_.host[i] : std::min(directory_.host[i], 1U); left != 0;
+           left &= left - 1) {
         keys_.host[count++] = only_changed ? 32 * (first + i) + std::countr_zero(left) : first + i;
-        if (count == piece) TESSERA_RETURN_IF_ERROR(ExportPiece(backend, tables, table, std::exchange(count, 0), write));
+        if (count == piece)
+          TESSERA_RETURN_IF_ERROR(ExportPiece(backend, tables, table, std::exchange(count, 0), write));
       }
     }
   }
@@ -70,12 +72,15 @@ absl::Status RowTransfer::Export(Backend& backend, EmbeddingTables& tables, int 
                                  Write write) const {
   RowCache* const cache = tables.CacheOf(table);
   if (cache == nullptr) return ExportResident(backend, tables, table, only_changed, write);
-  return cache->Export(backend, table, only_changed, keys_.host, rows_.host,
-                       [&](size_t count) { return WritePiece(tables.tables()[table].row_floats, count, write); });
+  return cache->Export(backend, table, only_changed, keys_.host, rows_.host, [&](size_t count) {
+    return WritePiece(tables.tables()[table].row_floats, count, write);
+  });
 }
 
-absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count) const {
-  if (RowCache* cache = tables.CacheOf(table)) return cache->Insert(backend, table, keys_.host.first(count), rows_.host.data());
+absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables, int table,
+                                      size_t count) const {
+  if (RowCache* cache = tables.CacheOf(table))
+    return cache->Insert(backend, table, keys_.host.first(count), rows_.host.data());
   const int floats = tables.tables()[table].row_floats;
   keys_.Upload(backend, Stream::kCompute, count);
   rows_.Upload(backend, Stream::kCompute, count * floats);
@@ -84,8 +89,8 @@ absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables,
   return backend.Finish();
 }
 
-absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
-                                         uint64_t& room, Read read) const {
+absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table,
+                                         const Stored& stored, uint64_t& room, Read read) const {
   const Table& shape = tables.tables()[table];
   const KeyShare share = tables.ShareOf(table);
   const TableSpec& spec = tables.spec().features.tables[table];
@@ -95,7 +100,8 @@ absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tabl
   TESSERA_ASSIGN_OR_RETURN(uint32_t position, reader == nullptr ? 0 : reader->saved_rows().Add(stored.run));
   uint64_t least_key = 0;
   for (uint64_t left = stored.run.rows; left > 0;) {
-    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(std::max(stored.row_floats, shape.row_floats)));
+    const size_t piece =
+        std::min<uint64_t>(left, RowsPerPiece(std::max(stored.row_floats, shape.row_floats)));
     TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * row_bytes)));
     size_t kept = 0;
     for (size_t i = 0; i < piece; ++i, ++position) {
@@ -114,7 +120,8 @@ absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tabl
         continue;
       }
       float* copy = &rows_.host[kept * shape.row_floats];
-      std::memcpy(copy, row, (stored.has_same_state ? shape.row_floats : shape.dim + shape.wide) * sizeof(float));
+      std::memcpy(copy, row,
+                  (stored.has_same_state ? shape.row_floats : shape.dim + shape.wide) * sizeof(float));
       if (!stored.has_same_state) InitializeRowState(shape, tables.starting_rules(), copy, 0, 1);
       keys_.host[kept++] = own_key;
     }
@@ -136,8 +143,8 @@ absl::Status RowTransfer::ExportKeys(const KeyMap& keys, Write write) const {
   return status.ok() ? WritePiece(1, count, write) : status;
 }
 
-absl::StatusOr<bool> RowTransfer::ImportKeys(EmbeddingTables& tables, int table, const Stored& stored, uint64_t& room,
-                                             Read read) const {
+absl::StatusOr<bool> RowTransfer::ImportKeys(EmbeddingTables& tables, int table, const Stored& stored,
+                                             uint64_t& room, Read read) const {
   const TableSpec& spec = tables.spec().features.tables[table];
   const KeyShare share = tables.ShareOf(table);
   for (uint64_t left = stored.run.rows; left > 0;) {

@@ -19,7 +19,7 @@ class RowTransfer {
     uint32_t key_offset = 0;
     uint32_t key_step = 1;
     bool has_same_state = true;  // Otherwise training takes only the weights.
-    SavedRows::Run run;  // From which a cache reads them later.
+    SavedRows::Run run;          // From which a cache reads them later.
   };
 
   static size_t StoredBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
@@ -32,9 +32,10 @@ class RowTransfer {
 
   // Nothing else may be using the tables during any of these.
 
-  // Passes on this rank's rows in the order of their keys: all that exist, or those that training has used since
-  // the last export.
-  absl::Status Export(Backend& backend, EmbeddingTables& tables, int table, bool only_changed, Write write) const;
+  // Passes on this rank's rows in the order of their keys: all that exist, or those that training has used
+  // since the last export.
+  absl::Status Export(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
+                      Write write) const;
   // Creates or replaces those of the rows that are this rank's, and takes them off `room`. Returns false, at
   // once, if their keys are not as promised or too many.
   absl::StatusOr<bool> Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
@@ -42,13 +43,16 @@ class RowTransfer {
 
   // The same for the keys of an exact table, as rows of one 32-bit number. They come before its rows.
   absl::Status ExportKeys(const KeyMap& keys, Write write) const;
-  absl::StatusOr<bool> ImportKeys(EmbeddingTables& tables, int table, const Stored& stored, uint64_t& room, Read read) const;
+  absl::StatusOr<bool> ImportKeys(EmbeddingTables& tables, int table, const Stored& stored, uint64_t& room,
+                                  Read read) const;
 
  private:
   size_t RowsPerPiece(size_t row_floats) const;
   absl::Status WritePiece(int floats, size_t count, Write write) const;
-  absl::Status ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count, Write write) const;
-  absl::Status ExportResident(Backend& backend, EmbeddingTables& tables, int table, bool only_changed, Write write) const;
+  absl::Status ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count,
+                           Write write) const;
+  absl::Status ExportResident(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
+                              Write write) const;
   absl::Status ImportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count) const;
 
   Mirrored<uint32_t> directory_;

@@ -29,7 +29,7 @@ absl::Status Diverged(const std::string& name, int64_t step) {
 }
 
 absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& transfer, bool is_full,
- SectionWriter& writer, pb::Manifest& manifest) {
+                         SectionWriter& writer, pb::Manifest& manifest) {
   for (int table = 0; table < std::ssize(model.tables().tables()); ++table) {
     const Sharding& sharding = model.tables().sharding();
     const TablePlacement& placement = sharding.tables[table];
@@ -37,14 +37,15 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
     const std::string& name = model.spec().features.tables[table].name;
     const int floats = model.tables().tables()[table].row_floats;
     const size_t row_bytes = RowTransfer::StoredBytes(floats);
-    TESSERA_RETURN_IF_ERROR(transfer.Export(backend, model.tables(), table, !is_full, [&](std::string_view rows) {
-      for (size_t row = 0; row < rows.size(); row += row_bytes) {
-        if (!AllFinite(rows.substr(row, row_bytes).substr(sizeof(uint64_t)))) {
-          return Diverged(name, manifest.step());
-        }
-      }
-      return writer.Append(rows);
-    }));
+    TESSERA_RETURN_IF_ERROR(
+        transfer.Export(backend, model.tables(), table, !is_full, [&](std::string_view rows) {
+          for (size_t row = 0; row < rows.size(); row += row_bytes) {
+            if (!AllFinite(rows.substr(row, row_bytes).substr(sizeof(uint64_t)))) {
+              return Diverged(name, manifest.step());
+            }
+          }
+          return writer.Append(rows);
+        }));
     const auto end_section = [&](int row_floats) {
       pb::Section section = writer.EndSection(name, row_floats, RowTransfer::StoredBytes(row_floats));
       if (placement.kind != Placement::kSplit) return section;
@@ -56,7 +57,8 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
       *(is_full ? manifest.add_tables() : manifest.add_increments()) = rows;
     }
     if (!model.spec().features.tables[table].is_exact()) continue;
-    TESSERA_RETURN_IF_ERROR(transfer.ExportKeys(model.tables().key_map(table), [&](std::string_view keys) { return writer.Append(keys); }));
+    TESSERA_RETURN_IF_ERROR(transfer.ExportKeys(model.tables().key_map(table),
+                                                [&](std::string_view keys) { return writer.Append(keys); }));
     *manifest.add_exact_keys() = end_section(1);
   }
   return absl::OkStatus();
@@ -127,24 +129,28 @@ pb::Manifest Checkpointer::Follow(const Request& request, uint64_t generation, b
   return next;
 }
 
-absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request, Backend& backend, Model& model,
-                                                         const RowTransfer& transfer) {
+absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request, Backend& backend,
+                                                         Model& model, const RowTransfer& transfer) {
   struct Order {
     uint64_t generation;
     uint64_t is_full;
   };
   const std::string& directory = job_.job_dir();
-  TESSERA_ASSIGN_OR_RETURN(const uint64_t next, rank_.is_first() ? NextGeneration(rank_.file_system, directory) : 0);
-  const bool is_due = last_.increment_bytes() >= last_.full_bytes() ||
-                      last_.parents_size() >= MostIncrements(model.spec().features.tables.size(), rank_.peers.ranks());
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<Order> orders, rank_.peers.AllGatherValues(Order{next, is_due ? 1U : 0U}));
+  TESSERA_ASSIGN_OR_RETURN(const uint64_t next,
+                           rank_.is_first() ? NextGeneration(rank_.file_system, directory) : 0);
+  const bool is_due =
+      last_.increment_bytes() >= last_.full_bytes() ||
+      last_.parents_size() >= MostIncrements(model.spec().features.tables.size(), rank_.peers.ranks());
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Order> orders,
+                           rank_.peers.AllGatherValues(Order{next, is_due ? 1U : 0U}));
   const uint64_t generation = orders[0].generation;
   Outcome outcome{orders[0].is_full != 0};
 
   pb::Manifest part;
   part.set_step(request.step);
-  TESSERA_ASSIGN_OR_RETURN(SectionWriter writer,
-                           SectionWriter::Create(rank_.file_system, directory, DataName(generation, rank_.peers.rank())));
+  TESSERA_ASSIGN_OR_RETURN(
+      SectionWriter writer,
+      SectionWriter::Create(rank_.file_system, directory, DataName(generation, rank_.peers.rank())));
   TESSERA_RETURN_IF_ERROR(WriteTables(backend, model, transfer, outcome.is_full, writer, part));
   for (const DenseWeights* weights : model.dense_weights()) {
     if (rank_.is_first()) TESSERA_RETURN_IF_ERROR(WriteTensors(backend, *weights, writer, part));
@@ -159,7 +165,9 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
   outcome.bytes = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
   pb::Manifest manifest = rank_.is_first() ? Follow(request, generation, outcome.is_full) : pb::Manifest();
   TESSERA_RETURN_IF_ERROR(rank_.peers.Funnel(part.SerializeAsString(), [&](std::string_view sections) {
-    return manifest.MergeFromString(std::string(sections)) ? absl::OkStatus() : RunFailure("a rank's list of sections is garbled");
+    return manifest.MergeFromString(std::string(sections))
+               ? absl::OkStatus()
+               : RunFailure("a rank's list of sections is garbled");
   }));
   if (!rank_.is_first()) return outcome;
   if (outcome.is_full) {

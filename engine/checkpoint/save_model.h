@@ -10,10 +10,14 @@
 
 namespace tessera {
 
-// The most increments between full saves. It keeps a manifest to a few thousand sections, unless one save has more.
-inline int MostIncrements(size_t tables, int ranks) { return std::clamp<int>(2048 / (tables * ranks + 1), 4, 64); }
+// The most increments between full saves. It keeps a manifest to a few thousand sections, unless one save has
+// more.
+inline int MostIncrements(size_t tables, int ranks) {
+  return std::clamp<int>(2048 / (tables * ranks + 1), 4, 64);
+}
 
-// Saves a job's checkpoints: a full one, then only the rows that have changed, until those add up to another full one.
+// Saves a job's checkpoints: a full one, then only the rows that have changed, until those add up to another
+// full one.
 class Checkpointer {
  public:
   struct Request {
@@ -27,11 +31,13 @@ class Checkpointer {
   };
 
   // The references must outlive it. `resumed` is what the model was loaded from, if this job saved that.
-  Checkpointer(const Rank& rank, const pb::Job& job, pb::Manifest resumed) : rank_(rank), job_(job), last_(std::move(resumed)) {}
+  Checkpointer(const Rank& rank, const pb::Job& job, pb::Manifest resumed)
+      : rank_(rank), job_(job), last_(std::move(resumed)) {}
 
   // A failure or a kill at any moment leaves the last checkpoint or the new one. Refuses a model with a value
   // that is not finite. Every rank calls it and writes its own part. Nothing else may be using the model.
-  absl::StatusOr<Outcome> Save(const Request& request, Backend& backend, Model& model, const RowTransfer& transfer);
+  absl::StatusOr<Outcome> Save(const Request& request, Backend& backend, Model& model,
+                               const RowTransfer& transfer);
 
  private:
   pb::Manifest Follow(const Request& request, uint64_t generation, bool is_full) const;

@@ -77,8 +77,7 @@ absl::Status SectionReader::Verify() const {
 }
 
 absl::Status SectionReader::Damaged(const char* how) const {
-  return BadData("%s: cannot load %s: %s", path_, Quote(section_->name()),
-                 how);
+  return BadData("%s: cannot load %s: %s", path_, Quote(section_->name()), how);
 }
 
 }  // namespace tessera

@@ -54,7 +54,8 @@ absl::StatusOr<std::optional<BlockSource::Ticket>> ParseQueue::NextOwnTicket(Lan
     if (!std::exchange(epoch_begun_, true)) {
       TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(fetch_epoch_, lane.buffers.text));
     }
-    for (; blocks_to_skip_ > 0; --blocks_to_skip_) TESSERA_RETURN_IF_ERROR(source_.Next(lane.buffers.text).status());
+    for (; blocks_to_skip_ > 0; --blocks_to_skip_)
+      TESSERA_RETURN_IF_ERROR(source_.Next(lane.buffers.text).status());
     TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket,
                              source_.Next(lane.buffers.text));
     lane.chunk.progress = static_cast<double>(fetch_epoch_) + (ticket ? ticket->progress : 1);

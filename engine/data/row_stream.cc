@@ -16,7 +16,8 @@ RowStream::RowStream(ThreadPool& pool, HostCommunicator& peers, const ReaderBuff
       window_bytes_(buffers.window_bytes),
       options_(options),
       queue_(pool, buffers, source, encoder,
-             {peers.rank(), peers.ranks(), options.epochs, options.keep_every_row, options.start.epoch, options.start.blocks}),
+             {peers.rank(), peers.ranks(), options.epochs, options.keep_every_row, options.start.epoch,
+              options.start.blocks}),
       chunks_(peers.ranks()),
       next_(options.start),
       window_(buffers.window_bytes, buffers.window),
@@ -57,7 +58,9 @@ absl::Status RowStream::CheckBadRows(const BadRows& more) {
                    bad_rows_.unskippable->Describe(source_.file_system(), source_.files()));
   }
   if (bad_rows_.count <= options_.max_bad_rows) return absl::OkStatus();
-  const std::string first = bad_rows_.examples.empty() ? "before the checkpoint" : bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
+  const std::string first = bad_rows_.examples.empty()
+                                ? "before the checkpoint"
+                                : bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
   if (options_.max_bad_rows == 0) {
     return BadData("%s. Fix the row, or skip such rows with --max-bad-rows N", first);
   }
@@ -112,12 +115,14 @@ absl::Status RowStream::SkipToStart() {
     const bool is_whole = skipped < next_.chunks;
     if (is_whole ? chunk->ends_block : chunk->rows < next_.rows) {
       TESSERA_RETURN_IF_ERROR(chunk->status);
-      return BadData("the training files do not reach the place where the checkpoint stopped; have they changed?");
+      return BadData(
+          "the training files do not reach the place where the checkpoint stopped; have they changed?");
     }
     if (turn_ == peers_.rank()) {
       own_position_ = chunk->position;
       for (uint32_t row = 0; row < (is_whole ? chunk->rows : next_.rows); ++row) {
-        own_position_ += format_.Bytes(chunk->ShapeOf(row).bag_keys, chunk->ShapeOf(row).note_bytes) / sizeof(uint64_t);
+        own_position_ +=
+            format_.Bytes(chunk->ShapeOf(row).bag_keys, chunk->ShapeOf(row).note_bytes) / sizeof(uint64_t);
       }
       queue_.Release(own_position_);
     }

@@ -66,10 +66,10 @@ class RowStream {
 
   std::vector<std::deque<Chunk>> chunks_;  // By rank: known, and not yet wholly in a window.
   int turn_ = 0;                           // The rank whose chunk is next.
-  Position next_;                          // Of the next row to be poured. Its bad rows are those of whole chunks.
+  Position next_;  // Of the next row to be poured. Its bad rows are those of whole chunks.
   Position window_start_;
   bool has_started_ = false;
-  uint64_t own_position_ = 0;              // Behind this rank's last row in a window.
+  uint64_t own_position_ = 0;  // Behind this rank's last row in a window.
 
   ShuffleWindow window_;
   size_t next_row_ = 0;

@@ -140,7 +140,8 @@ TableSet EmbeddingTables::device_view() const {
           total_ids_,
           directory_.data(),
           row_counts_.data(),
-          values_.data(), changed_.data()};
+          values_.data(),
+          changed_.data()};
 }
 
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity) {

@@ -31,7 +31,8 @@ KeyMap::KeyMap(MemoryPlan& plan, const TableSpec& table, KeyShare share, Use use
 
 void KeyMap::ForEachKey(absl::FunctionRef<bool(uint64_t, uint32_t)> visit) const {
   if (!rows_.ForEach([&](uint32_t row) { return visit(rows_.KeyAt(row), 0); })) return;
-  candidates_.ForEach([&](uint32_t candidate) { return visit(candidates_.KeyAt(candidate), sightings_[candidate]); });
+  candidates_.ForEach(
+      [&](uint32_t candidate) { return visit(candidates_.KeyAt(candidate), sightings_[candidate]); });
 }
 
 void KeyMap::Restore(uint64_t key, uint32_t sightings) {

@@ -17,7 +17,8 @@ struct ExactCounts {
   uint64_t ids_without_row = 0;  // Not yet seen often enough, or in a step with more keys than the capacity.
 
   ExactCounts& operator+=(const ExactCounts& more) {
-    return *this = {rows + more.rows, admitted + more.admitted, evicted + more.evicted, ids_without_row + more.ids_without_row};
+    return *this = {rows + more.rows, admitted + more.admitted, evicted + more.evicted,
+                    ids_without_row + more.ids_without_row};
   }
 };
 
@@ -41,8 +42,8 @@ class KeyMap {
   // Finds the rows of all of one step's ids that belong here, and reorders them. Training admits and evicts.
   void Answer(std::span<Question> ids, Use use);
 
-  // Every key, in the order in which Restore takes them, with how often it was seen; 0 for one that has a row.
-  // Stops when `visit` returns false.
+  // Every key, in the order in which Restore takes them, with how often it was seen; 0 for one that has a
+  // row. Stops when `visit` returns false.
   void ForEachKey(absl::FunctionRef<bool(uint64_t key, uint32_t sightings)> visit) const;
   void Restore(uint64_t key, uint32_t sightings);
   uint32_t Find(uint64_t key) const { return rows_.Find(key); }

@@ -12,12 +12,24 @@ class ForwardingFileSystem : public FileSystem {
   FileSystem& base() const { return base_; }
 
   absl::StatusOr<FileInfo> Stat(const std::string& path) override { return base_.Stat(path); }
-  absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override { return base_.List(directory); }
-  absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override { return base_.Glob(pattern); }
-  absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override { return base_.Open(path); }
-  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override { return base_.Create(path); }
-  absl::StatusOr<std::unique_ptr<WritableFile>> Extend(const std::string& path) override { return base_.Extend(path); }
-  absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& path) override { return base_.Lock(path); }
+  absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override {
+    return base_.List(directory);
+  }
+  absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
+    return base_.Glob(pattern);
+  }
+  absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
+    return base_.Open(path);
+  }
+  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
+    return base_.Create(path);
+  }
+  absl::StatusOr<std::unique_ptr<WritableFile>> Extend(const std::string& path) override {
+    return base_.Extend(path);
+  }
+  absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& path) override {
+    return base_.Lock(path);
+  }
   absl::StatusOr<bool> IsLocked(const std::string& path) override { return base_.IsLocked(path); }
   absl::Status CreateDirectories(const std::string& path) override { return base_.CreateDirectories(path); }
   absl::Status Remove(const std::string& path) override { return base_.Remove(path); }

@@ -79,15 +79,18 @@ class LocalWritableFile final : public WritableFile {
   }
 
  private:
-  // Unwritten pages count against a container's memory. One stretch goes to the disk while the next is filled.
+  // Unwritten pages count against a container's memory. One stretch goes to the disk while the next is
+  // filled.
   absl::Status LimitDirtyPages() {
     constexpr off_t kStretch = 8 << 20;
     for (; size_ - flushing_ >= kStretch; flushing_ += kStretch) {
       sync_file_range(descriptor_, flushing_, kStretch, SYNC_FILE_RANGE_WRITE);
       if (flushing_ == 0) continue;
-      constexpr unsigned kWait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+      constexpr unsigned kWait =
+          SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
       // An error is reported once, so the last sync would not repeat it.
-      if (sync_file_range(descriptor_, flushing_ - kStretch, kStretch, kWait) != 0 && errno != ENOSYS && errno != EINVAL) {
+      if (sync_file_range(descriptor_, flushing_ - kStretch, kStretch, kWait) != 0 && errno != ENOSYS &&
+          errno != EINVAL) {
         return IoError("write", path_);
       }
       posix_fadvise(descriptor_, flushing_ - kStretch, kStretch, POSIX_FADV_DONTNEED);
@@ -196,7 +199,8 @@ class Local final : public FileSystem {
     if (descriptor < 0) return errno == ENOENT ? absl::StatusOr<bool>(false) : IoError("open", path);
     const LocalLock closer(descriptor);
     struct flock whole{.l_type = F_RDLCK};
-    if (fcntl(descriptor, F_OFD_GETLK, &whole) != 0) return absl::UnimplementedError(IoError("test the lock", path).message());
+    if (fcntl(descriptor, F_OFD_GETLK, &whole) != 0)
+      return absl::UnimplementedError(IoError("test the lock", path).message());
     return whole.l_type != F_UNLCK;
   }
 
@@ -215,8 +219,9 @@ class Local final : public FileSystem {
 
 std::string WithoutDraftSuffix(const std::string& name) {
   const size_t suffix = name.rfind(kDraftSuffix);
-  const bool is_draft = suffix != std::string::npos && suffix + kDraftSuffix.size() < name.size() &&
-                        name.find_first_not_of("0123456789", suffix + kDraftSuffix.size()) == std::string::npos;
+  const bool is_draft =
+      suffix != std::string::npos && suffix + kDraftSuffix.size() < name.size() &&
+      name.find_first_not_of("0123456789", suffix + kDraftSuffix.size()) == std::string::npos;
   return is_draft ? name.substr(0, suffix) : name;
 }
 

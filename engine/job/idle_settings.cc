@@ -138,12 +138,12 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
                "the activation is not LEAKY_RELU");
   dropper.Drop(model.loss() != pb::Model::SQUARED, *job.mutable_label(), "label.", {"mean", "stddev"},
                "the loss is not SQUARED");
-  dropper.Drop(job.input().eval_files().empty(), *job.mutable_training(), "training.", {"eval_steps", "eval_every"},
-               "there are no evaluation files");
+  dropper.Drop(job.input().eval_files().empty(), *job.mutable_training(), "training.",
+               {"eval_steps", "eval_every"}, "there are no evaluation files");
   dropper.Drop(!job.training().has_eval_every(), *job.mutable_training(), "training.", {"best_metric"},
                "nothing is evaluated before the end (--eval-every)");
-  dropper.Drop(!SavesModel(job), *job.mutable_training(), "training.", {"checkpoint_seconds", "keep_checkpoints"},
-               "--checkpoint-steps 0 saves nothing");
+  dropper.Drop(!SavesModel(job), *job.mutable_training(), "training.",
+               {"checkpoint_seconds", "keep_checkpoints"}, "--checkpoint-steps 0 saves nothing");
   dropper.Drop(job.input().format() == pb::Input::CRITEO, *job.mutable_input(), "input.", {"quoting"},
                "Criteo text has no quotes");
   pb::Machine& machine = *job.mutable_machine();

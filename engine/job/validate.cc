@@ -199,9 +199,11 @@ void CheckTraining(const pb::Training& training, Checker& check) {
   check.Range("training.eval_batch_size (--eval-batch-size)", training.eval_batch_size(), 1, kMostBatch,
               training.has_eval_batch_size());
   check.Range("training.checkpoint_steps (--checkpoint-steps)", training.checkpoint_steps(), 0, kMostSteps);
-  check.Range("training.checkpoint_seconds (--checkpoint-seconds)", training.checkpoint_seconds(), 0, FLT_MAX);
+  check.Range("training.checkpoint_seconds (--checkpoint-seconds)", training.checkpoint_seconds(), 0,
+              FLT_MAX);
   check.Range("training.keep_checkpoints (--keep-checkpoints)", training.keep_checkpoints(), 1, 1000);
-  check.Range("training.eval_every (--eval-every)", training.eval_every(), 1, kMostSteps, training.has_eval_every());
+  check.Range("training.eval_every (--eval-every)", training.eval_every(), 1, kMostSteps,
+              training.has_eval_every());
 }
 
 void CheckRanks(const pb::Machine& machine, Checker& check) {
@@ -244,8 +246,9 @@ absl::Status ValidateJob(const pb::Job& job) {
   CheckFeatures(job, check);
   CheckModel(job.model(), check);
   CheckTraining(job.training(), check);
-  check.Require(job.training().best_metric() != pb::Training::AUC || job.model().loss() == pb::Model::LOGISTIC,
-                "the squared loss has no AUC, so training.best_metric contradicts it");
+  check.Require(
+      job.training().best_metric() != pb::Training::AUC || job.model().loss() == pb::Model::LOGISTIC,
+      "the squared loss has no AUC, so training.best_metric contradicts it");
   CheckMachine(job.machine(), check);
   return check.status();
 }

@@ -265,7 +265,8 @@ void RowCache::Forget(int table, uint32_t key) {
   if (place.tier == Tier::kFile && spill_) spill_->Release(place.index);
 }
 
-absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint64_t> keys, const float* rows) {
+absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint64_t> keys,
+                              const float* rows) {
   Orders& orders = orders_[0];
   for (uint32_t next = 0; next < keys.size();) {  // Each piece is a batch that has finished before the next.
     for (const uint64_t end = std::min(keys.size(), next + shape_.batch_keys); next < end; ++next) {

@@ -54,8 +54,8 @@ class RowCache {
 
   // Passes on a table's rows in the order of their whole keys, as many at a time as `keys` and `rows` hold,
   // which is staging memory. None counts as changed afterwards.
-  absl::Status Export(Backend& backend, int table, bool only_changed, std::span<uint64_t> keys, std::span<float> rows,
-                      absl::FunctionRef<absl::Status(size_t count)> use);
+  absl::Status Export(Backend& backend, int table, bool only_changed, std::span<uint64_t> keys,
+                      std::span<float> rows, absl::FunctionRef<absl::Status(size_t count)> use);
 
   TierCounts counts() const;
   // In training.

@@ -74,7 +74,8 @@ class RowDirectory {
       const uint64_t changed = word == 0 ? 0 : std::exchange(word, 0);
       for (uint64_t left = only_changed ? changed : ~uint64_t{0}; left != 0; left &= left - 1) {
         const uint64_t index = first + std::countr_zero(left);
-        if (entries_[part.first_entry + index] != 0) TESSERA_RETURN_IF_ERROR(visit(static_cast<uint32_t>(index)));
+        if (entries_[part.first_entry + index] != 0)
+          TESSERA_RETURN_IF_ERROR(visit(static_cast<uint32_t>(index)));
       }
     }
     return absl::OkStatus();

@@ -26,8 +26,7 @@ BatchPipeline::~BatchPipeline() {
 }
 
 bool BatchPipeline::HasRoom() const {
-  return !stopping_ && !ended_ && 
-         std::cmp_less(filled_ - retired_, kBatchesInFlight) &&
+  return !stopping_ && !ended_ && std::cmp_less(filled_ - retired_, kBatchesInFlight) &&
          filled_ - queued_ < UnfinishedBatches(backend_.kind());
 }
 

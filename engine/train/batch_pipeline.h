@@ -35,8 +35,8 @@ class BatchPipeline {
   using Queue = absl::FunctionRef<absl::StatusOr<bool>(const Step&)>;
   using Retire = absl::FunctionRef<absl::Status(const Step&)>;
 
-  // All references must outlive the pipeline. Once it is gone, nothing runs ahead any more, and another can go
-  // on with the next row.
+  // All references must outlive the pipeline. Once it is gone, nothing runs ahead any more, and another can
+  // go on with the next row.
   BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit, int64_t max_steps);
   ~BatchPipeline();
 
@@ -46,7 +46,9 @@ class BatchPipeline {
   absl::Status Run(Queue queue, Retire retire);
 
   // The time that steps have waited for their batches, by what held those up.
-  double SecondsForInput() const { return waiting_seconds_ * input_seconds_ / (input_seconds_ + key_seconds_ + 1e-9); }
+  double SecondsForInput() const {
+    return waiting_seconds_ * input_seconds_ / (input_seconds_ + key_seconds_ + 1e-9);
+  }
   double SecondsForKeys() const { return waiting_seconds_ - SecondsForInput(); }
 
  private:

@@ -103,17 +103,17 @@ TEST_F(TiersTest, EveryPlacementWidthAndEncoding) {
 
 TEST_F(TiersTest, ThePlannerPicksTiersAndKeepsToTheLimit) {
   const std::string job =
-      "--train-files train.csv --hash-buckets 2000000000 --embedding-dim 4096 --hidden 2 "
-      "--train-batch-size 8 --optimizer sgd --set input.max_ids_per_row=2 --device cpu --host-memory 80MiB ";
+      "--train-files train.csv --hash-buckets 2000000000 --embedding-dim 10240 --hidden 2 "
+      "--train-batch-size 8 --optimizer sgd --set input.max_ids_per_row=2 --device cpu --host-memory 160MiB ";
   ExpectFailure("plan " + job + "--spill-dir none", 4, {"With a folder as --spill-dir"});
   ExpectFailure("train " + job + "--checkpoint-steps 0", 4, {"With a folder as --spill-dir"});
   const std::string small = job + "--ignore tags ";
   EXPECT_THAT(Ok("plan " + small), HasSubstr("in host memory, over a spill file"));
   const auto summary = Json("train --job-dir job " + small);
   EXPECT_GT(summary["tiers"]["disk"]["bytes_written"], 0);
-  EXPECT_LE(summary["memory"]["host"]["planned"], 80 << 20);
+  EXPECT_LE(summary["memory"]["host"]["planned"], 160 << 20);
   EXPECT_THAT(scratch_.List("job"), testing::Each(testing::Not(HasSubstr("spill"))));
-  EXPECT_EQ(Ok("predict --model job --files test.csv --device cpu --host-memory 80MiB"),
+  EXPECT_EQ(Ok("predict --model job --files test.csv --device cpu --host-memory 160MiB"),
             Ok("predict --model job --files test.csv --device cpu"));
 }
 

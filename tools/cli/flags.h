@@ -6,7 +6,15 @@
 
 namespace tessera::cli {
 
-enum Command : uint8_t { kTrain = 1, kPlan = 2, kInit = 4, kEval = 8, kPredict = 16, kGenerate = 32, kStatus = 64 };
+enum Command : uint8_t {
+  kTrain = 1,
+  kPlan = 2,
+  kInit = 4,
+  kEval = 8,
+  kPredict = 16,
+  kGenerate = 32,
+  kStatus = 64
+};
 inline constexpr int kJobCommands = kTrain | kPlan | kInit;
 inline constexpr int kModelCommands = kEval | kPredict;
 inline constexpr int kReadingCommands = kJobCommands | kModelCommands;
