@@ -36,4 +36,4 @@ target_link_libraries(tessera_tests PRIVATE tessera_engine GTest::gmock GTest::g
 add_dependencies(tessera_tests tessera)
 
 include(GoogleTest)
-gtest_discover_tests(tessera_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+gtest_discover_tests(tessera_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 1200)

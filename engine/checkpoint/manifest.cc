@@ -98,23 +98,23 @@ std::string PlaneName(const Tensor& tensor, int plane) {
   return plane == 0 ? tensor.name : absl::StrFormat("%s/state%d", tensor.name, plane - 1);
 }
 
-absl::StatusOr<SavedModel> OpenSavedModel(FileSystem& file_system, const std::string& given) {
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo named, file_system.Stat(given));
-  const bool is_manifest = named.kind != FileInfo::Kind::kDirectory && given.ends_with(".txtpb");
-  const size_t slash = given.rfind('/');
-  const std::string directory = !is_manifest                 ? given
+absl::StatusOr<SavedModel> OpenSavedModel(FileSystem& file_system, const std::string& path) {
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo named, file_system.Stat(path));
+  const bool is_manifest = named.kind != FileInfo::Kind::kDirectory && path.ends_with(".txtpb");
+  const size_t slash = path.rfind('/');
+  const std::string directory = !is_manifest                 ? path
                                 : slash == std::string::npos ? "."
-                                                             : given.substr(0, std::max<size_t>(slash, 1));
-  const std::string path = is_manifest ? given : ManifestPath(directory);
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
+                                                             : path.substr(0, std::max<size_t>(slash, 1));
+  const std::string file = is_manifest ? path : ManifestPath(directory);
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(file));
   if (info.kind == FileInfo::Kind::kMissing) {
     return BadJob("%s holds no model: there is no %s. Give the --job-dir of a job that saved one", directory,
-                  path);
+                  file);
   }
-  TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, path));
+  TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, file));
   const std::string body = text.substr(text.find('\n') + 1);
   if (!text.starts_with(ChecksumLine(body))) {
-    return BadData("%s is damaged or was edited: its checksum is wrong", path);
+    return BadData("%s is damaged or was edited: its checksum is wrong", file);
   }
 
   // The version comes first, so it is known even when a later field is not.
@@ -124,11 +124,11 @@ absl::StatusOr<SavedModel> OpenSavedModel(FileSystem& file_system, const std::st
   parser.RecordErrorsTo(&errors);
   const bool parsed = parser.ParseFromString(body, &manifest);
   if (manifest.format_version() != kModelFormatVersion) {
-    return BadData("%s has format version %d, and this release reads version %d; %s", path,
+    return BadData("%s has format version %d, and this release reads version %d; %s", file,
                    manifest.format_version(), kModelFormatVersion, kTooNewRemedy);
   }
-  if (!parsed) return BadData("%s has settings that this release does not know; %s", path, kTooNewRemedy);
-  return SavedModel{directory, path, std::move(manifest)};
+  if (!parsed) return BadData("%s has settings that this release does not know; %s", file, kTooNewRemedy);
+  return SavedModel{directory, file, std::move(manifest)};
 }
 
 absl::StatusOr<std::vector<std::string>> ListManifests(FileSystem& file_system,

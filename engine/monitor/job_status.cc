@@ -18,7 +18,7 @@ using Json = nlohmann::ordered_json;
 
 // Null unless it is there and whole.
 Json ReadObject(FileSystem& file_system, const std::string& path) {
-  Json json = Json::parse(ReadWholeFile(file_system, path).value_or(""), nullptr, false);
+  const Json json = Json::parse(ReadWholeFile(file_system, path).value_or(""), nullptr, false);
   return json.is_object() ? json : Json();
 }
 

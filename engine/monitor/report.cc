@@ -62,7 +62,7 @@ std::string Charts(const Summary& summary, const MetricsLog& log) {
     for (const auto [step, value] : log.CurveOf(metric)) result.points.emplace_back(step, value);
     return result;
   };
-  std::string html =
+  const std::string html =
       DrawChart({"Loss", "step", {series("training", "train/loss"), series("evaluation", "eval/log_loss")}}) +
       DrawChart({"AUC", "step", {series("training", "train/auc"), series("evaluation", "eval/auc")}});
   if (!summary.eval || !summary.eval->auc)
