@@ -24,7 +24,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
@@ -50,6 +50,15 @@ if(TESSERA_SANITIZE)
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TESSERA_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
   target_link_options(tessera_options INTERFACE -fsanitize=${TESSERA_SANITIZE})
 endif()
+
+# Parsing the libraries' headers is most of the work of compiling a file.
+function(tessera_precompile target)
+  set(headers algorithm array chrono cmath deque filesystem functional map memory mutex optional set span string thread
+    vector absl/status/statusor.h absl/strings/str_format.h absl/strings/str_join.h absl/strings/str_split.h
+    google/protobuf/generated_message_reflection.h google/protobuf/extension_set.h google/protobuf/message.h ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "<\\0>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
 
 # Makes a module one of the plug-ins that the program loads.
 add_custom_target(tessera_plugins)

@@ -22,6 +22,7 @@ target_include_directories(tessera_engine SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(tessera_engine
   PUBLIC tessera_kernels tessera_proto
   PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json ZLIB::ZLIB)
+tessera_precompile(tessera_engine)
 
 # The public API. The command line and the tests link its objects, and other programs the shared library.
 add_library(tessera_api OBJECT)

@@ -21,6 +21,7 @@ set_source_files_properties(cli/cli_fixture.cc PROPERTIES
 target_compile_options(tessera_tests PRIVATE -O1)  # Builds in half the time.
 target_link_libraries(tessera_tests PRIVATE tessera_api GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
 add_dependencies(tessera_tests tessera)
+tessera_precompile(tessera_tests gmock/gmock.h nlohmann/json.hpp)
 
 include(GoogleTest)
 gtest_discover_tests(tessera_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 1200)

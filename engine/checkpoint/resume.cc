@@ -26,7 +26,8 @@ pb::Job ModelSettings(pb::Job job) {
   input.clear_train_files();
   input.clear_eval_files();
   input.clear_max_bad_rows();
-  input.set_normalize_text(input.normalize_text());  // Older checkpoints lack these two.
+  input.set_normalize_text(input.normalize_text());  // Older checkpoints lack these three.
+  job.mutable_model()->set_caseless_seeds(job.model().caseless_seeds());
   for (pb::Column& column : *job.mutable_columns()) column.clear_boolean_spelling();
   pb::Training& training = *job.mutable_training();
   training.clear_length();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/data/text_encoding.h"
 #include "engine/features/cell.h"
 #include "engine/model/input_layout.h"
 
@@ -19,7 +20,8 @@ std::vector<Table> TableShapes(const ModelSpec& spec, Use use) {
   std::vector<Table> shapes;
   shapes.reserve(spec.features.tables.size());
   for (const TableSpec& table : spec.features.tables) {
-    shapes.push_back({.seed = KeyedRandom(spec.seed, HashBytes(table.name)),
+    shapes.push_back({.seed = KeyedRandom(
+                          spec.seed, HashBytes(spec.has_caseless_seeds ? FoldName(table.name) : table.name)),
                       .dim = table.dim,
                       .wide = table.wide ? 1 : 0,
                       .row_floats = RowFloats(spec, table, use),

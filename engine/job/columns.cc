@@ -32,9 +32,8 @@ struct Glob {
   }
 };
 
-// A table's starting values follow from its name, so a header's case must not reach the job. A column that
-// the job mentions in another case takes the job's spelling. If that puts the label in lower case, the rest
-// follow.
+// A column that the job mentions in another case takes the job's spelling. If that puts the label in lower
+// case, the rest follow.
 std::vector<std::string> AsTheJobSpells(std::vector<std::string> columns, const pb::Job& job) {
   std::set<std::string> mentioned = {job.label().column(), job.label().weight_column()};
   for (const pb::Column& entry : job.columns()) mentioned.insert(entry.name());

@@ -105,7 +105,7 @@ void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
     dropper.Drop(type != pb::Column::NUMERIC && type != pb::Column::WEIGHTED, column, prefix, {"transform"},
                  reason);
     dropper.Drop(type != pb::Column::CATEGORICAL, column, prefix, {"boolean_spelling"}, reason);
-    dropper.Drop(!is_category, column, prefix, {"identity_rows"}, reason);
+    dropper.Drop(!is_category, column, prefix, {"identity_rows", "shared_table"}, reason);
     dropper.Drop(!is_category && !has_prefixes, column, prefix, {"hash_buckets", "encoding"}, reason);
     dropper.Drop(!is_address, column, prefix, {"ip_encoding", "ipv6"}, reason);
     dropper.Drop(!has_prefixes, column, prefix, {"ipv4_prefixes", "ipv6_prefixes"}, reason);
@@ -137,6 +137,13 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
                "the model has no deep part");
   dropper.Drop(is_wide, *job.mutable_features(), "features.", {"embedding_dim"},
                "the model has no deep part");
+  dropper.Drop(is_wide, *job.mutable_training(), "training.", {"dropout", "embedding_l2"},
+               "the model has no deep part");
+  dropper.Drop(model.type() != pb::Model::DCN, model, "model.",
+               {"cross_layers", "cross_rank", "cross_structure"}, "the model is not DCN");
+  dropper.Drop(model.type() != pb::Model::DLRM, model, "model.", {"bottom_hidden"}, "the model is not DLRM");
+  dropper.Drop(model.loss() == pb::Model::SOFTMAX, model, "model.", {"initial_bias"},
+               "with SOFTMAX, every class starts at 0");
   dropper.Drop(model.activation() != pb::Model::LEAKY_RELU, model, "model.", {"leaky_slope"},
                "the activation is not LEAKY_RELU");
   dropper.Drop(model.loss() != pb::Model::SQUARED, *job.mutable_label(), "label.", {"mean", "stddev"},

@@ -121,6 +121,8 @@ absl::Status SelectJobColumns(FileSystem& file_system, const pb::Job& job, std::
 void KeepReadingRules(const pb::Job& saved, pb::Job& job) {
   if (!job.input().has_normalize_text())
     job.mutable_input()->set_normalize_text(saved.input().normalize_text());
+  if (!job.model().has_caseless_seeds())
+    job.mutable_model()->set_caseless_seeds(saved.model().caseless_seeds());
   for (const pb::Column& column : saved.columns()) {
     if (IsIndexName(column.name()) && column.type() != pb::Column::IGNORE) ColumnEntry(job, column.name());
   }

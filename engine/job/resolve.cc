@@ -233,6 +233,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
     InheritSettings(*warm_start, resolved.job);
   }
   if (!resolved.job.input().has_normalize_text()) resolved.job.mutable_input()->set_normalize_text(true);
+  if (!resolved.job.model().has_caseless_seeds()) resolved.job.mutable_model()->set_caseless_seeds(true);
   Pipes pipes;
   TESSERA_RETURN_IF_ERROR(InspectJobFiles(rank, warm_start, pipes, resolved));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.train_files));

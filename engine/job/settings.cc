@@ -44,7 +44,10 @@ OptimizerSpec OptimizerSpecOf(const pb::Training& training, Part part) {
                    .beta1 = o.beta1(),
                    .beta2 = o.beta2(),
                    .l1 = o.l1(),
-                   .l2 = o.l2()},
+                   .l2 = o.l2(),
+                   .penalty = part == Part::kEmbedding ? training.embedding_l2() : 0,
+                   .weight_decay = o.weight_decay(),
+                   .clip_norm = o.clip_norm()},
           .mean_loss = o.has_loss_reduction() ? o.loss_reduction() == pb::Optimizer::MEAN
                                               : o.type() == pb::Optimizer::SGD};
 }
@@ -57,7 +60,10 @@ const char* PartName(Part part) {
 }
 
 bool HasPart(const pb::Model& model, Part part) {
-  return part == Part::kDense || model.type() != (part == Part::kWide ? pb::Model::DEEP : pb::Model::WIDE);
+  const pb::Model::Type type = model.type();
+  if (part == Part::kWide)
+    return type == pb::Model::WIDE || type == pb::Model::WIDE_DEEP || type == pb::Model::DEEPFM;
+  return part == Part::kDense || type != pb::Model::WIDE;
 }
 
 pb::Optimizer& OwnOptimizer(pb::Training& training, Part part) {
@@ -144,6 +150,7 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
                  .negative_slope = model.activation() == pb::Model::RELU ? kRelu : model.leaky_slope(),
                  .loss = model.loss() == pb::Model::LOGISTIC ? LossKind::kLogistic : LossKind::kSquared,
                  .seed = job.training().seed(),
+                 .has_caseless_seeds = model.caseless_seeds(),
                  .embedding_init_range = model.embedding_init_range(),
                  .layer_init_gain = model.layer_init_gain(),
                  .initial_bias = model.initial_bias(),

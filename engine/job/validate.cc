@@ -80,7 +80,16 @@ void CheckLabel(const pb::Job& job, Checker& check) {
                 Quote(label.column()));
   check.Require(
       job.model().loss() == pb::Model::LOGISTIC || label.positive_size() + label.negative_size() == 0,
-      "the squared loss takes numbers as labels, so --positive-label and --negative-label contradict it");
+      "the %s, so --positive-label and --negative-label contradict it",
+      job.model().loss() == pb::Model::SQUARED ? "squared loss takes numbers as labels"
+                                               : "softmax loss takes label.classes");
+  check.Require(job.model().loss() == pb::Model::SOFTMAX || label.classes().empty(),
+                "label.classes needs --loss softmax");
+  check.Range("the number of label.classes", label.classes_size(), 2, kMaxClasses, !label.classes().empty());
+  std::set<std::string> classes;
+  for (const std::string& name : label.classes()) {
+    check.Require(classes.insert(NormalizeLabel(name)).second, "label.classes has %s twice", Quote(name));
+  }
   for (const std::string& positive : label.positive()) {
     for (const std::string& negative : label.negative()) {
       check.Require(NormalizeLabel(positive) != NormalizeLabel(negative),
@@ -177,6 +186,9 @@ void CheckModel(const pb::Model& model, Checker& check) {
   check.Range("model.embedding_init_range", model.embedding_init_range(), 0, FLT_MAX);
   check.Positive("model.layer_init_gain", model.layer_init_gain());
   check.Finite("model.initial_bias", model.initial_bias());
+  check.Range("model.cross_layers (--cross-layers)", model.cross_layers(), 1, 256);
+  check.Range("model.cross_rank (--cross-rank)", model.cross_rank(), 0, kMostUnits);
+  for (const int units : model.bottom_hidden()) check.Range("a bottom layer's size", units, 1, kMostUnits);
 }
 
 void CheckTraining(const pb::Training& training, Checker& check) {
@@ -192,7 +204,11 @@ void CheckTraining(const pb::Training& training, Checker& check) {
     check.Range(prefix + "beta2", optimizer.beta2(), 0, 0.9999999);
     check.Range(prefix + "l1", optimizer.l1(), 0, FLT_MAX);
     check.Range(prefix + "l2", optimizer.l2(), 0, FLT_MAX);
+    check.Range(prefix + "weight_decay", optimizer.weight_decay(), 0, 1 / double{optimizer.learning_rate()});
+    check.Range(prefix + "clip_norm", optimizer.clip_norm(), 0, FLT_MAX);
   }
+  check.Range("training.dropout (--dropout)", training.dropout(), 0, 0.99F);
+  check.Range("training.embedding_l2 (--embedding-l2)", training.embedding_l2(), 0, FLT_MAX);
   check.Range("training.epochs (--epochs)", training.epochs(), 1, kMostSteps, training.has_epochs());
   check.Range("training.train_steps (--train-steps)", training.train_steps(), 1, kMostSteps,
               training.has_train_steps());
@@ -251,7 +267,7 @@ absl::Status ValidateJob(const pb::Job& job) {
   CheckTraining(job.training(), check);
   check.Require(
       job.training().best_metric() != pb::Training::AUC || job.model().loss() == pb::Model::LOGISTIC,
-      "the squared loss has no AUC, so training.best_metric contradicts it");
+      "only the logistic loss has an AUC, so training.best_metric contradicts it");
   CheckMachine(job.machine(), check);
   return check.status();
 }

@@ -44,11 +44,10 @@ void DenseWeights::ResetState() const {
   }
 }
 
-void DenseWeights::Update(Backend& backend, int64_t step, int examples) const {
+void DenseWeights::Update(Backend& backend, const TrainingStep& step) const {
   if (count_ == 0) return;
   float* weights = values_.device.data();
-  backend.UpdateDense(optimizer_.ForStep(step, examples),
-                      {weights, weights + count_, gradients_.data(), count_});
+  backend.UpdateDense(optimizer_.For(step), {weights, weights + count_, gradients_.data(), count_});
 }
 
 int64_t DenseWeights::ParameterCount() const {

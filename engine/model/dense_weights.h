@@ -39,7 +39,7 @@ class DenseWeights {
   void ResetState() const;
   void Upload(Backend& backend) const { values_.Upload(backend, Stream::kCompute, values_.host.size()); }
   void Download(Backend& backend) const { values_.Download(backend, Stream::kCompute, values_.host.size()); }
-  void Update(Backend& backend, int64_t step, int examples) const;
+  void Update(Backend& backend, const TrainingStep& step) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
   int64_t padded_count() const { return count_; }

@@ -47,15 +47,14 @@ absl::Status Model::Forward(const Worker& worker, const Batch& batch, Use use) {
   return absl::OkStatus();
 }
 
-absl::Status Model::Train(const Worker& worker, const Batch& batch, int64_t step, int all_examples) {
+absl::Status Model::Train(const Worker& worker, const Batch& batch, const TrainingStep& step) {
   TESSERA_RETURN_IF_ERROR(Forward(worker, batch, Use::kTraining));
   const RowGradients gradients =
       network_.Backward(worker.backend, worker.devices, activations_, batch.examples());
-  const RowRules rules{spec_.embedding_optimizer.ForStep(step, all_examples),
-                       spec_.wide_optimizer.ForStep(step, all_examples)};
+  const RowRules rules{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)};
   TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules, gradients));
   TESSERA_RETURN_IF_ERROR(worker.devices.Join());
-  for (const DenseWeights* weights : dense_weights()) weights->Update(worker.backend, step, all_examples);
+  for (const DenseWeights* weights : dense_weights()) weights->Update(worker.backend, step);
   return absl::OkStatus();
 }
 

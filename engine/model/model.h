@@ -34,12 +34,11 @@ class Model {
     TESSERA_RETURN_IF_ERROR(exact_.Translate(worker, batch, use));
     return lookup_->Prepare(worker, batch, use);
   }
-  // Queue a prepared batch's predictions and losses. Train also learns from it, as step number `step`, from
-  // 1, which has `all_examples` on all ranks together.
+  // Queue a prepared batch's predictions and losses. Train also learns from it.
   absl::Status Score(const Worker& worker, const Batch& batch) {
     return Forward(worker, batch, Use::kScoring);
   }
-  absl::Status Train(const Worker& worker, const Batch& batch, int64_t step, int all_examples);
+  absl::Status Train(const Worker& worker, const Batch& batch, const TrainingStep& step);
 
   const ModelSpec& spec() const { return spec_; }
   EmbeddingTables& tables() { return tables_; }

@@ -10,16 +10,22 @@
 
 namespace tessera::engine {
 
+struct TrainingStep {
+  int64_t number = 1;     // From 1.
+  int examples = 0;       // On all ranks together.
+  float rate_factor = 1;  // On every learning rate. Above 0.
+};
+
 struct OptimizerSpec {
   UpdateRule rule;
   bool mean_loss = false;
 
-  // The rule for step number `step`, from 1, on a batch of `examples`.
-  UpdateRule ForStep(int64_t step, int examples) const {
+  UpdateRule For(const TrainingStep& step) const {
     UpdateRule result = rule;
-    if (mean_loss) result.gradient_scale = 1.0F / static_cast<float>(examples);
+    result.rate *= step.rate_factor;
+    if (mean_loss) result.gradient_scale = 1.0F / static_cast<float>(step.examples);
     if (rule.kind == Rule::kAdam) {
-      const auto power = static_cast<double>(step);
+      const auto power = static_cast<double>(step.number);
       result.mean_correction = static_cast<float>(1 / (1 - std::pow(double{rule.beta1}, power)));
       result.spread_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(double{rule.beta2}, power)));
     }
@@ -37,6 +43,7 @@ struct ModelSpec {
   LossKind loss = LossKind::kLogistic;
 
   uint64_t seed = 0;
+  bool has_caseless_seeds = false;
   float embedding_init_range = 0;
   float layer_init_gain = 1;
   float initial_bias = 0;

@@ -92,8 +92,9 @@ absl::Status OnlineRank::Run(Batch& batch, Use use, int all_examples) {
   TESSERA_RETURN_IF_ERROR(model.Prepare(worker, batch, use));
   worker.backend.Record(Stream::kKeys, *event_);
   worker.backend.Await(Stream::kCompute, *event_);
-  TESSERA_RETURN_IF_ERROR(use == Use::kTraining ? model.Train(worker, batch, summary_.steps + 1, all_examples)
-                                                : model.Score(worker, batch));
+  TESSERA_RETURN_IF_ERROR(use == Use::kTraining
+                              ? model.Train(worker, batch, {summary_.steps + 1, all_examples})
+                              : model.Score(worker, batch));
   batch.DownloadResults(worker.backend);
   worker.backend.Record(Stream::kCompute, *event_);
   return worker.backend.Wait(*event_);

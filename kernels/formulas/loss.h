@@ -9,6 +9,8 @@ namespace tessera {
 
 enum class LossKind : uint8_t { kLogistic, kSquared };
 
+inline constexpr int kMaxClasses = 1024;
+
 struct LossValue {
   float prediction;
   float loss;

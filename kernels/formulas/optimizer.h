@@ -20,6 +20,9 @@ struct UpdateRule {
   float beta2 = 0;
   float l1 = 0;
   float l2 = 0;
+  float penalty = 0;  // Times a weight, added to its gradient.
+  float weight_decay = 0;
+  float clip_norm = 0;  // 0: no limit.
   // These change from step to step.
   float gradient_scale = 1;     // 1 / examples when the loss is a mean.
   float mean_correction = 1;    // Adam: 1 / (1 - beta1^step).

@@ -156,6 +156,15 @@ TEST_F(TextTest, FilesMayDifferInOrderCaseAndEncoding) {
   EXPECT_EQ(Json(train_ + "2.csv --warm-start trained")["train_rows"], 101);
 }
 
+TEST_F(TextTest, HeaderCaseChangesNothingWhateverTheJobNames) {
+  const std::string rows = Join({table_.begin() + 1, table_.end()});
+  scratch_.Write("title.csv", "Label,Größe,City,Shop,Code,Tags,Price\n" + rows);
+  scratch_.Write("upper.csv", "Label,GRÖßE,CITY,SHOP,CODE,TAGS,PRICE\n" + rows);
+  const std::string flags = "--label Label --no-shuffle --train-files ";
+  EXPECT_EQ(TrainAndPredict(flags + "title.csv", "clean.csv"),
+            TrainAndPredict(flags + "upper.csv", "clean.csv"));
+}
+
 TEST_F(TextTest, WhatLooksLikeANumberOrLikeNothingStaysText) {
   TrainAndPredict("--train-files clean.csv --exact code,city --train-batch-size 16", "clean.csv");
   Table probe = {table_[0]};

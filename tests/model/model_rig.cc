@@ -94,7 +94,7 @@ std::vector<ModelRig::Result> ModelRig::Run(const std::vector<Example>& examples
   batch_->Seal();
   Must(model_->Prepare(worker_, *batch_, train ? Use::kTraining : Use::kScoring));
   Must(backend_.Finish());
-  Must(train ? model_->Train(worker_, *batch_, ++steps_, static_cast<int>(examples.size()))
+  Must(train ? model_->Train(worker_, *batch_, {++steps_, static_cast<int>(examples.size())})
              : model_->Score(worker_, *batch_));
   batch_->DownloadResults(backend_);
   Must(backend_.Finish());
