@@ -1,6 +1,7 @@
 add_library(tessera_kernels STATIC
   cpu/cpu_backend.cc
   cpu/group_keys.cc
+  cpu/interactions.cc
   cpu/layers.cc
   cpu/matmul.cc
   cpu/pool.cc
@@ -21,6 +22,8 @@ if(TESSERA_HAS_CUDA)
     cuda/cuda_backend.cc
     cuda/dense.cu
     cuda/group_keys.cu
+    cuda/interactions.cu
+    cuda/layers.cu
     cuda/pool.cu
     cuda/transfer_rows.cu
     cuda/update_rows.cu)

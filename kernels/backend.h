@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/dense_operands.h"
+#include "kernels/interaction_operands.h"
 #include "kernels/scratch_sizes.h"
 #include "kernels/sparse_operands.h"
 
@@ -19,7 +20,8 @@ namespace tessera {
 // Work on one stream runs in order. Work on different streams may overlap unless an Event orders it.
 enum class Stream : uint8_t { kKeys, kCompute };
 
-enum class Precision : uint8_t { kFp32, kTf32 };
+// Of a GPU's products. With kBf16 it also takes Bf16 matrices, and multiplies floats as with kTf32.
+enum class Precision : uint8_t { kFp32, kTf32, kBf16 };
 
 // Owns memory. Must not outlive the back end that made it.
 using Allocation = std::unique_ptr<void, std::function<void(void*)>>;
@@ -99,6 +101,14 @@ class Backend {
   virtual void Forward(const LayerForward& op) = 0;
   virtual void InputGradient(const LayerInputGradient& op) = 0;
   virtual void WeightGradient(const LayerWeightGradient& op) = 0;
+  // To the nearest, on a GPU only.
+  virtual void Round(Matrix<const float> from, Matrix<Bf16> to) = 0;
+  virtual void Dropout(const DropoutOperands& op) = 0;
+  virtual void Interact(const Entrywise& op) = 0;
+  virtual void Interact(const PairSums& op) = 0;
+  virtual void Interact(const PairDots& op) = 0;
+  virtual void SplitClassWeights(const ClassWeightSplit& op) = 0;
+  virtual void LimitLength(const LengthLimit& op) = 0;
   virtual void Loss(const LossOperands& op) = 0;
   // `rule` is not row-wise.
   virtual void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) = 0;

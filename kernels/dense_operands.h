@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels/formulas/host_device.h"
+#include "kernels/formulas/keyed_random.h"
 #include "kernels/formulas/loss.h"
 
 namespace tessera {
@@ -31,37 +32,96 @@ struct Matrix {
   }
 };
 
+// The upper half of a float.
+struct Bf16 {
+  uint16_t bits;
+};
+
+// A matrix of floats, or of Bf16, which only a GPU takes.
+template <typename Void>
+struct EitherMatrix {
+  Void* data = nullptr;
+  int rows = 0;
+  int columns = 0;
+  int64_t pitch = 0;
+  bool is_bf16 = false;
+
+  EitherMatrix() = default;
+  template <typename T>
+  EitherMatrix(Matrix<T> typed)  // NOLINT(google-explicit-constructor): as T* converts to void*.
+      : data(typed.data),
+        rows(typed.rows),
+        columns(typed.columns),
+        pitch(typed.pitch),
+        is_bf16(std::is_same_v<const T, const Bf16>) {}
+  template <typename Other>
+  EitherMatrix(EitherMatrix<Other> other)  // NOLINT(google-explicit-constructor): adds const.
+      : data(other.data),
+        rows(other.rows),
+        columns(other.columns),
+        pitch(other.pitch),
+        is_bf16(other.is_bf16) {}
+
+  template <typename T>
+  Matrix<T> As() const {
+    return {static_cast<T*>(data), rows, columns, pitch};
+  }
+};
+using LayerInput = EitherMatrix<const void>;
+using LayerOutput = EitherMatrix<void>;
+
 // An activation is the slope that it gives to negative values.
 inline constexpr float kRelu = 0;
 inline constexpr float kNoActivation = 1;
 
+// In the three operations of a layer, all matrices that are read have the same type.
+
 // output = activation(input * weights + bias)
 struct LayerForward {
-  Matrix<const float> input;    // [examples, inputs]
-  Matrix<const float> weights;  // [inputs, outputs]
+  LayerInput input;             // [examples, inputs]
+  LayerInput weights;           // [inputs, outputs]
   const float* bias = nullptr;  // [outputs], optional
   float negative_slope = kNoActivation;
-  Matrix<float> output;  // [examples, outputs]
+  LayerOutput output;  // [examples, outputs]
 };
 
 // The gradient by what `input` was before its activation, from that by the output before its own.
 struct LayerInputGradient {
-  Matrix<const float> output_gradient;
-  Matrix<const float> weights;
-  Matrix<const float> input;  // Only its signs are read, and only with an activation.
+  LayerInput output_gradient;
+  LayerInput weights;
+  LayerInput input;  // Only its signs are read, and only with an activation. It has the result's type.
   float input_negative_slope = kNoActivation;
-  Matrix<float> input_gradient;
+  LayerOutput input_gradient;
 };
 
 // Gradients of the weights and the bias, summed over the examples.
 struct LayerWeightGradient {
-  Matrix<const float> input;
-  Matrix<const float> output_gradient;
+  LayerInput input;
+  LayerInput output_gradient;
   Matrix<float> weight_gradient;   // Packed: its pitch is its width.
   float* bias_gradient = nullptr;  // Optional.
   float* scratch = nullptr;        // [kWeightGradientScratchFloats]
 };
 inline constexpr int64_t kWeightGradientScratchFloats = 1 << 18;
+
+// Sets a share of the values to 0, and scales the others to make up for it. The same operands drop the same
+// entries, so it serves for a gradient too.
+struct DropoutOperands {
+  static constexpr int kColumnsPerDraw = 4;
+
+  LayerOutput values;
+  float share = 0;
+  uint64_t seed = 0;
+  int first_example = 0;  // In the batch of all ranks.
+
+  TESSERA_HOST_DEVICE uint64_t Draw(int64_t row, int column) const {
+    return KeyedRandom(seed, static_cast<uint64_t>(first_example + row) << 32 | column / kColumnsPerDraw);
+  }
+  TESSERA_HOST_DEVICE float Factor(uint64_t draw, int column) const {
+    const auto bits = static_cast<uint16_t>(draw >> 16 * (column % kColumnsPerDraw));
+    return static_cast<float>(bits) < share * 65536 ? 0 : 1 / (1 - share);
+  }
+};
 
 inline constexpr int kMaxBlendParts = 8;
 
@@ -106,32 +166,80 @@ TESSERA_HOST_DEVICE void ApplyBlend(const Blend& blend, bool is_backward, float*
   }
 }
 
-// Adds up each example's logit and applies the loss. A part that the model lacks has no data.
+// Adds up each example's logits and applies the loss.
 struct LossOperands {
+  static constexpr int kMostTerms = 4;
+
   LossKind kind = LossKind::kLogistic;
   int examples = 0;
-  Matrix<const float> deep;        // Column 0 counts.
-  Matrix<const float> linear;      // Column 0 counts.
-  Matrix<const float> wide_terms;  // [examples, tables]
+  int outputs = 1;  // Logits of an example: for the softmax loss, one for each class.
+  // Every column of these two counts for the only logit.
+  Matrix<const float> wide_terms;
+  Matrix<const float> pair_terms;
+  // Column i counts for logit i.
+  Matrix<const float> terms[kMostTerms];  // NOLINT(modernize-avoid-c-arrays): std::array is host-only.
+  int term_count = 0;
   const float* labels = nullptr;
   const float* weights = nullptr;
-  float* predictions = nullptr;
-  float* losses = nullptr;       // Not weighted.
-  Matrix<float> logit_gradient;  // Column 0 is written, weighted. Optional.
+  float* predictions = nullptr;    // For the softmax loss, the likeliest class.
+  float* probabilities = nullptr;  // For the softmax loss: [examples, outputs].
+  float* losses = nullptr;         // Not weighted.
+  Matrix<float> logit_gradient;    // Weighted. Optional.
+
+  void AddTerm(Matrix<const float> term) { terms[term_count++] = term; }
+  TESSERA_HOST_DEVICE float Logit(int example, int output) const {
+    float logit = 0;
+    for (int i = 0; i < wide_terms.columns; ++i) logit += wide_terms.Row(example)[i];
+    for (int i = 0; i < pair_terms.columns; ++i) logit += pair_terms.Row(example)[i];
+    for (int i = 0; i < term_count; ++i) logit += terms[i].Row(example)[output];
+    return logit;
+  }
 };
 
+TESSERA_HOST_DEVICE void ApplySoftmaxLoss(const LossOperands& op, int example) {
+  float* shares = op.probabilities + int64_t{example} * op.outputs;
+  int likeliest = 0;
+  for (int i = 0; i < op.outputs; ++i) {
+    shares[i] = op.Logit(example, i);
+    if (shares[i] > shares[likeliest]) likeliest = i;
+  }
+  const auto label = static_cast<int>(op.labels[example]);
+  const float largest = shares[likeliest];
+  const float shortfall = largest - shares[label];
+  float sum = 0;
+  for (int i = 0; i < op.outputs; ++i) sum += shares[i] = expf(shares[i] - largest);
+  for (int i = 0; i < op.outputs; ++i) shares[i] /= sum;
+  op.predictions[example] = sum >= 1 ? static_cast<float>(likeliest) : sum;  // Passes on a NaN.
+  op.losses[example] = shortfall + logf(sum);
+  for (int i = 0; op.logit_gradient.data != nullptr && i < op.outputs; ++i) {
+    op.logit_gradient.Row(example)[i] = (shares[i] - (i == label ? 1.0F : 0.0F)) * op.weights[example];
+  }
+}
+
 TESSERA_HOST_DEVICE void ApplyLoss(const LossOperands& op, int example) {
-  float logit = 0;
-  for (int table = 0; table < op.wide_terms.columns; ++table) logit += op.wide_terms.Row(example)[table];
-  if (op.linear.data != nullptr) logit += *op.linear.Row(example);
-  if (op.deep.data != nullptr) logit += *op.deep.Row(example);
-  const LossValue value = EvaluateLoss(op.kind, logit, op.labels[example]);
+  if (op.kind == LossKind::kSoftmax) return ApplySoftmaxLoss(op, example);
+  const LossValue value = EvaluateLoss(op.kind, op.Logit(example, 0), op.labels[example]);
   op.predictions[example] = value.prediction;
   op.losses[example] = value.loss;
   if (op.logit_gradient.data != nullptr) {
     *op.logit_gradient.Row(example) = value.gradient * op.weights[example];
   }
 }
+
+// Scales `values` down to the length `limit`, if they are longer.
+struct LengthLimit {
+  static constexpr int kPieces = 256;  // Their squares are summed in these, on every machine.
+
+  float* values = nullptr;
+  int64_t count = 0;
+  float limit = 0;
+  double* scratch = nullptr;  // [kPieces]
+
+  TESSERA_HOST_DEVICE int64_t PieceStart(int64_t piece) const { return count * piece / kPieces; }
+  TESSERA_HOST_DEVICE float Factor(double squares) const {
+    return squares > double{limit} * limit ? static_cast<float>(limit / sqrt(squares)) : 1;
+  }
+};
 
 // A run of dense parameters that share an optimizer.
 struct DenseParameters {

@@ -36,10 +36,20 @@ Status Model::Reload(const std::string& path) {
 }
 
 Status Model::Score(const Examples& examples, std::span<Prediction> predictions) const {
-  Status status = engine::Guarded([&] { return state_->server->Score(examples, predictions); });
-  if (!status.ok()) std::fill(predictions.begin(), predictions.end(), Prediction{status});
+  return Score(examples, predictions, {});
+}
+
+Status Model::Score(const Examples& examples, std::span<Prediction> predictions,
+                    std::span<float> probabilities) const {
+  Status status =
+      engine::Guarded([&] { return state_->server->Score(examples, predictions, probabilities); });
+  if (status.ok()) return status;
+  std::fill(predictions.begin(), predictions.end(), Prediction{status});
+  std::fill(probabilities.begin(), probabilities.end(), std::numeric_limits<float>::quiet_NaN());
   return status;
 }
+
+const std::vector<std::string>& Model::Classes() const { return state_->server->classes(); }
 
 StatusOr<std::vector<float>> Model::Embedding(std::string_view column, const Value& value) const {
   return engine::Guarded([&] { return state_->server->Embedding(column, value); });

@@ -8,6 +8,7 @@
 #include "engine/features/cell.h"
 #include "engine/features/statistics.h"
 #include "kernels/formulas/keyed_random.h"
+#include "kernels/formulas/loss.h"
 
 namespace tessera::engine {
 
@@ -83,9 +84,35 @@ absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
     return absl::OkStatus();
   }
   return BadJob(
-      "the labels in column %s are %s. Say which is positive with --positive-label, or, to predict a number, "
-      "--set model.loss=SQUARED",
+      "the labels in column %s are %s. Say which is positive with --positive-label; or predict a number with "
+      "--loss squared, or one of several classes with --loss softmax",
       Quote(label.column()), counts_.empty() ? "all empty" : QuoteSome(CommonestFirst()));
+}
+
+// Numbers come first, in their order, and then words.
+absl::Status LabelSample::ListClasses(pb::Label& label) const {
+  if (!label.classes().empty()) return absl::OkStatus();
+  std::vector<std::string> classes = CommonestFirst();
+  if (classes.size() < 2) {
+    return BadJob(
+        "the labels in column %s are %s, and --loss softmax needs two classes or more; list them with --set "
+        "label.classes=a,b,c",
+        Quote(label.column()), classes.empty() ? "all empty" : "all " + Quote(classes[0]));
+  }
+  if (classes.size() > kMaxClasses) {
+    return BadJob(
+        "column %s has %d different labels in the sample, and --loss softmax takes up to %d; to predict a "
+        "number, use --loss squared",
+        Quote(label.column()), classes.size(), kMaxClasses);
+  }
+  const auto rank = [](const std::string& name) {
+    double number = 0;
+    return std::pair(ParseNumber(name, ',', number) == NumberKind::kNumber ? number : HUGE_VAL,
+                     std::string_view(name));
+  };
+  std::sort(classes.begin(), classes.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+  label.mutable_classes()->Assign(classes.begin(), classes.end());
+  return absl::OkStatus();
 }
 
 absl::Status LabelSample::ResolveOtherClass(pb::Label& label) const {
@@ -111,6 +138,7 @@ absl::Status LabelSample::ResolveOtherClass(pb::Label& label) const {
 
 absl::Status LabelSample::Resolve(pb::Job& job) const {
   pb::Label& label = *job.mutable_label();
+  if (job.model().loss() == pb::Model::SOFTMAX) return ListClasses(label);
   double bias = 0;
   if (is_class_) {
     if (label.positive().empty() && label.negative().empty()) TESSERA_RETURN_IF_ERROR(ResolveClasses(label));

@@ -14,7 +14,7 @@ namespace tessera::engine {
 // Infers the classes, or the label's scale, and the output's starting bias.
 class LabelSample {
  public:
-  explicit LabelSample(pb::Model::Loss loss) : is_class_(loss == pb::Model::LOGISTIC) {}
+  explicit LabelSample(pb::Model::Loss loss) : is_class_(loss != pb::Model::SQUARED) {}
 
   void Add(std::string_view cell, char delimiter);
   // Whether the labels came in runs, which suggests that the file is sorted by them.
@@ -24,6 +24,7 @@ class LabelSample {
 
  private:
   absl::Status ResolveClasses(pb::Label& label) const;
+  absl::Status ListClasses(pb::Label& label) const;
   absl::Status ResolveOtherClass(pb::Label& label) const;
   int64_t CountOf(const google::protobuf::RepeatedPtrField<std::string>& spellings) const;
   std::vector<std::string> CommonestFirst() const;

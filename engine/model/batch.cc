@@ -19,8 +19,8 @@ BatchCapacity BatchCapacity::ShareOf(const RowFormat& format, int ranks) const {
           std::min(note_bytes, extra + format.max_note_bytes)};
 }
 
-Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot)
-    : format_(format), slot_(slot) {
+Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot, int outputs)
+    : format_(format), slot_(slot), classes_(outputs > 1 ? outputs : 0) {
   const auto examples = static_cast<uint64_t>(capacity.examples);
   const uint64_t keys = capacity.Keys(format);
   plan.OnBoth(kBatchesPurpose, keys, keys_);
@@ -30,6 +30,7 @@ Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, 
   for (Mirrored<float>* buffer : {&labels_, &weights_, &predictions_, &losses_}) {
     plan.OnBoth(kBatchesPurpose, examples, *buffer);
   }
+  plan.OnBoth(kBatchesPurpose, examples * classes_, probabilities_);
   plan.OnHost(kBatchesPurpose, examples, origins_);
   plan.OnHost(kBatchesPurpose, capacity.note_bytes, notes_);
 }
@@ -93,11 +94,13 @@ void Batch::Attach(LossOperands& op) const {
   op.labels = labels_.device.data();
   op.weights = weights_.device.data();
   op.predictions = predictions_.device.data();
+  op.probabilities = probabilities_.device.data();
   op.losses = losses_.device.data();
 }
 
 void Batch::DownloadResults(Backend& backend) const {
   predictions_.Download(backend, Stream::kCompute, examples_);
+  probabilities_.Download(backend, Stream::kCompute, examples_ * classes_);
   losses_.Download(backend, Stream::kCompute, examples_);
 }
 

@@ -51,7 +51,7 @@ struct BatchLimits {
 class Batch {
  public:
   // `slot` tells the batches in flight apart.
-  Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot);
+  Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot, int outputs = 1);
 
   size_t slot() const { return slot_; }
 
@@ -85,7 +85,12 @@ class Batch {
 
   float label(int example) const { return labels_.host[example]; }
   float weight(int example) const { return weights_.host[example]; }
+  // With several outputs, the number of the likeliest class.
   float prediction(int example) const { return predictions_.host[example]; }
+  // Of each class; none with one output.
+  std::span<const float> probabilities(int example) const {
+    return probabilities_.host.subspan(example * classes_, classes_);
+  }
   float loss(int example) const { return losses_.host[example]; }
   bool is_bad(int example) const { return origins_[example].is_bad; }
   std::string_view note(int example) const;
@@ -101,6 +106,7 @@ class Batch {
 
   RowFormat format_;
   size_t slot_;
+  size_t classes_;
   int most_examples_ = 0;
   int examples_ = 0;
   uint32_t bag_keys_ = 0;
@@ -113,6 +119,7 @@ class Batch {
   Mirrored<float> labels_;
   Mirrored<float> weights_;
   Mirrored<float> predictions_;
+  Mirrored<float> probabilities_;
   Mirrored<float> losses_;
   std::span<Origin> origins_;
   std::span<char> notes_;

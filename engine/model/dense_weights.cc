@@ -18,7 +18,27 @@ void DenseWeights::Plan(MemoryPlan& plan) {
   constexpr MemoryPlan::Purpose kLayers{"layers: weights, gradients and optimizer state",
                                         "use smaller --hidden layers or a lower --embedding-dim"};
   plan.OnBoth(kLayers, count_ * planes(), values_);
-  if (use_ == Use::kTraining) plan.OnDevice(kLayers, count_, gradients_);
+  if (multiplies_in_bf16_) plan.OnDevice(kLayers, count_, rounded_);
+  if (use_ != Use::kTraining) return;
+  plan.OnDevice(kLayers, count_, gradients_);
+  if (optimizer_.rule.clip_norm > 0) plan.OnDevice(kLayers, LengthLimit::kPieces, clipping_scratch_);
+}
+
+void DenseWeights::Upload(Backend& backend) const {
+  values_.Upload(backend, Stream::kCompute, values_.host.size());
+  RoundWeights(backend);
+}
+
+void DenseWeights::RoundWeights(Backend& backend) const {
+  if (rounded_.empty()) return;
+  const auto rows = static_cast<int>(count_ / kColumnMultiple);
+  backend.Round({values_.device.data(), rows, kColumnMultiple, kColumnMultiple},
+                {rounded_.data(), rows, kColumnMultiple, kColumnMultiple});
+}
+
+LayerInput DenseWeights::DeviceMatrix(int64_t offset, int rows, int columns) const {
+  if (multiplies_in_bf16_) return Matrix<const Bf16>{&rounded_[offset], rows, columns, columns};
+  return Matrix<const float>{DeviceWeights(offset), rows, columns, columns};
 }
 
 void DenseWeights::Initialize(uint64_t seed) const {
@@ -46,8 +66,14 @@ void DenseWeights::ResetState() const {
 
 void DenseWeights::Update(Backend& backend, const TrainingStep& step) const {
   if (count_ == 0) return;
+  const UpdateRule rule = optimizer_.For(step);
+  if (rule.clip_norm > 0) {
+    backend.LimitLength(
+        {gradients_.data(), count_, rule.clip_norm / rule.gradient_scale, clipping_scratch_.data()});
+  }
   float* weights = values_.device.data();
-  backend.UpdateDense(optimizer_.For(step), {weights, weights + count_, gradients_.data(), count_});
+  backend.UpdateDense(rule, {weights, weights + count_, gradients_.data(), count_});
+  RoundWeights(backend);
 }
 
 int64_t DenseWeights::ParameterCount() const {

@@ -26,7 +26,9 @@ struct Tensor {
 // The tensors that one optimizer trains, in one flat buffer: all weights, then each plane of their state.
 class DenseWeights {
  public:
-  DenseWeights(OptimizerSpec optimizer, Use use) : optimizer_(optimizer), use_(use) {}
+  // With `multiplies_in_bf16`, the device also keeps a rounded copy of the weights.
+  DenseWeights(OptimizerSpec optimizer, Use use, bool multiplies_in_bf16)
+      : optimizer_(optimizer), use_(use), multiplies_in_bf16_(multiplies_in_bf16) {}
 
   // Adds a tensor that is stored as `padded_rows` rows, directly after the last. Returns its offset.
   int64_t Add(Tensor tensor, int padded_rows);
@@ -37,7 +39,7 @@ class DenseWeights {
   void Initialize(uint64_t seed) const;
   // Sets only its optimizer state, to go with the weights that it has.
   void ResetState() const;
-  void Upload(Backend& backend) const { values_.Upload(backend, Stream::kCompute, values_.host.size()); }
+  void Upload(Backend& backend) const;
   void Download(Backend& backend) const { values_.Download(backend, Stream::kCompute, values_.host.size()); }
   void Update(Backend& backend, const TrainingStep& step) const;
 
@@ -53,16 +55,24 @@ class DenseWeights {
   }
 
   const float* DeviceWeights(int64_t offset) const { return &values_.device[offset]; }
+  // As the layers multiply by them.
+  LayerInput DeviceMatrix(int64_t offset, int rows, int columns) const;
+  bool multiplies_in_bf16() const { return multiplies_in_bf16_; }
   float* DeviceGradients(int64_t offset) const { return &gradients_[offset]; }
   std::span<float> DeviceGradients() const { return gradients_; }
 
  private:
+  void RoundWeights(Backend& backend) const;
+
   OptimizerSpec optimizer_;
   Use use_;
+  bool multiplies_in_bf16_;
   std::vector<Tensor> tensors_;
   int64_t count_ = 0;
   Mirrored<float> values_;
+  std::span<Bf16> rounded_;
   std::span<float> gradients_;
+  std::span<double> clipping_scratch_;
 };
 
 }  // namespace tessera::engine

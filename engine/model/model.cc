@@ -35,22 +35,23 @@ ParameterCounts Model::CountParameters() const {
   ParameterCounts counts{0, static_cast<uint64_t>(wide->ParameterCount()),
                          static_cast<uint64_t>(dense->ParameterCount())};
   for (const TableSpec& table : spec_.features.tables) {
-    counts.embedding += table.rows * table.dim;
-    counts.wide += table.wide ? table.rows : 0;
+    counts.embedding += table.rows * (table.dim - spec_.class_columns());
+    counts.wide += table.rows * (table.wide ? 1 : spec_.class_columns());
   }
   return counts;
 }
 
-absl::Status Model::Forward(const Worker& worker, const Batch& batch, Use use) {
-  TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(activations_, batch)));
-  network_.Forward(worker.backend, activations_, batch, use);
+absl::Status Model::Forward(const Worker& worker, const Batch& batch, const TrainingStep* step) {
+  const Pass pass{worker.backend, activations_, batch.examples(), step};
+  TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(pass, batch)));
+  network_.Forward(pass, batch);
   return absl::OkStatus();
 }
 
 absl::Status Model::Train(const Worker& worker, const Batch& batch, const TrainingStep& step) {
-  TESSERA_RETURN_IF_ERROR(Forward(worker, batch, Use::kTraining));
+  TESSERA_RETURN_IF_ERROR(Forward(worker, batch, &step));
   const RowGradients gradients =
-      network_.Backward(worker.backend, worker.devices, activations_, batch.examples());
+      network_.Backward({worker.backend, activations_, batch.examples(), &step}, worker.devices);
   const RowRules rules{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)};
   TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules, gradients));
   TESSERA_RETURN_IF_ERROR(worker.devices.Join());

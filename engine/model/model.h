@@ -17,7 +17,7 @@ struct ModelLayout {
   bool sums_in_rank_order = true;  // Only GPUs can do otherwise.
 };
 
-// A wide, deep or wide-and-deep model, and its step. It never asks which device it has. Every rank has all
+// A model and its step. It never asks which device it has. Every rank has all
 // the layers, and makes the same calls, each with its share of a batch.
 class Model {
  public:
@@ -35,9 +35,7 @@ class Model {
     return lookup_->Prepare(worker, batch, use);
   }
   // Queue a prepared batch's predictions and losses. Train also learns from it.
-  absl::Status Score(const Worker& worker, const Batch& batch) {
-    return Forward(worker, batch, Use::kScoring);
-  }
+  absl::Status Score(const Worker& worker, const Batch& batch) { return Forward(worker, batch, nullptr); }
   absl::Status Train(const Worker& worker, const Batch& batch, const TrainingStep& step);
 
   const ModelSpec& spec() const { return spec_; }
@@ -46,14 +44,14 @@ class Model {
   ParameterCounts CountParameters() const;
 
  private:
-  absl::Status Forward(const Worker& worker, const Batch& batch, Use use);
+  absl::Status Forward(const Worker& worker, const Batch& batch, const TrainingStep* step);
 
   const ModelSpec& spec_;
   EmbeddingTables tables_;
   ExactTranslator exact_;
   std::unique_ptr<Lookup> lookup_;
   Network network_;
-  Network::Activations activations_;
+  Activations activations_;
   std::span<float> reduction_scratch_;
   std::span<std::byte> matrix_workspace_;
 };

@@ -14,6 +14,7 @@ struct TrainingStep {
   int64_t number = 1;     // From 1.
   int examples = 0;       // On all ranks together.
   float rate_factor = 1;  // On every learning rate. Above 0.
+  int first_example = 0;  // Of this rank's share.
 };
 
 struct OptimizerSpec {
@@ -31,6 +32,17 @@ struct OptimizerSpec {
     }
     return result;
   }
+};
+
+// How the deep part makes its inputs interact, besides through its hidden layers.
+struct InteractionSpec {
+  enum class Kind : uint8_t { kNone, kDeepFm, kDcn, kDlrm };
+
+  Kind kind = Kind::kNone;
+  int cross_layers = 0;
+  int cross_rank = 0;  // 0: full.
+  bool is_cross_stacked = false;
+  std::vector<int> bottom_hidden;
 };
 
 // All that decides a model's shape, its starting values and its arithmetic.
@@ -52,6 +64,15 @@ struct ModelSpec {
   OptimizerSpec wide_optimizer;
   OptimizerSpec embedding_optimizer;
   OptimizerSpec dense_optimizer;
+
+  InteractionSpec interaction;
+  float dropout = 0;
+  bool has_bf16_layers = false;  // Where the device is a GPU.
+
+  int outputs() const { return features.label.outputs(); }
+  // The last so many columns of every embedding are its row's wide weights. With one output, rows have a
+  // place of their own for that.
+  int class_columns() const { return wide && outputs() > 1 ? outputs() : 0; }
 };
 
 struct ParameterCounts {

@@ -1,96 +1,73 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "engine/model/batch.h"
-#include "engine/model/dense_weights.h"
+#include "engine/model/deep_part.h"
 #include "engine/model/input_layout.h"
-#include "kernels/communicator.h"
 
 namespace tessera::engine {
 
 // All of a model that lies above its tables. Forward changes nothing but its activations, so several threads
 // can share a network.
 //
-//   logit = sum of the rows' wide weights + numbers . wide weights + layers(embeddings, numbers)
+//   logits = sum of the rows' wide weights + numbers . wide weights + deep part(embeddings, numbers)
 class Network {
  public:
-  // What a batch leaves on its way through.
-  struct Activations {
-    std::span<float> input;
-    std::span<float> wide_terms;
-    std::vector<std::span<float>> outputs;  // Of each layer.
-    std::span<float> linear_output;
-    // Only for training.
-    std::vector<std::span<float>> output_gradients;  // Of each hidden layer.
-    std::span<float> logit_gradient;
-    std::span<float> gradient_scratch;
-  };
-
   // `spec` must outlive it.
   Network(MemoryPlan& plan, const ModelSpec& spec, Use use);
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
-  void PlanActivations(MemoryPlan& plan, uint64_t examples, Activations& activations) const;
+  void PlanActivations(MemoryPlan& plan, uint64_t examples, Activations& activations) const {
+    activations_.Plan(plan, examples, activations);
+  }
   // Once the plan is allocated: queues every weight's starting value.
   void Start(Backend& backend) const;
 
   // Where pooling must leave the batch's embeddings and wide terms.
-  PoolOperands PoolInto(const Activations& activations, const Batch& batch) const;
-  // Queues a pooled batch's predictions and losses; for training, also the gradient of its logits.
-  void Forward(Backend& backend, const Activations& activations, const Batch& batch, Use use) const;
+  PoolOperands PoolInto(const Pass& pass, const Batch& batch) const;
+  // Queues a pooled batch's predictions and losses; in a training step, also the gradient of its logits.
+  void Forward(const Pass& pass, const Batch& batch) const;
   // Starts summing the weights' gradients over the ranks, and returns those of the pooled rows.
-  RowGradients Backward(Backend& backend, Communicator& devices, const Activations& activations,
-                        int examples) const;
+  RowGradients Backward(const Pass& pass, Communicator& devices) const;
 
   const InputLayout& input_layout() const { return layout_; }
   std::array<const DenseWeights*, 2> weights() const { return {&dense_, &wide_}; }
 
  private:
-  struct Layer {
-    const DenseWeights* owner = nullptr;
-    int64_t weights = 0;          // In `owner`.
-    std::optional<int64_t> bias;  // In dense_.
-    int inputs = 0;               // Padded, like outputs.
-    int outputs = 0;
-    float negative_slope = kNoActivation;
-
-    Matrix<const float> Weights() const { return {owner->DeviceWeights(weights), inputs, outputs, outputs}; }
-    Matrix<float> OutputIn(std::span<float> buffer, int examples) const {
-      return {buffer.data(), examples, outputs, outputs};
-    }
-  };
-
-  void AddDeepLayers();
-  void AddLinearLayer();
-
-  Matrix<float> Input(const Activations& activations, int examples) const {
-    return {activations.input.data() + parts_width_, examples, embedding_width_ + number_width_,
-            input_pitch_};
+  Matrix<float> Pooled(const Pass& pass) const {
+    return pass[row_].Columns(pooled_column_, row_.columns - pooled_column_);
   }
-  Matrix<float> Numbers(Matrix<float> input) const { return input.Columns(embedding_width_, number_width_); }
-
-  void ApplyBlends(Backend& backend, Matrix<float> input, bool is_backward) const;
-  Matrix<const float> Apply(Backend& backend, const Layer& layer, Matrix<const float> input,
-                            std::span<float> output) const;
+  Matrix<float> Input(const Pass& pass) const { return pass[row_].Columns(input_column_, input_.columns); }
+  void ApplyBlends(const Pass& pass, bool is_backward) const;
+  void SplitClassWeights(const Pass& pass, bool is_backward) const;
 
   const ModelSpec& spec_;
-  const Use use_;
   const InputLayout layout_;
+  // With class columns, where the fields lie with and without them.
+  const std::vector<ClassWeightSplit::Field> fields_;
+  const DeepInput input_;
   DenseWeights dense_;
   DenseWeights wide_;
-  // The input holds the embeddings and then the numbers, each padded. The parts of blends lie before it.
-  int parts_width_;
-  int embedding_width_;
-  int number_width_;
-  int64_t input_pitch_;
-  std::vector<Layer> layers_;
-  std::optional<Layer> linear_;  // The wide part's weights for the numbers.
+  ActivationLayout activations_;
+
+  // One row holds the parts of blends, the pooled embeddings and the deep part's input. Without class
+  // columns, those embeddings are the start of that input.
+  const int pooled_column_;
+  const int input_column_;
+  const Activation row_;
+  const Activation wide_terms_;
+  const Activation class_sums_;
+  const Activation logit_gradient_;
+
+  std::unique_ptr<DeepPart> deep_;
+  std::optional<LayerStack> linear_;  // The wide part's weights for the numbers.
+  Activation linear_output_;
   Mirrored<Blend> blends_;
-  int widest_blend_ = 0;
+  Mirrored<ClassWeightSplit::Field> device_fields_;
 };
 
 }  // namespace tessera::engine

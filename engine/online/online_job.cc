@@ -78,6 +78,7 @@ std::string StandInSample(const pb::Job& saved, const pb::Label& given) {
   const pb::Label& spelled = given.positive().empty() ? saved.label() : given;
   std::vector<std::string> columns = {named.column()};
   std::vector<Value> values = {spelled.positive().empty() ? Value(0) : spelled.positive(0)};
+  if (!saved.label().classes().empty()) values = {saved.label().classes(0)};
   if (const std::string& weight = (given.has_weight_column() ? given : saved.label()).weight_column();
       !weight.empty()) {
     columns.push_back(weight);

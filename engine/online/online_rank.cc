@@ -86,15 +86,14 @@ size_t OnlineRank::Fill(const Examples& examples, size_t first, size_t end, Use 
   return first;
 }
 
-absl::Status OnlineRank::Run(Batch& batch, Use use, int all_examples) {
+absl::Status OnlineRank::Run(Batch& batch, Use use, const TrainingStep& step) {
   const Worker worker = session_->worker();
   Model& model = session_->workspace().model;
   TESSERA_RETURN_IF_ERROR(model.Prepare(worker, batch, use));
   worker.backend.Record(Stream::kKeys, *event_);
   worker.backend.Await(Stream::kCompute, *event_);
-  TESSERA_RETURN_IF_ERROR(use == Use::kTraining
-                              ? model.Train(worker, batch, {summary_.steps + 1, all_examples})
-                              : model.Score(worker, batch));
+  TESSERA_RETURN_IF_ERROR(use == Use::kTraining ? model.Train(worker, batch, step)
+                                                : model.Score(worker, batch));
   batch.DownloadResults(worker.backend);
   worker.backend.Record(Stream::kCompute, *event_);
   return worker.backend.Wait(*event_);
@@ -125,12 +124,14 @@ absl::Status OnlineRank::ForEachStep(const Examples& examples, Use use, std::vec
                              rank_.peers.AllGatherValues(Share{batch.examples(), next < end ? 1 : 0,
                                                                step_end < examples.size() ? 1 : 0}));
     all = {};
+    int first_example = 0;
     for (const Share& share : shares) {
+      if (&share == &shares[rank_.peers.rank()]) first_example = all.examples;
       all = {all.examples + share.examples, all.is_cut_short + share.is_cut_short,
              all.has_more_steps + share.has_more_steps};
     }
     if (all.examples == 0) continue;
-    TESSERA_RETURN_IF_ERROR(Run(batch, use, all.examples));
+    TESSERA_RETURN_IF_ERROR(Run(batch, use, {summary_.steps + 1, all.examples, 1, first_example}));
     TESSERA_RETURN_IF_ERROR(retire(batch, all.examples));
   }
   return absl::OkStatus();

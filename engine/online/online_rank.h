@@ -46,7 +46,7 @@ class OnlineRank {
   absl::Status Plan();
   absl::Status Encode(const Examples& examples, size_t index, Use use, EncodedRow& row);
   size_t Fill(const Examples& examples, size_t first, size_t end, Use use, std::vector<BadExample>& bad);
-  absl::Status Run(Batch& batch, Use use, int all_examples);
+  absl::Status Run(Batch& batch, Use use, const TrainingStep& step);
   absl::Status ForEachStep(const Examples& examples, Use use, std::vector<BadExample>& bad, Retire retire);
 
   const Rank& rank_;

@@ -117,10 +117,12 @@ std::string RangesName(size_t ranges) { return "ranges" + std::to_string(ranges)
 
 std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecision precision) {
   const FeatureSchema& features = spec.features;
-  Json json = {{"version", 1},
+  // A reader of version 1 would take these for other models.
+  const bool needs_version_2 = spec.interaction.kind != InteractionSpec::Kind::kNone || spec.outputs() > 1;
+  Json json = {{"version", needs_version_2 ? 2 : 1},
                {"step", step},
                {"precision", PrecisionName(precision)},
-               {"loss", spec.loss == LossKind::kLogistic ? "logistic" : "squared"},
+               {"loss", NameOf(spec.loss, std::array{"logistic", "squared", "softmax"})},
                {"label_mean", features.label.mean},
                {"label_stddev", features.label.stddev},
                {"multi_separator", std::string(1, features.multi_separator)},
@@ -131,6 +133,12 @@ std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecisio
                {"crosses", Json::array()},
                {"tables", TablesOf(spec)},
                {"inputs", InputsOf(features)}};
+  if (needs_version_2) {
+    const InteractionSpec& interaction = spec.interaction;
+    json.update({{"interaction", NameOf(interaction.kind, std::array{"none", "deepfm", "dcn", "dlrm"})},
+                 {"classes", features.label.classes},
+                 {"class_columns", spec.class_columns()}});
+  }
   for (const ColumnFeature& column : features.columns)
     json["columns"].push_back(JsonOf(column, features.ip_ranges));
   for (const CrossFeature& cross : features.crosses) json["crosses"].push_back(JsonOf(cross));

@@ -23,7 +23,10 @@ ColumnType TypeOf(const ColumnFeature& column) {
 }
 
 ModelInfo ContractOf(const FeatureSchema& features) {
-  ModelInfo info{ColumnNamesOf(features), {}, features.multi_separator, features.label.is_class};
+  ModelInfo info{ColumnNamesOf(features),
+                 {},
+                 features.multi_separator,
+                 features.label.is_class && features.label.outputs() == 1};
   for (const ColumnFeature& column : features.columns) info.column_types.push_back(TypeOf(column));
   return info;
 }
@@ -121,6 +124,7 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Open(std::unique_ptr<F
   TESSERA_ASSIGN_OR_RETURN(server->current_, server->OpenVersion(path));
   server->newest_ = server->current_.get();
   server->contract_ = ContractOf(server->current_->model->spec.features);
+  server->classes_ = server->current_->model->spec.features.label.classes;
   return server;
 }
 
@@ -167,7 +171,10 @@ absl::Status ModelServer::Reload(const std::string& path) {
   const std::lock_guard one_at_a_time(reload_mutex_);
   const std::shared_ptr<Version> old = Current();  // So that no scoring call has to free it.
   TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<Version> next, OpenVersion(path));
-  if (const std::string breach = DescribeBreach(contract_, ContractOf(next->model->spec.features));
+  const FeatureSchema& features = next->model->spec.features;
+  if (const std::string breach = features.label.classes == classes_
+                                     ? DescribeBreach(contract_, ContractOf(features))
+                                     : "has other classes";
       !breach.empty()) {
     return BadJob("%s %s, which callers of the model in use do not expect. Open it as a new model",
                   next->model->saved.path, breach);
@@ -210,11 +217,12 @@ absl::Status ModelServer::MakeReady(Slot& slot) const {
   return slot.version->KnownDamage();
 }
 
-absl::Status ModelServer::Score(const Examples& examples, std::span<Prediction> predictions) {
+absl::Status ModelServer::Score(const Examples& examples, std::span<Prediction> predictions,
+                                std::span<float> probabilities) {
   std::unique_lock<std::mutex> lock;
   Slot& slot = LockSlot(lock);
   TESSERA_RETURN_IF_ERROR(MakeReady(slot));
-  return slot.lane->Score(slot.version->tables, examples, predictions);
+  return slot.lane->Score(slot.version->tables, examples, predictions, probabilities);
 }
 
 absl::StatusOr<std::vector<float>> ModelServer::Embedding(std::string_view column, const Value& value) {

@@ -21,9 +21,11 @@ class ModelServer {
 
   absl::Status WaitUntilLoaded() const;
   absl::Status Reload(const std::string& path);
-  absl::Status Score(const Examples& examples, std::span<Prediction> predictions);
+  absl::Status Score(const Examples& examples, std::span<Prediction> predictions,
+                     std::span<float> probabilities);
   absl::StatusOr<std::vector<float>> Embedding(std::string_view column, const Value& value);
   ModelInfo Info() const;
+  const std::vector<std::string>& classes() const { return classes_; }
 
  private:
   class Version;
@@ -37,7 +39,9 @@ class ModelServer {
 
   const std::unique_ptr<FileSystem> file_system_;
   const ModelOptions options_;
-  ModelInfo contract_;  // Of the first model.
+  // Of the first model.
+  ModelInfo contract_;
+  std::vector<std::string> classes_;
   std::mutex reload_mutex_;
   mutable std::mutex current_mutex_;
   std::shared_ptr<Version> current_;

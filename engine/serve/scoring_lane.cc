@@ -21,7 +21,7 @@ ScoringLane::ScoringLane(const OpenedModel& model, const RowFormat& format)
       encoder_(model.spec.features, EncoderOptions::Labels::kNone),
       backend_(CreateCpuBackend(pool_)),
       capacity_(BatchCapacity::For(format, kExamplesAtOnce, 0)),
-      batch_(plan_, format, capacity_, 0),
+      batch_(plan_, format, capacity_, 0, model.spec.outputs()),
       shapes_(TableShapes(model.spec, Use::kScoring)),
       table_set_{
           .tables = shapes_.data(), .count = static_cast<int>(shapes_.size()), .min_dim = kMaxEmbeddingDim},
@@ -96,16 +96,17 @@ absl::Status ScoringLane::Run(const ServedTables& tables) {
   batch_.Seal();
   TESSERA_RETURN_IF_ERROR(GatherRows(tables));
   table_set_.values = gathered_.data();
-  backend_->Pool(table_set_, batch_.keys(), model_.network->PoolInto(activations_, batch_));
-  model_.network->Forward(*backend_, activations_, batch_, Use::kScoring);
+  backend_->Pool(table_set_, batch_.keys(), model_.network->PoolInto(pass(), batch_));
+  model_.network->Forward(pass(), batch_);
   return absl::OkStatus();
 }
 
-absl::Status ScoringLane::Answer(const ServedTables& tables, std::span<Prediction> predictions) {
+absl::Status ScoringLane::Answer(const ServedTables& tables, size_t first, std::span<Prediction> predictions,
+                                 std::span<float> probabilities) {
   TESSERA_RETURN_IF_ERROR(Run(tables));
   const LabelSpec& label = model_.spec.features.label;
   for (int i = 0; i < batch_.examples(); ++i) {
-    Prediction& prediction = predictions[i];
+    Prediction& prediction = predictions[first + i];
     const float value = batch_.prediction(i);
     if (!std::isfinite(value) && prediction.status.ok()) {
       prediction.status = ToPublic(
@@ -115,16 +116,26 @@ absl::Status ScoringLane::Answer(const ServedTables& tables, std::span<Predictio
                        : label.is_class        ? value
                                                : value * label.stddev + label.mean;
     prediction.step = model_.saved.manifest.step();
+    for (size_t c = 0; !probabilities.empty() && c < label.classes.size(); ++c) {
+      probabilities[(first + i) * label.classes.size() + c] =
+          prediction.status.ok() ? batch_.probabilities(i)[c] : NAN;
+    }
   }
   return absl::OkStatus();
 }
 
 absl::Status ScoringLane::Score(const ServedTables& tables, const Examples& examples,
-                                std::span<Prediction> predictions) {
+                                std::span<Prediction> predictions, std::span<float> probabilities) {
   TESSERA_RETURN_IF_ERROR(encoder_.Bind(examples));
   if (predictions.size() != examples.size()) {
     return BadJob("the batch has %d examples, and there is room for %d predictions", examples.size(),
                   predictions.size());
+  }
+  if (const size_t classes = model_.spec.features.label.classes.size();
+      !probabilities.empty() && probabilities.size() != classes * examples.size()) {
+    return BadJob(
+        "the batch has %d examples and the model %d classes, and there is room for %d probabilities",
+        examples.size(), classes, probabilities.size());
   }
   size_t first = 0;
   uint64_t bag_keys = 0;
@@ -132,14 +143,14 @@ absl::Status ScoringLane::Score(const ServedTables& tables, const Examples& exam
   for (size_t i = 0; i < predictions.size(); ++i) {
     predictions[i].status = ToPublic(encoder_.Encode(examples, i, row()));
     if (batch_.examples() == capacity_.examples || bag_keys + row().bag_keys > capacity_.bag_keys) {
-      TESSERA_RETURN_IF_ERROR(Answer(tables, predictions.subspan(std::exchange(first, i))));
+      TESSERA_RETURN_IF_ERROR(Answer(tables, std::exchange(first, i), predictions, probabilities));
       batch_.Clear(capacity_.examples);
       bag_keys = 0;
     }
     batch_.Append(row());
     bag_keys += row().bag_keys;
   }
-  return predictions.empty() ? absl::OkStatus() : Answer(tables, predictions.subspan(first));
+  return predictions.empty() ? absl::OkStatus() : Answer(tables, first, predictions, probabilities);
 }
 
 absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& tables, std::string_view column,
@@ -151,7 +162,7 @@ absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& ta
   if (found == features.columns.end()) {
     return BadJob("the model has no column %s%s", Quote(column), SuggestNearest(column, names));
   }
-  if (found->table < 0 || shapes_[found->table].dim == 0) {
+  if (found->table < 0 || shapes_[found->table].dim == model_.spec.class_columns()) {
     return BadJob("the column %s has no embedding in this model", Quote(column));
   }
   std::vector<Value> values(names.size());
@@ -164,13 +175,19 @@ absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& ta
   TESSERA_RETURN_IF_ERROR(Run(tables));
 
   const Table& first = shapes_[found->table];
-  const float* input = model_.network->PoolInto(activations_, batch_).input.data;
+  const float* input = model_.network->PoolInto(pass(), batch_).input.data;
+  int column_in_input = first.input_column;
+  size_t parts = found->address_parts.empty() ? found->keys.tables : found->address_parts.size();
   for (const Blend& blend : model_.network->input_layout().blends) {
-    if (blend.parts_column == first.input_column)
-      return std::vector(input + blend.column, input + blend.column + blend.dim);
+    if (blend.parts_column != first.input_column) continue;
+    column_in_input = blend.column;
+    parts = 1;
   }
-  const size_t parts = found->address_parts.empty() ? found->keys.tables : found->address_parts.size();
-  return std::vector(input + first.input_column, input + first.input_column + parts * first.dim);
+  std::vector<float> embedding;
+  for (const float* part = input + column_in_input; parts-- > 0; part += first.dim) {
+    embedding.insert(embedding.end(), part, part + first.dim - model_.spec.class_columns());
+  }
+  return embedding;
 }
 
 }  // namespace tessera::engine

@@ -20,19 +20,23 @@ class ScoringLane {
   uint64_t planned_bytes() const { return plan_.Total(Space::kHost); }
   absl::Status Start() { return plan_.Allocate(*backend_); }
 
-  absl::Status Score(const ServedTables& tables, const Examples& examples, std::span<Prediction> predictions);
+  // `probabilities` is empty, or has room for each class of each example.
+  absl::Status Score(const ServedTables& tables, const Examples& examples, std::span<Prediction> predictions,
+                     std::span<float> probabilities);
   absl::StatusOr<std::vector<float>> Embedding(const ServedTables& tables, std::string_view column,
                                                const Value& value);
 
  private:
   EncodedRow& row() const { return *reinterpret_cast<EncodedRow*>(row_.data()); }
+  Pass pass() const { return {*backend_, activations_, batch_.examples(), nullptr}; }
   template <typename Body>
   void ForEachKey(const Body& body);
   absl::Status GatherRows(const ServedTables& tables);
   // Takes the filled batch through the model.
   absl::Status Run(const ServedTables& tables);
-  // The same, and hands out its predictions.
-  absl::Status Answer(const ServedTables& tables, std::span<Prediction> predictions);
+  // The same, and hands out its predictions, from example `first` on.
+  absl::Status Answer(const ServedTables& tables, size_t first, std::span<Prediction> predictions,
+                      std::span<float> probabilities);
 
   const OpenedModel& model_;
   ExampleEncoder encoder_;
@@ -41,7 +45,7 @@ class ScoringLane {
   MemoryPlan plan_{DeviceKind::kCpu};
   const BatchCapacity capacity_;
   Batch batch_;
-  Network::Activations activations_;
+  Activations activations_;
   std::vector<Table> shapes_;
   TableSet table_set_;
   std::vector<const RowIndex*> indexes_;

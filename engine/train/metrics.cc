@@ -42,6 +42,7 @@ void ScoreSketch::MergeNeighbours(double most_weight) {
 
 MetricsAccumulator::MetricsAccumulator(const LabelSpec& label, std::span<ScoreSketch::Point> points)
     : is_class_(label.is_class),
+      has_many_classes_(label.outputs() > 1),
       label_stddev_(label.stddev),
       positives_(points.first(points.size() / 2)),
       negatives_(points.subspan(points.size() / 2)) {}
@@ -52,7 +53,8 @@ void MetricsAccumulator::Add(float label, float weight, float prediction, float 
   sums_.weight += weight;
   sums_.loss += static_cast<double>(weight) * loss;
   sums_.squared_error += weight * error * error;
-  if (!is_class_) return;
+  if (has_many_classes_ && prediction == label) sums_.correct += weight;
+  if (!is_class_ || has_many_classes_) return;
   if ((prediction > 0.5F) == (label != 0)) sums_.correct += weight;
   (label != 0 ? positives_ : negatives_).Add(prediction, weight);
 }
@@ -126,7 +128,7 @@ void MetricsAccumulator::TraceCurves(Metrics& metrics) {
 Metrics MetricsAccumulator::Finish() {
   Metrics metrics{.rows = sums_.rows};
   if (sums_.weight == 0) return metrics;
-  metrics.rmse = std::sqrt(sums_.squared_error / sums_.weight) * label_stddev_;
+  if (!has_many_classes_) metrics.rmse = std::sqrt(sums_.squared_error / sums_.weight) * label_stddev_;
   if (!is_class_) return metrics;
   metrics.log_loss = sums_.loss / sums_.weight;
   metrics.accuracy = sums_.correct / sums_.weight;

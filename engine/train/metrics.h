@@ -16,7 +16,7 @@ class HostCommunicator;
 struct Metrics {
   int64_t rows = 0;
   int64_t bad_rows = 0;
-  // For classes only. The AUC also needs both of them.
+  // For classes only. The AUC also needs the logistic loss, and both classes.
   std::optional<double> auc;
   std::optional<double> log_loss;
   std::optional<double> accuracy;
@@ -85,6 +85,7 @@ class MetricsAccumulator {
   void TraceCurves(Metrics& metrics);
 
   bool is_class_;
+  bool has_many_classes_;
   double label_stddev_;
   ScoreSketch positives_;
   ScoreSketch negatives_;

@@ -18,7 +18,8 @@ class RecentMetrics {
       loss_ += static_cast<double>(batch.weight(i)) * batch.loss(i);
       weight_ += batch.weight(i);
       // The root spreads out the small predictions that rare positives bring.
-      const float place = is_class ? std::sqrt(batch.prediction(i)) * kBins : NAN;
+      const float place =
+          is_class && batch.probabilities(i).empty() ? std::sqrt(batch.prediction(i)) * kBins : NAN;
       if (place >= 0)
         bins_[std::min(static_cast<int>(place), kBins - 1)][batch.label(i) != 0 ? 1 : 0] += batch.weight(i);
     }

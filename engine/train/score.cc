@@ -5,6 +5,7 @@
 #include <charconv>
 #include <utility>
 
+#include <cmath>
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/load_model.h"
@@ -134,39 +135,60 @@ struct Scorer {
   Session::Input* input = nullptr;
 };
 
-std::string HeaderLine(const std::vector<std::string>& kept_columns) {
-  std::string line;
-  for (const std::string& name : kept_columns) {
-    std::string cell(CsvCellBytes(name.size()), '\0');
-    line.append(cell.data(), WriteCsvCell(name, cell.data()));
-  }
-  return line + "prediction\n";
+// Followed by a comma.
+void AppendCell(const std::string& cell, std::string& text) {
+  std::string room(CsvCellBytes(cell.size()), '\0');
+  text.append(room.data(), WriteCsvCell(cell, room.data()));
 }
 
 // With the fewest digits that read back as the same number.
-void AppendPrediction(const LabelSpec& label, float prediction, std::string& text) {
+template <typename Number>
+void AppendNumber(Number number, std::string& text) {
   std::array<char, 32> digits{};
-  char* const last = digits.data() + digits.size();
-  text.append(digits.data(),
-              label.is_class
-                  ? std::to_chars(digits.data(), last, prediction).ptr
-                  : std::to_chars(digits.data(), last, prediction * label.stddev + label.mean).ptr);
+  text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+  text += ',';
+}
+
+std::string HeaderLine(const Scorer& scorer) {
+  std::string line;
+  for (const std::string& name : scorer.kept_columns) AppendCell(name, line);
+  AppendCell("prediction", line);
+  for (const std::string& name : scorer.session->spec().features.label.classes)
+    AppendCell("probability_" + name, line);
+  line.back() = '\n';
+  return line;
+}
+
+void AppendPrediction(const LabelSpec& label, const Batch& batch, int example, std::string& text) {
+  const float prediction = batch.prediction(example);
+  if (!label.is_class) return AppendNumber(prediction * label.stddev + label.mean, text);
+  if (label.classes.empty() || std::isnan(prediction)) {
+    AppendNumber(prediction, text);
+  } else {
+    AppendCell(label.classes[static_cast<size_t>(prediction)], text);
+  }
+  for (const float probability : batch.probabilities(example)) AppendNumber(probability, text);
 }
 
 std::string LinesOf(const Scorer& scorer, const Batch& batch) {
+  const LabelSpec& label = scorer.session->spec().features.label;
   std::string text;
   for (int i = 0; i < batch.examples(); ++i) {
     text += batch.note(i);
-    if (!batch.is_bad(i)) AppendPrediction(scorer.session->spec().features.label, batch.prediction(i), text);
-    if (batch.is_bad(i) && scorer.kept_columns.empty()) text += "\"\"";  // Readers would skip a blank line.
-    text += '\n';
+    if (batch.is_bad(i)) {
+      if (scorer.kept_columns.empty()) text += "\"\"";  // Readers would skip a blank line.
+      text.append(1 + label.classes.size(), ',');
+    } else {
+      AppendPrediction(label, batch, i, text);
+    }
+    text.back() = '\n';
   }
   return text;
 }
 
 absl::Status WritePredictions(const Rank& rank, const Scorer& scorer, WritableFile& output) {
   constexpr size_t kSmallestWrite = 64 << 10;
-  std::string pending = HeaderLine(scorer.kept_columns);
+  std::string pending = HeaderLine(scorer);
   const auto write = [&](std::string_view lines) {
     if (pending.size() + lines.size() < kSmallestWrite) {
       pending += lines;

@@ -34,8 +34,8 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override { return std::make_unique<Event>(); }
   void Record(Stream /*stream*/, Event& /*event*/) override {}
   void Await(Stream /*stream*/, Event& /*event*/) override {}
-  absl::Status Wait(Event& /*event*/) override { return absl::OkStatus(); }
-  absl::Status Finish() override { return absl::OkStatus(); }
+  absl::Status Wait(Event& /*event*/) override { return failure_; }
+  absl::Status Finish() override { return failure_; }
 
   void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
@@ -97,6 +97,15 @@ class CpuBackend final : public Backend {
   void Forward(const LayerForward& op) override { cpu::Forward(pool_, op); }
   void InputGradient(const LayerInputGradient& op) override { cpu::InputGradient(pool_, op); }
   void WeightGradient(const LayerWeightGradient& op) override { cpu::WeightGradient(pool_, op); }
+  void Round(Matrix<const float> /*from*/, Matrix<Bf16> /*to*/) override {
+    failure_ = absl::InternalError("the CPU back end was given bfloat16 layers, which it does not have");
+  }
+  void Dropout(const DropoutOperands& op) override { cpu::Dropout(pool_, op); }
+  void Interact(const Entrywise& op) override { cpu::Interact(pool_, op); }
+  void Interact(const PairSums& op) override { cpu::Interact(pool_, op); }
+  void Interact(const PairDots& op) override { cpu::Interact(pool_, op); }
+  void SplitClassWeights(const ClassWeightSplit& op) override { cpu::SplitClassWeights(pool_, op); }
+  void LimitLength(const LengthLimit& op) override { cpu::LimitLength(pool_, op); }
   void Loss(const LossOperands& op) override {
     constexpr int kExamplesPerTask = 512;
     pool_.ParallelRanges(op.examples, kExamplesPerTask, [&](int64_t begin, int64_t end) {
@@ -109,6 +118,7 @@ class CpuBackend final : public Backend {
 
  private:
   ThreadPool& pool_;
+  absl::Status failure_;
 };
 
 }  // namespace

@@ -55,6 +55,8 @@ void MultiplyInParallel(ThreadPool& pool, const Product& product) {
   pool.ParallelFor(blocks.count, [&](int64_t i) { MultiplyBlock(product, blocks, static_cast<int>(i)); });
 }
 
+Matrix<const float> Floats(LayerInput matrix) { return matrix.As<const float>(); }
+
 void AddTo(const float* from, int64_t count, float* to) {
   for (int64_t i = 0; i < count; ++i) to[i] += from[i];
 }
@@ -62,17 +64,20 @@ void AddTo(const float* from, int64_t count, float* to) {
 }  // namespace
 
 void Forward(ThreadPool& pool, const LayerForward& op) {
-  MultiplyInParallel(
-      pool, {.a = op.input, .b = op.weights, .c = op.output, .bias = op.bias, .slope = op.negative_slope});
+  MultiplyInParallel(pool, {.a = Floats(op.input),
+                            .b = Floats(op.weights),
+                            .c = op.output.As<float>(),
+                            .bias = op.bias,
+                            .slope = op.negative_slope});
 }
 
 void InputGradient(ThreadPool& pool, const LayerInputGradient& op) {
-  MultiplyInParallel(pool, {.a = op.output_gradient,
-                            .b = op.weights,
+  MultiplyInParallel(pool, {.a = Floats(op.output_gradient),
+                            .b = Floats(op.weights),
                             .b_transposed = true,
-                            .c = op.input_gradient,
+                            .c = op.input_gradient.As<float>(),
                             .slope = op.input_negative_slope,
-                            .gate = op.input});
+                            .gate = Floats(op.input)});
 }
 
 // A small layer has too few blocks for the threads, so the examples are shared out as well. How depends on
@@ -90,9 +95,9 @@ void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op) {
   const auto product_of = [&](int share) {
     const int first = share * share_examples;
     const int count = std::min(share_examples, examples - first);
-    Product p{.a = op.input.Rows(first, count),
+    Product p{.a = Floats(op.input).Rows(first, count),
               .a_transposed = true,
-              .b = op.output_gradient.Rows(first, count),
+              .b = Floats(op.output_gradient).Rows(first, count),
               .c = op.weight_gradient,
               .b_column_sums = op.bias_gradient};
     if (share > 0) {

@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/dense_operands.h"
+#include "kernels/interaction_operands.h"
 #include "kernels/sparse_operands.h"
 
 namespace tessera::cpu {
@@ -21,6 +22,12 @@ void UpdateRows(ThreadPool& pool, const TableSet& tables, const RowRules& rules,
 void Forward(ThreadPool& pool, const LayerForward& op);
 void InputGradient(ThreadPool& pool, const LayerInputGradient& op);
 void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op);
+void Dropout(ThreadPool& pool, const DropoutOperands& op);
+void Interact(ThreadPool& pool, const Entrywise& op);
+void Interact(ThreadPool& pool, const PairSums& op);
+void Interact(ThreadPool& pool, const PairDots& op);
+void SplitClassWeights(ThreadPool& pool, const ClassWeightSplit& op);
+void LimitLength(ThreadPool& pool, const LengthLimit& op);
 void UpdateDense(ThreadPool& pool, const UpdateRule& rule, const DenseParameters& parameters);
 
 }  // namespace tessera::cpu

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "kernels/cuda/dense_operations.h"
 #include "kernels/cuda/gpu_backend.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda_plugin.h"
@@ -46,20 +47,28 @@ class CudaBackend final : public GpuBackend {
     }
     // What is in use by now is our context and other processes, which CUDA does not tell apart.
     context_bytes_ = std::min(total - free_at_start_, kCudaContextBytes);
+    if (properties_.major < 8 && precision_ == Precision::kBf16) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "GPU %d, %s, cannot multiply in bfloat16, which came with Ampere; leave out --precision bf16",
+          ordinal_, properties_.name));
+    }
     if (properties_.major < 8) precision_ = Precision::kFp32;  // No TF32 before Ampere.
     for (cudaStream_t& stream : streams_) {
       Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     }
     if (Check(cublasCreate(&blas_), "starting cuBLAS")) {
       Check(cublasSetStream(blas_, On(Stream::kCompute)), "giving cuBLAS its stream");
+      Check(cublasSetMathMode(blas_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+            "making cuBLAS sum in floats");
     }
     return FirstFailure();
   }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   std::string Describe() const override {
+    constexpr std::array kNames = {"FP32", "TF32", "BF16"};
     return absl::StrFormat("GPU %d, %s, %s", ordinal_, properties_.name,
-                           precision_ == Precision::kTf32 ? "TF32" : "FP32");
+                           kNames.at(static_cast<size_t>(precision_)));
   }
   absl::StatusOr<DeviceMemory> MeasureMemory() override {
     DeviceMemory memory;
@@ -186,6 +195,27 @@ class CudaBackend final : public GpuBackend {
     Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, op.bias_gradient, op.scratch),
           "summing a bias gradient");
   }
+  void Round(Matrix<const float> from, Matrix<Bf16> to) override {
+    Check(cuda::Round(On(Stream::kCompute), from, to), "rounding to bfloat16");
+  }
+  void Dropout(const DropoutOperands& op) override {
+    Check(cuda::Dropout(On(Stream::kCompute), op), "applying dropout");
+  }
+  void Interact(const Entrywise& op) override {
+    Check(cuda::Interact(On(Stream::kCompute), op), "combining activations");
+  }
+  void Interact(const PairSums& op) override {
+    Check(cuda::Interact(On(Stream::kCompute), op), "summing pairs of embeddings");
+  }
+  void Interact(const PairDots& op) override {
+    Check(cuda::Interact(On(Stream::kCompute), op), "multiplying pairs of embeddings");
+  }
+  void SplitClassWeights(const ClassWeightSplit& op) override {
+    Check(cuda::SplitClassWeights(On(Stream::kCompute), op), "summing the classes' weights");
+  }
+  void LimitLength(const LengthLimit& op) override {
+    Check(cuda::LimitLength(On(Stream::kCompute), op), "clipping a gradient");
+  }
   void Loss(const LossOperands& op) override {
     Check(cuda::Loss(On(Stream::kCompute), op), "computing the loss");
   }
@@ -220,17 +250,17 @@ class CudaBackend final : public GpuBackend {
   }
 
   // c = a * b. cuBLAS is column-major and so sees each matrix transposed: it computes c' = b' * a'.
-  void Multiply(Matrix<const float> a, cublasOperation_t a_op, Matrix<const float> b, cublasOperation_t b_op,
-                Matrix<float> c) {
+  void Multiply(LayerInput a, cublasOperation_t a_op, LayerInput b, cublasOperation_t b_op, LayerOutput c) {
     const float one = 1;
     const float zero = 0;
     const int depth = a_op == CUBLAS_OP_N ? a.columns : a.rows;
+    const auto type_of = [](LayerInput matrix) { return matrix.is_bf16 ? CUDA_R_16BF : CUDA_R_32F; };
+    const bool in_tf32 = precision_ != Precision::kFp32 && !a.is_bf16;
     Select();
-    Check(cublasGemmEx(blas_, b_op, a_op, c.columns, c.rows, depth, &one, b.data, CUDA_R_32F,
-                       static_cast<int>(b.pitch), a.data, CUDA_R_32F, static_cast<int>(a.pitch), &zero,
-                       c.data, CUDA_R_32F, static_cast<int>(c.pitch),
-                       precision_ == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                       CUBLAS_GEMM_DEFAULT),
+    Check(cublasGemmEx(blas_, b_op, a_op, c.columns, c.rows, depth, &one, b.data, type_of(b),
+                       static_cast<int>(b.pitch), a.data, type_of(a), static_cast<int>(a.pitch), &zero,
+                       c.data, type_of(c), static_cast<int>(c.pitch),
+                       in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
           "multiplying matrices");
   }
 

@@ -7,7 +7,7 @@
 
 namespace tessera {
 
-enum class LossKind : uint8_t { kLogistic, kSquared };
+enum class LossKind : uint8_t { kLogistic, kSquared, kSoftmax };
 
 inline constexpr int kMaxClasses = 1024;
 
@@ -17,6 +17,7 @@ struct LossValue {
   float gradient;  // Of the loss by the logit.
 };
 
+// For the losses with one logit.
 TESSERA_HOST_DEVICE LossValue EvaluateLoss(LossKind kind, float logit, float label) {
   if (kind == LossKind::kSquared) {
     const float error = logit - label;

@@ -13,6 +13,7 @@ target_sources(tessera_tests PRIVATE
   api_fixture.cc
   export_test.cc
   model_test.cc
+  model_types_test.cc
   run_test.cc
   trainer_test.cc)
 

@@ -109,10 +109,21 @@ TEST_F(ExportTest, AScriptThatFollowsTheDocsReproducesThePredictions) {
   const char* python = std::getenv("TESSERA_PYTHON");  // NOLINT(concurrency-mt-unsafe)
   if (python == nullptr) GTEST_SKIP() << "TESSERA_PYTHON is not set";
   const std::string script = std::string(python) + " '" + SourcePath("tools/examples/score_export.py") + "'";
-  for (const auto& [flags, precision] : {std::pair{"", "fp32"},
-                                         {"--model-type wide", "int8"},
-                                         {"--model-type deep", "int8"},
-                                         {"--set model.loss=SQUARED", "fp16"}}) {
+  std::string one_width = " --embedding-dim 4";
+  for (const char* column : {"x", "color", "tags", "server"})
+    one_width += std::string(" --set columns.") + column + ".embedding_dim=4";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "fp32"},
+      {"--model-type wide", "int8"},
+      {"--model-type deep", "int8"},
+      {"--loss squared", "fp16"},
+      {"--model-type deepfm" + one_width, "fp32"},
+      {"--model-type dcn --cross-rank 3", "fp32"},
+      {"--model-type dcn --set model.cross_structure=STACKED --loss softmax", "fp32"},
+      {"--model-type dlrm --bottom-hidden 5" + one_width, "fp32"},
+      {"--model-type deepfm --loss softmax" + one_width, "int8"},
+      {"--model-type wide --loss softmax", "fp32"}};
+  for (const auto& [flags, precision] : cases) {
     SCOPED_TRACE(flags);
     TrainRichModel("job", std::string("--restart ") + flags);
     Ok(std::string("export --model job --out export --precision ") + precision);

@@ -1,7 +1,10 @@
 target_sources(tessera_tests PRIVATE
+  deep_part_test.cc
   model_checks.cc
   model_rig.cc
   model_test.cc
+  reference_logits.cc
   reference_model.cc
   sharded_model_test.cc
+  tape.cc
   weighted_bags_test.cc)

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <set>
 
@@ -28,10 +29,11 @@ void UseRule(Rule kind, ModelSpec& spec) {
 }
 
 void ExpectResults(const ReferenceModel& reference, const std::vector<Example>& batch,
-                   const std::vector<ModelRig::Result>& results) {
+                   const std::vector<ModelRig::Result>& results, Use use = Use::kScoring) {
   for (size_t i = 0; i < batch.size(); ++i) {
-    const double loss = reference.Loss(batch[i]);
-    ASSERT_NEAR(results[i].prediction, reference.Predict(batch[i]), 3e-5) << "example " << i;
+    const std::optional<int> place = use == Use::kTraining ? std::optional<int>(i) : std::nullopt;
+    const double loss = reference.Loss(batch[i], place);
+    ASSERT_NEAR(results[i].prediction, reference.Predict(batch[i], place), 3e-5) << "example " << i;
     ASSERT_NEAR(results[i].loss, loss, 1e-4 * (1 + loss)) << "example " << i;
   }
 }
@@ -40,7 +42,7 @@ void ExpectLikeReference(ModelRig& rig, const ModelSpec& spec, const Batches& ba
   ReferenceModel reference(spec, rig.ReadAllWeights());
   for (size_t step = 0; step + 1 < batches.size(); ++step) {
     SCOPED_TRACE(testing::Message() << "step " << step + 1);
-    ExpectResults(reference, batches[step], rig.Train(batches[step]));
+    ExpectResults(reference, batches[step], rig.Train(batches[step]), Use::kTraining);
     reference.Train(batches[step]);
   }
   ExpectResults(reference, batches.back(), rig.Score(batches.back()));
@@ -81,6 +83,37 @@ ModelSpec BlendedSpec(int width) {
   return spec;
 }
 
+std::vector<std::pair<std::string, ModelSpec>> InteractingSpecs(int width) {
+  using Kind = InteractionSpec::Kind;
+  std::vector<std::pair<std::string, ModelSpec>> specs;
+  const auto add = [&](const char* name, const InteractionSpec& interaction, int numbers = 3) {
+    ModelSpec& spec = specs.emplace_back(name, Spec(width)).second;
+    spec.interaction = interaction;
+    spec.features.numbers = numbers;
+    spec.embedding_init_range /= std::sqrt(static_cast<float>(1 + width / 8));
+    spec.wide = interaction.kind == Kind::kDeepFm;
+    if (interaction.kind != Kind::kDcn) spec.features.tables[3].dim = width;
+    if (!spec.wide) spec.features.tables[1].dim = width;
+    for (TableSpec& table : spec.features.tables) table.wide = spec.wide;
+  };
+  add("DeepFM", {Kind::kDeepFm});
+  add("DCN", {Kind::kDcn, 3});
+  add("DCN, stacked and of low rank", {Kind::kDcn, 2, 3, true});
+  add("DLRM", {.kind = Kind::kDlrm, .bottom_hidden = {9}});
+  add("DLRM without numbers", {Kind::kDlrm}, 0);
+  return specs;
+}
+
+ModelSpec WithClasses(ModelSpec spec, int classes) {
+  spec.loss = LossKind::kSoftmax;
+  spec.features.label.classes.resize(classes);
+  for (TableSpec& table : spec.features.tables) {
+    table.dim = (spec.deep ? table.dim : 0) + spec.class_columns();
+    table.wide = false;
+  }
+  return spec;
+}
+
 Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
   std::mt19937 random(1);
   Batches batches;
@@ -95,7 +128,7 @@ Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes) {
       for (int i = 0; i < spec.features.numbers; ++i) {
         example.numbers.push_back(static_cast<float>(random() % 400) / 100 - 2);
       }
-      example.label = static_cast<float>(random() % 2);
+      example.label = static_cast<float>(random() % std::max(2, spec.outputs()));
       example.weight = static_cast<float>(1 + random() % 4) / 2;
     }
   }
@@ -120,6 +153,37 @@ void ExpectLikeReference(const Worker& worker, const ModelSpec& spec, const Batc
                          const std::vector<TablePlacement>& placements) {
   ModelRig rig(worker, spec, batches, placements);
   ExpectLikeReference(rig, spec, batches);
+}
+
+void ExpectGradientsAreSlopes(const Worker& worker, ModelSpec spec, const std::vector<Example>& batch) {
+  spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = {{.kind = Rule::kSgd, .rate = 1}};
+  ModelRig rig(worker, spec, {batch});
+  ReferenceModel reference(spec, rig.ReadAllWeights());
+  rig.Train(batch);
+  const auto loss_at = [&](double& weight, double value) {
+    const double original = std::exchange(weight, value);
+    double loss = 0;
+    for (int place = 0; const Example& example : batch)
+      loss += example.weight * reference.Loss(example, place++);
+    weight = original;
+    return loss;
+  };
+  const Weights trained = rig.ReadWeights();
+  const size_t row_stride = 1 + trained.size() / 12;
+  size_t rows_seen = 0;
+  double steepest = 0;
+  for (const auto& [name, after] : trained) {
+    if (name.find('/') == std::string::npos && rows_seen++ % row_stride != 0) continue;
+    for (const size_t i : {after.size() / 3, after.size() - 1}) {
+      constexpr double kNudge = 1e-7;
+      double& weight = reference.weights().at(name)[i];
+      const double slope =
+          (loss_at(weight, weight + kNudge) - loss_at(weight, weight - kNudge)) / (2 * kNudge);
+      EXPECT_NEAR(weight - after[i], slope, 2e-5 * (1 + std::abs(slope))) << name << "[" << i << "]";
+      steepest = std::max(steepest, std::abs(slope));
+    }
+  }
+  EXPECT_GT(steepest, 0.01);
 }
 
 void ExpectWeightsWorkInTiers(const Worker& worker, Placement placement, const std::string& directory) {

@@ -69,7 +69,7 @@ ModelRig::ModelRig(const Worker& worker, ModelSpec spec, const std::vector<std::
   for (const TableSpec& table : features.tables)
     widest = std::max(widest, RowFloats(spec_, table, Use::kTraining));
   model_ = std::make_unique<Model>(plan_, spec_, layout);
-  batch_ = std::make_unique<Batch>(plan_, format_, layout.batches.share, 0);
+  batch_ = std::make_unique<Batch>(plan_, format_, layout.batches.share, 0, spec_.outputs());
   transfer_ = std::make_unique<RowTransfer>(plan_, widest);
   Must(plan_.Allocate(backend_));
   Must(worker.hosts.Agree(model_->Start(worker, spill.directory)));
@@ -94,7 +94,9 @@ std::vector<ModelRig::Result> ModelRig::Run(const std::vector<Example>& examples
   batch_->Seal();
   Must(model_->Prepare(worker_, *batch_, train ? Use::kTraining : Use::kScoring));
   Must(backend_.Finish());
-  Must(train ? model_->Train(worker_, *batch_, {++steps_, static_cast<int>(examples.size())})
+  Must(train ? model_->Train(worker_, *batch_,
+                             {++steps_, static_cast<int>(examples.size()), 1,
+                              static_cast<int>(share.data() - examples.data())})
              : model_->Score(worker_, *batch_));
   batch_->DownloadResults(backend_);
   Must(backend_.Finish());

@@ -14,37 +14,6 @@ namespace {
 
 constexpr std::array kWidths = {1, 2, 3, 17, 128, 512, 1025};
 
-// One step of SGD at rate 1 subtracts the gradient, which is compared with the slope of the reference's loss.
-void ExpectGradientsAreSlopes(const Worker& worker, ModelSpec spec, const std::vector<Example>& batch) {
-  spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer = {{.kind = Rule::kSgd, .rate = 1}};
-  ModelRig rig(worker, spec, {batch});
-  ReferenceModel reference(spec, rig.ReadAllWeights());
-  rig.Train(batch);
-  const auto loss_at = [&](double& weight, double value) {
-    const double original = std::exchange(weight, value);
-    double loss = 0;
-    for (const Example& example : batch) loss += example.weight * reference.Loss(example);
-    weight = original;
-    return loss;
-  };
-  const Weights trained = rig.ReadWeights();
-  const size_t row_stride = 1 + trained.size() / 12;
-  size_t rows_seen = 0;
-  double steepest = 0;
-  for (const auto& [name, after] : trained) {
-    if (name.find('/') == std::string::npos && rows_seen++ % row_stride != 0) continue;
-    for (const size_t i : {after.size() / 3, after.size() - 1}) {
-      constexpr double kNudge = 1e-7;
-      double& weight = reference.weights().at(name)[i];
-      const double slope =
-          (loss_at(weight, weight + kNudge) - loss_at(weight, weight - kNudge)) / (2 * kNudge);
-      EXPECT_NEAR(weight - after[i], slope, 2e-5 * (1 + std::abs(slope))) << name << "[" << i << "]";
-      steepest = std::max(steepest, std::abs(slope));
-    }
-  }
-  EXPECT_GT(steepest, 0.01);
-}
-
 void ExpectAllCorrect(const Worker& worker, const ModelSpec& spec, const Batches& batches) {
   ExpectLikeReference(worker, spec, batches);
   ExpectGradientsAreSlopes(worker, spec, batches[0]);

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "engine/model/model_spec.h"
+#include "tests/model/tape.h"
 
 namespace tessera::engine::test {
 
@@ -24,9 +26,6 @@ struct Example {
   }
 };
 
-// By name: a tensor's, row after row; or EmbeddingName or WideName of a table's row.
-using Weights = std::map<std::string, std::vector<double>>;
-
 std::string EmbeddingName(size_t table, uint64_t key);
 std::string WideName(size_t table, uint64_t key);
 
@@ -36,28 +35,16 @@ class ReferenceModel {
   ReferenceModel(ModelSpec spec, Weights weights) : spec_(std::move(spec)), weights_(std::move(weights)) {}
 
   Weights& weights() { return weights_; }
-  double Predict(const Example& example) const;
-  double Loss(const Example& example) const;
+  // With an example's place in the next batch to train on, these apply that step's dropout.
+  double Predict(const Example& example, std::optional<int> place = {}) const;
+  double Loss(const Example& example, std::optional<int> place = {}) const;
   void Train(const std::vector<Example>& batch);
 
  private:
-  struct Pass {
-    std::vector<std::vector<double>> activations;  // The input of each layer.
-    double logit = 0;
-  };
-
-  // The tables that make up each of the first layer's embeddings.
-  std::vector<BlendSpec> Embeddings() const;
-  std::vector<double> Pool(const Example& example, size_t table) const;
-  // Leaves out the factor of the table `without`, which gives the slope by it.
-  std::vector<double> Embed(const Example& example, const BlendSpec& blend, int without = -1) const;
-  Pass Forward(const Example& example) const;
-  void AddGradients(const Example& example, Weights& gradients) const;
-  std::vector<double> AddLayerGradients(const Pass& pass, double logit_gradient, Weights& gradients) const;
-  // The weights from input `input` of `layer`: their tensor's name and their first index.
-  std::pair<std::string, size_t> WeightsFrom(size_t layer, size_t input) const;
-  std::string LayerName(size_t layer) const;
-  size_t Outputs(size_t layer) const;
+  // For the squared loss, the logit.
+  std::vector<double> Probabilities(const std::vector<double>& logits) const;
+  std::vector<double> Logits(const Example& example, std::optional<int> place) const;
+  void ClipTensors(Weights& gradients, size_t examples) const;
   void Update(const std::string& name, std::vector<double> gradient, size_t examples);
 
   ModelSpec spec_;

@@ -89,6 +89,26 @@ TEST_P(ShardedModelTest, SumsAndProductsOfEmbeddings) {
   ExpectInEveryPlacement(3, BlendedSpec(5), RandomBatches(BlendedSpec(5), {20, 2, 20}));
 }
 
+TEST_P(ShardedModelTest, EveryInteractionWithDropoutClippingAndSoftmax) {
+  OnWorkers(3, [](const Worker& worker) {
+    for (auto [name, spec] : InteractingSpecs(4)) {
+      SCOPED_TRACE(name);
+      spec.dropout = 0.25F;
+      spec.dense_optimizer.rule.clip_norm = 2;
+      for (const ModelSpec& each : {spec, WithClasses(spec, 3)}) {
+        ExpectLikeReference(worker, each, RandomBatches(each, {20, 2, 20, 20}), Place(each, 3, 0, 1));
+      }
+    }
+  });
+}
+
+TEST_P(ShardedModelTest, CrossLayersLargeEnoughForSeveralAllReduces) {
+  const ModelSpec spec = InteractingSpecs(55)[1].second;
+  OnWorkers(2, [&](const Worker& worker) {
+    ExpectLikeReference(worker, spec, RandomBatches(spec, {6, 1, 6}), Place(spec, 2, 0, 1));
+  });
+}
+
 TEST_P(ShardedModelTest, BatchesSmallerThanTheRanks) {
   ExpectInEveryPlacement(4, Spec(3, Rule::kSgd), RandomBatches(Spec(3), {9, 1, 3, 2, 1}));
 }

@@ -8,6 +8,7 @@ It is written to be ported, not to be fast, and expects rows that `tessera predi
 """
 
 import bisect
+import csv
 import ipaddress
 import json
 import math
@@ -97,6 +98,8 @@ def parse_address(cell: str) -> int:
 class Model:
     def __init__(self, directory: Path) -> None:
         self.features: Entry = json.loads((directory / "features.json").read_bytes())
+        if self.features["version"] > 2:
+            sys.exit(f"{directory} is of version {self.features['version']}, and this script knows 1 and 2")
         self.tensors = load_file(directory / "model.safetensors")
 
     def address_part(self, part: Entry, cell: str) -> tuple[int, int] | None:
@@ -199,26 +202,70 @@ class Model:
         """The vector times a tensor; 0 leaves the term out if the tensor is absent."""
         return np.array(vector) @ self.tensors[name] if name in self.tensors else np.zeros(1)
 
-    def predict(self, row: dict[str, str]) -> float:
+    def affine(self, layer: str, **inputs: Vector) -> Vector:
+        terms = [self.times(vector, f"{layer}/{name}") for name, vector in inputs.items()]
+        return np.array(sum(terms, self.tensors[f"{layer}/bias"][0]))
+
+    def activate(self, z: Vector) -> Vector:
+        return np.where(z > 0, z, self.features["negative_slope"] * z)
+
+    def tower(self, **inputs: Vector) -> Vector:
+        for n in range(self.features["hidden_layers"]):
+            inputs = {"weights": self.activate(self.affine(f"layer{n}", **inputs))}
+        return self.affine("output", **inputs)
+
+    def layers_named(self, stem: str) -> list[str]:
+        return [f"{stem}{n}" for n in range(len(self.tensors)) if f"{stem}{n}/bias" in self.tensors]
+
+    def deep(self, embeddings: list[Vector], numbers: Vector) -> Vector:
+        interaction = self.features.get("interaction", "none")
+        joined = np.concatenate([np.zeros(0), *embeddings])
+        if interaction == "dcn":
+            x = first = np.concatenate([joined, numbers])
+            for layer in self.layers_named("cross"):
+                is_low_rank = f"{layer}/down/weights" in self.tensors
+                mapped = self.times(x, f"{layer}/down/weights") if is_low_rank else x
+                x = first * self.affine(layer, weights=mapped) + x
+            if "crossed/weights" not in self.tensors:
+                return self.tower(weights=x)
+            return self.tower(weights=first) + self.times(x, "crossed/weights")
+        if interaction == "dlrm":
+            bottom = numbers
+            for layer in self.layers_named("bottom"):
+                bottom = self.activate(self.affine(layer, weights=bottom))
+            vectors = embeddings + [bottom] * (len(numbers) > 0)
+            dots = np.array([a @ b for i, a in enumerate(vectors) for b in vectors[:i]])
+            return self.tower(bottom_weights=bottom, dot_weights=dots)
+        logits = self.tower(embedding_weights=joined, number_weights=numbers)
+        if interaction == "deepfm":
+            pairs = np.sum([a * b for i, a in enumerate(embeddings) for b in embeddings[:i]], axis=0)
+            logits += self.times(pairs, "pairs/weights") if len(logits) > 1 else pairs.sum()
+        return logits
+
+    def predict(self, row: dict[str, str]) -> Vector:
+        """One number, or the probability of each class."""
         features = self.features
         numbers, keys = self.encode(row)
         pooled = [self.pool(table, keys[t]) for t, table in enumerate(features["tables"])]
-        embeddings: list[float] = []
+        logits = self.times(numbers, "wide/number_weights") + sum(wide for _, wide in pooled)
+        embeddings: list[Vector] = []
         for entry in features["inputs"]:
             joined, *others = (pooled[t][0] for t in entry["tables"])
             for other in others:
                 joined = joined * (1 + other) if entry["combine"] == "product" else joined + other
-            embeddings.extend(joined)
+            dim = len(joined) - features.get("class_columns", 0)
+            if dim < len(joined):
+                logits = logits + joined[dim:]
+            if dim > 0:
+                embeddings.append(joined[:dim])
 
-        h = self.times(embeddings, "layer0/embedding_weights") + self.times(numbers, "layer0/number_weights")
-        for n in range(features["hidden_layers"]):
-            z = (self.times(h, f"layer{n}/weights") if n else h) + self.tensors[f"layer{n}/bias"][0]
-            h = np.where(z > 0, z, features["negative_slope"] * z)
-        dense = self.times(h, "output/weights") + self.times(numbers, "wide/number_weights")
-        logit = (dense + self.tensors["output/bias"]).item() + sum(wide for _, wide in pooled)
+        logits = logits + self.deep(embeddings, np.array(numbers))
         if features["loss"] == "squared":
-            return float(logit * features["label_stddev"] + features["label_mean"])
-        return 1 / (1 + math.exp(min(-logit, 700)))  # math.exp raises an error where it would overflow.
+            return np.array(logits * features["label_stddev"] + features["label_mean"])
+        if features["loss"] == "logistic":
+            return np.array(1 / (1 + np.exp(np.minimum(-logits, 700))))  # More would overflow.
+        shares = np.exp(logits - logits.max())
+        return np.array(shares / shares.sum())
 
 
 def read_rows(path: Path) -> Iterator[list[str]]:
@@ -240,9 +287,11 @@ def main() -> None:
     model = Model(Path(sys.argv[1]))
     rows = read_rows(Path(sys.argv[2]))
     header = next(rows)
-    print("prediction")
+    classes = model.features.get("classes", [])
+    out = csv.writer(sys.stdout, lineterminator="\n")
+    out.writerow([f"probability_{name}" for name in classes] or ["prediction"])
     for cells in rows:
-        print(f"{model.predict(dict(zip(header, cells, strict=True))):.9g}")
+        out.writerow(f"{value:.9g}" for value in model.predict(dict(zip(header, cells, strict=True))))
 
 
 if __name__ == "__main__":

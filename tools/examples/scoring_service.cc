@@ -107,14 +107,21 @@ void Score(const tessera::Model& model, const std::string& body, httplib::Respon
     answers.push_back(fault.empty() ? json() : json{{"error", fault}});
   }
   std::vector<tessera::Prediction> predictions(batch.examples().size());
-  if (const tessera::Status status = model.Score(batch.examples(), predictions); !status.ok()) {
+  const std::vector<std::string>& classes = model.Classes();
+  std::vector<float> probabilities(predictions.size() * classes.size());
+  if (const tessera::Status status = model.Score(batch.examples(), predictions, probabilities);
+      !status.ok()) {
     return Refuse(response, 500, status.message());
   }
-  auto next = predictions.begin();
+  size_t next = 0;
   for (json& answer : answers) {
     if (!answer.is_null()) continue;
-    answer = next->status.ok() ? json{{"value", next->value}, {"step", next->step}}
-                               : json{{"error", next->status.message()}};
+    const tessera::Prediction& prediction = predictions[next];
+    answer = prediction.status.ok() ? json{{"value", prediction.value}, {"step", prediction.step}}
+                                    : json{{"error", prediction.status.message()}};
+    for (size_t i = 0; prediction.status.ok() && i < classes.size(); ++i) {
+      answer["probabilities"][classes[i]] = probabilities[next * classes.size() + i];
+    }
     ++next;
   }
   Reply(response, 200, {{"predictions", std::move(answers)}});

@@ -35,7 +35,7 @@ struct ModelInfo {
   std::vector<std::string> columns;
   std::vector<ColumnType> column_types;
   char multi_separator = '|';
-  bool predicts_probability = true;  // Otherwise a number in the label's units.
+  bool predicts_probability = true;  // Otherwise a number in the label's units, or a place in Classes().
 
   // Of the model that serves now.
   int64_t step = 0;           // How long it was trained.
@@ -80,6 +80,13 @@ class TESSERA_EXPORT Model {
   //
   // Once warm, it allocates only for an error, or when the list of columns differs from the last call's.
   Status Score(const Examples& examples, std::span<Prediction> predictions) const;
+
+  // The same for a model of several classes, where a prediction's value is the place of the likeliest one. It
+  // also fills in the probability of each class, example after example; NaN for a bad one.
+  Status Score(const Examples& examples, std::span<Prediction> predictions,
+               std::span<float> probabilities) const;
+  // None, unless the loss is softmax. No Reload changes them.
+  const std::vector<std::string>& Classes() const;
 
   // What the first layer sees of `column` when it has `value`: a category's row, a bag's pooled rows, the row
   // of a number's bin, or the rows of an address's parts side by side.

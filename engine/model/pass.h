@@ -1,0 +1,85 @@
+// A batch's way through a network, and the buffers that it fills.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/model/dense_weights.h"
+#include "kernels/communicator.h"
+
+namespace tessera::engine {
+
+inline int Padded(int width) { return RoundUp(width, kColumnMultiple); }
+
+// Names a matrix with a row for each example.
+struct Activation {
+  int buffer = -1;
+  int columns = 0;
+  int64_t pitch = 0;
+  bool is_bf16 = false;
+};
+
+// The memory of one network's activations. Threads that share the network each have their own.
+struct Activations {
+  std::vector<std::span<float>> buffers;
+  std::span<float> gradient_scratch;
+};
+
+// The list of a network's activations, to which each of its parts adds its own.
+class ActivationLayout {
+ public:
+  explicit ActivationLayout(Use use) : use_(use) {}
+
+  // Starts as zeros, and so does padding that is never written.
+  Activation Add(int columns, bool is_bf16 = false) { return AddWithPitch(columns, columns, is_bf16); }
+  Activation AddWithPitch(int columns, int64_t pitch, bool is_bf16 = false);
+  // Takes no memory unless the network is trained.
+  Activation AddGradient(int columns, bool is_bf16 = false) {
+    return use_ == Use::kTraining ? Add(columns, is_bf16) : Activation();
+  }
+
+  void Plan(MemoryPlan& plan, uint64_t examples, Activations& activations) const;
+
+ private:
+  Use use_;
+  std::vector<int64_t> floats_per_example_;
+};
+
+// Sums the gradients of some weights over the ranks, a bucket at a time, as the backward pass finishes them
+// from the last tensor to the first.
+class GradientSum {
+ public:
+  GradientSum(Communicator& devices, const DenseWeights& weights)
+      : devices_(devices),
+        weights_(weights),
+        unsummed_(weights.DeviceGradients()),
+        tensors_left_(weights.tensors().size()) {}
+
+  // The buckets depend on the tensors alone, not on these calls.
+  void AreReadyFrom(int64_t offset);
+
+ private:
+  Communicator& devices_;
+  const DenseWeights& weights_;
+  std::span<float> unsummed_;
+  size_t tensors_left_;
+};
+
+struct Pass {
+  Backend& backend;
+  const Activations& activations;
+  int examples;
+  const TrainingStep* step;  // Null when scoring.
+  GradientSum* gradient_sum = nullptr;
+
+  Matrix<float> operator[](const Activation& activation) const {
+    return {activations.buffers[activation.buffer].data(), examples, activation.columns, activation.pitch};
+  }
+  LayerOutput Either(const Activation& activation) const {
+    LayerOutput matrix = (*this)[activation];
+    matrix.is_bf16 = activation.is_bf16;
+    return matrix;
+  }
+};
+
+}  // namespace tessera::engine

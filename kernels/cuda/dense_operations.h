@@ -1,0 +1,31 @@
+// Launchers of the dense CUDA kernels, which work like those of operations.h.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/dense_operands.h"
+#include "kernels/formulas/optimizer.h"
+#include "kernels/interaction_operands.h"
+
+namespace tessera::cuda {
+
+// Adds `bias`, if any, and multiplies the entries whose gate is not positive by `slope`. Without data in
+// `gate`, each entry is its own gate.
+cudaError_t Activate(cudaStream_t stream, LayerOutput values, const float* bias, float slope,
+                     LayerInput gate);
+// `scratch` has kWeightGradientScratchFloats.
+cudaError_t SumColumns(cudaStream_t stream, LayerInput values, float* sums, float* scratch);
+cudaError_t Round(cudaStream_t stream, Matrix<const float> from, Matrix<Bf16> to);
+cudaError_t Dropout(cudaStream_t stream, const DropoutOperands& op);
+
+cudaError_t ApplyBlends(cudaStream_t stream, const BlendOperands& op);
+cudaError_t Interact(cudaStream_t stream, const Entrywise& op);
+cudaError_t Interact(cudaStream_t stream, const PairSums& op);
+cudaError_t Interact(cudaStream_t stream, const PairDots& op);
+cudaError_t SplitClassWeights(cudaStream_t stream, const ClassWeightSplit& op);
+
+cudaError_t Loss(cudaStream_t stream, const LossOperands& op);
+cudaError_t LimitLength(cudaStream_t stream, const LengthLimit& op);
+cudaError_t UpdateDense(cudaStream_t stream, const UpdateRule& rule, const DenseParameters& parameters);
+
+}  // namespace tessera::cuda

@@ -1,0 +1,134 @@
+// A layer's work round cuBLAS's products. A thread takes four neighbouring entries in one access, which the
+// padding of widths allows.
+#include <algorithm>
+
+#include "kernels/cuda/dense_operations.h"
+#include "kernels/cuda/launch.cuh"
+
+namespace tessera::cuda {
+namespace {
+
+constexpr int kAtOnce = 4;
+constexpr int kWarpsPerBlock = kBlockThreads / kWarp;
+static_assert(kAtOnce == DropoutOperands::kColumnsPerDraw && kColumnMultiple % kAtOnce == 0);
+
+__device__ float4 Load(const float* from) { return *reinterpret_cast<const float4*>(from); }
+__device__ void Store(float4 values, float* to) { *reinterpret_cast<float4*>(to) = values; }
+
+__device__ float4 Load(const Bf16* from) {
+  const uint2 words = *reinterpret_cast<const uint2*>(from);
+  return {__uint_as_float(words.x << 16), __uint_as_float(words.x & 0xFFFF0000),
+          __uint_as_float(words.y << 16), __uint_as_float(words.y & 0xFFFF0000)};
+}
+// To the nearest, ties to even. Written out, since GPUs before Ampere must compile it too.
+__device__ uint32_t Bf16Bits(float value) {
+  const uint32_t bits = __float_as_uint(value);
+  return isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+__device__ void Store(float4 values, Bf16* to) {
+  *reinterpret_cast<uint2*>(to) = {Bf16Bits(values.x) | Bf16Bits(values.y) << 16,
+                                   Bf16Bits(values.z) | Bf16Bits(values.w) << 16};
+}
+
+__device__ float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+
+struct Place {
+  __device__ explicit Place(int columns)
+      : row(ThreadIndex() / (columns / kAtOnce)),
+        column(static_cast<int>(ThreadIndex() - row * (columns / kAtOnce)) * kAtOnce) {}
+
+  int64_t row;
+  int column;
+};
+
+int64_t ThreadsFor(LayerInput values) { return int64_t{values.rows} * values.columns / kAtOnce; }
+
+template <typename T>
+__global__ void ActivateKernel(Matrix<T> values, const float* bias, float slope, Matrix<const T> gate) {
+  const Place at(values.columns);
+  if (at.row >= values.rows) return;
+  float4 v = Load(values.Row(at.row) + at.column);
+  if (bias != nullptr) v = v + Load(bias + at.column);
+  const float4 sign = gate.data == nullptr ? v : Load(gate.Row(at.row) + at.column);
+  const auto pass = [&](float value, float by) { return by > 0 ? value : value * slope; };  // Keeps a NaN.
+  Store({pass(v.x, sign.x), pass(v.y, sign.y), pass(v.z, sign.z), pass(v.w, sign.w)},
+        values.Row(at.row) + at.column);
+}
+
+__global__ void RoundKernel(Matrix<const float> from, Matrix<Bf16> to) {
+  const Place at(from.columns);
+  if (at.row < from.rows) Store(Load(from.Row(at.row) + at.column), to.Row(at.row) + at.column);
+}
+
+template <typename T>
+__global__ void DropoutKernel(DropoutOperands op, Matrix<T> values) {
+  const Place at(values.columns);
+  if (at.row >= values.rows) return;
+  const uint64_t draw = op.Draw(at.row, at.column);
+  const float4 v = Load(values.Row(at.row) + at.column);
+  Store({v.x * op.Factor(draw, 0), v.y * op.Factor(draw, 1), v.z * op.Factor(draw, 2),
+         v.w * op.Factor(draw, 3)},
+        values.Row(at.row) + at.column);
+}
+
+// A block sums a warp's width of columns over one share of the rows, into that row of `sums`.
+template <typename T>
+__global__ void SumColumnsKernel(Matrix<const T> values, int share_rows, Matrix<float> sums) {
+  __shared__ float4 warp_sums[kWarpsPerBlock][kWarp];  // NOLINT(modernize-avoid-c-arrays)
+  const int warp = static_cast<int>(threadIdx.x) / kWarp;
+  const int lane = static_cast<int>(threadIdx.x) % kWarp;
+  const int share = static_cast<int>(blockIdx.x) % sums.rows;
+  const int column = (static_cast<int>(blockIdx.x) / sums.rows * kWarp + lane) * kAtOnce;
+  const int end = column < values.columns ? min(values.rows, (share + 1) * share_rows) : 0;
+  float4 sum{};
+#pragma unroll 4
+  for (int row = share * share_rows + warp; row < end; row += kWarpsPerBlock)
+    sum = sum + Load(values.Row(row) + column);
+  warp_sums[warp][lane] = sum;
+  __syncthreads();
+  if (warp != 0 || column >= values.columns) return;
+  for (int other = 1; other < kWarpsPerBlock; ++other) sum = sum + warp_sums[other][lane];
+  Store(sum, sums.Row(share) + column);
+}
+
+cudaError_t SumShares(cudaStream_t stream, LayerInput values, Matrix<float> sums) {
+  const int64_t threads = int64_t{CeilDiv(values.columns, kWarp * kAtOnce)} * sums.rows * kBlockThreads;
+  const int share_rows = CeilDiv(values.rows, sums.rows);
+  return values.is_bf16
+             ? Launch(SumColumnsKernel<Bf16>, threads, stream, values.As<const Bf16>(), share_rows, sums)
+             : Launch(SumColumnsKernel<float>, threads, stream, values.As<const float>(), share_rows, sums);
+}
+
+}  // namespace
+
+cudaError_t Activate(cudaStream_t stream, LayerOutput values, const float* bias, float slope,
+                     LayerInput gate) {
+  if (bias == nullptr && slope == kNoActivation) return cudaSuccess;
+  return values.is_bf16 ? Launch(ActivateKernel<Bf16>, ThreadsFor(values), stream, values.As<Bf16>(), bias,
+                                 slope, gate.As<const Bf16>())
+                        : Launch(ActivateKernel<float>, ThreadsFor(values), stream, values.As<float>(), bias,
+                                 slope, gate.As<const float>());
+}
+
+cudaError_t Round(cudaStream_t stream, Matrix<const float> from, Matrix<Bf16> to) {
+  return Launch(RoundKernel, ThreadsFor(from), stream, from, to);
+}
+
+cudaError_t Dropout(cudaStream_t stream, const DropoutOperands& op) {
+  return op.values.is_bf16
+             ? Launch(DropoutKernel<Bf16>, ThreadsFor(op.values), stream, op, op.values.As<Bf16>())
+             : Launch(DropoutKernel<float>, ThreadsFor(op.values), stream, op, op.values.As<float>());
+}
+
+cudaError_t SumColumns(cudaStream_t stream, LayerInput values, float* sums, float* scratch) {
+  constexpr int kShareRows = 64;
+  const Matrix<float> result{sums, 1, values.columns, values.columns};
+  const int shares = std::min(CeilDiv(values.rows, kShareRows),
+                              static_cast<int>(kWeightGradientScratchFloats / values.columns));
+  if (shares <= 4) return SumShares(stream, values, result);
+  const Matrix<float> partial{scratch, shares, values.columns, values.columns};
+  const cudaError_t error = SumShares(stream, values, partial);
+  return error != cudaSuccess ? error : SumShares(stream, partial, result);
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,127 @@
+// The model types and the softmax loss, from files to predictions.
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "tests/api/api_fixture.h"
+
+namespace tessera::engine::test {
+namespace {
+
+using testing::ElementsAre;
+
+class ModelTypesTest : public ApiTest {
+ protected:
+  // The label depends on both categories together, and on neither alone.
+  static std::string Interacting(int rows, const std::vector<std::string>& labels, int seed) {
+    std::mt19937 random(seed);
+    std::string text = "label,a,b,x\n";
+    for (int i = 0; i < rows; ++i) {
+      const size_t a = random() % 6;
+      const size_t b = random() % 6;
+      absl::StrAppendFormat(&text, "%s,a%d,b%d,%d.5\n", labels[(a + b) % labels.size()], a, b,
+                            random() % 100);
+    }
+    return text;
+  }
+  void WriteFiles(const std::vector<std::string>& labels) {
+    scratch_.Write("train.csv", Interacting(1500, labels, 1));
+    scratch_.Write("test.csv", Interacting(100, labels, 2));
+  }
+
+  const std::string train_ =
+      "train --train-files train.csv --eval-files test.csv --device cpu --job-dir job --numeric-bins 0 "
+      "--hidden 32 "
+      "--train-batch-size 25 --optimizer adagrad --learning-rate 0.2 --set model.embedding_init_range=0.3 ";
+};
+
+TEST_F(ModelTypesTest, EachLearnsAnInteractionAndServesThePredictedBits) {
+  WriteFiles({"0", "1"});
+  for (const std::string type : {"deepfm", "dcn", "dcn --cross-rank 4 --set model.cross_structure=STACKED",
+                                 "dlrm --bottom-hidden 4"}) {
+    SCOPED_TRACE(type);
+    EXPECT_GT(Json(train_ + "--restart --epochs 3 --dropout 0.1 --model-type " + type)["eval"]["auc"], 0.98);
+    Ok("export --model job --out export");
+    const Table table(scratch_.Read("test.csv"));
+    EXPECT_EQ(ScoreAll(Get(tessera::Model::Open(scratch_.Path("export"))), table, 7), Predict("job"));
+  }
+}
+
+TEST_F(ModelTypesTest, DropoutResumesToTheSameBitsAndIsTheSameOnSeveralRanks) {
+  WriteFiles({"0", "1"});
+  const std::string train = train_ + "--model-type dcn --dropout 0.5 ";
+  Ok(train + "--train-steps 10");
+  const std::string unbroken = Predict("job");
+  Ok(train + "--train-steps 4 --restart");
+  Ok(train + "--train-steps 10");
+  EXPECT_EQ(Predict("job"), unbroken);
+  Ok(train + "--train-steps 10 --restart --ranks 3");
+  ExpectClose(Predict("job"), unbroken, 1e-4);
+  Ok(train + "--train-steps 10 --restart --dropout 0");
+  EXPECT_NE(Predict("job"), unbroken);
+}
+
+TEST_F(ModelTypesTest, SoftmaxPredictsAClassAndEveryProbability) {
+  WriteFiles({"=red", "10", "9"});
+  const nlohmann::json eval = Json(train_ + "--epochs 4 --loss softmax")["eval"];
+  EXPECT_GT(eval["accuracy"], 0.95);
+  const std::vector<std::string> lines =
+      absl::StrSplit(Predict("job", "--keep label"), '\n', absl::SkipEmpty());
+  ASSERT_EQ(lines.size(), 101U);
+  EXPECT_EQ(lines[0], "label,prediction,probability_9,probability_10,probability_=red");
+
+  const tessera::Model model = Get(tessera::Model::Open(scratch_.Path("job")));
+  EXPECT_THAT(model.Classes(), ElementsAre("9", "10", "=red"));
+  EXPECT_EQ(Get(model.Embedding("a", "a1")).size(), 8U);
+  const Table table(scratch_.Read("test.csv"));
+  std::vector<Prediction> predictions(100);
+  std::vector<float> probabilities(300);
+  ExpectError(model.Score(table.All(), predictions, std::span(probabilities).first(100)),
+              Status::Code::kBadJob, {"3 classes"});
+  Succeed(model.Score(table.All(), predictions, probabilities));
+  const std::vector<std::string> written = {"9", "10", "'=red"};
+  double right = 0;
+  double loss = 0;
+  for (size_t i = 0; i < predictions.size(); ++i) {
+    const std::vector<std::string> cells = absl::StrSplit(lines[i + 1], ',');
+    const std::span own(&probabilities[3 * i], 3);
+    EXPECT_THAT(own, ElementsAre(std::stof(cells[2]), std::stof(cells[3]), std::stof(cells[4])));
+    EXPECT_NEAR(std::accumulate(own.begin(), own.end(), 0.0), 1, 1e-6);
+    EXPECT_EQ(predictions[i].value, std::max_element(own.begin(), own.end()) - own.begin());
+    EXPECT_EQ(cells[1], written.at(static_cast<size_t>(predictions[i].value)));
+    right += cells[0] == cells[1] ? 1 : 0;
+    loss -= std::log(own[std::find(written.begin(), written.end(), cells[0]) - written.begin()]);
+  }
+  EXPECT_NEAR(eval["accuracy"], right / 100, 1e-9);
+  EXPECT_NEAR(eval["log_loss"], loss / 100, 1e-6);
+}
+
+TEST_F(ModelTypesTest, AnUnknownClassIsABadRowAndOtherClassesAreNotSwappedIn) {
+  WriteFiles({"a", "b", "c"});
+  ExpectFailure(train_, 2, {"--loss softmax"});
+  ExpectFailure(train_ + "--loss softmax --set label.classes=a,b", 3,
+                {"train.csv", "'c' is none of the 2 classes"});
+  Ok(train_ + "--loss softmax --train-steps 1 --model-type wide");
+  scratch_.Write("odd.csv", "a,b,x\na1,b1,one\n");
+  EXPECT_THAT(Ok("predict --model job --device cpu --files odd.csv --max-bad-rows 1"),
+              testing::EndsWith("\n\"\",,,\n"));
+  tessera::Model model = Get(tessera::Model::Open(scratch_.Path("job")));
+  Ok(train_ + "--loss softmax --train-steps 1 --restart --set label.classes=c,b,a");
+  ExpectError(model.Reload(scratch_.Path("job")), Status::Code::kBadJob, {"other classes"});
+}
+
+TEST_F(ModelTypesTest, FeaturesThatDoNotSuitAModelAreRefused) {
+  WriteFiles({"0", "1"});
+  ExpectFailure(train_ + "--model-type deepfm --set columns.a.embedding_dim=3", 2,
+                {"one width", "'a' has 3"});
+  ExpectFailure(train_ + "--model-type deepfm --ignore a", 2, {"pairs of embeddings", "give 1"});
+  ExpectFailure(train_ + "--dropout 1", 2, {"--dropout"});
+  const std::string warnings = Run(train_ + "--train-steps 1 --cross-layers 2 --precision bf16").err;
+  EXPECT_THAT(warnings, testing::HasSubstr("cross_layers has no effect"));
+  EXPECT_THAT(warnings, testing::HasSubstr("precision has no effect"));
+}
+
+}  // namespace
+}  // namespace tessera::engine::test
