@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include <map>
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
 #include "engine/features/cell.h"
@@ -108,6 +109,7 @@ class FeatureEncoder final : public RowEncoder {
  public:
   FeatureEncoder(const FeatureSchema& schema, std::vector<Binding> bindings, const EncoderOptions& options)
       : schema_(schema), bindings_(std::move(bindings)) {
+    for (const std::string& name : schema.label.classes) class_numbers_.emplace(name, class_numbers_.size());
     format_.single_tables = schema.single_tables;
     format_.numbers = schema.numbers;
     format_.bag_tables = static_cast<int>(schema.tables.size()) - schema.single_tables;
@@ -146,6 +148,7 @@ class FeatureEncoder final : public RowEncoder {
  private:
   std::optional<float> ClassOf(std::string_view cell) const {
     const LabelSpec& label = schema_.label;
+    if (const auto found = class_numbers_.find(cell); found != class_numbers_.end()) return found->second;
     if (std::find(label.negative.begin(), label.negative.end(), cell) != label.negative.end()) return 0;
     if (std::find(label.positive.begin(), label.positive.end(), cell) != label.positive.end()) return 1;
     return std::nullopt;
@@ -160,6 +163,13 @@ class FeatureEncoder final : public RowEncoder {
       std::optional<float> found = ClassOf(cell);
       if (!found) found = ClassOf(NormalizeLabel(cell));
       if (!found && binding.has_decimal_commas) found = ClassOf(WithoutZeroFractionAfterComma(cell));
+      if (!found && !label.classes.empty()) {
+        return RowFault{
+            binding.label,
+            absl::StrFormat(
+                "the label %s is none of the %d classes (%s); list them all with --set label.classes=a,b,c",
+                Quote(cell), label.classes.size(), QuoteSome(label.classes))};
+      }
       if (!found) {
         return RowFault{binding.label,
                         absl::StrFormat("the label %s is neither positive (%s) nor negative (%s); "
@@ -331,6 +341,7 @@ class FeatureEncoder final : public RowEncoder {
 
   const FeatureSchema& schema_;
   std::vector<Binding> bindings_;
+  std::map<std::string_view, float> class_numbers_;
   RowFormat format_;
 };
 

@@ -86,6 +86,9 @@ struct LabelSpec {
   std::vector<std::string> negative;
   double mean = 0;
   double stddev = 1;
+  std::vector<std::string> classes;  // Of the softmax loss. Normalized.
+
+  int outputs() const { return std::max(1, static_cast<int>(classes.size())); }
 };
 
 struct FeatureSchema {

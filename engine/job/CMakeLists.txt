@@ -1,6 +1,7 @@
 target_sources(tessera_engine PRIVATE
   advice.cc
   columns.cc
+  deep_settings.cc
   feature_schema.cc
   idle_settings.cc
   infer.cc

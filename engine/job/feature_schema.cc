@@ -15,7 +15,8 @@ using Scheme = KeyScheme::Kind;
 
 LabelSpec LabelSpecOf(const pb::Job& job) {
   const pb::Label& label = job.label();
-  LabelSpec spec{label.column(), label.weight_column(), job.model().loss() == pb::Model::LOGISTIC};
+  LabelSpec spec{label.column(), label.weight_column(), job.model().loss() != pb::Model::SQUARED};
+  for (const std::string& value : label.classes()) spec.classes.push_back(NormalizeLabel(value));
   for (const std::string& value : label.positive()) spec.positive.push_back(NormalizeLabel(value));
   for (const std::string& value : label.negative()) spec.negative.push_back(NormalizeLabel(value));
   if (!spec.is_class) {
@@ -181,10 +182,12 @@ class SchemaBuilder {
   template <typename Settings>
   std::optional<TableSpec> CommonSpec(const std::string& name, const Settings& own, int default_dim) const {
     const int dim = own.has_embedding_dim() ? own.embedding_dim() : default_dim;
+    const bool is_wide = HasPart(job_.model(), Part::kWide);
+    const int class_columns = is_wide ? job_.label().classes_size() : 0;
     const TableSpec table{
         .name = name,
-        .dim = HasPart(job_.model(), Part::kEmbedding) ? dim : 0,
-        .wide = HasPart(job_.model(), Part::kWide),
+        .dim = (HasPart(job_.model(), Part::kEmbedding) ? dim : 0) + class_columns,
+        .wide = is_wide && class_columns == 0,
         .mean = (own.has_pooling() ? own.pooling() : job_.features().pooling()) == pb::MEAN,
         .admit_count = own.encoding() == pb::EXACT ? static_cast<uint32_t>(own.admit_count()) : 0,
         .feature = name};

@@ -157,6 +157,10 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
   dropper.Drop(job.input().format() == pb::Input::CRITEO, *job.mutable_input(), "input.", {"quoting"},
                "Criteo text has no quotes");
   pb::Machine& machine = *job.mutable_machine();
+  if (job.precision() == pb::Job::BF16 && machine.device() == pb::Machine::CPU) {
+    dropper.Drop(true, job, "", {"precision"}, "a CPU multiplies in FP32");
+    job.set_precision(pb::Job::TF32);
+  }
   dropper.Drop(machine.device() == pb::Machine::CPU, machine, "machine.",
                {"device_memory", "device_cache", "beside"}, "the device is the CPU");
 

@@ -155,7 +155,7 @@ class Inference {
               guesses[i].Add(row.cells[i], row.delimiter, separator);
             }
           }
-          labels.Add(job_.model().loss() == pb::Model::LOGISTIC ? LabelText(row) : row.cells.back(),
+          labels.Add(job_.model().loss() != pb::Model::SQUARED ? LabelText(row) : row.cells.back(),
                      row.delimiter);
           ++seen;
         }));

@@ -177,6 +177,9 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
     reporter.Note(absl::StrFormat("  label %s: positive %s; negative %s", Quote(job.label().column()),
                                   QuoteSome(ToVector(job.label().positive())),
                                   QuoteSome(ToVector(job.label().negative()))));
+  } else if (job.model().loss() == pb::Model::SOFTMAX) {
+    reporter.Note(absl::StrFormat("  label %s: %d classes, %s", Quote(job.label().column()),
+                                  job.label().classes_size(), QuoteSome(ToVector(job.label().classes()))));
   } else {
     reporter.Note(absl::StrFormat("  label %s: mean %g, stddev %g", Quote(job.label().column()),
                                   job.label().mean(), job.label().stddev()));

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
 #include "engine/features/cell.h"
+#include "engine/job/deep_settings.h"
 #include "engine/job/feature_schema.h"
 
 namespace tessera::engine {
@@ -143,12 +144,13 @@ ReadOrder TrainingOrderOf(const pb::Job& job) {
 }
 
 absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges) {
+  constexpr std::array kLosses = {LossKind::kLogistic, LossKind::kSquared, LossKind::kSoftmax};
   const pb::Model& model = job.model();
   ModelSpec spec{.wide = HasPart(model, Part::kWide),
                  .deep = HasPart(model, Part::kEmbedding),
                  .hidden = HiddenLayers(model),
                  .negative_slope = model.activation() == pb::Model::RELU ? kRelu : model.leaky_slope(),
-                 .loss = model.loss() == pb::Model::LOGISTIC ? LossKind::kLogistic : LossKind::kSquared,
+                 .loss = kLosses.at(model.loss() - pb::Model::LOGISTIC),
                  .seed = job.training().seed(),
                  .has_caseless_seeds = model.caseless_seeds(),
                  .embedding_init_range = model.embedding_init_range(),
@@ -156,16 +158,16 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
                  .initial_bias = model.initial_bias(),
                  .wide_optimizer = OptimizerSpecOf(job.training(), Part::kWide),
                  .embedding_optimizer = OptimizerSpecOf(job.training(), Part::kEmbedding),
-                 .dense_optimizer = OptimizerSpecOf(job.training(), Part::kDense)};
+                 .dense_optimizer = OptimizerSpecOf(job.training(), Part::kDense),
+                 .interaction = InteractionSpecOf(model),
+                 .dropout = job.training().dropout(),
+                 .has_bf16_layers = job.precision() == pb::Job::BF16};
+  if (!spec.deep && spec.loss == LossKind::kSoftmax) {  // Its rows are all class columns.
+    spec.embedding_optimizer = spec.wide_optimizer;
+    spec.embedding_init_range = 0;
+  }
   TESSERA_ASSIGN_OR_RETURN(spec.features, FeatureSchemaOf(job, ranges));
-  int64_t inputs = spec.features.numbers;
-  for (const TableSpec& table : spec.features.tables) inputs += table.dim;
-  if (spec.deep && inputs == 0) {
-    return BadJob("the deep part has no input, since every embedding_dim is 0; use --model-type wide");
-  }
-  if (inputs > (1 << 24)) {
-    return BadJob("the first layer would have %d inputs, and the limit is 2^24", inputs);
-  }
+  TESSERA_RETURN_IF_ERROR(CheckDeepInput(spec));
   return spec;
 }
 

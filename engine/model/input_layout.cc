@@ -14,6 +14,8 @@ InputLayout::InputLayout(const FeatureSchema& features) {
     } else {
       table_columns.push_back(embedding_width);
     }
+    if (dim > 0) fields.push_back({embedding_width, dim});
+    wide_terms = static_cast<int>(table_columns.size());
     embedding_width += dim;
   }
 }

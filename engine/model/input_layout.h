@@ -12,6 +12,13 @@ namespace tessera::engine {
 struct InputLayout {
   explicit InputLayout(const FeatureSchema& features);
 
+  struct Field {
+    int column;
+    int dim;
+  };
+
+  std::vector<Field> fields;
+  int wide_terms = 0;
   std::vector<int> table_columns;
   std::vector<Blend> blends;
   int embedding_width = 0;

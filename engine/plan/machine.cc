@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include <array>
 #include "engine/base/text.h"
 #include "engine/comm/wire.h"
 #include "engine/io/scratch_file.h"
@@ -67,9 +68,9 @@ absl::StatusOr<int> ChooseGpu(const Rank& rank, int ranks, const Neighbours& nei
 }
 
 absl::Status OpenGpu(HostCommunicator& peers, const pb::Job& job, int ordinal, Machine& machine) {
-  TESSERA_ASSIGN_OR_RETURN(
-      machine.backend,
-      CreateCudaBackend(ordinal, job.precision() == pb::Job::FP32 ? Precision::kFp32 : Precision::kTf32));
+  constexpr std::array kPrecisions = {Precision::kTf32, Precision::kFp32, Precision::kBf16};
+  TESSERA_ASSIGN_OR_RETURN(machine.backend,
+                           CreateCudaBackend(ordinal, kPrecisions.at(job.precision() - pb::Job::TF32)));
   if (peers.ranks() == 1) return absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(
       machine.nccl,

@@ -135,7 +135,8 @@ absl::Status TrainingLoop::TrainStretch(RowStream& rows) {
   BatchPipeline pipeline(parts, rows, Use::kTraining, parts_.train.batch, steps);
   int64_t queued = summary_.steps;
   const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
-    TESSERA_RETURN_IF_ERROR(parts.model.Train(parts.worker, *step.batch, {++queued, step.dealt.examples}));
+    TESSERA_RETURN_IF_ERROR(parts.model.Train(parts.worker, *step.batch,
+                                              {++queued, step.dealt.examples, 1, step.dealt.first_example}));
     return !must_stop_ && !save_is_due_;
   };
   TESSERA_RETURN_IF_ERROR(pipeline.Run(queue, [&](const BatchPipeline::Step& step) { return Retire(step); }));

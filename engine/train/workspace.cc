@@ -59,7 +59,7 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
       reader(plan, needs.reader, threads, spare_bytes) {
   const BatchCapacity& share = layout.batches.share;
   for (size_t slot = 0; slot < kBatchesInFlight; ++slot) {
-    batches.emplace_back(plan, layout.batches.format, share, slot);
+    batches.emplace_back(plan, layout.batches.format, share, slot, needs.spec->outputs());
   }
   if (needs.evaluates_midway) {
     ReaderBuffers::Shape shape = needs.reader;
@@ -78,9 +78,14 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
   if (needs.has_metrics) {
     plan.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points);
   } else if (needs.use == Use::kScoring) {
-    constexpr uint64_t kBytesPerLine = 32;  // Twice, as a string grows.
+    uint64_t line_bytes = 32;  // Twice, as a string grows.
+    size_t longest_class = 0;
+    for (const std::string& name : needs.spec->features.label.classes) {
+      line_bytes += 16;
+      longest_class = std::max(longest_class, name.size());
+    }
     plan.Allow(Space::kHost, {"lines of predictions", "lower --eval-batch-size"},
-               2 * (kBytesPerLine * share.examples + share.note_bytes));
+               2 * ((line_bytes + longest_class) * share.examples + share.note_bytes));
   }
   constexpr uint64_t kBytesPerThread = 512 << 10;  // The matrix kernel packs on the stack.
   plan.Allow(Space::kHost, {"thread stacks", "lower --threads"}, kBytesPerThread * threads);

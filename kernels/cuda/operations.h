@@ -28,16 +28,7 @@ cudaError_t InsertRows(cudaStream_t stream, const TableSet& tables, int table, c
 cudaError_t CreateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules, const NewRow* rows,
                        int64_t count);
 cudaError_t CopyRows(cudaStream_t stream, const RowCopies& copies);
-cudaError_t ApplyBlends(cudaStream_t stream, const BlendOperands& op);
 
-// Adds `bias`, if any, and multiplies the entries whose gate is not positive by `slope`. Without data in
-// `gate`, each entry is its own gate.
-cudaError_t Activate(cudaStream_t stream, Matrix<float> values, const float* bias, float slope,
-                     Matrix<const float> gate);
-// `scratch` has kWeightGradientScratchFloats.
-cudaError_t SumColumns(cudaStream_t stream, Matrix<const float> values, float* sums, float* scratch);
-cudaError_t Loss(cudaStream_t stream, const LossOperands& op);
-cudaError_t UpdateDense(cudaStream_t stream, const UpdateRule& rule, const DenseParameters& parameters);
 // Sums each column from its first row to its last.
 cudaError_t AddRowsInOrder(cudaStream_t stream, Matrix<const float> terms, float* sums);
 
