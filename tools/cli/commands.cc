@@ -10,6 +10,7 @@
 #include "engine/generate/generate.h"
 #include "engine/io/store_file_system.h"
 #include "engine/monitor/job_status.h"
+#include "engine/tune/search_status.h"
 #include "tessera/model.h"
 
 namespace tessera::engine::cli {
@@ -77,7 +78,10 @@ absl::Status RunExport(const Context& c) {
 }
 
 absl::Status RunStatus(const Context& c) {
-  TESSERA_ASSIGN_OR_RETURN(const JobStatus status, ReadJobStatus(*OpenFileSystem(), c.arguments.Last("DIR")));
+  const std::string directory = c.arguments.Last("DIR");
+  TESSERA_ASSIGN_OR_RETURN(const JobStatus status, HoldsSearch(directory)
+                                                       ? ReadSearchStatus(directory)
+                                                       : ReadJobStatus(*OpenFileSystem(), directory));
   return c.PrintResult(status);
 }
 

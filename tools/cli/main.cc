@@ -12,12 +12,14 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
+#include "tools/cli/tune_command.h"
 
 namespace tessera::engine::cli {
 namespace {
 
 struct Request {
   Arguments arguments;
+  pb::Job file;
   Job job;
   double timeout = pb::Machine().timeout();
 };
@@ -30,11 +32,24 @@ absl::StatusOr<Request> ReadRequest(int argc, const char* const* argv, Console& 
   TESSERA_RETURN_IF_ERROR(console.SetVerbosity(arguments.Last("--verbosity", "info")));
   if ((arguments.command & (kPlan | kInit | kStatus | kExport)) == 0) CatchStopSignals();
   if ((arguments.command & kReadingCommands) == 0) return request;
-  TESSERA_ASSIGN_OR_RETURN(const pb::Job job, JobFromArguments(*OpenFileSystem(), arguments));
+  if (arguments.Has("JOB")) {
+    TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(*OpenFileSystem(), arguments.Last("JOB")));
+    TESSERA_ASSIGN_OR_RETURN(request.file, ParseJob(text, arguments.Last("JOB")));
+  }
+  TESSERA_ASSIGN_OR_RETURN(const pb::Job job, ApplyFlags(arguments, request.file));
   TESSERA_RETURN_IF_ERROR(ValidateRanks(job.machine()));
   TESSERA_ASSIGN_OR_RETURN(request.job, FromPublic(Job::Parse(PrintMessage(job))));
   request.timeout = job.machine().timeout();
   return request;
+}
+
+absl::Status Serve(const Request& request, Cluster& cluster, Console& console) {
+  if (request.arguments.command != kTune) return RunCommand(request.arguments, request.job, cluster, console);
+  if (cluster.size() > 1) {
+    return BadJob(
+        "tessera tune starts its trials itself. Run it alone, and give mpirun or srun as --launcher");
+  }
+  return RunTune(request.arguments, request.file, console);
 }
 
 int Tell(const absl::Status& status, Console& console) {
@@ -61,8 +76,7 @@ int Run(int argc, const char* const* argv, Console& console) try {
   if (!cluster.ok()) return Tell(FromPublic(cluster.status()), console);
   // Every failure goes through the cluster, so that it is told once.
   Status status = cluster->Agree(ToPublic(request.status()));
-  if (status.ok())
-    status = cluster->Agree(ToPublic(RunCommand(request->arguments, request->job, *cluster, console)));
+  if (status.ok()) status = cluster->Agree(ToPublic(Serve(*request, *cluster, console)));
   return Leave(status, timeout, *cluster, console);
 } catch (const std::exception& error) {
   return Tell(FailureOf(error), console);

@@ -1,0 +1,21 @@
+# It starts processes, so it belongs to the program and stays out of the shared library.
+add_library(tessera_tune STATIC
+  child_process.cc
+  config_file.cc
+  gaussian_process.cc
+  gpu_survey.cc
+  memory_pool.cc
+  parameter.cc
+  proposal.cc
+  results.cc
+  search.cc
+  search_directory.cc
+  search_report.cc
+  search_status.cc
+  trial.cc
+  trial_output.cc
+  trial_room.cc
+  trial_runner.cc
+  weak_trials.cc)
+target_link_libraries(tessera_tune PUBLIC tessera_engine PRIVATE nlohmann_json::nlohmann_json ${YAML_CPP_LIBRARIES})
+tessera_precompile(tessera_tune)

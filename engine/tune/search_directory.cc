@@ -1,0 +1,199 @@
+#include "engine/tune/search_directory.h"
+
+#include <fcntl.h>
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/message_differencer.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "absl/strings/numbers.h"
+#include "engine/base/text.h"
+#include "engine/checkpoint/manifest.h"
+#include "engine/job/job_fields.h"
+#include "engine/monitor/job_directory.h"
+#include "engine/monitor/job_files.h"
+
+namespace tessera::engine {
+namespace {
+
+constexpr const char* kTrialsFolder = "trials";
+constexpr const char* kTrialName = "trial.txtpb";
+constexpr const char* kBestDraftFolder = "best.partial";
+constexpr const char* kRemedy = "Use another --job-dir, or --restart";
+
+bool Exists(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+absl::Status Check(const std::error_code& error, const char* operation, const std::string& path) {
+  return error ? RunFailure("cannot %s %s: %s", operation, path, error.message()) : absl::OkStatus();
+}
+
+absl::Status RemoveAll(const std::string& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  return Check(error, "remove", path);
+}
+
+absl::Status LinkAll(const std::string& from, const std::string& to) {
+  using Options = std::filesystem::copy_options;
+  std::error_code error;
+  for (const Options how : {Options::create_hard_links, Options::none}) {
+    TESSERA_RETURN_IF_ERROR(RemoveAll(to));
+    std::filesystem::copy(from, to, Options::recursive | how, error);
+    if (!error) break;
+  }
+  return Check(error, "copy the best model to", to);
+}
+
+absl::Status ReadMessage(const std::string& path, google::protobuf::Message& message) {
+  TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(LocalFileSystem(), path));
+  const google::protobuf::LogSilencer silencer;
+  if (google::protobuf::TextFormat::ParseFromString(text, &message)) return absl::OkStatus();
+  return BadData("%s is damaged, or is of a later release. %s", path, kRemedy);
+}
+
+// What the trials' results depend on. How many there are, and where they run, may change.
+std::vector<std::string> Differences(pb::Search a, pb::Search b) {
+  for (pb::Search* search : {&a, &b}) {
+    pb::Job& job = *search->mutable_job();
+    job.clear_job_dir();
+    job.clear_machine();
+    job.mutable_training()->clear_checkpoint_seconds();
+    job.mutable_training()->clear_keep_checkpoints();
+    for (pb::Parameter& parameter : *search->mutable_space()->mutable_parameters()) parameter.clear_line();
+  }
+  std::vector<std::string> names = DifferingFields(a.job(), b.job());
+  if (!std::ranges::equal(a.space().parameters(), b.space().parameters(),
+                          google::protobuf::util::MessageDifferencer::Equals)) {
+    names.emplace_back("params");
+  }
+  if (a.space().metric() != b.space().metric()) names.emplace_back("hyperparameterMetricTag");
+  if (a.space().maximizes() != b.space().maximizes()) names.emplace_back("goal");
+  return names;
+}
+
+}  // namespace
+
+std::string TrialFolder(int number) { return absl::StrFormat("%s/%04d", kTrialsFolder, number); }
+
+absl::StatusOr<std::optional<StoredSearch>> ReadSearch(const std::string& directory) {
+  if (!Exists(JoinPath(directory, kSearchName))) return std::nullopt;
+  StoredSearch stored;
+  TESSERA_RETURN_IF_ERROR(ReadMessage(JoinPath(directory, kSearchName), stored.search));
+  const int parameters = stored.search.space().parameters_size();
+  const auto path_of = [&](int number) {
+    return JoinPath(JoinPath(directory, TrialFolder(number)), kTrialName);
+  };
+  int number = 1;
+  for (; Exists(path_of(number)); ++number) {
+    pb::Trial& trial = stored.trials.emplace_back();
+    TESSERA_RETURN_IF_ERROR(ReadMessage(path_of(number), trial));
+    if (trial.number() != number || trial.values_size() != parameters ||
+        trial.positions_size() != parameters || !std::ranges::all_of(trial.positions(), [](double position) {
+          return position >= 0 && position <= 1;
+        })) {
+      return BadData("%s is not trial %d of this search. %s", path_of(number), number, kRemedy);
+    }
+  }
+  // A record is written before the next trial's folder is made.
+  for (const std::string& name :
+       LocalFileSystem().List(JoinPath(directory, kTrialsFolder)).value_or(std::vector<std::string>())) {
+    if (int later = 0; absl::SimpleAtoi(name, &later) && later > number && !Exists(path_of(number)))
+      return BadData("%s is missing. Put it back, or use --restart", path_of(number));
+  }
+  return stored;
+}
+
+SearchDirectory::~SearchDirectory() {
+  if (trials_descriptor_ >= 0) close(trials_descriptor_);
+}
+
+absl::Status SearchDirectory::WaitForOldTrials(Reporter& reporter) {
+  const std::string path = PathOf("trials.lock");
+  trials_descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (trials_descriptor_ < 0) return Check({errno, std::generic_category()}, "create", path);
+  constexpr int kMostLooks = 1200;
+  for (int look = 0; flock(trials_descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++look) {
+    if (look == 0) reporter.Note("Waiting for the last run's trials to end");
+    if (reporter.StopRequested()) return absl::CancelledError("interrupted");
+    if (look == kMostLooks)
+      return RunFailure("the last run's trials have not ended; they hold %s open", path);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  return absl::OkStatus();
+}
+
+// The trials go first and at once, so that a kill leaves none to be taken for the next search's.
+absl::Status SearchDirectory::Clear() const {
+  TESSERA_RETURN_IF_ERROR(RemoveAll(PathOf(kBestDraftFolder)));
+  std::error_code error;
+  if (Exists(PathOf(kTrialsFolder)))
+    std::filesystem::rename(PathOf(kTrialsFolder), PathOf(kBestDraftFolder), error);
+  TESSERA_RETURN_IF_ERROR(Check(error, "remove", PathOf(kTrialsFolder)));
+  for (const char* name : {kBestJobName, kBestFolder, kBestDraftFolder})
+    TESSERA_RETURN_IF_ERROR(RemoveAll(PathOf(name)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Trials> SearchDirectory::Open(const pb::Search& search, bool restart, Reporter& reporter) {
+  FileSystem& files = LocalFileSystem();
+  for (const char* name : {kTrialsFolder, kBestFolder, kBestDraftFolder, kBestJobName, kSummaryName,
+                           kReportName, kHeartbeatFolder}) {
+    if (Exists(PathOf(name)) && !Exists(PathOf(kSearchName)))
+      return BadJob("%s is not a search's, and this one needs the name. Move it, or use another --job-dir",
+                    PathOf(name));
+  }
+  TESSERA_ASSIGN_OR_RETURN(lock_, LockJobDirectory(files, path_, reporter));
+  TESSERA_RETURN_IF_ERROR(WaitForOldTrials(reporter));
+  std::optional<StoredSearch> stored;
+  if (!restart) {
+    TESSERA_ASSIGN_OR_RETURN(stored, ReadSearch(path_));
+  }
+  // A search that never got to train, as for a mistyped flag, has nothing to lose.
+  if (stored && std::ranges::any_of(stored->trials, &pb::Trial::has_started)) {
+    const std::vector<std::string> differences = Differences(stored->search, search);
+    if (!differences.empty())
+      return BadJob("%s holds a search that differs in %s. %s", path_, QuoteSome(differences), kRemedy);
+  } else {
+    stored = StoredSearch();
+    TESSERA_RETURN_IF_ERROR(Clear());
+  }
+  for (const char* name : {kSummaryName, kReportName}) TESSERA_RETURN_IF_ERROR(files.Remove(PathOf(name)));
+  TESSERA_RETURN_IF_ERROR(WriteWholeFile(files, PathOf(kSearchName), PrintMessage(search)));
+  return std::move(stored->trials);
+}
+
+absl::Status SearchDirectory::Save(const pb::Trial& trial) const {
+  TESSERA_RETURN_IF_ERROR(LocalFileSystem().CreateDirectories(PathOf(trial)));
+  return WriteWholeFile(LocalFileSystem(), PathOf(trial, kTrialName), PrintMessage(trial));
+}
+
+absl::Status SearchDirectory::PublishBest(const pb::Trial& trial, const pb::Job& job) const {
+  const std::string best = PathOf(kBestFolder);
+  pb::Trial there;
+  if (!ReadMessage(JoinPath(best, kTrialName), there).ok() || there.number() != trial.number()) {
+    TESSERA_RETURN_IF_ERROR(LinkAll(PathOf(trial), PathOf(kBestDraftFolder)));
+    // The record goes first, so that a folder that is half removed passes for no trial's.
+    TESSERA_RETURN_IF_ERROR(RemoveAll(JoinPath(best, kTrialName)));
+    TESSERA_RETURN_IF_ERROR(RemoveAll(best));
+    std::error_code error;
+    std::filesystem::rename(PathOf(kBestDraftFolder), best, error);
+    TESSERA_RETURN_IF_ERROR(Check(error, "replace", best));
+  }
+  return WriteWholeFile(
+      LocalFileSystem(), PathOf(kBestJobName),
+      absl::StrFormat("# proto-file: proto/job.proto\n# proto-message: tessera.pb.Job\n#\n# Trial %d.\n%s",
+                      trial.number(), PrintMessage(job)));
+}
+
+absl::Status SearchDirectory::RemoveModel(const pb::Trial& trial) const {
+  return RemoveCheckpoints(LocalFileSystem(), PathOf(trial));
+}
+
+}  // namespace tessera::engine

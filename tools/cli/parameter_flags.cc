@@ -1,0 +1,129 @@
+#include "tools/cli/parameter_flags.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "engine/base/text.h"
+#include "engine/tune/parameter.h"
+#include "tools/cli/job_flags.h"
+
+namespace tessera::engine::cli {
+namespace {
+
+// What the search itself sets or reads.
+constexpr std::array kReserved = {
+    "--restart",        "--json",  "--verbosity",         "--eval-files",          "--beside",
+    "input.eval_files", "job_dir", "machine.host_memory", "machine.device_memory", "machine.beside"};
+
+// Fields that say the same in other words, and contradict each other.
+constexpr auto kRivals = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"model.hidden", "model.num_layers"},
+     {"model.hidden", "model.first_layer_size"},
+     {"model.hidden", "model.scale_factor"},
+     {"training.epochs", "training.train_steps"}});
+
+bool AreRivals(std::string_view a, std::string_view b) {
+  return std::ranges::any_of(
+      kRivals, [&](const auto& pair) { return pair == std::pair(a, b) || pair == std::pair(b, a); });
+}
+
+bool Overlap(std::string_view a, std::string_view b) { return !a.empty() && (a == b || AreRivals(a, b)); }
+
+std::string_view FieldOf(const Flag& flag) { return flag.field == nullptr ? "" : flag.field; }
+
+// Enough to show any that its field cannot take.
+std::vector<std::string> SomeValues(const pb::Parameter& parameter) {
+  if (!parameter.values().empty()) return {parameter.values().begin(), parameter.values().end()};
+  return {ValueAt(parameter, 0), ValueAt(parameter, 1), ValueAt(parameter, 0.3719),
+          ValueAt(parameter, 0.6173)};
+}
+
+}  // namespace
+
+absl::StatusOr<ParameterFlags::Target> ParameterFlags::FindTarget(const std::string& name) {
+  const std::string as_flag = "--" + absl::StrReplaceAll(absl::StripPrefix(name, "--"), {{"_", "-"}});
+  const auto has_rival = [&](const auto& pair) { return name == pair.first || name == pair.second; };
+  std::vector<std::string> names;
+  for (const Flag& flag : kFlags) {
+    if ((flag.commands & kTrain) == 0 || flag.name[0] != '-') continue;
+    // Only the flag clears its rival from the job file.
+    if (flag.name == as_flag || (FieldOf(flag) == name && std::ranges::any_of(kRivals, has_rival)))
+      return Target{&flag, std::string(FieldOf(flag))};
+    names.emplace_back(flag.name + 2);
+  }
+  if (name.find('.') != std::string::npos || pb::Job::descriptor()->FindFieldByName(name) != nullptr)
+    return Target{nullptr, name};
+  return BadJob("it is not a flag of tessera train, nor the path of a job field%s",
+                SuggestNearest(as_flag.substr(2), names));
+}
+
+absl::Status ParameterFlags::Assign(const Target& target, const std::string& value, Arguments& arguments) {
+  if (target.flag == nullptr) {
+    arguments.given["--set"].push_back(target.field + "=" + value);
+  } else if (target.flag->arity == Arity::kNone) {
+    bool is_given = false;
+    if (!absl::SimpleAtob(value, &is_given)) return BadJob("%s is not true or false", Quote(value));
+    if (is_given) arguments.given[target.flag->name] = {value};
+  } else if (!value.empty()) {  // An empty value leaves the flag out.
+    arguments.given[target.flag->name].push_back(value);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParameterFlags::Add(const pb::Parameter& parameter, Reporter& reporter) {
+  TESSERA_ASSIGN_OR_RETURN(const Target target, FindTarget(parameter.name()));
+  for (const char* reserved : kReserved) {
+    if (target.field == reserved ||
+        (target.flag != nullptr && std::string_view(target.flag->name) == reserved))
+      return BadJob("it belongs to the search as a whole, so give it on the command line");
+  }
+  const bool adds = target.flag != nullptr && target.flag->arity == Arity::kRepeated;
+  for (const Target& earlier : targets_) {
+    if (Overlap(target.field, earlier.field) || (target.flag != nullptr && target.flag == earlier.flag))
+      return BadJob("an earlier parameter sets the same thing; keep one");
+  }
+  const auto drop = [&](const std::string& what) {
+    reporter.Warn(
+        absl::StrFormat("%s has no effect, since the search sets %s", what, Quote(parameter.name())));
+    return true;
+  };
+  for (const Flag& flag : kFlags) {
+    const bool is_replaced = (&flag == target.flag && !adds) || AreRivals(FieldOf(flag), target.field);
+    if (is_replaced && arguments_.given.erase(flag.name) > 0) drop(flag.name);
+  }
+  std::erase_if(arguments_.given["--set"], [&](const std::string& setting) {
+    const std::string field = setting.substr(0, setting.find('='));
+    return Overlap(field, target.field) && drop("--set " + field);
+  });
+  for (const std::string& value : SomeValues(parameter)) {
+    Arguments arguments = arguments_;
+    TESSERA_RETURN_IF_ERROR(Assign(target, value, arguments));
+    TESSERA_RETURN_IF_ERROR(ApplyFlags(arguments, file_).status());
+  }
+  targets_.push_back(target);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ParameterFlags> ParameterFlags::Create(const Arguments& arguments, const pb::Job& file,
+                                                      const pb::SearchSpace& space, const std::string& source,
+                                                      Reporter& reporter) {
+  ParameterFlags flags(arguments, file);
+  for (const pb::Parameter& parameter : space.parameters()) {
+    if (const absl::Status status = flags.Add(parameter, reporter); !status.ok())
+      return BadJob("%s, line %d: the parameter %s: %s", source, parameter.line(), Quote(parameter.name()),
+                    status.message());
+  }
+  return flags;
+}
+
+absl::StatusOr<pb::Job> ParameterFlags::JobWith(std::span<const std::string> values) const {
+  Arguments arguments = arguments_;
+  for (size_t i = 0; i < values.size(); ++i)
+    TESSERA_RETURN_IF_ERROR(Assign(targets_[i], values[i], arguments));
+  return ApplyFlags(arguments, file_);
+}
+
+}  // namespace tessera::engine::cli
