@@ -170,7 +170,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const Command&
   const pid_t keeper = fork();
   if (keeper == 0) Keep(launch);
   if (keeper > 0) return std::unique_ptr<ChildProcess>(new ChildProcess(keeper, ends[0]));
-  const absl::Status status = failure();
+  absl::Status status = failure();
   close(ends[0]);
   return status;
 }

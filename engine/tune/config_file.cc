@@ -8,9 +8,11 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "engine/base/text.h"
 #include "engine/tune/parameter.h"
 
@@ -73,7 +75,7 @@ class Mapping {
       }
     }
     for (const YAML::Node& other : merged) {
-      // Only an anchor that has ended can be merged, which also rules out a cycle.
+      // Going only backwards rules out a cycle.
       if (other.Mark().pos >= node.Mark().pos)
         return At(node, "'<<' takes one earlier anchor, as in '<<: *a'");
       TESSERA_ASSIGN_OR_RETURN(Mapping defaults, Of(other, name, known, idle, ignored));
@@ -112,7 +114,7 @@ class Mapping {
   }
   template <typename Value>
   absl::StatusOr<Value> Choice(const std::string& key, const Choices<Value>& choices,
-                               std::optional<Value> otherwise = std::nullopt) const {
+                               const std::optional<Value>& otherwise = std::nullopt) const {
     if (!Has(key) && otherwise) return *otherwise;
     TESSERA_ASSIGN_OR_RETURN(const std::string text, Text(key));
     Names names;
@@ -321,9 +323,11 @@ absl::StatusOr<pb::SearchSpace> ReadSpace(const std::string& text, Names& warnin
   }
   return space;
 } catch (const YAML::Exception& error) {
-  const bool has_tabs = text.find("\n\t") != std::string::npos;
-  return BadJob("line %d: this is not YAML: %s%s", error.mark.line + 1, error.msg,
-                has_tabs ? ". Indent with spaces, not tabs" : "");
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  const std::string& line = lines[std::clamp<int64_t>(error.mark.line, 0, std::ssize(lines) - 1)];
+  const bool has_odd_spaces = absl::StrContains(text, "\n\t") || absl::StrContains(text, "\u00a0");
+  return BadJob("line %d: this is not YAML: %s, at %s%s", error.mark.line + 1, error.msg, Quote(line),
+                has_odd_spaces ? ". Use plain spaces in place of the file's tabs or no-break spaces" : "");
 }
 
 }  // namespace
@@ -331,7 +335,9 @@ absl::StatusOr<pb::SearchSpace> ReadSpace(const std::string& text, Names& warnin
 absl::StatusOr<pb::SearchSpace> ParseSearchSpace(const std::string& text, const std::string& source,
                                                  Reporter& reporter) {
   Names warnings;
-  absl::StatusOr<pb::SearchSpace> space = ReadSpace(text, warnings);
+  // YAML ends a line at a lone CR too, but yaml-cpp does not.
+  absl::StatusOr<pb::SearchSpace> space =
+      ReadSpace(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}), warnings);
   if (!space.ok()) return BadJob("%s, %s", source, space.status().message());
   for (const std::string& warning : warnings) reporter.Warn(absl::StrFormat("%s: %s", source, warning));
   return space;

@@ -18,6 +18,7 @@ std::string StatusName(const pb::Trial& trial) {
 
 std::vector<const pb::Trial*> RankTrials(const pb::SearchSpace& space, const Trials& trials) {
   std::vector<const pb::Trial*> ranked;
+  ranked.reserve(trials.size());
   for (const pb::Trial& trial : trials) ranked.push_back(&trial);
   std::ranges::sort(ranked, {}, [&](const pb::Trial* trial) {
     return std::tuple(trial->status() != pb::Trial::FINISHED, !trial->has_metric(),

@@ -65,9 +65,16 @@ std::vector<std::string> LinesOf(const std::string& text) {
 // What the heartbeats say, but for the checkpoint, which the search does not keep.
 std::string DescribeLastMoments(const std::string& folder) {
   const absl::StatusOr<JobStatus> status = ReadJobStatus(LocalFileSystem(), folder);
-  if (!status.ok() || Find(ParseBriefly(status->json), "/status") != "killed") return "";
+  const Json json = ParseBriefly(status.ok() ? status->json : "");
+  if (Find(json, "/status") != "killed") return "";
   std::string text;
   for (const std::string& line : LinesOf(status->text)) {
+    // That verdict rests only on being near the limit, as every trial is.
+    if (line.starts_with("Running out of memory") && Find(json, "/out_of_memory") == "possible") {
+      return text +
+             "\nRunning out of memory is unlikely to be the cause: that limit is its planned share, and its "
+             "host had room.";
+    }
     if (!line.starts_with("The last checkpoint")) text += "\n" + line;
   }
   return text;

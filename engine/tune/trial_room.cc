@@ -121,9 +121,11 @@ void TrialRoom::Learn(const TrialPlan& plan) {
 std::optional<MemoryPool::Share> TrialRoom::Take(const TrialPlan& plan, bool takes_all,
                                                  pb::Machine& machine) {
   const int gpus = !plan.is_on_gpus ? 0 : is_launched_ ? 1 : machine.ranks();
+  const uint64_t host =
+      plan.host.planned() + plan.host.planned() / 128 + (gpus > 0 ? kCudaHostMargin : kHostMargin);
   const auto size = [&](uint64_t wanted, uint64_t all) { return takes_all ? all : std::min(wanted, all); };
   std::optional<MemoryPool::Share> share =
-      pool_.Take(size(plan.host.planned() + (gpus > 0 ? kCudaHostMargin : kHostMargin), host_bytes_),
+      pool_.Take(size(host, host_bytes_),
                  gpus > 0 ? size(plan.device.planned() + kDeviceMargin, DeviceBytes(gpus)) : 0, gpus);
   if (!share) return std::nullopt;
   machine.set_host_memory(std::to_string(share->host_bytes));
