@@ -13,9 +13,11 @@
 #include "absl/strings/numbers.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/manifest.h"
+#include "engine/checkpoint/resume.h"
 #include "engine/job/job_fields.h"
 #include "engine/monitor/job_directory.h"
 #include "engine/monitor/job_files.h"
+#include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
 namespace {
@@ -56,6 +58,26 @@ absl::Status ReadMessage(const std::string& path, google::protobuf::Message& mes
   const google::protobuf::LogSilencer silencer;
   if (google::protobuf::TextFormat::ParseFromString(text, &message)) return absl::OkStatus();
   return BadData("%s is damaged, or is of a later release. %s", path, kRemedy);
+}
+
+// Nothing if they cannot be read here, which the first trial will explain. Stores are left out, since their
+// clients would multiply the coordinator's memory.
+std::optional<uint64_t> HashInput(const pb::Input& input) {
+  std::vector<std::string> patterns(input.train_files().begin(), input.train_files().end());
+  patterns.insert(patterns.end(), input.eval_files().begin(), input.eval_files().end());
+  std::erase_if(patterns, IsUrl);
+  const absl::StatusOr<std::vector<std::string>> paths = ExpandPaths(LocalFileSystem(), patterns);
+  if (!paths.ok() || paths->empty()) return std::nullopt;
+  TextFiles files;
+  files.files.reserve(paths->size());
+  for (const std::string& path : *paths)
+    files.files.push_back({.path = path, .size = LocalFileSystem().Stat(path).value_or(FileInfo()).size});
+  const absl::StatusOr<Fingerprints> prints = FingerprintFiles(LocalFileSystem(), files);
+  if (!prints.ok()) return std::nullopt;
+  uint64_t hash = 0;
+  for (const pb::FileFingerprint& print : *prints)
+    hash = KeyedRandom(KeyedRandom(hash, print.size()), print.hash());
+  return hash;
 }
 
 // What the trials' results depend on. How many there are, and where they run, may change.
@@ -141,7 +163,7 @@ absl::Status SearchDirectory::Clear() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Trials> SearchDirectory::Open(const pb::Search& search, bool restart, Reporter& reporter) {
+absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Reporter& reporter) {
   FileSystem& files = LocalFileSystem();
   for (const char* name : {kTrialsFolder, kBestFolder, kBestDraftFolder, kBestJobName, kSummaryName,
                            kReportName, kHeartbeatFolder}) {
@@ -151,6 +173,7 @@ absl::StatusOr<Trials> SearchDirectory::Open(const pb::Search& search, bool rest
   }
   TESSERA_ASSIGN_OR_RETURN(lock_, LockJobDirectory(files, path_, reporter));
   TESSERA_RETURN_IF_ERROR(WaitForOldTrials(reporter));
+  if (const std::optional<uint64_t> hash = HashInput(search.job().input())) search.set_input_hash(*hash);
   std::optional<StoredSearch> stored;
   if (!restart) {
     TESSERA_ASSIGN_OR_RETURN(stored, ReadSearch(path_));
@@ -160,6 +183,8 @@ absl::StatusOr<Trials> SearchDirectory::Open(const pb::Search& search, bool rest
     const std::vector<std::string> differences = Differences(stored->search, search);
     if (!differences.empty())
       return BadJob("%s holds a search that differs in %s. %s", path_, QuoteSome(differences), kRemedy);
+    if (stored->search.has_input_hash() && stored->search.input_hash() != search.input_hash())
+      return BadJob("%s holds a search whose input files have changed or gone. %s", path_, kRemedy);
   } else {
     stored = StoredSearch();
     TESSERA_RETURN_IF_ERROR(Clear());

@@ -35,7 +35,7 @@ class SearchDirectory {
   ~SearchDirectory();
 
   // Locks it, and returns the trials of the earlier runs. Refuses one that holds anything but this search.
-  absl::StatusOr<Trials> Open(const pb::Search& search, bool restart, Reporter& reporter);
+  absl::StatusOr<Trials> Open(pb::Search search, bool restart, Reporter& reporter);
   // While this is open in any process, the next run waits, so that no two run the same trial.
   int trials_descriptor() const { return trials_descriptor_; }
 

@@ -149,6 +149,8 @@ TEST_F(TuneTest, ADirectoryTakesMoreTrialsButNoOtherSearch) {
   const nlohmann::json second = Json(tune_ + "--epochs 1 --threads 1");
   ASSERT_EQ(second["trials"].size(), 2U);
   EXPECT_EQ(second["trials"][0], first["trials"][0]);
+  scratch_.Write("test.csv", MixedTable(300, 3));
+  ExpectFailure(tune_ + "--epochs 1", 2, {"input files have changed"});
   scratch_.Write("search/trials/0001/trial.txtpb", "number: 1 val");
   ExpectFailure(tune_ + "--epochs 1", 3, {"0001/trial.txtpb is damaged"});
 }

@@ -18,8 +18,8 @@ class TuneTest : public CliTest {
   // Tries the values in their order.
   void ConfigureGrid(const std::string& name, const std::string& values,
                      const std::string& settings = "") const;
-  // The flag for a launcher that runs `script`, in which $2 is the command and $3 the job file, and then the
-  // trial.
+  // Writes wrapper.sh, which runs `script` and then the trial; $2 is the command and $3 the job file. Returns
+  // the flag that makes it the launcher.
   std::string Wrapper(const std::string& script) const;
 
   nlohmann::json Summary(const std::string& directory = "search") const;

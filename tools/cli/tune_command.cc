@@ -36,10 +36,11 @@ absl::StatusOr<std::vector<std::string>> SplitLauncher(const std::string& line) 
 absl::StatusOr<pb::Job> Scorable(absl::StatusOr<pb::Job> job) {
   if (!job.ok() || !job->input().eval_files().empty()) return job;
   pb::Job held;
-  if (!SetField(held, "training.holdout", "0.1").ok())
-    return BadJob("trials need rows to be scored on; give --eval-files");
+  SetField(held, "training.holdout", "0.1").IgnoreError();
   held.MergeFrom(*job);
-  return held;
+  const auto* const field = pb::Training::descriptor()->FindFieldByName("holdout");
+  if (field != nullptr && pb::Training::GetReflection()->GetDouble(held.training(), field) > 0) return held;
+  return BadJob("trials need rows to be scored on; give --eval-files, or a --holdout above 0");
 }
 
 absl::Status CheckSearchable(const pb::Search& search) {
