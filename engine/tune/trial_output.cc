@@ -112,6 +112,7 @@ void ReadSummary(const std::string& folder, const std::string& scored_on, const 
   const std::optional<double> value = MetricOf(scores, "", metric);
   if (!value || Find(summary, "/status") != "finished") return;
   trial.set_metric(*value);
+  trial.set_trained_rows(static_cast<int64_t>(CountAt(summary, "/train_rows")));
   trial.set_scored_rows(static_cast<int64_t>(CountAt(scores, "/rows")));
 }
 

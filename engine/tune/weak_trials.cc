@@ -58,8 +58,10 @@ std::optional<int64_t> ChooseEvalEvery(const pb::Job& job, const Trials& trials)
   }
   const double rows = RowsToTrain(job.training(), *finished).value_or(RowsOf(*finished));
   // Together, the further evaluations read no more rows than training does.
-  const double parts =
-      std::clamp(std::floor(rows / static_cast<double>(finished->scored_rows())) + 1, 2.0, 5.0);
+  const double true_rows =
+      rows / std::max(1.0, RowsOf(*finished)) * static_cast<double>(finished->trained_rows());
+  const double parts = std::clamp(
+      std::floor(true_rows / std::max(1.0, static_cast<double>(finished->scored_rows()))) + 1, 2.0, 5.0);
   return static_cast<int64_t>(
       std::clamp(std::ceil(rows / parts / std::max(1, job.training().train_batch_size())), 1.0, 0x1p40));
 }

@@ -31,6 +31,7 @@ class WeakTrialsTest : public testing::Test {
     trial.set_epochs(1);
     trial.set_steps(100);
     trial.set_scored_rows(100);
+    trial.set_trained_rows(1000);
   }
   bool IsWeak(const pb::Trial& trial) const { return FindWeakness(space_, trial, job_, trials_).has_value(); }
 
@@ -71,6 +72,8 @@ TEST_F(WeakTrialsTest, EvaluationsAreAddedOnlyWhereThereIsNoCurve) {
   EXPECT_EQ(ChooseEvalEvery(job_, trials_), 30);
   trials_[0].set_scored_rows(5000);
   EXPECT_EQ(ChooseEvalEvery(job_, trials_), 75);
+  trials_[0].set_trained_rows(16000);  // The data chose larger batches than the job says.
+  EXPECT_EQ(ChooseEvalEvery(job_, trials_), 30);
   trials_.clear();
   AddFinished({1, 2});
   EXPECT_EQ(ChooseEvalEvery(job_, trials_), std::nullopt);
