@@ -1,2 +1,4 @@
 add_executable(serving_benchmark serving_benchmark.cc)
 target_link_libraries(serving_benchmark PRIVATE Tessera::tessera tessera_options Threads::Threads)
+add_executable(tune_functions EXCLUDE_FROM_ALL tune_functions.cc)
+target_link_libraries(tune_functions PRIVATE tessera_tune)

@@ -16,6 +16,7 @@ add_subdirectory(stores)
 add_subdirectory(support)
 add_subdirectory(tiers)
 add_subdirectory(train)
+add_subdirectory(tune)
 set_source_files_properties(cli/cli_fixture.cc PROPERTIES
   COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(tessera_tests PRIVATE -O1)  # Builds in half the time.

@@ -152,6 +152,8 @@ std::string Tables(const Summary& summary) {
 
 }  // namespace
 
+const char* PageHead() { return kHead; }
+
 std::string ReportPage(const pb::Job& job, const Summary& summary, const MetricsLog& log) {
   const std::string title = "Tessera: " + EscapeHtml(job.job_dir());
   std::string files = "Trained on " + absl::StrJoin(job.input().train_files(), ", ") + ", to predict " +

@@ -8,6 +8,9 @@
 
 namespace tessera::engine {
 
+// The start of a page, with the styles that charts need.
+const char* PageHead();
+
 // A page that needs no script and no other file.
 std::string ReportPage(const pb::Job& job, const Summary& summary, const MetricsLog& log);
 

@@ -51,7 +51,8 @@ std::string DrawChart(const Chart& chart) {
     }
   }
   if (!std::isfinite(x.high - x.low) || !std::isfinite(y.high - y.low)) return "";
-  x.Settle();
+  for (const auto& [value, label] : chart.x_labels) x.Cover(value);
+  if (chart.x_labels.empty()) x.Settle();
   y.Settle();
   const auto across = [&](double value) { return 56 + 400 * x.Share(value); };
   const auto up = [&](double value) { return 240 - 228 * y.Share(value); };
@@ -64,7 +65,11 @@ std::string DrawChart(const Chart& chart) {
         &svg, R"(<path class="grid" d="M56 %.1fH456"/><text x="50" y="%.1f" text-anchor="end">%.5g</text>)",
         up(value), up(value) + 4, value);
   }
-  for (int i = 0; i <= x.ticks(); ++i) {
+  for (const auto& [value, label] : chart.x_labels) {
+    absl::StrAppendFormat(&svg, R"(<text x="%.1f" y="258" text-anchor="middle">%s</text>)", across(value),
+                          EscapeHtml(label));
+  }
+  for (int i = 0; chart.x_labels.empty() && i <= x.ticks(); ++i) {
     const double value = x.low + i * x.tick;
     absl::StrAppendFormat(&svg, R"(<text x="%.1f" y="258" text-anchor="middle">%.7g</text>)", across(value),
                           value);
@@ -79,12 +84,12 @@ std::string DrawChart(const Chart& chart) {
     for (const auto& [a, b] : series.points) {
       absl::StrAppendFormat(&line, "%.1f,%.1f ", across(a), up(b));
       constexpr size_t kMostDots = 24;
-      if (series.points.size() > kMostDots) continue;
+      if (series.points.size() > kMostDots && !series.is_scatter) continue;
       absl::StrAppendFormat(
           &svg, R"(<circle class="s%d" cx="%.1f" cy="%.1f" r="3"><title>%.6g: %.5g</title></circle>)", i,
           across(a), up(b), a, b);
     }
-    absl::StrAppendFormat(&svg, R"(<polyline class="s%d" points="%s"/>)", i, line);
+    if (!series.is_scatter) absl::StrAppendFormat(&svg, R"(<polyline class="s%d" points="%s"/>)", i, line);
   }
   return absl::StrFormat(
       R"(<figure><figcaption><b>%s</b>%s</figcaption><svg viewBox="0 0 480 282" role="img" aria-label="%s">%s)"

@@ -6,7 +6,7 @@
 
 namespace tessera::engine::cli {
 
-enum Command : uint8_t {
+enum Command : uint16_t {
   kTrain = 1,
   kPlan = 2,
   kInit = 4,
@@ -14,9 +14,10 @@ enum Command : uint8_t {
   kPredict = 16,
   kGenerate = 32,
   kStatus = 64,
-  kExport = 128
+  kExport = 128,
+  kTune = 256
 };
-inline constexpr int kJobCommands = kTrain | kPlan | kInit;
+inline constexpr int kJobCommands = kTrain | kPlan | kInit | kTune;
 inline constexpr int kModelCommands = kEval | kPredict;
 inline constexpr int kReadingCommands = kJobCommands | kModelCommands;
 
@@ -26,10 +27,11 @@ struct CommandInfo {
   const char* help;
 };
 
-inline constexpr std::array<CommandInfo, 8> kCommands = {{
+inline constexpr std::array<CommandInfo, 9> kCommands = {{
     {kTrain, "train", "Train and evaluate a model in --job-dir, or resume the job that is there"},
     {kPlan, "plan", "Print the tables and the memory that train would need; write nothing"},
     {kInit, "init", "Print the whole job file that the flags and the data imply"},
+    {kTune, "tune", "Search flags and job fields for the best model, or resume the search in --job-dir"},
     {kEval, "eval", "Print the metrics of a saved model"},
     {kPredict, "predict", "Write a saved model's prediction for each row, as CSV"},
     {kExport, "export", "Write a saved model without its optimizer state, as safetensors"},
@@ -60,6 +62,8 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"JOB", "FILE", Arity::kOne, kJobCommands, "Job", nullptr, "A job in protobuf text format or JSON. Flags override it"},
     {"DIR", "DIR", Arity::kRequired, kStatus, "Job", nullptr, "The job directory"},
     {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", nullptr, "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, onehot4000-expanded, multihot, ip-octets or ip20m"},
+    {"--config", "FILE", Arity::kRequired, kTune, "Search", nullptr, "What to search, in Cloud ML's YAML. --host-memory and --device-memory limit all trials together"},
+    {"--launcher", "COMMAND", Arity::kOne, kTune, "Search", nullptr, "Starts each trial, such as 'mpirun -n 2 --host a,b' [none]"},
     {"--rows", "N", Arity::kRequired, kGenerate, "Data", nullptr, "Rows to write"},
     {"--seed", "N", Arity::kOne, kGenerate, "Data", nullptr, "Picks the rows; the planted model is always the same [0]"},
     {"--out", "FILE", Arity::kRequired, kGenerate, "Data", nullptr, "Where to write; gzip if it ends in .gz"},
@@ -143,7 +147,7 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--warm-start", "DIR", Arity::kOne, kJobCommands, "Job", "warm_start", "Take another job's features, model and weights to new data"},
     {"--restart", "", Arity::kNone, kJobCommands, "Job", nullptr, "Start over, whatever --job-dir holds"},
     {"--set", "PATH=VALUE", Arity::kRepeated, kReadingCommands, "Job", nullptr, "Any job field, such as model.loss=SQUARED or columns.age.bins=8"},
-    {"--json", "", Arity::kNone, kTrain | kPlan | kEval | kStatus, "Job", nullptr, "Print the result as JSON"},
+    {"--json", "", Arity::kNone, kTrain | kPlan | kTune | kEval | kStatus, "Job", nullptr, "Print the result as JSON"},
     {"--verbosity", "LEVEL", Arity::kOne, kReadingCommands | kGenerate | kExport, "Job", nullptr, "error, warning, info or debug [info]"},
 });
 // clang-format on

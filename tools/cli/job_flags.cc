@@ -100,16 +100,11 @@ void ApplyExact(const Arguments& arguments, pb::Job& job) {
 
 }  // namespace
 
-absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Arguments& arguments) {
+absl::StatusOr<pb::Job> ApplyFlags(const Arguments& arguments, pb::Job job) {
   if (arguments.Has("--epochs") && arguments.Has("--train-steps")) {
     return BadJob("--epochs and --train-steps contradict each other; give one");
   }
-  pb::Job job;
-  if (arguments.Has("JOB")) {
-    TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(file_system, arguments.Last("JOB")));
-    TESSERA_ASSIGN_OR_RETURN(job, ParseJob(text, arguments.Last("JOB")));
-    MakeRoomForFlags(arguments, job);
-  }
+  if (arguments.Has("JOB")) MakeRoomForFlags(arguments, job);
   for (const Flag& flag : kFlags) {
     if (flag.field == nullptr || !arguments.Has(flag.name)) continue;
     const absl::Status status = SetField(job, flag.field, arguments.Last(flag.name));
