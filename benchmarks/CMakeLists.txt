@@ -1,2 +1,25 @@
 add_executable(serving_benchmark serving_benchmark.cc)
 target_link_libraries(serving_benchmark PRIVATE Tessera::tessera tessera_options Threads::Threads)
+
+# These two are built only when they are named.
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(kernel_benchmarks EXCLUDE_FROM_ALL
+    kernels/collectives.cc
+    kernels/feed.cc
+    kernels/limits.cc
+    kernels/main.cc
+    kernels/matrix.cc
+    kernels/model.cc
+    kernels/suite.cc
+    kernels/text.cc)
+  target_link_libraries(kernel_benchmarks PRIVATE tessera_engine benchmark::benchmark ${CMAKE_DL_LIBS})
+  add_dependencies(kernel_benchmarks tessera_plugins)
+endif()
+
+if(benchmark_FOUND AND TESSERA_HAS_CUDA AND TESSERA_TESTS)
+  add_custom_target(gpu_kit
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_kit/pack.sh ${PROJECT_BINARY_DIR} ${PROJECT_BINARY_DIR}/tessera-gpu-kit.tar.gz
+    VERBATIM)
+  add_dependencies(gpu_kit tessera tessera_tests kernel_benchmarks)
+endif()

@@ -1,0 +1,145 @@
+// A model's tables, stage by stage and as a whole, and its whole step. Items are examples.
+#include <numeric>
+
+#include "benchmarks/kernels/feed.h"
+
+namespace tessera::engine::bench {
+namespace {
+
+// kAll overlaps the others as training does. Each of those alone includes a wait for the device.
+enum class Stage : uint8_t { kDeduplicate, kLookUp, kUpdate, kAll };
+
+// Each id, each distinct row, and the pooled values or their gradients.
+double LeastBytes(const ModelShape& shape, const Feed& feed, Stage stage) {
+  const double ids = shape.ids() * double{sizeof(uint64_t)};
+  const double weights = (shape.dim + static_cast<int>(shape.wide)) * double{sizeof(float)};
+  const double pooled = weights * shape.examples * shape.tables;
+  const double row =
+      RowFloats(feed.spec(), feed.spec().features.tables[0], Use::kTraining) * double{sizeof(float)};
+  const std::array bytes = {2 * ids, ids + feed.distinct_rows() * weights + pooled,
+                            ids + 2 * feed.distinct_rows() * row + pooled};
+  return stage == Stage::kAll ? std::accumulate(bytes.begin(), bytes.end(), 0.0)
+                              : bytes.at(static_cast<size_t>(stage));
+}
+
+double Flops(const ModelShape& shape) {
+  double products = 0;
+  int inputs = shape.tables * shape.dim + shape.numbers;
+  for (const int outputs : shape.hidden) products += std::exchange(inputs, outputs) * outputs;
+  return 6 * (products + inputs) * shape.examples;
+}
+
+void RunTables(benchmark::State& state, const Device& device, const ModelShape& shape, Stage stage) {
+  const Worker& worker = device.worker;
+  Feed feed(worker, shape);
+  EmbeddingTables tables(feed.plan(), feed.spec(), feed.layout().tables);
+  const std::unique_ptr<Lookup> lookup = PlanLocalLookup(feed.plan(), tables, feed.layout().batches);
+  const int width = shape.tables * shape.dim;
+  std::array<std::span<float>, 4> buffers;
+  const std::array widths = {width, shape.wide ? shape.tables : 0, width, kColumnMultiple};
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    feed.plan().OnDevice({"values"}, int64_t{shape.examples} * widths[i], buffers[i]);
+  }
+  feed.Allocate();
+  Must(lookup->Start(worker.backend));
+  Must(tables.Start(worker.backend, ""));
+  const auto matrix = [&](size_t i) {
+    FillAtRandom(worker.backend, buffers[i]);
+    return Matrix<float>{buffers[i].data(), shape.examples, widths[i], widths[i]};
+  };
+  const PoolOperands pooled{.input = matrix(0), .wide_terms = matrix(1)};
+  const RowGradients gradients{.input = matrix(2), .logit = matrix(3)};
+  const TrainingStep step{100, shape.examples};
+  const RowRules rules{feed.spec().embedding_optimizer.For(step), feed.spec().wide_optimizer.For(step)};
+
+  const std::array<std::function<void(Batch&)>, 3> stages = {
+      [&](Batch& batch) { Must(lookup->Prepare(worker, batch, Use::kTraining)); },
+      [&](Batch& batch) { Must(lookup->Pool(worker, batch, pooled)); },
+      [&](Batch& batch) { Must(lookup->Update(worker, batch, rules, gradients)); }};
+  const auto overlapped = [&] {
+    return feed.SecondsPerStep(stages[0], [&](Batch& batch) {
+      stages[1](batch);
+      stages[2](batch);
+    });
+  };
+  const auto alone = [&] {
+    Batch& batch = feed.Next();
+    std::array<double, 3> seconds{};
+    for (size_t i = 0; i < stages.size(); ++i)
+      seconds[i] = SecondsEach(worker.backend, 1, [&] { stages[i](batch); });
+    return seconds.at(static_cast<size_t>(stage));
+  };
+  overlapped();  // Creates the rows.
+  const TierCounts before = tables.CountTiers();
+  Measure(state, device,
+          {.items = static_cast<double>(shape.examples), .bytes = LeastBytes(shape, feed, stage)},
+          [&] { return stage == Stage::kAll ? overlapped() : alone(); });
+  state.counters["distinct"] = feed.distinct_rows();
+  if (const TierCounts after = tables.CountTiers(); after.device_slots > 0) {
+    state.counters["hit%"] =
+        100 * TierCounts::Share(after.device_hits - before.device_hits, after.lookups - before.lookups);
+    state.counters["cached%"] = 100 * TierCounts::Share(after.device_slots, after.rows_created);
+  }
+}
+
+void RunSteps(benchmark::State& state, const Device& device, const ModelShape& shape) {
+  const Worker& worker = device.worker;
+  Feed feed(worker, shape);
+  Model model(feed.plan(), feed.spec(), feed.layout());
+  feed.Allocate();
+  Must(model.Start(worker, ""));
+  int64_t steps = 0;
+  const auto iteration = [&] {
+    return feed.SecondsPerStep([&](Batch& batch) { Must(model.Prepare(worker, batch, Use::kTraining)); },
+                               [&](Batch& batch) {
+                                 Must(model.Train(worker, batch, {++steps, shape.examples}));
+                                 batch.DownloadResults(worker.backend);
+                               });
+  };
+  iteration();  // Creates the rows.
+  Measure(state, device,
+          {static_cast<double>(shape.examples), LeastBytes(shape, feed, Stage::kAll), Flops(shape)},
+          iteration);
+}
+
+std::vector<ModelShape> ShapesFor(const Device& device) {
+  // Those of benchmarks/jobs/, but with ids from the whole of every table.
+  std::vector<ModelShape> shapes = {
+      {"criteo", 26, 1000000, 16, 4096, Rule::kAdagrad, true, 13, 1, {400, 400, 400}},
+      {"criteo-small", 26, 1000000, 16, 4096, Rule::kAdagrad, true, 13, 1, {64, 32}},
+      {"clicks1400", 400, 10000, 8, 100, Rule::kAdagrad, true, 1000, 1, {200, 198}},
+      {"onehot4000", 40, 100, 8, 512, Rule::kAdagrad, true, 0, 1, {128, 64}},
+      {"multihot", 16, 1000000, 32, 2048, Rule::kRowwiseAdagrad, true, 0, 20, {64}}};
+  if (device.is_cpu()) return shapes;
+  shapes.push_back(
+      {"wide-and-deep", 26, 1000000, 16, 131072, Rule::kAdagrad, true, 13, 1, std::vector(5, 1024)});
+  // The cases for which NVIDIA's DynamicEmb benchmark gives FBGEMM's times. They have no layers.
+  for (const auto& [name, rule] : {std::pair{"fbgemm-sgd", Rule::kSgd}, {"fbgemm-adam", Rule::kAdam}}) {
+    shapes.push_back({name, 10, 1680000, 128, 104857, rule, false});
+    shapes.push_back({std::string(name) + "-cached", 10, 25600000, 128, 104857, rule, false, 0, 1, {}, 0.8});
+  }
+  return shapes;
+}
+
+}  // namespace
+
+void AddModelBenchmarks(Suite& suite, const Device& device) {
+  // The set-up is slow, and with a fixed number of iterations it runs once.
+  for (const ModelShape& shape : ShapesFor(device)) {
+    for (const auto& stage : {std::pair{"deduplicate/", Stage::kDeduplicate},
+                              {"look-up/", Stage::kLookUp},
+                              {"update/", Stage::kUpdate},
+                              {"tables/", Stage::kAll}}) {
+      if (stage.second != Stage::kAll && shape.cached_share > 0) continue;
+      const auto run = [=, &device](benchmark::State& state) {
+        RunTables(state, device, shape, stage.second);
+      };
+      suite.Add(stage.first + shape.name, device, run)->Iterations(stage.second == Stage::kAll ? 3 : 32);
+    }
+    if (shape.hidden.empty()) continue;
+    const auto run = [=, &device](benchmark::State& state) { RunSteps(state, device, shape); };
+    suite.Add("step/" + shape.name, device, run)->Iterations(3);
+  }
+}
+
+}  // namespace tessera::engine::bench
