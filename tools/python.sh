@@ -11,7 +11,7 @@ requirements=${2:-tools/requirements.txt}
 if ! cmp -s "$requirements" "$environment/requirements.txt"; then
   python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
   python3 -m venv --clear "$environment"
-  "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r "$requirements" >&2
+  "$environment/bin/python" -m pip install --quiet --disable-pip-version-check -r "$requirements" >&2
   cp "$requirements" "$environment/requirements.txt"
 fi
 echo "$environment/bin/python"
