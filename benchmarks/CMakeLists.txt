@@ -6,11 +6,11 @@ find_package(benchmark QUIET)
 if(benchmark_FOUND)
   add_executable(kernel_benchmarks EXCLUDE_FROM_ALL
     kernels/collectives.cc
-    kernels/feed.cc
     kernels/limits.cc
     kernels/main.cc
     kernels/matrix.cc
     kernels/model.cc
+    kernels/random_batches.cc
     kernels/suite.cc
     kernels/text.cc)
   target_link_libraries(kernel_benchmarks PRIVATE tessera_engine benchmark::benchmark ${CMAKE_DL_LIBS})

@@ -1,7 +1,7 @@
 // A model's tables, stage by stage and as a whole, and its whole step. Items are examples.
 #include <numeric>
 
-#include "benchmarks/kernels/feed.h"
+#include "benchmarks/kernels/random_batches.h"
 
 namespace tessera::engine::bench {
 namespace {
@@ -10,14 +10,14 @@ namespace {
 enum class Stage : uint8_t { kDeduplicate, kLookUp, kUpdate, kAll };
 
 // Each id, each distinct row, and the pooled values or their gradients.
-double LeastBytes(const ModelShape& shape, const Feed& feed, Stage stage) {
+double LeastBytes(const ModelShape& shape, const RandomBatches& batches, Stage stage) {
   const double ids = shape.ids() * double{sizeof(uint64_t)};
   const double weights = (shape.dim + static_cast<int>(shape.wide)) * double{sizeof(float)};
   const double pooled = weights * shape.examples * shape.tables;
   const double row =
-      RowFloats(feed.spec(), feed.spec().features.tables[0], Use::kTraining) * double{sizeof(float)};
-  const std::array bytes = {2 * ids, ids + feed.distinct_rows() * weights + pooled,
-                            ids + 2 * feed.distinct_rows() * row + pooled};
+      RowFloats(batches.spec(), batches.spec().features.tables[0], Use::kTraining) * double{sizeof(float)};
+  const std::array bytes = {2 * ids, ids + batches.distinct_rows() * weights + pooled,
+                            ids + 2 * batches.distinct_rows() * row + pooled};
   return stage == Stage::kAll ? std::accumulate(bytes.begin(), bytes.end(), 0.0)
                               : bytes.at(static_cast<size_t>(stage));
 }
@@ -31,16 +31,16 @@ double Flops(const ModelShape& shape) {
 
 void RunTables(benchmark::State& state, const Device& device, const ModelShape& shape, Stage stage) {
   const Worker& worker = device.worker;
-  Feed feed(worker, shape);
-  EmbeddingTables tables(feed.plan(), feed.spec(), feed.layout().tables);
-  const std::unique_ptr<Lookup> lookup = PlanLocalLookup(feed.plan(), tables, feed.layout().batches);
+  RandomBatches batches(worker, shape);
+  EmbeddingTables tables(batches.plan(), batches.spec(), batches.layout().tables);
+  const std::unique_ptr<Lookup> lookup = PlanLocalLookup(batches.plan(), tables, batches.layout().batches);
   const int width = shape.tables * shape.dim;
   std::array<std::span<float>, 4> buffers;
   const std::array widths = {width, shape.wide ? shape.tables : 0, width, kColumnMultiple};
   for (size_t i = 0; i < buffers.size(); ++i) {
-    feed.plan().OnDevice({"values"}, int64_t{shape.examples} * widths[i], buffers[i]);
+    batches.plan().OnDevice({"values"}, int64_t{shape.examples} * widths[i], buffers[i]);
   }
-  feed.Allocate();
+  batches.Allocate();
   Must(lookup->Start(worker.backend));
   Must(tables.Start(worker.backend, ""));
   const auto matrix = [&](size_t i) {
@@ -50,20 +50,20 @@ void RunTables(benchmark::State& state, const Device& device, const ModelShape& 
   const PoolOperands pooled{.input = matrix(0), .wide_terms = matrix(1)};
   const RowGradients gradients{.input = matrix(2), .logit = matrix(3)};
   const TrainingStep step{100, shape.examples};
-  const RowRules rules{feed.spec().embedding_optimizer.For(step), feed.spec().wide_optimizer.For(step)};
+  const RowRules rules{batches.spec().embedding_optimizer.For(step), batches.spec().wide_optimizer.For(step)};
 
   const std::array<std::function<void(Batch&)>, 3> stages = {
       [&](Batch& batch) { Must(lookup->Prepare(worker, batch, Use::kTraining)); },
       [&](Batch& batch) { Must(lookup->Pool(worker, batch, pooled)); },
       [&](Batch& batch) { Must(lookup->Update(worker, batch, rules, gradients)); }};
   const auto overlapped = [&] {
-    return feed.SecondsPerStep(stages[0], [&](Batch& batch) {
+    return batches.SecondsPerStep(stages[0], [&](Batch& batch) {
       stages[1](batch);
       stages[2](batch);
     });
   };
   const auto alone = [&] {
-    Batch& batch = feed.Next();
+    Batch& batch = batches.Next();
     std::array<double, 3> seconds{};
     for (size_t i = 0; i < stages.size(); ++i)
       seconds[i] = SecondsEach(worker.backend, 1, [&] { stages[i](batch); });
@@ -72,9 +72,9 @@ void RunTables(benchmark::State& state, const Device& device, const ModelShape& 
   overlapped();  // Creates the rows.
   const TierCounts before = tables.CountTiers();
   Measure(state, device,
-          {.items = static_cast<double>(shape.examples), .bytes = LeastBytes(shape, feed, stage)},
+          {.items = static_cast<double>(shape.examples), .bytes = LeastBytes(shape, batches, stage)},
           [&] { return stage == Stage::kAll ? overlapped() : alone(); });
-  state.counters["distinct"] = feed.distinct_rows();
+  state.counters["distinct"] = batches.distinct_rows();
   if (const TierCounts after = tables.CountTiers(); after.device_slots > 0) {
     state.counters["hit%"] =
         100 * TierCounts::Share(after.device_hits - before.device_hits, after.lookups - before.lookups);
@@ -84,21 +84,21 @@ void RunTables(benchmark::State& state, const Device& device, const ModelShape& 
 
 void RunSteps(benchmark::State& state, const Device& device, const ModelShape& shape) {
   const Worker& worker = device.worker;
-  Feed feed(worker, shape);
-  Model model(feed.plan(), feed.spec(), feed.layout());
-  feed.Allocate();
+  RandomBatches batches(worker, shape);
+  Model model(batches.plan(), batches.spec(), batches.layout());
+  batches.Allocate();
   Must(model.Start(worker, ""));
   int64_t steps = 0;
   const auto iteration = [&] {
-    return feed.SecondsPerStep([&](Batch& batch) { Must(model.Prepare(worker, batch, Use::kTraining)); },
-                               [&](Batch& batch) {
-                                 Must(model.Train(worker, batch, {++steps, shape.examples}));
-                                 batch.DownloadResults(worker.backend);
-                               });
+    return batches.SecondsPerStep([&](Batch& batch) { Must(model.Prepare(worker, batch, Use::kTraining)); },
+                                  [&](Batch& batch) {
+                                    Must(model.Train(worker, batch, {++steps, shape.examples}));
+                                    batch.DownloadResults(worker.backend);
+                                  });
   };
   iteration();  // Creates the rows.
   Measure(state, device,
-          {static_cast<double>(shape.examples), LeastBytes(shape, feed, Stage::kAll), Flops(shape)},
+          {static_cast<double>(shape.examples), LeastBytes(shape, batches, Stage::kAll), Flops(shape)},
           iteration);
 }
 

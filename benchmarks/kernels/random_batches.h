@@ -26,11 +26,11 @@ struct ModelShape {
 };
 
 // Batches for such a model, whose ids follow a power law. They come round again after kBatches.
-class Feed {
+class RandomBatches {
  public:
   static constexpr int kBatches = 16;
 
-  Feed(const Worker& worker, ModelShape shape);
+  RandomBatches(const Worker& worker, ModelShape shape);
 
   const ModelSpec& spec() const { return spec_; }
   const ModelLayout& layout() const { return layout_; }

@@ -1,4 +1,4 @@
-#include "benchmarks/kernels/feed.h"
+#include "benchmarks/kernels/random_batches.h"
 
 #include <algorithm>
 #include <atomic>
@@ -37,7 +37,7 @@ ModelSpec SpecOf(const ModelShape& shape) {
 
 }  // namespace
 
-Feed::Feed(const Worker& worker, ModelShape shape)
+RandomBatches::RandomBatches(const Worker& worker, ModelShape shape)
     : worker_(worker), shape_(std::move(shape)), spec_(SpecOf(shape_)), plan_(worker.backend.kind()) {
   const uint64_t most_touched = DrawKeys();
   const int singles = spec_.features.single_tables;
@@ -63,7 +63,7 @@ Feed::Feed(const Worker& worker, ModelShape shape)
 }
 
 // Returns the most rows that the batches touch in any table.
-uint64_t Feed::DrawKeys() {
+uint64_t RandomBatches::DrawKeys() {
   for (std::vector<uint64_t>& keys : keys_) keys.resize(shape_.ids());
   std::vector<uint64_t> touched(shape_.tables);
   std::atomic<int64_t> distinct = 0;
@@ -88,7 +88,7 @@ uint64_t Feed::DrawKeys() {
 }
 
 // All but the keys stay as they are set here.
-void Feed::Allocate() {
+void RandomBatches::Allocate() {
   Must(plan_.Allocate(worker_.backend));
   const RowFormat& format = layout_.batches.format;
   std::vector<uint64_t> words(format.MaxBytes() / sizeof(uint64_t));
@@ -106,7 +106,7 @@ void Feed::Allocate() {
   }
 }
 
-Batch& Feed::Next() {
+Batch& RandomBatches::Next() {
   Batch& batch = batches_[next_ % kBatchesInFlight];
   const uint64_t* keys = keys_[next_++ % kBatches].data();
   worker_.pool.ParallelRanges(shape_.ids(), 1 << 17, [&](int64_t begin, int64_t end) {
@@ -115,8 +115,8 @@ Batch& Feed::Next() {
   return batch;
 }
 
-double Feed::SecondsPerStep(const std::function<void(Batch&)>& prepare,
-                            const std::function<void(Batch&)>& step) {
+double RandomBatches::SecondsPerStep(const std::function<void(Batch&)>& prepare,
+                                     const std::function<void(Batch&)>& step) {
   Backend& backend = worker_.backend;
   return SecondsEach(backend, kBatches, [&] {
     const size_t slot = next_ % kBatchesInFlight;
