@@ -6,7 +6,7 @@ source tools/packages.sh
 
 install_packages g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libabsl-dev libhwy-dev \
   libxxhash-dev libfast-float-dev zlib1g-dev libzstd-dev libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev \
-  libopenmpi-dev openmpi-bin libcpp-httplib-dev pkg-config dpkg-dev
+  libopenmpi-dev openmpi-bin libcpp-httplib-dev libbenchmark-dev pkg-config dpkg-dev
 
 export CCACHE_BASEDIR=$PWD # Clones then share one cache.
 [[ -f build/build.ninja ]] || cmake --preset release

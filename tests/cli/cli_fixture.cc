@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
@@ -59,7 +60,10 @@ std::string CliTest::TrainAndPredict(const std::string& flags, const std::string
   return Ok("predict --model trained --device " + device + " --files " + file);
 }
 
-std::string CliTest::SourcePath(const std::string& name) { return TESSERA_SOURCE_DIR "/" + name; }
+std::string CliTest::SourcePath(const std::string& name) {
+  const char* moved = std::getenv("TESSERA_SOURCE_DIR");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+  return std::string(moved != nullptr ? moved : TESSERA_SOURCE_DIR) + "/" + name;
+}
 
 std::string CliTest::Program(const std::string& name) {
   return "'" + std::filesystem::read_symlink("/proc/self/exe").replace_filename(name).string() + "'";
