@@ -66,6 +66,11 @@ struct TableSet {
 struct RowRules {
   UpdateRule embedding;
   UpdateRule wide;
+
+  // Whether an update is the optimizer's step alone. The kernels have faster loops for that.
+  bool ArePlain() const {
+    return !embedding.Regularizes() && !wide.Regularizes() && embedding.clip_norm == 0 && wide.clip_norm == 0;
+  }
 };
 
 TESSERA_HOST_DEVICE float* EmbeddingState(const Table& table, float* row) {
@@ -134,11 +139,15 @@ struct RowCopies {
   TESSERA_HOST_DEVICE float* To(int64_t i) const { return to + uint64_t{moves[i].to} * row_floats; }
 };
 
+template <bool IsPlain>
 TESSERA_HOST_DEVICE void UpdateWideWeight(const Table& table, const RowRules& rules, float gradient,
                                           float* row) {
-  WithElementwiseRule(rules.wide.kind, [&](auto kind) {
-    UpdateWeight<decltype(kind)::value>(rules.wide, gradient, row + table.dim, WideState(table, rules, row),
-                                        0, 1);
+  float& weight = row[table.dim];
+  if constexpr (!IsPlain) gradient = PenalizedGradient(rules.wide, gradient, weight);
+  const UpdateRule rule = IsPlain ? rules.wide : ClippingRule(rules.wide, fabsf(gradient));
+  WithElementwiseRule(rule.kind, [&](auto kind) {
+    weight = UpdatedWeight<decltype(kind)::value, !IsPlain>(rule, gradient, weight,
+                                                            WideState(table, rules, row), 0, 1);
   });
 }
 

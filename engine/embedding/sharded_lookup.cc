@@ -14,7 +14,7 @@
 namespace tessera::engine {
 namespace {
 
-// Plain SGD at this rate adds a gradient to a row.
+// Plain SGD at this rate adds a gradient to a row. The job's own rules apply only to the whole sum, in Apply.
 constexpr RowRules kSumming{{.rate = -1}, {.rate = -1}};
 
 // An array of replies, as the gradients of the users of a RequestList.

@@ -56,26 +56,35 @@ HWY_INLINE void AddScaled(const float* from, float scale, int width, float* to) 
 
 // Updates `count` of a run of `width` weights. The rules are shared with CUDA and so are scalar; the compiler
 // vectorizes them for the target.
-template <Rule Kind>
-HWY_INLINE void UpdateWeights(const UpdateRule rule, const float* gradients, float* weights, float* state,
-                              int64_t count, int64_t width) {
+template <Rule Kind, bool Regularizes>
+HWY_INLINE void UpdateWeightsBy(const UpdateRule rule, const float* gradients, float* weights, float* state,
+                                int64_t count, int64_t width) {
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) UpdateWeight<Kind>(rule, gradients[i], weights, state, i, width);
+  for (int64_t i = 0; i < count; ++i) {
+    weights[i] = UpdatedWeight<Kind, Regularizes>(rule, gradients[i], weights[i], state, i, width);
+  }
 }
 
 // Not through WithElementwiseRule, which is compiled for no particular target and so cannot take these
 // inline.
+template <bool Regularizes>
 HWY_INLINE void UpdateWeights(const UpdateRule& rule, const float* gradients, float* weights, float* state,
                               int64_t count, int64_t width) {
   if (rule.kind == Rule::kSgd) {
-    UpdateWeights<Rule::kSgd>(rule, gradients, weights, state, count, width);
+    UpdateWeightsBy<Rule::kSgd, Regularizes>(rule, gradients, weights, state, count, width);
   } else if (rule.kind == Rule::kAdam) {
-    UpdateWeights<Rule::kAdam>(rule, gradients, weights, state, count, width);
+    UpdateWeightsBy<Rule::kAdam, Regularizes>(rule, gradients, weights, state, count, width);
   } else if (rule.kind == Rule::kFtrl) {
-    UpdateWeights<Rule::kFtrl>(rule, gradients, weights, state, count, width);
+    UpdateWeightsBy<Rule::kFtrl, Regularizes>(rule, gradients, weights, state, count, width);
   } else {
-    UpdateWeights<Rule::kAdagrad>(rule, gradients, weights, state, count, width);
+    UpdateWeightsBy<Rule::kAdagrad, Regularizes>(rule, gradients, weights, state, count, width);
   }
+}
+
+HWY_INLINE void UpdateWeights(const UpdateRule& rule, const float* gradients, float* weights, float* state,
+                              int64_t count, int64_t width) {
+  if (rule.Regularizes()) return UpdateWeights<true>(rule, gradients, weights, state, count, width);
+  UpdateWeights<false>(rule, gradients, weights, state, count, width);
 }
 
 }  // namespace tessera::cpu::HWY_NAMESPACE

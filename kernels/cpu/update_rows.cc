@@ -1,6 +1,7 @@
 // Sums each distinct row's gradients and applies its optimizer in the same pass.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/prefetch.h"
@@ -51,22 +52,41 @@ HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, c
   return wide;
 }
 
-HWY_INLINE void UpdateRowwise(const UpdateRule& rule, const float* gradient, int width, float* weights,
-                              float* accumulator) {
+HWY_INLINE float SumOfSquares(const float* values, int width) {
   const RowTag d;
   auto lanes = hn::Zero(d);
   int c = 0;
   for (; c + kRowLanes <= width; c += kRowLanes) {
-    lanes = hn::MulAdd(hn::LoadU(d, gradient + c), hn::LoadU(d, gradient + c), lanes);
+    lanes = hn::MulAdd(hn::LoadU(d, values + c), hn::LoadU(d, values + c), lanes);
   }
   float squares = hn::GetLane(hn::SumOfLanes(d, lanes));
-  for (; c < width; ++c) squares += gradient[c] * gradient[c];
-  *accumulator = RowwiseAdagradAccumulate(rule, *accumulator, squares, width);
-  AddScaled(gradient, -RowwiseAdagradRate(rule, *accumulator), width, weights);
+  for (; c < width; ++c) squares += values[c] * values[c];
+  return squares;
 }
 
-template <int Width>
-void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
+// `rule` has no penalty.
+template <bool Regularizes>
+HWY_INLINE void UpdateEmbedding(const UpdateRule& rule, const float* gradient, int dim, float* weights,
+                                float* state) {
+  if (rule.kind != Rule::kRowwiseAdagrad) {
+    return UpdateWeights<Regularizes>(rule, gradient, weights, state, dim, dim);
+  }
+  if constexpr (Regularizes) AddScaled(weights, -DecayOf(rule, 1), dim, weights);
+  *state = RowwiseAdagradAccumulate(rule, *state, SumOfSquares(gradient, dim), dim);
+  AddScaled(gradient, -RowwiseAdagradRate(rule, *state), dim, weights);
+}
+
+// With every term of the rule. Changes `gradient`.
+HWY_INLINE void UpdateEmbeddingInFull(const UpdateRule rule, float* gradient, int dim, float* weights,
+                                      float* state) {
+#pragma omp simd
+  for (int c = 0; c < dim; ++c) gradient[c] = PenalizedGradient(rule, gradient[c], weights[c]);
+  const float length = rule.clip_norm > 0 ? std::sqrt(SumOfSquares(gradient, dim)) : 0;
+  UpdateEmbedding<true>(ClippingRule(rule, length), gradient, dim, weights, state);
+}
+
+template <int Width, bool IsPlain>
+HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
   constexpr int64_t kLookAhead = 12;
   HWY_ALIGN std::array<float, Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1> gradient;
   for (int64_t i = begin; i < end; ++i) {
@@ -79,14 +99,14 @@ void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
     const int dim = Width == kAnyWidth ? table.dim : Width;
     float* values = op.tables.Row(table, row.slot);
     const float wide_gradient = SumGradients(op, table, dim, row, gradient.data());
-    if (table.wide != 0) UpdateWideWeight(table, op.rules, wide_gradient, values);
+    if (table.wide != 0) UpdateWideWeight<IsPlain>(table, op.rules, wide_gradient, values);
     if (dim == 0) continue;
     const UpdateRule& rule = op.rules.embedding;
     float* state = EmbeddingState(table, values);
-    if (rule.kind == Rule::kRowwiseAdagrad) {
-      UpdateRowwise(rule, gradient.data(), dim, values, state);
+    if constexpr (IsPlain) {
+      UpdateEmbedding<false>(rule, gradient.data(), dim, values, state);
     } else {
-      UpdateWeights(rule, gradient.data(), values, state, dim, dim);
+      UpdateEmbeddingInFull(rule, gradient.data(), dim, values, state);
     }
   }
 }
@@ -94,7 +114,10 @@ void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
 void UpdateRowRange(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                     const KeyGroups& groups, const RowGradients& gradients, int64_t begin, int64_t end) {
   const Operands op{tables, rules, batch, groups, gradients};
-  WithCommonWidth(tables, [&](auto width) { UpdateWithWidth<decltype(width)::value>(op, begin, end); });
+  WithCommonWidth(tables, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    (rules.ArePlain() ? UpdateWithWidth<kWidth, true> : UpdateWithWidth<kWidth, false>)(op, begin, end);
+  });
 }
 
 }  // namespace

@@ -72,64 +72,79 @@ __global__ void PartialSumKernel(Operands op, uint32_t length) {
   }
 }
 
-template <Rule Kind>
-__device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team& team, const RowUses& uses) {
+template <Rule Kind, bool IsPlain>
+__device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team& team, uint32_t index) {
   constexpr uint32_t kAnyLength = ~0U;
+  constexpr bool kIsRowwise = Kind == Rule::kRowwiseAdagrad;
+  const RowUses uses = op.groups.rows[index];
   const Table table = op.tables.tables[uses.table];
   float* row = op.tables.Row(table, uses.slot);
   float* state = EmbeddingState(table, row);
   RowPart head = SumUses(op, team, table, uses, 0, kAnyLength);
-  if (table.wide != 0 && team.lane == 0) UpdateWideWeight(table, rules, head.wide, row);
+  if (table.wide != 0 && team.lane == 0) UpdateWideWeight<IsPlain>(table, rules, head.wide, row);
   if (table.dim == 0) return;
 
-  // Only rows too wide for the registers are summed again.
-  const auto for_each_gradient = [&](const auto& body) {
-    head.ForEach(team, 0, table.dim, body);
+  // Calls body(column, gradient, weight). Only rows too wide for the registers are summed again.
+  const auto for_each_column = [&](const auto& body) {
+    const auto visit = [&](int column, float gradient) {
+      const float weight = row[column];
+      body(column, IsPlain ? gradient : PenalizedGradient(rules.embedding, gradient, weight), weight);
+    };
+    head.ForEach(team, 0, table.dim, visit);
     for (int first = team.ColumnsPerPass(); first < table.dim; first += team.ColumnsPerPass()) {
-      SumUses(op, team, table, uses, first, kAnyLength).ForEach(team, first, table.dim, body);
+      SumUses(op, team, table, uses, first, kAnyLength).ForEach(team, first, table.dim, visit);
     }
   };
-  if constexpr (Kind == Rule::kRowwiseAdagrad) {
-    float squares = 0;
-    for_each_gradient([&](int /*column*/, float gradient) { squares += gradient * gradient; });
-    const float accumulator = RowwiseAdagradAccumulate(rules.embedding, *state, team.Sum(squares), table.dim);
+  const auto store = [&](int column, float weight) { row[column] = weight; };
+
+  float squares = 0;
+  if (kIsRowwise || (!IsPlain && rules.embedding.clip_norm > 0)) {
+    for_each_column(
+        [&](int /*column*/, float gradient, float /*weight*/) { squares += gradient * gradient; });
+    squares = team.Sum(squares);
+  }
+  const UpdateRule rule = IsPlain ? rules.embedding : ClippingRule(rules.embedding, sqrtf(squares));
+  if constexpr (kIsRowwise) {
+    const float accumulator = RowwiseAdagradAccumulate(rule, *state, squares, table.dim);
     __syncwarp(team.Mask());  // Every lane has read the old accumulator.
     if (team.lane == 0) *state = accumulator;
-    const float rate = RowwiseAdagradRate(rules.embedding, accumulator);
-    for_each_gradient([&](int column, float gradient) { row[column] -= rate * gradient; });
+    const float rate = RowwiseAdagradRate(rule, accumulator);
+    for_each_column([&](int column, float gradient, float weight) {
+      store(column, (IsPlain ? weight : weight - DecayOf(rule, weight)) - rate * gradient);
+    });
   } else {
-    for_each_gradient([&](int column, float gradient) {
-      UpdateWeight<Kind>(rules.embedding, gradient, row, state, column, table.dim);
+    for_each_column([&](int column, float gradient, float weight) {
+      store(column, UpdatedWeight<Kind, !IsPlain>(rule, gradient, weight, state, column, table.dim));
     });
   }
 }
 
 // The number of rows is known only on the device, so a fixed grid strides over them.
-template <Rule Kind>
+template <Rule Kind, bool IsPlain>
 __global__ void UpdateRowsKernel(Operands op, RowRules rules) {
   const Team team = Team::Join(op.team_size);
   const uint32_t teams = gridDim.x * (kBlockThreads / team.size);
   const uint32_t rows = *op.groups.row_count;
   for (auto i = static_cast<uint32_t>(team.index); i < rows; i += teams) {
-    const RowUses uses = op.groups.rows[i];
-    UpdateRow<Kind>(op, rules, team, uses);
+    UpdateRow<Kind, IsPlain>(op, rules, team, i);
   }
 }
 
+template <bool IsPlain>
 auto UpdateRowsKernelFor(Rule rule) {
   switch (rule) {
     case Rule::kSgd:
-      return UpdateRowsKernel<Rule::kSgd>;
+      return UpdateRowsKernel<Rule::kSgd, IsPlain>;
     case Rule::kAdagrad:
-      return UpdateRowsKernel<Rule::kAdagrad>;
+      return UpdateRowsKernel<Rule::kAdagrad, IsPlain>;
     case Rule::kRowwiseAdagrad:
-      return UpdateRowsKernel<Rule::kRowwiseAdagrad>;
+      return UpdateRowsKernel<Rule::kRowwiseAdagrad, IsPlain>;
     case Rule::kAdam:
-      return UpdateRowsKernel<Rule::kAdam>;
+      return UpdateRowsKernel<Rule::kAdam, IsPlain>;
     case Rule::kFtrl:
       break;
   }
-  return UpdateRowsKernel<Rule::kFtrl>;
+  return UpdateRowsKernel<Rule::kFtrl, IsPlain>;
 }
 
 }  // namespace
@@ -148,7 +163,10 @@ cudaError_t UpdateRows(cudaStream_t stream, const TableSet& tables, const RowRul
     if (error != cudaSuccess) return error;
   }
   const int64_t threads = std::min(kMaxThreads, static_cast<int64_t>(batch.key_count) * team_size);
-  return Launch(UpdateRowsKernelFor(rules.embedding.kind), threads, stream, op, rules);
+  const Rule kind = rules.embedding.kind;
+  const bool is_plain = rules.ArePlain();
+  return Launch(is_plain ? UpdateRowsKernelFor<true>(kind) : UpdateRowsKernelFor<false>(kind), threads,
+                stream, op, rules);
 }
 
 }  // namespace tessera::cuda

@@ -27,6 +27,12 @@ struct UpdateRule {
   float gradient_scale = 1;     // 1 / examples when the loss is a mean.
   float mean_correction = 1;    // Adam: 1 / (1 - beta1^step).
   float spread_correction = 1;  // Adam: 1 / sqrt(1 - beta2^step).
+  float ftrl_factor = 1;        // See ScaleRate.
+
+  // FTRL derives a weight from its state and its rate, so another rate would rescale all that it has learned.
+  // It weighs the step's gradient by the factor instead, which moves the weight as far as that rate would.
+  void ScaleRate(float factor) { (kind == Rule::kFtrl ? ftrl_factor : rate) *= factor; }
+  TESSERA_HOST_DEVICE bool Regularizes() const { return penalty != 0 || weight_decay != 0; }
 };
 
 // State values for each weight. Row-wise Adagrad has one for a whole row instead.
@@ -56,34 +62,74 @@ TESSERA_HOST_DEVICE void InitializeState(const UpdateRule& rule, float weight, f
   }
 }
 
-// Updates weight `i` of `width`. The rule is a template argument so that loops over `i` vectorize.
+// The rule proper, on a gradient that is final: returns weight `i` of `width`, and updates its state. The
+// rule is a template argument so that loops over `i` vectorize.
 template <Rule Kind>
-TESSERA_HOST_DEVICE void UpdateWeight(const UpdateRule& rule, float gradient, float* weights, float* state,
-                                      int64_t i, int64_t width) {
+TESSERA_HOST_DEVICE float NextWeight(const UpdateRule& rule, float g, float weight, float* state, int64_t i,
+                                     int64_t width) {
   static_assert(Kind != Rule::kRowwiseAdagrad, "see RowwiseAdagradRate");
-  const float g = gradient * rule.gradient_scale;
   if constexpr (Kind == Rule::kSgd) {
-    weights[i] -= rule.rate * g;
+    return weight - rule.rate * g;
   } else if constexpr (Kind == Rule::kAdagrad) {
     const float squares = state[i] + g * g;
     state[i] = squares;
-    weights[i] -= rule.rate * g / (sqrtf(squares) + rule.epsilon);
+    return weight - rule.rate * g / (sqrtf(squares) + rule.epsilon);
   } else if constexpr (Kind == Rule::kAdam) {
     const float mean = rule.beta1 * state[i] + (1 - rule.beta1) * g;
     const float square = rule.beta2 * state[width + i] + (1 - rule.beta2) * g * g;
     state[i] = mean;
     state[width + i] = square;
-    weights[i] -=
-        rule.rate * rule.mean_correction * mean / (sqrtf(square) * rule.spread_correction + rule.epsilon);
+    return weight -
+           rule.rate * rule.mean_correction * mean / (sqrtf(square) * rule.spread_correction + rule.epsilon);
   } else {
     const float squares = state[i] + g * g;
     const float root = sqrtf(squares);
-    const float linear = state[width + i] + g - (root - sqrtf(state[i])) / rule.rate * weights[i];
+    const float linear =
+        state[width + i] + rule.ftrl_factor * g - (root - sqrtf(state[i])) / rule.rate * weight;
     state[i] = squares;
     state[width + i] = linear;
     const float shrunk = (copysignf(rule.l1, linear) - linear) / (root / rule.rate + rule.l2);
-    weights[i] = fabsf(linear) <= rule.l1 ? 0.0F : shrunk;
+    return fabsf(linear) <= rule.l1 ? 0.0F : shrunk;
   }
+}
+
+TESSERA_HOST_DEVICE float PenalizedGradient(const UpdateRule& rule, float gradient, float weight) {
+  return gradient * rule.gradient_scale + rule.penalty * weight;
+}
+
+// The rule that is left to apply to PenalizedGradient()s whose length is `length`.
+TESSERA_HOST_DEVICE UpdateRule ClippingRule(UpdateRule rule, float length) {
+  rule.gradient_scale = rule.clip_norm > 0 && length > rule.clip_norm ? rule.clip_norm / length : 1;
+  rule.penalty = 0;
+  return rule;
+}
+
+// What weight decay takes off a weight.
+TESSERA_HOST_DEVICE float DecayOf(const UpdateRule& rule, float weight) {
+  return rule.rate * rule.ftrl_factor * rule.weight_decay * weight;
+}
+
+// NextWeight for the gradient of the loss: with its scale and, if `Regularizes`, the penalty and weight
+// decay.
+template <Rule Kind, bool Regularizes>
+TESSERA_HOST_DEVICE float UpdatedWeight(const UpdateRule& rule, float gradient, float weight, float* state,
+                                        int64_t i, int64_t width) {
+  if constexpr (Regularizes) {
+    const float decay = DecayOf(rule, weight);
+    // Otherwise FTRL would derive the undecayed weight from its state again.
+    if constexpr (Kind == Rule::kFtrl) state[width + i] += decay * (sqrtf(state[i]) / rule.rate + rule.l2);
+    return NextWeight<Kind>(rule, PenalizedGradient(rule, gradient, weight), weight - decay, state, i, width);
+  } else {
+    return NextWeight<Kind>(rule, gradient * rule.gradient_scale, weight, state, i, width);
+  }
+}
+
+// The same in place, for any rule. It ignores clip_norm, which is about many weights together.
+template <Rule Kind>
+TESSERA_HOST_DEVICE void UpdateWeight(const UpdateRule& rule, float gradient, float* weights, float* state,
+                                      int64_t i, int64_t width) {
+  weights[i] = rule.Regularizes() ? UpdatedWeight<Kind, true>(rule, gradient, weights[i], state, i, width)
+                                  : UpdatedWeight<Kind, false>(rule, gradient, weights[i], state, i, width);
 }
 
 // A row's accumulator after a gradient whose squares add up to `squares`.
