@@ -2,12 +2,14 @@
 //
 // A table maps keys in [0, key_count) to rows. A row exists only once training has touched it: the directory
 // then gives its slot, and slots are packed in the order of first touch. A cached table has no
-// directory here: the host puts a batch's rows into slots, and replaces its keys by them.
+// directory here: the host puts a batch's rows into slots, and replaces its keys by them. If its rows have 16
+// bits, it has an entry for each slot instead, with the RowSeed of the row that is there.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/dense_operands.h"
+#include "kernels/formulas/half.h"
 #include "kernels/formulas/keyed_random.h"
 #include "kernels/formulas/optimizer.h"
 
@@ -19,7 +21,8 @@ inline constexpr uint32_t kNoSlot = ~uint32_t{0};
 // One row's gradient lives on a CPU thread's stack.
 inline constexpr int kMaxEmbeddingDim = 1 << 15;
 
-// A row is: embedding[dim], wide weight[wide], the embedding's optimizer state, the wide weight's.
+// A row is: embedding[dim], wide weight[wide], the embedding's optimizer state, the wide weight's. All are
+// floats, but that the embedding may be halves, padded with a zero to whole floats.
 struct Table {
   uint64_t first_id = 0;     // Added to its keys, sets them apart from those of other tables.
   uint64_t first_entry = 0;  // Where its part of the directory starts.
@@ -35,12 +38,19 @@ struct Table {
   int row_floats = 0;
   int input_column = 0;  // Where its embedding goes in the first layer's input.
   float initial_range = 0;
-  bool mean = false;  // Whether a bag is averaged rather than summed.
+  bool mean = false;     // Whether a bag is averaged rather than summed.
+  bool is_half = false;  // The same in all tables of a set.
 
   TESSERA_HOST_DEVICE bool is_cached() const { return cache_slots > 0; }
   // A batch's keys are below this.
   TESSERA_HOST_DEVICE uint32_t KeyLimit() const { return is_cached() ? cache_slots : key_count; }
   TESSERA_HOST_DEVICE uint64_t WholeKey(uint64_t key) const { return key_offset + key * key_step; }
+  TESSERA_HOST_DEVICE int EmbeddingFloats() const { return is_half ? CeilDiv(dim, 2) : dim; }
+  TESSERA_HOST_DEVICE int WeightFloats() const { return EmbeddingFloats() + wide; }
+  // What the rounding of a 16-bit row follows from, with the step and the column.
+  TESSERA_HOST_DEVICE uint32_t RowSeed(uint64_t whole_key) const {
+    return static_cast<uint32_t>(KeyedRandom(~seed, whole_key));
+  }
 };
 
 struct TableSet {
@@ -61,20 +71,31 @@ struct TableSet {
   TESSERA_HOST_DEVICE float* Row(const Table& table, uint32_t slot) const {
     return values + table.first_value + static_cast<uint64_t>(slot) * table.row_floats;
   }
+  TESSERA_HOST_DEVICE uint32_t RowSeed(const Table& table, uint64_t key) const {
+    return table.is_cached() ? directory[table.first_entry + key] : table.RowSeed(table.WholeKey(key));
+  }
 };
 
 struct RowRules {
   UpdateRule embedding;
   UpdateRule wide;
-
-  // Whether an update is the optimizer's step alone. The kernels have faster loops for that.
-  bool ArePlain() const {
-    return !embedding.Regularizes() && !wide.Regularizes() && embedding.clip_norm == 0 && wide.clip_norm == 0;
-  }
 };
 
+TESSERA_HOST_DEVICE HalfBits* Halves(float* row) { return reinterpret_cast<HalfBits*>(row); }
+TESSERA_HOST_DEVICE const HalfBits* Halves(const float* row) {
+  return reinterpret_cast<const HalfBits*>(row);
+}
+TESSERA_HOST_DEVICE float EmbeddingAt(const Table& table, const float* row, int column) {
+  return table.is_half ? FromHalf(Halves(row)[column]) : row[column];
+}
+
+// The seed of the KeyedNoise by which a step rounds the columns of a row.
+TESSERA_HOST_DEVICE uint32_t RoundingSeed(const RowRules& rules, uint32_t row_seed) {
+  return static_cast<uint32_t>(KeyedRandom(row_seed, rules.embedding.step));
+}
+
 TESSERA_HOST_DEVICE float* EmbeddingState(const Table& table, float* row) {
-  return row + table.dim + table.wide;
+  return row + table.WeightFloats();
 }
 TESSERA_HOST_DEVICE float* WideState(const Table& table, const RowRules& rules, float* row) {
   return EmbeddingState(table, row) + StateFloats(rules.embedding.kind, table.dim);
@@ -82,7 +103,9 @@ TESSERA_HOST_DEVICE float* WideState(const Table& table, const RowRules& rules, 
 
 // What an embedding holds until it is trained. Wide weights start at zero.
 TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int column) {
-  return table.initial_range * KeyedUniform(KeyedRandom(table.seed, table.WholeKey(key)), column);
+  const float value =
+      table.initial_range * KeyedUniform(KeyedRandom(table.seed, table.WholeKey(key)), column);
+  return table.is_half ? FromHalf(NearestHalf(value)) : value;
 }
 
 // Sets the optimizer state to go with a row's weights. `lanes` callers share the work, each with its own
@@ -90,25 +113,32 @@ TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int
 TESSERA_HOST_DEVICE void InitializeRowState(const Table shape, const RowRules& rules, float* row, int lane,
                                             int lanes) {
   for (int c = lane; c < shape.dim; c += lanes) {
-    InitializeState(rules.embedding, row[c], EmbeddingState(shape, row), c, shape.dim);
+    InitializeState(rules.embedding, EmbeddingAt(shape, row, c), EmbeddingState(shape, row), c, shape.dim);
   }
   if (shape.wide != 0 && lane == 0)
-    InitializeState(rules.wide, row[shape.dim], WideState(shape, rules, row), 0, 1);
+    InitializeState(rules.wide, row[shape.EmbeddingFloats()], WideState(shape, rules, row), 0, 1);
 }
 
 // Fills a new row, in the same way.
 TESSERA_HOST_DEVICE void InitializeRow(const Table& table, const RowRules& rules, uint64_t key, float* row,
                                        int lane, int lanes) {
   const Table shape = table;  // A copy cannot alias `row`, which keeps the key's hash out of the loop.
-  for (int c = lane; c < shape.dim; c += lanes) row[c] = InitialEmbedding(shape, key, c);
-  if (shape.wide != 0 && lane == 0) row[shape.dim] = 0;
+  if (shape.is_half) {
+    for (int c = lane; c < 2 * shape.EmbeddingFloats(); c += lanes) {
+      Halves(row)[c] = c < shape.dim ? NearestHalf(InitialEmbedding(shape, key, c)) : 0;
+    }
+  } else {
+    for (int c = lane; c < shape.dim; c += lanes) row[c] = InitialEmbedding(shape, key, c);
+  }
+  if (shape.wide != 0 && lane == 0) row[shape.EmbeddingFloats()] = 0;
   InitializeRowState(shape, rules, row, lane, lanes);
 }
 
-// A row of a cached table to be filled. Its key is the whole table's.
+// A row that comes into a slot of a cached table. Its key is the whole table's.
 struct NewRow {
   uint64_t key;
-  uint32_t table;
+  uint32_t table : 31;
+  uint32_t is_copied : 1;  // From another tier. Otherwise it is to be filled.
   uint32_t slot;
 };
 
@@ -117,7 +147,8 @@ TESSERA_HOST_DEVICE void CreateRow(const TableSet& tables, const RowRules& rules
   Table whole = tables.tables[row.table];
   whole.key_offset = 0;
   whole.key_step = 1;
-  InitializeRow(whole, rules, row.key, tables.Row(whole, row.slot), lane, lanes);
+  if (whole.is_half && lane == 0) tables.directory[whole.first_entry + row.slot] = whole.RowSeed(row.key);
+  if (row.is_copied == 0) InitializeRow(whole, rules, row.key, tables.Row(whole, row.slot), lane, lanes);
 }
 
 // Copies rows between two packed arrays, on the device or in staging memory.
@@ -142,7 +173,7 @@ struct RowCopies {
 template <bool IsPlain>
 TESSERA_HOST_DEVICE void UpdateWideWeight(const Table& table, const RowRules& rules, float gradient,
                                           float* row) {
-  float& weight = row[table.dim];
+  float& weight = row[IsPlain ? table.dim : table.EmbeddingFloats()];
   if constexpr (!IsPlain) gradient = PenalizedGradient(rules.wide, gradient, weight);
   const UpdateRule rule = IsPlain ? rules.wide : ClippingRule(rules.wide, fabsf(gradient));
   WithElementwiseRule(rule.kind, [&](auto kind) {
@@ -213,8 +244,15 @@ struct KeyGroups {
   // [key capacity / kUsesPerPartialSum]: what is left of the row at every kUsesPerPartialSum-th use. Only a
   // GPU needs it, to split hot rows.
   RowUses* stretches = nullptr;
-  float* weights = nullptr;  // [key capacity]: beside `examples`. Only for a batch with weights.
+  float* weights = nullptr;       // [key capacity]: beside `examples`. Only for a batch with weights.
+  uint32_t* row_seeds = nullptr;  // [key capacity]: beside `rows`. Only for 16-bit rows.
 };
+
+// Whether an update is the optimizer's step alone, on floats. The kernels have faster loops for that.
+inline bool IsPlainUpdate(const RowRules& rules, const KeyGroups& groups) {
+  const auto is_plain = [](const UpdateRule& rule) { return !rule.Regularizes() && rule.clip_norm == 0; };
+  return is_plain(rules.embedding) && is_plain(rules.wide) && groups.row_seeds == nullptr;
+}
 
 struct PoolOperands {
   Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.

@@ -129,13 +129,13 @@ absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer
       for (const pb::Section* section : *sections) {
         if (!MayOverlap(*section, share)) continue;
         TESSERA_ASSIGN_OR_RETURN(SectionReader reader, parts_->Open(*section));
-        const RowTransfer::Stored stored{
-            static_cast<int>(section->row_floats()),
-            section->key_offset(),
-            section->key_step(),
-            has_same_state,
-            {reader.file(), reader.path(), section->offset() + sizeof(uint64_t),
-             RowTransfer::StoredBytes(section->row_floats()), section->rows(), tables_[table].codec}};
+        const RowTransfer::Stored stored{static_cast<int>(section->row_floats()),
+                                         section->key_offset(),
+                                         section->key_step(),
+                                         has_same_state,
+                                         {reader.file(), reader.path(), section->offset() + sizeof(uint64_t),
+                                          RowTransfer::StoredBytes(section->row_floats()), section->rows(),
+                                          tables_[table].codec, tables.has_half_rows()}};
         const auto read = [&](std::span<char> buffer) { return reader.Read(buffer); };
         TESSERA_ASSIGN_OR_RETURN(const bool is_sound,
                                  sections == &tables_[table].keys

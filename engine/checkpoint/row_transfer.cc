@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -15,6 +16,25 @@ RowTransfer::RowTransfer(MemoryPlan& plan, int widest_row) {
   plan.OnBoth(kPurpose, kKeys, keys_);
   plan.OnBoth(kPurpose, floats, rows_);
   plan.OnHost(kPurpose, kKeys * sizeof(uint64_t) + floats * sizeof(float), stored_);
+}
+
+bool RowTransfer::AreFinite(const Table& table, std::string_view stored_rows) {
+  const int halves = table.is_half ? table.dim : 0;
+  int not_finite = 0;
+  for (size_t first = 0; first < stored_rows.size(); first += StoredBytes(table.row_floats)) {
+    const char* row = &stored_rows[first + sizeof(uint64_t)];
+    for (int c = 0; c < halves; ++c) {
+      HalfBits bits = 0;
+      std::memcpy(&bits, row + c * sizeof(bits), sizeof(bits));
+      not_finite |= static_cast<int>(!IsFiniteHalf(bits));
+    }
+    for (int i = CeilDiv(halves, 2); i < table.row_floats; ++i) {
+      float value = 0;
+      std::memcpy(&value, row + i * sizeof(value), sizeof(value));
+      not_finite |= static_cast<int>(!std::isfinite(value));
+    }
+  }
+  return not_finite == 0;
 }
 
 size_t RowTransfer::RowsPerPiece(size_t row_floats) const {
@@ -80,7 +100,7 @@ absl::Status RowTransfer::Export(Backend& backend, EmbeddingTables& tables, int 
 absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables, int table,
                                       size_t count) const {
   if (RowCache* cache = tables.CacheOf(table))
-    return cache->Insert(backend, table, keys_.host.first(count), rows_.host.data());
+    return cache->Insert(backend, tables.device_view(), table, keys_.host.first(count), rows_.host.data());
   const int floats = tables.tables()[table].row_floats;
   keys_.Upload(backend, Stream::kCompute, count);
   rows_.Upload(backend, Stream::kCompute, count * floats);
@@ -116,11 +136,12 @@ absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tabl
       if (!spec.is_exact() && room-- == 0) return false;
       const char* row = &stored_[i * row_bytes + sizeof(key)];
       float* copy = &rows_.host[kept * shape.row_floats];
-      if (stored.has_same_state && tables.use() == Use::kTraining) {
-        std::memcpy(copy, row, shape.row_floats * sizeof(float));
-      } else {
-        stored.run.codec.Unpack(row, copy);
-        if (tables.use() == Use::kTraining) InitializeRowState(shape, tables.starting_rules(), copy, 0, 1);
+      stored.run.codec.ToTableRow(row, shape.is_half, copy);
+      if (tables.use() == Use::kTraining && stored.has_same_state) {
+        std::memcpy(EmbeddingState(shape, copy), row + stored.run.codec.Bytes(),
+                    (shape.row_floats - shape.WeightFloats()) * sizeof(float));
+      } else if (tables.use() == Use::kTraining) {
+        InitializeRowState(shape, tables.starting_rules(), copy, 0, 1);
       }
       if (reader != nullptr) {
         reader->Adopt(table, own_key, position, copy);

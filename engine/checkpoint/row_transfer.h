@@ -23,6 +23,7 @@ class RowTransfer {
   };
 
   static size_t StoredBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
+  static bool AreFinite(const Table& table, std::string_view stored_rows);
 
   // `widest_row` is in floats, as stored.
   RowTransfer(MemoryPlan& plan, int widest_row);

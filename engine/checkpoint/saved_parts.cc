@@ -69,10 +69,10 @@ absl::StatusOr<std::vector<SavedParts::Table>> SavedParts::Tables(const ModelSpe
   auto increments = by_name(saved_.manifest.increments());
   auto keys = by_name(saved_.manifest.exact_keys());
   const bool is_export = saved_.exported != nullptr;
+  const RowPrecision trained = spec.features.has_half_rows ? RowPrecision::kFp16 : RowPrecision::kFp32;
   std::vector<Table> tables;
   for (const TableSpec& table : spec.features.tables) {
-    const RowCodec codec{is_export ? saved_.exported->precision() : RowPrecision::kFp32, table.dim,
-                         table.wide ? 1 : 0};
+    const RowCodec codec{is_export ? saved_.exported->precision() : trained, table.dim, table.wide ? 1 : 0};
     Table& parts = tables.emplace_back(codec, full[table.name], keys[table.name]);
     const int floats =
         is_export ? static_cast<int>(codec.Bytes() / sizeof(float)) : RowFloats(spec, table, Use::kTraining);

@@ -10,8 +10,10 @@ namespace tessera::engine {
 
 int RowFloats(const ModelSpec& spec, const TableSpec& table, Use use) {
   const int wide = table.wide ? 1 : 0;
-  if (use == Use::kScoring) return table.dim + wide;
-  return table.dim + wide + StateFloats(spec.embedding_optimizer.rule.kind, table.dim) +
+  const int weights =
+      Table{.dim = table.dim, .wide = wide, .is_half = spec.features.has_half_rows}.WeightFloats();
+  if (use == Use::kScoring) return weights;
+  return weights + StateFloats(spec.embedding_optimizer.rule.kind, table.dim) +
          StateFloats(spec.wide_optimizer.rule.kind, wide);
 }
 
@@ -27,7 +29,8 @@ std::vector<Table> TableShapes(const ModelSpec& spec, Use use) {
                       .row_floats = RowFloats(spec, table, use),
                       .input_column = input.table_columns[shapes.size()],
                       .initial_range = spec.embedding_init_range,
-                      .mean = table.mean});
+                      .mean = table.mean,
+                      .is_half = spec.features.has_half_rows});
   }
   return shapes;
 }
@@ -63,18 +66,21 @@ EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, TableL
 void EmbeddingTables::PlanRows(MemoryPlan& plan) {
   constexpr uint64_t kFloatsPerLine = 16;
   uint64_t values = 0;
+  uint64_t entries = 0;
   const auto take_rows = [&](uint64_t rows, int floats) {
     return std::exchange(values, values + RoundUp(rows * floats, kFloatsPerLine));
   };
   for (const CacheShape& shape : layout_.caches) {
     const uint64_t slots = plan.device() == DeviceKind::kCpu ? shape.host_slots : shape.device_slots;
     const uint64_t first_value = take_rows(slots, shape.row_floats);
+    const uint64_t first_entry =
+        std::exchange(entries, entries + (has_half_rows() ? RoundUp<uint64_t>(slots, 32) : 0));
     for (const CacheShape::Member& member : shape.members) {
+      tables_[member.table].first_entry = first_entry;
       tables_[member.table].first_value = first_value;
       tables_[member.table].cache_slots = static_cast<uint32_t>(slots);
     }
   }
-  uint64_t entries = 0;
   for (size_t t = 0; t < tables_.size(); ++t) {
     Table& table = tables_[t];
     table.first_id = std::exchange(total_ids_, total_ids_ + table.KeyLimit());

@@ -39,6 +39,7 @@ class EmbeddingTables {
   absl::Status Fetch(const Worker& worker, const KeyBatch& batch, uint64_t* keys, Use use);
 
   const ModelSpec& spec() const { return spec_; }
+  bool has_half_rows() const { return spec_.features.has_half_rows; }
   Use use() const { return layout_.use; }
   const Sharding& sharding() const { return layout_.sharding; }
   KeyShare ShareOf(size_t table) const { return sharding().ShareOf(table, spec_.features.tables[table]); }

@@ -13,15 +13,18 @@ inline constexpr MemoryPlan::Purpose kScratchPurpose{"scratch for sorting and su
 // What one batch keeps from its grouping until its update.
 class GroupBuffers {
  public:
-  void Plan(MemoryPlan& plan, MemoryPlan::Purpose purpose, uint64_t keys, bool has_weights) {
+  void Plan(MemoryPlan& plan, MemoryPlan::Purpose purpose, uint64_t keys, bool has_weights,
+            bool has_half_rows) {
     plan.OnDevice(purpose, keys, rows_);
     plan.OnDevice(purpose, 1, row_count_);
     plan.OnDevice(purpose, keys, uses_);
     if (has_weights) plan.OnDevice(purpose, keys, weights_);
+    if (has_half_rows) plan.OnDevice(purpose, keys, row_seeds_);
     if (plan.device() != DeviceKind::kCpu) plan.OnDevice(purpose, keys / kUsesPerPartialSum, stretches_);
   }
   KeyGroups view() const {
-    return {rows_.data(), row_count_.data(), uses_.data(), stretches_.data(), weights_.data()};
+    return {rows_.data(),      row_count_.data(), uses_.data(),
+            stretches_.data(), weights_.data(),   row_seeds_.data()};
   }
 
  private:
@@ -30,6 +33,7 @@ class GroupBuffers {
   std::span<uint32_t> uses_;
   std::span<RowUses> stretches_;
   std::span<float> weights_;
+  std::span<uint32_t> row_seeds_;
 };
 
 // What all batches share.

@@ -13,7 +13,7 @@ class LocalLookup final : public Lookup {
     if (tables.use() != Use::kTraining) return;
     const uint64_t keys = limits.whole.Keys(limits.format);
     for (GroupBuffers& groups : groups_)
-      groups.Plan(plan, kBatchesPurpose, keys, limits.format.has_bag_weights);
+      groups.Plan(plan, kBatchesPurpose, keys, limits.format.has_bag_weights, tables.has_half_rows());
     scratch_.Plan(plan, keys, tables.device_view().max_dim);
   }
 

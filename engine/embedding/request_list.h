@@ -13,7 +13,8 @@ struct RequestList {
     plan.OnBoth(kExchangePurpose, most_keys, users);
     if (has_weights) plan.OnBoth(kExchangePurpose, most_keys, weights);
     plan.OnBoth(kExchangePurpose, tables.tables().size() + 1, table_starts);
-    if (tables.use() == Use::kTraining) groups.Plan(plan, kExchangePurpose, most_keys, has_weights);
+    if (tables.use() == Use::kTraining)
+      groups.Plan(plan, kExchangePurpose, most_keys, has_weights, tables.has_half_rows());
   }
 
   uint32_t size() const { return table_starts.host.back(); }

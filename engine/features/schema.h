@@ -101,6 +101,7 @@ struct FeatureSchema {
   char multi_separator = '|';
   uint32_t max_ids_per_row = 0;
   bool normalizes_text = false;
+  bool has_half_rows = false;  // Whether the tables hold embeddings in 16 bits.
 };
 
 }  // namespace tessera::engine

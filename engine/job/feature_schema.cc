@@ -119,7 +119,8 @@ class SchemaBuilder {
                 .ip_ranges = ranges,
                 .multi_separator = job.input().multi_separator()[0],
                 .max_ids_per_row = static_cast<uint32_t>(job.input().max_ids_per_row()),
-                .normalizes_text = job.input().normalize_text()} {}
+                .normalizes_text = job.input().normalize_text(),
+                .has_half_rows = job.model().row_precision() == pb::Model::FP16} {}
 
   absl::StatusOr<FeatureSchema> Build() {
     for (const pb::Column& column : job_.columns()) {

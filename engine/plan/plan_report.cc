@@ -31,15 +31,25 @@ std::string DescribeFewestRanks(const PlanReport& plan) {
       plan.device == DeviceKind::kCpu ? "that much memory" : "that much memory and a GPU", ranks);
 }
 
+std::string DescribeHalfRows(const PlanReport& plan) {
+  if (!plan.half_rows) return "";
+  const bool is_cpu = plan.device == DeviceKind::kCpu;
+  return absl::StrFormat(" With --row-precision fp16%s, it needs %s of %s memory, and %s.",
+                         plan.lowest_tier() == LowestTier::kDevice ? "" : " and no tiers",
+                         FormatBytes(is_cpu ? plan.half_rows->host_bytes : plan.half_rows->device_bytes),
+                         is_cpu ? "host" : "GPU", plan.half_rows->fits ? "fits" : "does not fit");
+}
+
 std::string DescribeAdvice(const PlanReport& plan) {
   const bool has_large_tables =
       std::any_of(plan.tables.begin(), plan.tables.end(), [&](const PlannedTable& table) {
         return table.bytes * plan.tables.size() >
                (plan.device == DeviceKind::kCpu ? plan.host : plan.gpu).planned / 4;
       });
-  return DescribeFewestRanks(plan) + (plan.may_spill || !has_large_tables
-                                          ? ""
-                                          : " With a folder as --spill-dir, tables can go beyond memory.");
+  return DescribeFewestRanks(plan) + DescribeHalfRows(plan) +
+         (plan.may_spill || !has_large_tables
+              ? ""
+              : " With a folder as --spill-dir, tables can go beyond memory.");
 }
 
 // `where` is empty, or says which of several has the budget.
@@ -205,11 +215,13 @@ std::string DescribeTiers(const PlanReport& plan) {
   absl::StrAppendFormat(&text, "%s%s in %shost memory", has_file ? "a cache of " : "",
                         FormatBytes(most(&PlannedRank::host_cache_bytes)),
                         plan.device == DeviceKind::kCpu ? "" : "pinned ");
-  if (!has_file) return text;
-  const uint64_t spill = most(&PlannedRank::spill_bytes);
-  return text + (spill == 0 ? ", over the saved model"
-                            : ", over a spill file that grows with the rows touched, to at most " +
-                                  FormatBytes(spill));
+  if (has_file) {
+    const uint64_t spill = most(&PlannedRank::spill_bytes);
+    text += spill == 0
+                ? ", over the saved model"
+                : ", over a spill file that grows with the rows touched, to at most " + FormatBytes(spill);
+  }
+  return plan.half_rows && plan.fits() ? text + "." + DescribeHalfRows(plan) : text;
 }
 
 std::string DescribeBudgets(const PlanReport& plan) {

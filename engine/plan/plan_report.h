@@ -88,6 +88,13 @@ struct RankAdvice {
   bool needs_processes = false;
 };
 
+// What the fullest process and GPU would need with 16-bit rows and no tiers.
+struct HalfRowsAdvice {
+  uint64_t host_bytes = 0;
+  uint64_t device_bytes = 0;
+  bool fits = false;
+};
+
 // What one rank has done.
 struct RankUsage {
   uint64_t host_peak = 0;  // Of its process.
@@ -107,8 +114,9 @@ struct PlanReport {
   int processes = 1;
   StepTraffic traffic;
   std::optional<KeptRows> kept_rows;
-  std::optional<RankAdvice> fewest_ranks;  // For training that does not fit, or only in tiers.
-  uint64_t gpu_bytes = 0;                  // Of the whole GPU; 0 if unknown.
+  std::optional<RankAdvice> fewest_ranks;   // For training that does not fit, or only in tiers.
+  std::optional<HalfRowsAdvice> half_rows;  // The same, where it would help.
+  uint64_t gpu_bytes = 0;                   // Of the whole GPU; 0 if unknown.
   uint64_t beside_bytes = 0;
   bool may_spill = false;
   std::vector<EncodingAdvice> advice;

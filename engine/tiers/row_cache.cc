@@ -28,6 +28,7 @@ RowCache::RowCache(MemoryPlan& plan, CacheShape shape, std::span<const Table> ta
                    const std::vector<bool>& is_exact, Use use, WholeKey whole_key)
     : shape_(std::move(shape)),
       use_(use),
+      rounds_rows_(use == Use::kTraining && tables.front().is_half),
       whole_key_(std::move(whole_key)),
       device_(plan, shape_.device_slots, UnfinishedBatches(plan.device())),
       host_(plan, shape_.host_slots, UnfinishedBatches(plan.device())) {
@@ -176,12 +177,17 @@ absl::StatusOr<uint32_t> RowCache::TakeStepSlot(Orders& orders) {
   return slot;
 }
 
+// The device must hear of a row that is only copied if it has 16 bits, since its key decides their rounding.
+void RowCache::Announce(int table, uint32_t key, uint32_t slot, bool is_copied, Orders& orders) const {
+  if (is_copied && !rounds_rows_) return;
+  orders.created.Add({whole_key_(table, key), static_cast<uint32_t>(table), is_copied ? 1U : 0U, slot});
+}
+
 // Finds the row a slot in the step's tier, and arranges for it to get there.
 absl::StatusOr<uint32_t> RowCache::Admit(int table, const Miss& miss, Orders& orders) {
   TESSERA_ASSIGN_OR_RETURN(const uint32_t slot, TakeStepSlot(orders));
   const Place place = PlaceOf(miss.entry == kNoEntry ? 0 : directory_[miss.entry]);
-  if (place.tier == Tier::kNone)
-    orders.created.Add({whole_key_(table, miss.key), static_cast<uint32_t>(table), slot});
+  Announce(table, miss.key, slot, place.tier != Tier::kNone, orders);
   if (miss.entry == kNoEntry) {
     step_pool().Release(slot);
     return slot;
@@ -265,8 +271,8 @@ void RowCache::Forget(int table, uint32_t key) {
   if (place.tier == Tier::kFile && spill_) spill_->Release(place.index);
 }
 
-absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint64_t> keys,
-                              const float* rows) {
+absl::Status RowCache::Insert(Backend& backend, const TableSet& tables, int table,
+                              std::span<const uint64_t> keys, const float* rows) {
   Orders& orders = orders_[0];
   for (uint32_t next = 0; next < keys.size();) {  // Each piece is a batch that has finished before the next.
     for (const uint64_t end = std::min(keys.size(), next + shape_.batch_keys); next < end; ++next) {
@@ -280,6 +286,7 @@ absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint6
         directory_[entry] = LocationOf({step_tier(), place.index});
       }
       step_pool().Assign(place.index, {entry});
+      Announce(table, key, place.index, true, orders);
       if (has_gpu()) {
         orders.up.Add({next, place.index});
       } else {
@@ -290,6 +297,7 @@ absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint6
       Copy(backend, device_rows_, orders.down, host_rows_.data());
       Copy(backend, rows, orders.up, device_rows_);
     }
+    backend.CreateRows(tables, {}, orders.created.Upload(backend));
     TESSERA_RETURN_IF_ERROR(backend.Finish());
     device_.BeginBatch();
     host_.BeginBatch();

@@ -46,7 +46,8 @@ class RowCache {
   // ---- Loading and saving, when nothing else is using the cache. A later row replaces an earlier one ----
 
   // For training. `rows` is staging memory.
-  absl::Status Insert(Backend& backend, int table, std::span<const uint64_t> keys, const float* rows);
+  absl::Status Insert(Backend& backend, const TableSet& tables, int table, std::span<const uint64_t> keys,
+                      const float* rows);
 
   SavedRows& saved_rows() { return saved_; }
   // For scoring. The row is at `position` of the saved rows. It is kept if there is room.
@@ -120,12 +121,14 @@ class RowCache {
   void FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use use);
   absl::StatusOr<uint32_t> TakeHostSlot();
   absl::StatusOr<uint32_t> TakeStepSlot(Orders& orders);
+  void Announce(int table, uint32_t key, uint32_t slot, bool is_copied, Orders& orders) const;
   absl::StatusOr<uint32_t> Admit(int table, const Miss& miss, Orders& orders);
   absl::Status ReadArrivals(ThreadPool& pool);
   absl::Status ExportPiece(Backend& backend, std::span<const uint64_t> entries, float* rows);
 
   const CacheShape shape_;
   const Use use_;
+  const bool rounds_rows_;
   const WholeKey whole_key_;
   std::vector<Member> members_;
   RowDirectory directory_;

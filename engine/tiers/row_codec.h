@@ -2,12 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 
-#include "kernels/formulas/host_device.h"
+#include "kernels/sparse_operands.h"
 
 namespace tessera::engine {
 
@@ -31,13 +30,20 @@ struct RowCodec {
       std::memcpy(row, packed, Bytes());
       return;
     }
-    if (has_scale()) {
-      const auto scale = Load<float>(packed + ScaleOffset());
-      for (int c = 0; c < dim; ++c) row[c] = scale * static_cast<float>(Load<int8_t>(packed + c));
-    } else {
-      for (ptrdiff_t c = 0; c < dim; ++c) row[c] = FromHalf(Load<uint16_t>(packed + 2 * c));
-    }
+    ForEachColumn(packed, [&](int c, float value) { row[c] = value; });
     if (wide != 0) row[dim] = Load<float>(packed + WideOffset());
+  }
+
+  // Writes the weights as a Table holds them, which with `is_half` is as kFp16 packs them.
+  void ToTableRow(const char* packed, bool is_half, float* row) const {
+    if (!is_half) return Unpack(packed, row);
+    if (precision == RowPrecision::kFp16) {
+      std::memcpy(row, packed, Bytes());
+      return;
+    }
+    ForEachColumn(packed, [&](int c, float value) { Halves(row)[c] = NearestHalf(value); });
+    if (dim % 2 != 0) Halves(row)[dim] = 0;
+    if (wide != 0) row[CeilDiv(dim, 2)] = Load<float>(packed + WideOffset());
   }
 
   // Returns false if a weight is beyond the precision's range.
@@ -49,7 +55,7 @@ struct RowCodec {
     if (precision == RowPrecision::kFp32) {
       std::memcpy(packed, row, EmbeddingBytes());
     } else if (precision == RowPrecision::kFp16) {
-      for (ptrdiff_t c = 0; c < dim; ++c) Store(static_cast<_Float16>(row[c]), packed + 2 * c);
+      for (ptrdiff_t c = 0; c < dim; ++c) Store(NearestHalf(row[c]), packed + 2 * c);
     } else if (largest > 1e-30F) {  // A smaller scale would be denormal.
       const float scale = largest / 127;
       for (int c = 0; c < dim; ++c) Store(static_cast<int8_t>(std::lround(row[c] / scale)), packed + c);
@@ -70,12 +76,16 @@ struct RowCodec {
   static void Store(T value, char* to) {
     std::memcpy(to, &value, sizeof(T));
   }
-  // The compiler's conversion is a library call on most processors. This one takes finite values only.
-  static float FromHalf(uint32_t bits) {
-    const uint32_t magnitude = bits & 0x7FFF;
-    const float value = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
-                                          : std::bit_cast<float>((magnitude << 13) + ((127 - 15) << 23));
-    return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | (bits & 0x8000) << 16);
+  template <typename Body>
+  void ForEachColumn(const char* packed, const Body& body) const {
+    if (has_scale()) {
+      const auto scale = Load<float>(packed + ScaleOffset());
+      for (int c = 0; c < dim; ++c) body(c, scale * static_cast<float>(Load<int8_t>(packed + c)));
+    } else if (precision == RowPrecision::kFp16) {
+      for (int c = 0; c < dim; ++c) body(c, FromHalf(Load<HalfBits>(packed + sizeof(HalfBits) * c)));
+    } else {
+      for (int c = 0; c < dim; ++c) body(c, Load<float>(packed + sizeof(float) * c));
+    }
   }
 };
 

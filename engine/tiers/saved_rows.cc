@@ -27,7 +27,7 @@ absl::Status SavedRows::Read(ThreadPool& pool, std::span<const RowRead> reads, i
     TESSERA_ASSIGN_OR_RETURN(
         const size_t bytes,
         run.file->ReadAt(run.offset + (read.position - starts_[index]) * run.stride, buffer));
-    run.codec.Unpack(buffer.data(), read.to);
+    run.codec.ToTableRow(buffer.data(), run.is_read_as_half, read.to);
     return bytes == buffer.size() ? absl::OkStatus() : BadData("%s was cut short while in use", run.path);
   };
   constexpr int64_t kRowsPerTask = 32;
@@ -35,7 +35,7 @@ absl::Status SavedRows::Read(ThreadPool& pool, std::span<const RowRead> reads, i
   absl::Status failure;
   pool.ParallelRanges(std::ssize(reads), kRowsPerTask, [&](int64_t begin, int64_t end) {
     absl::Status status;
-    std::vector<char> room((floats + 1) * sizeof(float));
+    std::vector<char> room((2 * floats + 1) * sizeof(float));  // Halves may have been saved as floats.
     for (int64_t i = begin; i < end && status.ok(); ++i) status = read_row(reads[i], room);
     const std::lock_guard lock(mutex);
     failure.Update(status);

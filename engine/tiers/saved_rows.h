@@ -23,6 +23,7 @@ class SavedRows {
     uint64_t stride = 0;
     uint64_t rows = 0;
     RowCodec codec;
+    bool is_read_as_half = false;
   };
 
   // Returns the position of the run's first row.

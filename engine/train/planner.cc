@@ -309,6 +309,22 @@ void DescribeTablesAndTraffic(const Needs& needs, int ranks, JobPlan& plan) {
                     static_cast<uint64_t>(reduced + AllReduceBytes(static_cast<double>(dense), ranks))};
 }
 
+std::optional<HalfRowsAdvice> TryHalfRows(Needs needs, Fleet fleet) {
+  if (needs.use != Use::kTraining || needs.spec->features.has_half_rows) return std::nullopt;
+  for (RankRoom& room : fleet.rooms) room.device_cache = room.host_cache = 0;
+  const PlanReport with_floats = PlaceToFit(needs, fleet, false).report;
+  ModelSpec spec = *needs.spec;
+  spec.features.has_half_rows = true;
+  needs.spec = &spec;
+  const PlanReport with_halves = PlaceToFit(needs, fleet, false).report;
+  const auto held = [&](const PlanReport& report) {
+    return (needs.device == DeviceKind::kCpu ? report.host : report.gpu).planned;
+  };
+  const bool saves_much = held(with_halves) < held(with_floats) / 20 * 19;
+  if (with_floats.fits() || !(with_halves.fits() || saves_much)) return std::nullopt;
+  return HalfRowsAdvice{with_halves.host.planned, with_halves.gpu.planned, with_halves.fits()};
+}
+
 }  // namespace
 
 JobPlan PlanJob(const Needs& needs, const Fleet& fleet) {
@@ -324,6 +340,9 @@ JobPlan PlanJob(const Needs& needs, const Fleet& fleet) {
   plan.report.may_spill = fleet.rooms[0].may_spill;
   DescribeTablesAndTraffic(needs, fleet.ranks(), plan);
   DescribeTiers(needs, fleet.ranks(), plan);
+  if (!plan.report.fits() || plan.report.lowest_tier() > LowestTier::kDevice) {
+    plan.report.half_rows = TryHalfRows(needs, fleet);
+  }
   return plan;
 }
 

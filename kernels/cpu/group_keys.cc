@@ -71,7 +71,8 @@ void GroupTable(const TableSet& tables, int index, const RowRules& rules, const 
 
   constexpr uint32_t kLookAhead = 16;
   uint32_t* directory = tables.directory + table.first_entry;
-  RowUses* rows = groups.rows + std::atomic_ref(*groups.row_count).fetch_add(distinct);
+  const uint32_t first_row = std::atomic_ref(*groups.row_count).fetch_add(distinct);
+  RowUses* rows = groups.rows + first_row;
   uint32_t row_count = tables.row_counts[index];
   for (uint32_t i = 0; i < distinct; ++i) {
     const uint32_t key = KeyOf(heads[i]);
@@ -87,6 +88,9 @@ void GroupTable(const TableSet& tables, int index, const RowRules& rules, const 
     rows[i] = {static_cast<uint32_t>(index), tables.Slot(table, key), first + UserOf(heads[i]), first + end};
   }
   tables.row_counts[index] = row_count;
+  for (uint32_t i = 0; table.is_half && i < distinct; ++i) {
+    groups.row_seeds[first_row + i] = tables.RowSeed(table, KeyOf(heads[i]));
+  }
 }
 
 }  // namespace

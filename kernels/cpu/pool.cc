@@ -26,19 +26,29 @@ HWY_NOINLINE void AddInitialEmbedding(const Table table, uint64_t key, float wei
   }
 }
 
+// WithCommonWidth, which also tells `body` whether the rows have 16 bits.
+template <typename Body>
+HWY_INLINE void WithRowShape(const TableSet& tables, const Body& body) {
+  WithCommonWidth(tables, [&](auto width) {
+    if (tables.count > 0 && tables.tables[0].is_half) return body(width, std::true_type());
+    body(width, std::false_type());
+  });
+}
+
 // While `bag` is summed, the rows of a later example's bag are fetched, and the directory entries of a still
 // later one. Their cache misses then overlap with each other and with the work. `weights` are the bag's, or
 // null.
-template <int Width>
+template <int Width, bool IsHalf>
 HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const uint64_t* keys, Bag bag, Bag next,
                         Bag after_next, const float* weights, float* sum, float* wide_term) {
   const int dim = Width == kAnyWidth ? table.dim : Width;
+  const int floats = IsHalf ? CeilDiv(dim, 2) : dim;
   for (uint32_t i = after_next.begin; i < after_next.end && !table.is_cached(); ++i) {
     if (keys[i] != kNoKey) __builtin_prefetch(tables.directory + table.first_entry + keys[i]);
   }
   for (uint32_t i = next.begin; i < next.end; ++i) {
     const uint32_t slot = keys[i] == kNoKey ? kNoSlot : tables.Slot(table, keys[i]);
-    if (slot != kNoSlot) PrefetchFloats(tables.Row(table, slot), dim + 1);
+    if (slot != kNoSlot) PrefetchFloats(tables.Row(table, slot), floats + 1);
   }
   const float share = PoolingWeight(table, bag);
   float wide = 0;
@@ -51,14 +61,18 @@ HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const uint64
       continue;
     }
     const float* row = tables.Row(table, slot);
-    if (table.wide != 0) wide += weight * row[dim];
-    AddScaled(row, weight, dim, sum);
+    if (table.wide != 0) wide += weight * row[floats];
+    if constexpr (IsHalf) {
+      AddScaled(Halves(row), weight, dim, sum);
+    } else {
+      AddScaled(row, weight, dim, sum);
+    }
   }
   if (wide_term != nullptr) *wide_term = wide;
 }
 
 // Goes example by example, so that keys are read and sums are written in the order of memory.
-template <int Width>
+template <int Width, bool IsHalf>
 void PoolWithWidth(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin, int end) {
   constexpr int kKeysAhead = 16;
   const int distance = CeilDiv<int64_t>(int64_t{kKeysAhead} * batch.examples, batch.key_count + 1);
@@ -69,9 +83,10 @@ void PoolWithWidth(const TableSet tables, const KeyBatch batch, const PoolOperan
     const auto pool_table = [&](int index) __attribute__((always_inline)) {
       const Table table = tables.tables[index];
       const Bag bag = batch.BagOf(example, index);
-      PoolBag<Width>(tables, table, batch.keys, bag, batch.BagOf(next, index), batch.BagOf(after_next, index),
-                     batch.WeightsOf(bag, index), input + table.input_column,
-                     op.wide_terms.columns > 0 ? op.wide_terms.Row(example) + index : nullptr);
+      PoolBag<Width, IsHalf>(tables, table, batch.keys, bag, batch.BagOf(next, index),
+                             batch.BagOf(after_next, index), batch.WeightsOf(bag, index),
+                             input + table.input_column,
+                             op.wide_terms.columns > 0 ? op.wide_terms.Row(example) + index : nullptr);
     };
     // Two loops, so that the first is compiled for bags of exactly one key.
     for (int index = 0; index < batch.single_tables; ++index) pool_table(index);
@@ -81,12 +96,13 @@ void PoolWithWidth(const TableSet tables, const KeyBatch batch, const PoolOperan
 }
 
 void PoolExamples(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op, int begin, int end) {
-  WithCommonWidth(tables,
-                  [&](auto width) { PoolWithWidth<decltype(width)::value>(tables, batch, op, begin, end); });
+  WithRowShape(tables, [&](auto width, auto is_half) {
+    PoolWithWidth<decltype(width)::value, decltype(is_half)::value>(tables, batch, op, begin, end);
+  });
 }
 
 // Serves the requests of one table that start in [begin, end). Its keys end at `last`.
-template <int Width>
+template <int Width, bool IsHalf>
 void GatherFromTable(const TableSet tables, const Table table, const KeyBatch requests, uint32_t begin,
                      uint32_t end, uint32_t last, float* replies) {
   constexpr uint32_t kKeysAhead = 12;
@@ -96,9 +112,9 @@ void GatherFromTable(const TableSet tables, const Table table, const KeyBatch re
   for (Bag bag{begin, begin}; bag.begin < end; bag.begin = bag.end) {
     const uint32_t user = requests.users[bag.begin];
     while (bag.end < last && requests.users[bag.end] == user) ++bag.end;
-    PoolBag<Width>(tables, table, requests.keys, bag, later(bag), later(later(bag)),
-                   requests.WeightsOf(bag, 0), replies + user - table.dim,
-                   table.wide != 0 ? replies + user : nullptr);
+    PoolBag<Width, IsHalf>(tables, table, requests.keys, bag, later(bag), later(later(bag)),
+                           requests.WeightsOf(bag, 0), replies + user - table.dim,
+                           table.wide != 0 ? replies + user : nullptr);
   }
 }
 
@@ -110,9 +126,9 @@ void GatherRange(const TableSet& tables, const KeyBatch& requests, uint32_t begi
     // A request belongs to the range in which it starts.
     while (first > keys.begin && first < keys.end && requests.users[first] == requests.users[first - 1])
       ++first;
-    WithCommonWidth(tables, [&](auto width) {
-      GatherFromTable<decltype(width)::value>(tables, tables.tables[index], requests, first,
-                                              std::min(end, keys.end), keys.end, replies);
+    WithRowShape(tables, [&](auto width, auto is_half) {
+      GatherFromTable<decltype(width)::value, decltype(is_half)::value>(
+          tables, tables.tables[index], requests, first, std::min(end, keys.end), keys.end, replies);
     });
   }
 }

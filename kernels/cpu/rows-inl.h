@@ -54,6 +54,18 @@ HWY_INLINE void AddScaled(const float* from, float scale, int width, float* to) 
   for (; c < width; ++c) to[c] += from[c] * scale;
 }
 
+HWY_INLINE void AddScaled(const HalfBits* from, float scale, int width, float* to) {
+  const RowTag d;
+  const hn::Rebind<hwy::float16_t, RowTag> halves;
+  int c = 0;
+  for (; c + kRowLanes <= width; c += kRowLanes) {
+    const auto values =
+        hn::PromoteTo(d, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from + c)));
+    hn::StoreU(hn::MulAdd(values, hn::Set(d, scale), hn::LoadU(d, to + c)), d, to + c);
+  }
+  for (; c < width; ++c) to[c] += FromHalf(from[c]) * scale;
+}
+
 // Updates `count` of a run of `width` weights. The rules are shared with CUDA and so are scalar; the compiler
 // vectorizes them for the target.
 template <Rule Kind, bool Regularizes>

@@ -85,10 +85,16 @@ HWY_INLINE void UpdateEmbeddingInFull(const UpdateRule rule, float* gradient, in
   UpdateEmbedding<true>(ClippingRule(rule, length), gradient, dim, weights, state);
 }
 
+HWY_INLINE void RoundAtRandom(const float* weights, int dim, uint32_t seed, HalfBits* halves) {
+#pragma omp simd
+  for (int c = 0; c < dim; ++c) halves[c] = RandomHalf(weights[c], KeyedNoise(seed, c));
+}
+
 template <int Width, bool IsPlain>
 HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
   constexpr int64_t kLookAhead = 12;
-  HWY_ALIGN std::array<float, Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1> gradient;
+  constexpr int kRoom = Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1;
+  HWY_ALIGN std::array<float, kRoom> gradient;
   for (int64_t i = begin; i < end; ++i) {
     const RowUses& later = op.groups.rows[std::min(i + kLookAhead, end - 1)];
     const Table& later_table = op.tables.tables[later.table];
@@ -106,7 +112,15 @@ HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end)
     if constexpr (IsPlain) {
       UpdateEmbedding<false>(rule, gradient.data(), dim, values, state);
     } else {
-      UpdateEmbeddingInFull(rule, gradient.data(), dim, values, state);
+      HWY_ALIGN std::array<float, kRoom> widened;
+      if (table.is_half) {
+        SetZero(dim, widened.data());
+        AddScaled(Halves(values), 1, dim, widened.data());
+      }
+      UpdateEmbeddingInFull(rule, gradient.data(), dim, table.is_half ? widened.data() : values, state);
+      if (table.is_half) {
+        RoundAtRandom(widened.data(), dim, RoundingSeed(op.rules, op.groups.row_seeds[i]), Halves(values));
+      }
     }
   }
 }
@@ -116,7 +130,8 @@ void UpdateRowRange(const TableSet& tables, const RowRules& rules, const KeyBatc
   const Operands op{tables, rules, batch, groups, gradients};
   WithCommonWidth(tables, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
-    (rules.ArePlain() ? UpdateWithWidth<kWidth, true> : UpdateWithWidth<kWidth, false>)(op, begin, end);
+    (IsPlainUpdate(rules, groups) ? UpdateWithWidth<kWidth, true> : UpdateWithWidth<kWidth, false>)(op, begin,
+                                                                                                    end);
   });
 }
 

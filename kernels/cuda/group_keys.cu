@@ -85,7 +85,9 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, 
       is_new = tables.Slot(table, key) == kNoSlot;
       if (is_new) tables.directory[table.first_entry + key] = atomicAdd(tables.row_counts + row.table, 1) + 1;
       row.slot = tables.Slot(table, key);
-      groups.rows[atomicAdd(groups.row_count, 1)] = row;
+      const uint32_t index = atomicAdd(groups.row_count, 1);
+      groups.rows[index] = row;
+      if (table.is_half) groups.row_seeds[index] = tables.RowSeed(table, key);
     }
   }
   // The warp fills each new row together, so that the stores coalesce.

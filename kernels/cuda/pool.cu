@@ -25,8 +25,13 @@ __device__ void PoolBag(const TableSet& tables, const Table& table, const Team& 
         continue;
       }
       const float* row = tables.Row(table, slot);
-      sum.AddColumns(team, first, table.dim, row, weight);
-      if (table.wide != 0) sum.wide += weight * row[table.dim];
+      if (table.is_half) {
+        sum.ForEach(team, first, table.dim,
+                    [&](int column, float& value) { value += weight * FromHalf(Halves(row)[column]); });
+      } else {
+        sum.AddColumns(team, first, table.dim, row, weight);
+      }
+      if (table.wide != 0) sum.wide += weight * row[table.EmbeddingFloats()];
     }
     sum.ForEach(team, first, table.dim, [&](int column, float value) { embedding[column] = value; });
     if (wide != nullptr && first == 0 && team.lane == 0) *wide = sum.wide;

@@ -87,7 +87,7 @@ __device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team&
   // Calls body(column, gradient, weight). Only rows too wide for the registers are summed again.
   const auto for_each_column = [&](const auto& body) {
     const auto visit = [&](int column, float gradient) {
-      const float weight = row[column];
+      const float weight = IsPlain ? row[column] : EmbeddingAt(table, row, column);
       body(column, IsPlain ? gradient : PenalizedGradient(rules.embedding, gradient, weight), weight);
     };
     head.ForEach(team, 0, table.dim, visit);
@@ -95,7 +95,15 @@ __device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team&
       SumUses(op, team, table, uses, first, kAnyLength).ForEach(team, first, table.dim, visit);
     }
   };
-  const auto store = [&](int column, float weight) { row[column] = weight; };
+  const bool is_half = !IsPlain && table.is_half;
+  const uint32_t seed = is_half ? RoundingSeed(rules, op.groups.row_seeds[index]) : 0;
+  const auto store = [&](int column, float weight) {
+    if (is_half) {
+      Halves(row)[column] = RandomHalf(weight, KeyedNoise(seed, column));
+    } else {
+      row[column] = weight;
+    }
+  };
 
   float squares = 0;
   if (kIsRowwise || (!IsPlain && rules.embedding.clip_norm > 0)) {
@@ -164,7 +172,7 @@ cudaError_t UpdateRows(cudaStream_t stream, const TableSet& tables, const RowRul
   }
   const int64_t threads = std::min(kMaxThreads, static_cast<int64_t>(batch.key_count) * team_size);
   const Rule kind = rules.embedding.kind;
-  const bool is_plain = rules.ArePlain();
+  const bool is_plain = IsPlainUpdate(rules, groups);
   return Launch(is_plain ? UpdateRowsKernelFor<true>(kind) : UpdateRowsKernelFor<false>(kind), threads,
                 stream, op, rules);
 }

@@ -21,4 +21,12 @@ TESSERA_HOST_DEVICE float KeyedUniform(uint64_t seed, uint64_t index) {
   return static_cast<float>(static_cast<int32_t>(KeyedRandom(seed, index) >> 40) - (1 << 23)) * 0x1p-23F;
 }
 
+// Cheaper than KeyedRandom, since vector units multiply 32 bits. The mixer is MurmurHash3's.
+TESSERA_HOST_DEVICE uint32_t KeyedNoise(uint32_t seed, uint32_t index) {
+  uint32_t x = seed + index * 0x9E3779B9U;
+  x = (x ^ (x >> 16)) * 0x85EBCA6BU;
+  x = (x ^ (x >> 13)) * 0xC2B2AE35U;
+  return x ^ (x >> 16);
+}
+
 }  // namespace tessera

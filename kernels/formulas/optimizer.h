@@ -28,6 +28,7 @@ struct UpdateRule {
   float mean_correction = 1;    // Adam: 1 / (1 - beta1^step).
   float spread_correction = 1;  // Adam: 1 / sqrt(1 - beta2^step).
   float ftrl_factor = 1;        // See ScaleRate.
+  uint32_t step = 0;            // Keys the rounding of 16-bit rows.
 
   // FTRL derives a weight from its state and its rate, so another rate would rescale all that it has learned.
   // It weighs the step's gradient by the factor instead, which moves the weight as far as that rate would.
