@@ -4,6 +4,9 @@
 // then gives its slot, and slots are packed in the order of first touch. A cached table has no
 // directory here: the host puts a batch's rows into slots, and replaces its keys by them. If its rows have 16
 // bits, it has an entry for each slot instead, with the RowSeed of the row that is there.
+//
+// A batch has a list of keys for each example and feed. Most tables have one feed, and a shared table has one
+// for each of its columns.
 #pragma once
 
 #include <cstdint>
@@ -36,10 +39,13 @@ struct Table {
   int dim = 0;
   int wide = 0;  // 0 or 1
   int row_floats = 0;
+  int feed = 0;          // The first of its feeds.
+  int next_feed = -1;    // Only in TableSet::feeds: the next of the same table.
   int input_column = 0;  // Where its embedding goes in the first layer's input.
   float initial_range = 0;
-  bool mean = false;     // Whether a bag is averaged rather than summed.
-  bool is_half = false;  // The same in all tables of a set.
+  bool mean = false;       // Whether a bag is averaged rather than summed.
+  bool is_half = false;    // The same in all tables of a set.
+  bool is_shared = false;  // If so, input_column and mean count only in TableSet::feeds.
 
   TESSERA_HOST_DEVICE bool is_cached() const { return cache_slots > 0; }
   // A batch's keys are below this.
@@ -64,6 +70,27 @@ struct TableSet {
   float* values = nullptr;
   // A bit for each entry of the directory, which grouping sets. No two tables share a word.
   uint32_t* changed = nullptr;
+  // For each feed, a copy of its table with its own input_column and mean.
+  const Table* feeds = nullptr;
+  int feed_count = 0;
+
+  // As Backend::Pool takes them: to it, each feed is a table.
+  TableSet ByFeed() const {
+    TableSet set = *this;
+    set.tables = feeds;
+    set.count = feed_count;
+    return set;
+  }
+  // A use of a shared table is known by its example and its feed together.
+  TESSERA_HOST_DEVICE uint32_t UserOf(const Table& table, int example, int feed) const {
+    return table.is_shared ? example * feed_count + feed : example;
+  }
+  TESSERA_HOST_DEVICE int ExampleOf(uint32_t shared_user) const {
+    return static_cast<int>(shared_user / feed_count);
+  }
+  TESSERA_HOST_DEVICE int FeedOf(uint32_t shared_user) const {
+    return static_cast<int>(shared_user % feed_count);
+  }
 
   TESSERA_HOST_DEVICE uint32_t Slot(const Table& table, uint64_t key) const {
     return table.is_cached() ? static_cast<uint32_t>(key) : directory[table.first_entry + key] - 1;
@@ -188,7 +215,8 @@ struct Bag {
   uint32_t end;
 };
 
-// The keys of a batch. The first `single_tables` tables take one key from each example, the others a bag.
+// The keys of a batch. The first `single_tables` feeds take one key from each example, and each is its
+// table's only one. The others take a bag.
 struct KeyBatch {
   int examples = 0;
   int single_tables = 0;
@@ -205,22 +233,34 @@ struct KeyBatch {
   TESSERA_HOST_DEVICE float WeightOf(uint32_t position) const {
     return weights == nullptr || position < SingleKeys() ? 1.0F : weights[position - SingleKeys()];
   }
-  // Those of a bag of `table`; null if it has none.
-  TESSERA_HOST_DEVICE const float* WeightsOf(Bag bag, int table) const {
-    return weights == nullptr || table < single_tables ? nullptr : weights + (bag.begin - SingleKeys());
+  // Those of a bag of `feed`; null if it has none.
+  TESSERA_HOST_DEVICE const float* WeightsOf(Bag bag, int feed) const {
+    return weights == nullptr || feed < single_tables ? nullptr : weights + (bag.begin - SingleKeys());
   }
-  TESSERA_HOST_DEVICE uint32_t UserOf(uint32_t position, int example) const {
-    return users == nullptr ? example : users[position];
+  TESSERA_HOST_DEVICE uint32_t UserOf(uint32_t position, uint32_t own) const {
+    return users == nullptr ? own : users[position];
   }
-  TESSERA_HOST_DEVICE Bag BagOf(int example, int table) const {
-    if (table < single_tables) {
-      const auto position = static_cast<uint32_t>(example * single_tables + table);
+  TESSERA_HOST_DEVICE Bag BagOf(int example, int feed) const {
+    if (feed < single_tables) {
+      const auto position = static_cast<uint32_t>(example * single_tables + feed);
       return {position, position + 1};
     }
-    const int bag = example * bag_tables + table - single_tables;
+    const int bag = example * bag_tables + feed - single_tables;
     return {SingleKeys() + bag_starts[bag], SingleKeys() + bag_starts[bag + 1]};
   }
 };
+
+// Calls body(bag, user) for each bag of table number `index`. For the host: all must be in its memory.
+template <typename Body>
+[[gnu::always_inline]] inline void ForEachBag(const TableSet& tables, int index, const KeyBatch& batch,
+                                              const Body& body) {
+  const Table table = tables.tables[index];
+  for (int feed = table.feed; feed >= 0; feed = table.is_shared ? tables.feeds[feed].next_feed : -1) {
+    for (int example = 0; example < batch.examples; ++example) {
+      body(batch.BagOf(example, feed), tables.UserOf(table, example, feed));
+    }
+  }
+}
 
 // The share of each key of a bag in its pooled value, before the key's own weight.
 TESSERA_HOST_DEVICE float PoolingWeight(const Table& table, Bag bag) {
@@ -235,12 +275,12 @@ struct alignas(16) RowUses {
   uint32_t end;
 };
 
-// A batch's keys, grouped by row. Rows come in any order; a row's examples ascend, which fixes the order of
-// every sum.
+// A batch's keys, grouped by row. Rows come in any order; that of a row's uses depends on the batch alone,
+// which fixes the order of every sum.
 struct KeyGroups {
   RowUses* rows = nullptr;        // [key capacity]
   uint32_t* row_count = nullptr;  // [1]
-  uint32_t* examples = nullptr;   // [key capacity]: one for each key.
+  uint32_t* examples = nullptr;   // [key capacity]: the user of each key.
   // [key capacity / kUsesPerPartialSum]: what is left of the row at every kUsesPerPartialSum-th use. Only a
   // GPU needs it, to split hot rows.
   RowUses* stretches = nullptr;
@@ -258,7 +298,7 @@ struct PoolOperands {
   Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.
   int number_column = 0;
   Matrix<float> input;       // The first layer's input.
-  Matrix<float> wide_terms;  // [examples, tables]; no columns without a wide part.
+  Matrix<float> wide_terms;  // [examples, feeds]; no columns without a wide part.
 };
 
 struct RowGradients {

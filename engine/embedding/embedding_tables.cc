@@ -27,12 +27,31 @@ std::vector<Table> TableShapes(const ModelSpec& spec, Use use) {
                       .dim = table.dim,
                       .wide = table.wide ? 1 : 0,
                       .row_floats = RowFloats(spec, table, use),
-                      .input_column = input.table_columns[shapes.size()],
                       .initial_range = spec.embedding_init_range,
-                      .mean = table.mean,
-                      .is_half = spec.features.has_half_rows});
+                      .is_half = spec.features.has_half_rows,
+                      .is_shared = table.feeds > 1});
+  }
+  for (int feed = spec.features.FeedCount() - 1; feed >= 0; --feed) {
+    Table& shape = shapes[spec.features.Feed(feed).table];
+    shape.feed = feed;
+    shape.input_column = input.feed_columns[feed];
+    shape.mean = spec.features.Feed(feed).mean;
   }
   return shapes;
+}
+
+std::vector<Table> FeedsOf(const FeatureSchema& features, std::span<const Table> tables) {
+  const InputLayout input(features);
+  std::vector<Table> feeds(features.FeedCount());
+  std::vector<int> next_feeds(tables.size(), -1);
+  for (int feed = features.FeedCount() - 1; feed >= 0; --feed) {
+    const FeedSpec spec = features.Feed(feed);
+    Table& shape = feeds[feed] = tables[spec.table];
+    shape.next_feed = std::exchange(next_feeds[spec.table], feed);
+    shape.input_column = input.feed_columns[feed];
+    shape.mean = spec.mean;
+  }
+  return feeds;
 }
 
 EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const ModelSpec& spec, TableLayout layout)
@@ -100,11 +119,15 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
   if (use() == Use::kTraining) plan.OnDevice(kDirectory, entries / 32, changed_, MemoryPlan::Contents::kZero);
   plan.OnDevice(kDirectory, tables_.size(), row_counts_, MemoryPlan::Contents::kZero);
   plan.OnBoth(kDirectory, tables_.size(), descriptors_);
+  feeds_ = FeedsOf(spec_.features, tables_);
+  plan.OnBoth(kDirectory, feeds_.size(), feed_descriptors_);
 }
 
 absl::Status EmbeddingTables::Start(Backend& backend, const std::string& spill_directory) {
   std::copy(tables_.begin(), tables_.end(), descriptors_.host.begin());
   descriptors_.Upload(backend, Stream::kCompute, tables_.size());
+  std::copy(feeds_.begin(), feeds_.end(), feed_descriptors_.host.begin());
+  feed_descriptors_.Upload(backend, Stream::kCompute, feeds_.size());
   for (size_t i = 0; i < caches_.size(); ++i) {
     const Table& member = tables_[layout_.caches[i].members.front().table];
     TESSERA_RETURN_IF_ERROR(caches_[i].Start(values_.data() + member.first_value, spill_directory));
@@ -112,9 +135,11 @@ absl::Status EmbeddingTables::Start(Backend& backend, const std::string& spill_d
   return absl::OkStatus();
 }
 
-absl::Status EmbeddingTables::Fetch(const Worker& worker, const KeyBatch& batch, uint64_t* keys, Use use) {
+absl::Status EmbeddingTables::Fetch(const Worker& worker, const TableSet& on_host, const KeyBatch& batch,
+                                    uint64_t* keys, Use use) {
   for (RowCache& cache : caches_) {
-    TESSERA_RETURN_IF_ERROR(cache.Fetch(worker, device_view(), starting_rules(), batch, keys, use));
+    TESSERA_RETURN_IF_ERROR(
+        cache.Fetch(worker, device_view(), starting_rules(), {on_host, batch, keys, use}));
   }
   return absl::OkStatus();
 }
@@ -139,7 +164,16 @@ TableSet EmbeddingTables::device_view() const {
           directory_.data(),
           row_counts_.data(),
           values_.data(),
-          changed_.data()};
+          changed_.data(),
+          feed_descriptors_.device.data(),
+          static_cast<int>(feeds_.size())};
+}
+
+TableSet EmbeddingTables::host_view() const {
+  return {.tables = tables_.data(),
+          .count = static_cast<int>(tables_.size()),
+          .feeds = feeds_.data(),
+          .feed_count = static_cast<int>(feeds_.size())};
 }
 
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity) {

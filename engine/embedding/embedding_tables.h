@@ -35,8 +35,10 @@ class EmbeddingTables {
   // Once the plan is allocated.
   absl::Status Start(Backend& backend, const std::string& spill_directory);
 
-  // RowCache::Fetch for every cache. `batch` is on the host, and has this rank's keys.
-  absl::Status Fetch(const Worker& worker, const KeyBatch& batch, uint64_t* keys, Use use);
+  // RowCache::Fetch for every cache. `batch` is on the host, and has this rank's keys, for the feeds of
+  // `on_host`.
+  absl::Status Fetch(const Worker& worker, const TableSet& on_host, const KeyBatch& batch, uint64_t* keys,
+                     Use use);
 
   const ModelSpec& spec() const { return spec_; }
   bool has_half_rows() const { return spec_.features.has_half_rows; }
@@ -46,6 +48,8 @@ class EmbeddingTables {
   // What a new row's state starts from.
   RowRules starting_rules() const;
   TableSet device_view() const;
+  // Without rows: enough to find each table's bags in a batch.
+  TableSet host_view() const;
   const std::vector<Table>& tables() const { return tables_; }
   uint64_t capacity(size_t table) const { return layout_.capacities[table]; }
 
@@ -62,11 +66,13 @@ class EmbeddingTables {
   const ModelSpec& spec_;
   const TableLayout layout_;
   std::vector<Table> tables_;
+  std::vector<Table> feeds_;
   int min_dim_ = kMaxEmbeddingDim;
   int max_dim_ = 0;
   uint64_t total_ids_ = 0;
 
   Mirrored<Table> descriptors_;
+  Mirrored<Table> feed_descriptors_;
   std::span<uint32_t> directory_;
   std::span<uint32_t> changed_;
   std::span<uint32_t> row_counts_;
@@ -81,6 +87,8 @@ int RowFloats(const ModelSpec& spec, const TableSpec& table, Use use);
 
 // All that describes the tables but where their rows lie.
 std::vector<Table> TableShapes(const ModelSpec& spec, Use use);
+// TableSet::feeds for `tables`.
+std::vector<Table> FeedsOf(const FeatureSchema& features, std::span<const Table> tables);
 // Of the rows and the directory of a table of `keys` with room for `capacity` rows.
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity);
 

@@ -56,8 +56,7 @@ void ExactTranslator::ForEachId(ThreadPool& pool, Batch& batch, const Body& body
   uint64_t* keys = batch.mutable_host_keys();
   ForEachTable(pool, std::ssize(exact_), view.key_count, [&](size_t index) {
     std::vector<uint32_t> counts(ranks_);
-    for (int example = 0; example < view.examples; ++example) {
-      const Bag bag = view.BagOf(example, exact_[index]);
+    ForEachBag(tables_.host_view(), exact_[index], view, [&](Bag bag, uint32_t /*user*/) {
       uint32_t kept = bag.begin;
       for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
         const int owner = OwnerOf(index, keys[i]);
@@ -66,7 +65,7 @@ void ExactTranslator::ForEachId(ThreadPool& pool, Batch& batch, const Body& body
         if (kept < i && view.weights != nullptr) batch.set_bag_weight(kept, view.WeightOf(i));
         kept += static_cast<uint32_t>(keys[kept] != kNoKey);
       }
-    }
+    });
     for (int owner = 0; owner < ranks_; ++owner) asked_.counts[owner * exact_.size() + index] = counts[owner];
   });
 }

@@ -24,6 +24,7 @@ KeyRouter::KeyRouter(MemoryPlan& plan, const EmbeddingTables& tables, const Batc
     }
   }
   plan.OnBoth(kExchangePurpose, table_count(), staged_tables_);
+  plan.OnBoth(kExchangePurpose, tables.host_view().feed_count, staged_feeds_);
   plan.OnHost(kExchangePurpose, 2 * keys, uses_);
   plan.OnHost(kExchangePurpose, requests.asked.words, words_);
   plan.OnHost(kExchangePurpose, requests.replicas_asked.words, replica_words_);
@@ -40,23 +41,26 @@ void KeyRouter::Start(Backend& backend) {
     staged_tables_.host[t] = {.dim = table.dim,
                               .wide = table.wide,
                               .row_floats = 1,
+                              .feed = table.feed,
                               .input_column = table.input_column,
-                              .mean = table.mean};
+                              .mean = table.mean,
+                              .is_shared = table.is_shared};
   }
   staged_tables_.Upload(backend, Stream::kCompute, table_count());
+  std::ranges::copy(FeedsOf(tables_.spec().features, staged_tables_.host), staged_feeds_.host.begin());
+  staged_feeds_.Upload(backend, Stream::kCompute, staged_feeds_.host.size());
 }
 
-// Sorts the table's keys, and leaves each one's example in its place.
+// Sorts the table's keys, and leaves each one's user in its place.
 void KeyRouter::CountRows(int table, const KeyBatch& batch, uint64_t* keys) {
   TableWork& work = work_[table];
   cpu::KeyUse* uses = uses_.data() + size_t{2} * work.first_use;
   uint32_t count = 0;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, table);
+  ForEachBag(tables_.host_view(), table, batch, [&](Bag bag, uint32_t user) {
     for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
-      uses[count++] = cpu::MakeUse(std::exchange(keys[i], example), i);
+      uses[count++] = cpu::MakeUse(std::exchange(keys[i], user), i);
     }
-  }
+  });
   const auto rows = static_cast<uint32_t>(tables_.sharding().KeyRange(tables_.spec().features.tables[table]));
   work.sorted = {cpu::SortByKey(uses, uses + count, count, rows), count};
 
@@ -73,12 +77,11 @@ void KeyRouter::CountRows(int table, const KeyBatch& batch, uint64_t* keys) {
 
 void KeyRouter::CountBags(int table, const KeyBatch& batch) {
   Cursor cursor;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, table);
-    if (bag.begin == bag.end || batch.keys[bag.begin] == kNoKey) continue;
+  ForEachBag(tables_.host_view(), table, batch, [&](Bag bag, uint32_t /*user*/) {
+    if (bag.begin == bag.end || batch.keys[bag.begin] == kNoKey) return;
     ++cursor.requests;
     cursor.word += 1 + (requests_.SendsWeights(table) ? 2 : 1) * (bag.end - bag.begin);
-  }
+  });
   CursorsOf(table)[placement(table).owner] = cursor;
   work_[table].requests = cursor.requests;
 }
@@ -150,9 +153,8 @@ void KeyRouter::ListBags(int table, Batch& batch, const Slot& slot) {
   Cursor cursor = CursorsOf(table)[placement(table).owner];
   uint32_t request = work_[table].first_request;
   uint32_t use = work_[table].first_use;
-  for (int example = 0; example < view.examples; ++example) {
-    const Bag bag = view.BagOf(example, table);
-    if (bag.begin == bag.end || keys[bag.begin] == kNoKey) continue;
+  ForEachBag(tables_.host_view(), table, view, [&](Bag bag, uint32_t user) {
+    if (bag.begin == bag.end || keys[bag.begin] == kNoKey) return;
     words_[cursor.word++] = bag.end - bag.begin;
     for (uint32_t i = bag.begin; i < bag.end; ++i) {
       words_[cursor.word++] = static_cast<uint32_t>(std::exchange(keys[i], kNoKey));
@@ -164,12 +166,12 @@ void KeyRouter::ListBags(int table, Batch& batch, const Slot& slot) {
     }
     if (view.weights != nullptr) slot.weights.host[use] = 1;
     keys[bag.begin] = request;
-    slot.examples.host[use] = example;
+    slot.examples.host[use] = user;
     slot.directory.host[request] = cursor.reply + 1;
     slot.rows.host[request++] = {static_cast<uint32_t>(table), cursor.reply, use, use + 1};
     ++use;
     cursor.reply += ReplyFloats(tables_.tables()[table]);
-  }
+  });
 }
 
 void KeyRouter::Route(ThreadPool& pool, Batch& batch) {
@@ -179,7 +181,7 @@ void KeyRouter::Route(ThreadPool& pool, Batch& batch) {
   std::fill(cursors_.begin(), cursors_.end(), Cursor{});
   uint32_t uses = 0;
   for (int t = 0; t < std::ssize(work_); ++t)
-    work_[t] = {std::exchange(uses, uses + cpu::CountKeys(view, t))};
+    work_[t] = {std::exchange(uses, uses + cpu::CountKeys(tables_.host_view(), t, view))};
 
   ForEachTable(pool, table_count(), view.key_count, [&](int t) {
     placement(t).kind == Placement::kWhole ? CountBags(t, view) : CountRows(t, view, keys);
@@ -231,6 +233,7 @@ void KeyRouter::Upload(Backend& backend, const Batch& batch, Use use) {
 TableSet KeyRouter::StagedTables(const Batch& batch, float* staged) const {
   TableSet tables = tables_.device_view();
   tables.tables = staged_tables_.device.data();
+  tables.feeds = staged_feeds_.device.data();
   tables.directory = slots_[batch.slot()].directory.device.data();
   tables.values = staged;
   return tables;

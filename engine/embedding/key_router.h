@@ -82,6 +82,7 @@ class KeyRouter {
   const RequestLimits& requests_;
   const uint32_t ranks_;
   Mirrored<Table> staged_tables_;
+  Mirrored<Table> staged_feeds_;
   std::array<Slot, kBatchesInFlight> slots_;
 
   std::span<cpu::KeyUse> uses_;

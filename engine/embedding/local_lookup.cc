@@ -18,7 +18,8 @@ class LocalLookup final : public Lookup {
   }
 
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) override {
-    TESSERA_RETURN_IF_ERROR(tables_.Fetch(worker, batch.host_keys(), batch.mutable_host_keys(), use));
+    TESSERA_RETURN_IF_ERROR(
+        tables_.Fetch(worker, tables_.host_view(), batch.host_keys(), batch.mutable_host_keys(), use));
     batch.Upload(worker.backend);
     if (use == Use::kTraining) {
       worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), batch.keys(),
@@ -28,7 +29,7 @@ class LocalLookup final : public Lookup {
   }
 
   absl::Status Pool(const Worker& worker, const Batch& batch, const PoolOperands& op) override {
-    worker.backend.Pool(tables_.device_view(), batch.keys(), op);
+    worker.backend.Pool(tables_.device_view().ByFeed(), batch.keys(), op);
     return absl::OkStatus();
   }
 

@@ -48,8 +48,10 @@ class ShardedLookup final : public Lookup {
     router_.Start(backend);
     for (size_t t = 0; t < served_tables_.host.size(); ++t) {
       Table& table = served_tables_.host[t] = tables_.tables()[t];
-      table.input_column = -table.dim;  // A reply's embedding lies just before its user.
-      table.mean = false;               // The asker divides.
+      table.input_column = -table.dim;   // A reply's embedding lies just before its user.
+      table.mean = false;                // The asker divides.
+      table.feed = static_cast<int>(t);  // The requests of all its feeds come as one list.
+      table.is_shared = false;
     }
     served_tables_.Upload(backend, Stream::kCompute, served_tables_.host.size());
     return absl::OkStatus();
@@ -86,7 +88,7 @@ class ShardedLookup final : public Lookup {
       TESSERA_RETURN_IF_ERROR(worker.devices.Join());
     }
     if (batch.examples() > 0)
-      worker.backend.Pool(router_.StagedTables(batch, staged_.data()), batch.keys(), op);
+      worker.backend.Pool(router_.StagedTables(batch, staged_.data()).ByFeed(), batch.keys(), op);
     return absl::OkStatus();
   }
 
@@ -174,8 +176,8 @@ class ShardedLookup final : public Lookup {
 
   absl::Status LoadRound(const Worker& worker, Slot& slot, int round) const {
     slot.inbox.ListRound(worker.pool, round, slot.round);
-    TESSERA_RETURN_IF_ERROR(
-        tables_.Fetch(worker, slot.round.host_view(), slot.round.keys.host.data(), slot.use));
+    TESSERA_RETURN_IF_ERROR(tables_.Fetch(worker, {.tables = served_tables_.host.data()},
+                                          slot.round.host_view(), slot.round.keys.host.data(), slot.use));
     UploadAndGroup(worker.backend, slot.round, slot.use);
     slot.loaded_round = round;
     return absl::OkStatus();
@@ -197,7 +199,8 @@ class ShardedLookup final : public Lookup {
 
   TableSet ServedTables() const {
     TableSet tables = tables_.device_view();
-    tables.tables = served_tables_.device.data();
+    tables.tables = tables.feeds = served_tables_.device.data();
+    tables.feed_count = tables.count;
     return tables;
   }
 

@@ -110,7 +110,7 @@ class FeatureEncoder final : public RowEncoder {
       : schema_(schema), bindings_(std::move(bindings)) {
     format_.single_tables = schema.single_tables;
     format_.numbers = schema.numbers;
-    format_.bag_tables = static_cast<int>(schema.tables.size()) - schema.single_tables;
+    format_.bag_tables = schema.FeedCount() - schema.single_tables;
     format_.max_bag_keys = format_.bag_tables > 0 ? schema.max_ids_per_row : 0;
     format_.has_bag_weights =
         format_.bag_tables > 0 && std::any_of(schema.columns.begin(), schema.columns.end(),
@@ -212,7 +212,11 @@ class FeatureEncoder final : public RowEncoder {
       } else {
         const uint64_t id = CategoryId(column, CategoryText(binding, column, cell));
         if (id == kNoKey && !cell.empty()) return BadId(column, index, cell);
-        if (column.table >= 0) SpreadId(column.keys, id, keys + column.table);
+        if (column.table >= format_.single_tables) [[unlikely]] {
+          if (!AddBagOfOne(column, id, row)) return TooManyIds(index);
+        } else if (column.table >= 0) {
+          SpreadId(column.keys, id, keys + column.table);
+        }
       }
     }
     return std::nullopt;
@@ -237,6 +241,15 @@ class FeatureEncoder final : public RowEncoder {
     std::fill_n(format_.BagSizes(row) + first_table - format_.single_tables, scheme.tables, count);
     row.bag_keys += count * scheme.tables;
     return true;
+  }
+
+  // A shared table takes only bags. Returns whether there is room.
+  bool AddBagOfOne(const ColumnFeature& column, uint64_t id, EncodedRow& row) const {
+    if (id == kNoKey) return CloseBags(column.keys, column.table, 0, row);
+    if (row.bag_keys == format_.max_bag_keys) return false;
+    format_.BagKeys(row)[row.bag_keys] = id;
+    if (format_.has_bag_weights) format_.DraftBagWeights(row)[row.bag_keys] = 1;
+    return CloseBags(column.keys, column.table, 1, row);
   }
 
   char SeparatorOf(const Binding& binding, int index) const {

@@ -31,7 +31,7 @@ struct ColumnFeature {
   bool is_bag = false;
   bool is_weighted = false;  // Of a bag. Of `scale`, only `log` applies to its weights.
   BooleanSpelling boolean_spelling = BooleanSpelling::kNone;
-  int table = -1;  // The first of its tables; or -1, if it has none.
+  int table = -1;  // The feed of the first of its tables; or -1, if it has none.
   KeyScheme keys;  // Of a number, the size counts its bins.
   // Numbers only.
   int number = -1;
@@ -51,7 +51,7 @@ struct CrossFeature {
 
   std::vector<Member> members;
   bool is_bag = false;
-  int table = -1;
+  int table = -1;  // As for a column.
   KeyScheme keys;
 };
 
@@ -64,14 +64,22 @@ struct TableSpec {
   double ids_per_row = 1;  // On average.
   // Above 0 for an exact table. Its keys have 64 bits, and `rows` is its capacity.
   uint32_t admit_count = 0;
-  std::string feature;         // The column or cross.
+  std::string feature;         // The column, the cross or the shared table.
   double hash_codes = 0;       // How many values its feature can tell apart by hash; 0 if none can collide.
   double ipv6_hash_codes = 0;  // The same for IPv6 prefixes, which have rows of their own.
+  int feeds = 1;
 
   bool is_exact() const { return admit_count > 0; }
 };
 
-// Neighbouring tables whose embeddings become one.
+// A list of keys that each example has for a table, and that is pooled by itself. A shared table has a feed
+// for each of its columns.
+struct FeedSpec {
+  int table = 0;
+  bool mean = false;
+};
+
+// Neighbouring feeds whose embeddings become one.
 struct BlendSpec {
   int first_table = 0;
   int tables = 0;
@@ -92,8 +100,10 @@ struct FeatureSchema {
   LabelSpec label;
   std::vector<ColumnFeature> columns;
   std::vector<CrossFeature> crosses;
-  // Those with one key a row, then those with bags; within each, columns before crosses.
+  // Those with one key a row, then the shared ones and those with bags; within each, columns before crosses.
   std::vector<TableSpec> tables;
+  // In the same order. Without them, each table has one.
+  std::vector<FeedSpec> feeds;
   std::vector<BlendSpec> blends;
   IpRangeTables ip_ranges;
   int single_tables = 0;
@@ -102,6 +112,10 @@ struct FeatureSchema {
   uint32_t max_ids_per_row = 0;
   bool normalizes_text = false;
   bool has_half_rows = false;  // Whether the tables hold embeddings in 16 bits.
+
+  int FeedCount() const { return static_cast<int>(feeds.empty() ? tables.size() : feeds.size()); }
+  FeedSpec Feed(int feed) const { return feeds.empty() ? FeedSpec{feed, tables[feed].mean} : feeds[feed]; }
+  const TableSpec& TableOfFeed(int feed) const { return tables[Feed(feed).table]; }
 };
 
 }  // namespace tessera::engine

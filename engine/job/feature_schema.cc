@@ -4,9 +4,11 @@
 #include <cmath>
 #include <set>
 
+#include <map>
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/job/settings.h"
+#include "engine/job/shared_tables.h"
 
 namespace tessera::engine {
 namespace {
@@ -123,6 +125,7 @@ class SchemaBuilder {
                 .has_half_rows = job.model().row_precision() == pb::Model::FP16} {}
 
   absl::StatusOr<FeatureSchema> Build() {
+    TESSERA_RETURN_IF_ERROR(CheckSharedTables(job_));
     for (const pb::Column& column : job_.columns()) {
       if (column.type() == pb::Column::IGNORE) continue;
       columns_.push_back(&column);
@@ -138,7 +141,8 @@ class SchemaBuilder {
     for (const bool bags : {false, true}) {
       schema_.single_tables = static_cast<int>(schema_.tables.size());
       for (size_t i = 0; i < columns_.size(); ++i) {
-        if (schema_.columns[i].is_bag == bags) AddTables(*columns_[i], schema_.columns[i]);
+        const bool has_bags = schema_.columns[i].is_bag || SharesTable(*columns_[i]);
+        if (has_bags == bags) AddTables(*columns_[i], schema_.columns[i]);
       }
       for (int i = 0; i < job_.crosses_size(); ++i) {
         if (schema_.crosses[i].is_bag == bags)
@@ -146,7 +150,7 @@ class SchemaBuilder {
       }
     }
     for (int i = 0; i < schema_.single_tables; ++i)
-      schema_.tables[i].mean = false;  // The mean of one is its sum.
+      schema_.tables[i].mean = schema_.feeds[i].mean = false;  // The mean of one is its sum.
     TESSERA_RETURN_IF_ERROR(CheckTables());
     return std::move(schema_);
   }
@@ -192,7 +196,8 @@ class SchemaBuilder {
     return table.dim > 0 || table.wide ? std::optional(table) : std::nullopt;
   }
 
-  int AddScheme(const TableSpec& common, const KeyScheme& keys, bool is_hashed, pb::Combine::Type combine) {
+  // Returns the first of its tables.
+  int AddScheme(const TableSpec& common, const KeyScheme& keys, bool is_hashed) {
     const auto first = static_cast<int>(schema_.tables.size());
     for (int i = 0; i < keys.tables; ++i) {
       TableSpec& table = schema_.tables.emplace_back(common);
@@ -204,10 +209,30 @@ class SchemaBuilder {
             std::pow(static_cast<double>(keys.size), keys.kind == Scheme::kMultiHash ? keys.tables : 1);
       }
     }
-    if (keys.tables > 1 && common.dim > 0 && combine != pb::Combine::CONCAT) {
-      schema_.blends.push_back({first, keys.tables, combine == pb::Combine::PRODUCT});
+    return first;
+  }
+
+  // Returns the first of them.
+  int AddFeeds(const TableSpec& common, int first_table, int tables, pb::Combine::Type combine) {
+    const auto first = static_cast<int>(schema_.feeds.size());
+    for (int i = 0; i < tables; ++i) schema_.feeds.push_back({first_table + i, common.mean});
+    if (tables > 1 && common.dim > 0 && combine != pb::Combine::CONCAT) {
+      schema_.blends.push_back({first, tables, combine == pb::Combine::PRODUCT});
     }
     return first;
+  }
+
+  // The first of a shared table's columns adds it.
+  int JoinScheme(const std::string& name, TableSpec common, const KeyScheme& keys, bool is_hashed) {
+    if (!shared_.contains(name)) {
+      common.name = common.feature = name;
+      return shared_[name] = AddScheme(common, keys, is_hashed);
+    }
+    for (TableSpec& table : std::span(schema_.tables).subspan(shared_[name], keys.tables)) {
+      table.ids_per_row += common.ids_per_row;
+      ++table.feeds;
+    }
+    return shared_[name];
   }
 
   void AddTables(const pb::Column& own, ColumnFeature& column) {
@@ -215,11 +240,15 @@ class SchemaBuilder {
     if (!common || (column.kind == ColumnFeature::Kind::kNumber && column.keys.size == 0)) return;
     common->ids_per_row = IdsPerRow(own);
     if (column.kind != ColumnFeature::Kind::kAddress) {
-      column.table =
-          AddScheme(*common, column.keys, column.kind == ColumnFeature::Kind::kHashed, own.combine());
+      const bool is_hashed = column.kind == ColumnFeature::Kind::kHashed;
+      common->mean &= column.is_bag;
+      const int first = SharesTable(own) ? JoinScheme(own.shared_table(), *common, column.keys, is_hashed)
+                                         : AddScheme(*common, column.keys, is_hashed);
+      column.table = AddFeeds(*common, first, column.keys.tables, own.combine());
       return;
     }
-    column.table = static_cast<int>(schema_.tables.size());
+    column.table = AddFeeds(*common, static_cast<int>(schema_.tables.size()),
+                            static_cast<int>(column.address_parts.size()), pb::Combine::CONCAT);
     for (const AddressPart& part : column.address_parts) {
       TableSpec& table = schema_.tables.emplace_back(*common);
       table.name = part.name;
@@ -241,7 +270,7 @@ class SchemaBuilder {
       const size_t parts = member.address_part < 0 ? schema_.columns[member.column].address_parts.size() : 0;
       common->ids_per_row *= parts > 0 ? static_cast<double>(parts) : IdsPerRow(*columns_[member.column]);
     }
-    cross.table = AddScheme(*common, cross.keys, true, own.combine());
+    cross.table = AddFeeds(*common, AddScheme(*common, cross.keys, true), cross.keys.tables, own.combine());
     return absl::OkStatus();
   }
 
@@ -268,6 +297,7 @@ class SchemaBuilder {
   const pb::Job& job_;
   FeatureSchema schema_;
   std::vector<const pb::Column*> columns_;  // The settings of each of the schema's.
+  std::map<std::string, int> shared_;       // The first table of each name.
 };
 
 }  // namespace

@@ -10,12 +10,19 @@ namespace tessera::engine {
 // Where embeddings lie in the first layer's input: side by side, from column 0. Those that are blended come
 // before it.
 struct InputLayout {
+  struct Field {
+    int column;
+    int dim;
+  };
+
   explicit InputLayout(const FeatureSchema& features);
 
-  std::vector<int> table_columns;
+  std::vector<int> feed_columns;
+  std::vector<Field> fields;  // The embeddings that the layers see, from left to right. None is empty.
   std::vector<Blend> blends;
   int embedding_width = 0;
   int parts_width = 0;
+  int wide_terms = 0;  // The columns of PoolOperands::wide_terms.
 };
 
 }  // namespace tessera::engine

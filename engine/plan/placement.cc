@@ -94,9 +94,9 @@ TableTraffic TrafficOf(const TableSpec& table, Placement placement, int batch_si
   }
   const double reply_and_gradient = 2 * ReplyFloats(table);
   return {elsewhere * kWordBytes *
-          (placement == Placement::kSplit
-               ? rows * (1 + reply_and_gradient)
-               : examples * (1 + (has_weights ? 2 : 1) * table.ids_per_row + reply_and_gradient))};
+          (placement == Placement::kSplit ? rows * (1 + reply_and_gradient)
+                                          : examples * (table.feeds * (1 + reply_and_gradient) +
+                                                        (has_weights ? 2 : 1) * table.ids_per_row))};
 }
 
 std::vector<TablePlacement> PlaceTables(const PlacementProblem& problem, Thrift thrift) {

@@ -109,16 +109,17 @@ void RowCache::Copy(Backend& backend, const float* from, Order<RowCopies::Move>&
 
 // Settles the keys whose rows the step can reach, and lists the others by row. Holds on to every row that is
 // in memory, before any is evicted.
-void RowCache::FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use use) {
+void RowCache::FindRows(size_t index, const Request& request) {
+  uint64_t* const keys = request.keys;
+  const Use use = request.use;
   Member& member = members_[index];
   const std::span<Miss> uses = member.misses;
   uint32_t count = 0;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, member.table);
+  ForEachBag(request.tables, member.table, request.batch, [&](Bag bag, uint32_t /*user*/) {
     for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
       uses[count++] = {kNoEntry, i, static_cast<uint32_t>(keys[i])};
     }
-  }
+  });
   constexpr uint32_t kAhead = 16;
   for (uint32_t i = 0; i < count; ++i) {
     if (i + kAhead < count) directory_.Prefetch(index, uses[i + kAhead].key);
@@ -225,14 +226,14 @@ absl::Status RowCache::ReadArrivals(ThreadPool& pool) {
 }
 
 absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const RowRules& rules,
-                             const KeyBatch& batch, uint64_t* keys, Use use) {
+                             const Request& request) {
   size_t placed = 0;
   for (Member& member : members_) {
-    const size_t count = cpu::CountKeys(batch, member.table);
+    const size_t count = cpu::CountKeys(request.tables, member.table, request.batch);
     member.misses = misses_.subspan(std::exchange(placed, placed + count), count);
   }
   ForEachTable(worker.pool, std::ssize(members_), static_cast<int64_t>(placed),
-               [&](int member) { FindRows(member, batch, keys, use); });
+               [&](int member) { FindRows(member, request); });
 
   Orders& orders = orders_[batches_++ % orders_.size()];
   for (const Member& member : members_) {
@@ -242,11 +243,11 @@ absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const
     uint32_t slot = 0;
     for (size_t i = 0; i < member.misses.size(); ++i) {
       const Miss& miss = member.misses[i];
-      if (miss.entry == kNoEntry && use == Use::kTraining) return OutgrewPlan();
+      if (miss.entry == kNoEntry && request.use == Use::kTraining) return OutgrewPlan();
       if (i == 0 || miss.key != member.misses[i - 1].key) {
         TESSERA_ASSIGN_OR_RETURN(slot, Admit(member.table, miss, orders));
       }
-      keys[miss.position] = slot;
+      request.keys[miss.position] = slot;
     }
   }
   TESSERA_RETURN_IF_ERROR(ReadArrivals(worker.pool));

@@ -26,6 +26,14 @@ class RowCache {
   // The key by which the model knows a rank's `key` of a table.
   using WholeKey = std::function<uint64_t(int table, uint32_t key)>;
 
+  // A batch on the host.
+  struct Request {
+    TableSet tables;  // Only to find their bags.
+    KeyBatch batch;
+    uint64_t* keys = nullptr;  // The batch's.
+    Use use = Use::kTraining;
+  };
+
   // `tables` are all of the rank's, and `is_exact` says whose whole keys are in no order.
   RowCache(MemoryPlan& plan, CacheShape shape, std::span<const Table> tables,
            const std::vector<bool>& is_exact, Use use, WholeKey whole_key);
@@ -39,7 +47,7 @@ class RowCache {
   // Training creates the rows that are new; scoring gets them for this batch only. After a failure, rows may
   // be lost.
   absl::Status Fetch(const Worker& worker, const TableSet& tables, const RowRules& rules,
-                     const KeyBatch& batch, uint64_t* keys, Use use);
+                     const Request& request);
   // Drops a row, so that its key starts afresh.
   void Forget(int table, uint32_t key);
 
@@ -118,7 +126,7 @@ class RowCache {
   float* HostRow(uint32_t slot) const { return host_rows_.data() + uint64_t{slot} * shape_.row_floats; }
   void Copy(Backend& backend, const float* from, Order<RowCopies::Move>& order, float* to) const;
 
-  void FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use use);
+  void FindRows(size_t index, const Request& request);
   absl::StatusOr<uint32_t> TakeHostSlot();
   absl::StatusOr<uint32_t> TakeStepSlot(Orders& orders);
   void Announce(int table, uint32_t key, uint32_t slot, bool is_copied, Orders& orders) const;

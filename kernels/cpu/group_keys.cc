@@ -9,25 +9,23 @@
 namespace tessera::cpu {
 namespace {
 
-uint32_t CollectUses(const KeyBatch batch, int table, KeyUse* uses) {
+uint32_t CollectUses(const TableSet tables, int table, const KeyBatch batch, KeyUse* uses) {
   uint32_t count = 0;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, table);
+  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t user) {
     for (uint32_t i = bag.begin; i < bag.end; ++i) {
-      uses[count] = MakeUse(batch.keys[i], batch.UserOf(i, example));
+      uses[count] = MakeUse(batch.keys[i], batch.UserOf(i, user));
       count += static_cast<uint32_t>(batch.keys[i] != kNoKey);
     }
-  }
+  });
   return count;
 }
 
 // Sorts a table's uses, and lists their weights in that order. The sort has room for only one value beside a
 // key, so it carries the use's number, while its user and its weight wait in `users` and `weights`.
-KeyUse* SortWithWeights(const KeyBatch batch, int table, uint32_t key_limit, std::span<KeyUse> uses,
+KeyUse* SortWithWeights(const TableSet tables, int table, const KeyBatch batch, std::span<KeyUse> uses,
                         KeyUse* spare, uint32_t* users, float* weights) {
   uint32_t count = 0;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, table);
+  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t /*user*/) {
     for (uint32_t i = bag.begin; i < bag.end; ++i) {
       if (batch.keys[i] == kNoKey) continue;
       users[count] = UserOf(uses[count]);
@@ -35,8 +33,8 @@ KeyUse* SortWithWeights(const KeyBatch batch, int table, uint32_t key_limit, std
       uses[count] = MakeUse(KeyOf(uses[count]), count);
       ++count;
     }
-  }
-  KeyUse* sorted = SortByKey(uses.data(), spare, count, key_limit);
+  });
+  KeyUse* sorted = SortByKey(uses.data(), spare, count, tables.tables[table].KeyLimit());
   uint64_t* moved = sorted == spare ? uses.data() : spare;
   for (uint32_t i = 0; i < count; ++i) {
     moved[i] = std::bit_cast<uint32_t>(weights[UserOf(sorted[i])]);
@@ -50,12 +48,11 @@ KeyUse* SortWithWeights(const KeyBatch batch, int table, uint32_t key_limit, std
 void GroupTable(const TableSet& tables, int index, const RowRules& rules, const KeyBatch& batch,
                 const KeyGroups& groups, uint32_t first, KeyUse* uses, KeyUse* spare) {
   const Table table = tables.tables[index];
-  const uint32_t count = CollectUses(batch, index, uses);
+  const uint32_t count = CollectUses(tables, index, batch, uses);
   uint32_t* examples = groups.examples + first;
-  const KeyUse* sorted = batch.weights == nullptr
-                             ? SortByKey(uses, spare, count, table.KeyLimit())
-                             : SortWithWeights(batch, index, table.KeyLimit(), {uses, count}, spare, examples,
-                                               groups.weights + first);
+  const KeyUse* sorted = batch.weights == nullptr ? SortByKey(uses, spare, count, table.KeyLimit())
+                                                  : SortWithWeights(tables, index, batch, {uses, count},
+                                                                    spare, examples, groups.weights + first);
 
   // Each distinct key with its first position. Without a branch, which could not be predicted.
   uint64_t* heads = sorted == uses ? spare : uses;
@@ -101,7 +98,7 @@ void GroupKeys(ThreadPool& pool, const TableSet& tables, const RowRules& rules, 
   if (batch.key_count == 0) return;
   std::atomic<uint32_t> keys_placed = 0;
   ForEachTable(pool, tables.count, batch.key_count, [&](int table) {
-    const uint32_t count = CountKeys(batch, table);
+    const uint32_t count = CountKeys(tables, table, batch);
     const uint32_t first = keys_placed.fetch_add(count);
     KeyUse* uses = scratch.data() + 2 * static_cast<size_t>(first);
     GroupTable(tables, table, rules, batch, groups, first, uses, uses + count);

@@ -7,13 +7,10 @@
 
 namespace tessera::cpu {
 
-uint32_t CountKeys(const KeyBatch& batch, int table) {
+uint32_t CountKeys(const TableSet& tables, int table, const KeyBatch& batch) {
   if (table < batch.single_tables) return batch.examples;
   uint32_t count = 0;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, table);
-    count += bag.end - bag.begin;
-  }
+  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t /*user*/) { count += bag.end - bag.begin; });
   return count;
 }
 

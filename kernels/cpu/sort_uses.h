@@ -15,7 +15,7 @@ inline uint32_t KeyOf(KeyUse use) { return static_cast<uint32_t>(use >> 32); }
 inline uint32_t UserOf(KeyUse use) { return static_cast<uint32_t>(use); }
 
 // Missing ones included.
-uint32_t CountKeys(const KeyBatch& batch, int table);
+uint32_t CountKeys(const TableSet& tables, int table, const KeyBatch& batch);
 
 // A stable sort of keys below `key_count`. Returns whichever of the two arrays holds the result.
 KeyUse* SortByKey(KeyUse* uses, KeyUse* spare, uint32_t count, uint32_t key_count);

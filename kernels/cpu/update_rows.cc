@@ -25,11 +25,10 @@ struct Operands {
   RowGradients gradients;
 };
 
-HWY_INLINE float UseWeight(const Operands& op, const Table& table, const RowUses& row, uint32_t use) {
+// `table` is as `feed` sees it.
+HWY_INLINE float UseWeight(const Operands& op, const Table& table, int feed, int example, uint32_t use) {
   const float weight = op.batch.weights == nullptr ? 1 : op.groups.weights[use];
-  if (!table.mean) return weight;
-  const auto example = static_cast<int>(op.groups.examples[use]);
-  return PoolingWeight(table, op.batch.BagOf(example, static_cast<int>(row.table))) * weight;
+  return table.mean ? PoolingWeight(table, op.batch.BagOf(example, feed)) * weight : weight;
 }
 
 // Writes the row's gradient to `sum`, and returns that of its wide weight.
@@ -45,9 +44,24 @@ HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, c
     __builtin_prefetch(op.gradients.logit.Row(later));
     if (dim > 0) PrefetchFloats(gradients.Row(later), dim);
     const uint32_t example = op.groups.examples[use];
-    const float weight = UseWeight(op, table, row, use);
+    const float weight = UseWeight(op, table, table.feed, static_cast<int>(example), use);
     wide += weight * *op.gradients.logit.Row(example);
     AddScaled(gradients.Row(example), weight, dim, sum);
+  }
+  return wide;
+}
+
+// The same for a shared table, where each use has its own place in the input.
+HWY_INLINE float SumSharedGradients(const Operands& op, int dim, const RowUses& row, float* sum) {
+  float wide = 0;
+  SetZero(dim, sum);
+  for (uint32_t use = row.begin; use < row.end; ++use) {
+    const int example = op.tables.ExampleOf(op.groups.examples[use]);
+    const int feed = op.tables.FeedOf(op.groups.examples[use]);
+    const Table& table = op.tables.feeds[feed];
+    const float weight = UseWeight(op, table, feed, example, use);
+    wide += weight * *op.gradients.logit.Row(example);
+    AddScaled(op.gradients.input.Row(example) + table.input_column, weight, dim, sum);
   }
   return wide;
 }
@@ -104,7 +118,8 @@ HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end)
     const Table table = op.tables.tables[row.table];
     const int dim = Width == kAnyWidth ? table.dim : Width;
     float* values = op.tables.Row(table, row.slot);
-    const float wide_gradient = SumGradients(op, table, dim, row, gradient.data());
+    const float wide_gradient = table.is_shared ? SumSharedGradients(op, dim, row, gradient.data())
+                                                : SumGradients(op, table, dim, row, gradient.data());
     if (table.wide != 0) UpdateWideWeight<IsPlain>(table, op.rules, wide_gradient, values);
     if (dim == 0) continue;
     const UpdateRule& rule = op.rules.embedding;

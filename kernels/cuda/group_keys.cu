@@ -12,7 +12,7 @@ namespace {
 
 struct KeyPlace {
   int example;
-  int table;
+  int feed;
 };
 
 __device__ KeyPlace PlaceOf(const KeyBatch& batch, uint32_t position) {
@@ -27,6 +27,10 @@ __device__ KeyPlace PlaceOf(const KeyBatch& batch, uint32_t position) {
   return {bag / batch.bag_tables, batch.single_tables + bag % batch.bag_tables};
 }
 
+__device__ uint32_t UserAt(const TableSet& tables, const KeyBatch& batch, uint32_t position, KeyPlace place) {
+  return batch.UserOf(position, tables.UserOf(tables.feeds[place.feed], place.example, place.feed));
+}
+
 // An id is a key's place among those of all tables. A missing key gets the id after the last. Its tag is its
 // user; or in a batch with weights its position, which leads to both.
 __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, uint32_t* tags,
@@ -36,16 +40,17 @@ __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, ui
   if (position == 0) *row_count = 0;
   const KeyPlace place = PlaceOf(batch, position);
   const uint64_t key = batch.keys[position];
-  ids[position] = key == kNoKey ? tables.total_ids : tables.tables[place.table].first_id + key;
-  tags[position] = batch.weights == nullptr ? batch.UserOf(position, place.example) : position;
+  ids[position] = key == kNoKey ? tables.total_ids : tables.feeds[place.feed].first_id + key;
+  tags[position] = batch.weights == nullptr ? UserAt(tables, batch, position, place) : position;
 }
 
-__device__ void ListUse(const KeyBatch& batch, uint32_t tag, uint32_t use, const KeyGroups& groups) {
+__device__ void ListUse(const TableSet& tables, const KeyBatch& batch, uint32_t tag, uint32_t use,
+                        const KeyGroups& groups) {
   if (batch.weights == nullptr) {
     groups.examples[use] = tag;
     return;
   }
-  groups.examples[use] = batch.UserOf(tag, PlaceOf(batch, tag).example);
+  groups.examples[use] = UserAt(tables, batch, tag, PlaceOf(batch, tag));
   groups.weights[use] = batch.WeightOf(tag);
 }
 
@@ -73,7 +78,7 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, 
   bool is_new = false;
   if (position < count) {
     id = ids[position];
-    ListUse(batch, tags[position], position, groups);
+    ListUse(tables, batch, tags[position], position, groups);
     const bool is_first = id != tables.total_ids && (position == 0 || ids[position - 1] != id);
     const bool opens_stretch = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
     if (is_first || opens_stretch) row = UsesFrom(tables, ids, count, position);

@@ -41,11 +41,13 @@ __device__ RowPart SumUses(const Operands& op, const Team& team, const Table& ta
       length *= kUsesPerPartialSum;
     }
     if (length == 1) {
-      const auto example = static_cast<int>(op.groups.examples[use]);
-      const float share =
-          table.mean ? PoolingWeight(table, op.batch.BagOf(example, static_cast<int>(uses.table))) : 1;
+      const uint32_t user = op.groups.examples[use];
+      const int example = table.is_shared ? op.tables.ExampleOf(user) : static_cast<int>(user);
+      const int feed = table.is_shared ? op.tables.FeedOf(user) : table.feed;
+      const Table fed = table.is_shared ? op.tables.feeds[feed] : table;
+      const float share = fed.mean ? PoolingWeight(fed, op.batch.BagOf(example, feed)) : 1;
       const float weight = op.batch.weights == nullptr ? share : share * op.groups.weights[use];
-      sum.AddColumns(team, first, table.dim, op.gradients.input.Row(example) + table.input_column, weight);
+      sum.AddColumns(team, first, table.dim, op.gradients.input.Row(example) + fed.input_column, weight);
       if (table.wide != 0) sum.wide += weight * *op.gradients.logit.Row(example);
     } else {
       const float* partial = op.PartialSum(use, length);
