@@ -79,7 +79,8 @@ __device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team&
   constexpr uint32_t kAnyLength = ~0U;
   constexpr bool kIsRowwise = Kind == Rule::kRowwiseAdagrad;
   const RowUses uses = op.groups.rows[index];
-  const Table table = op.tables.tables[uses.table];
+  Table table = op.tables.tables[uses.table];
+  if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
   float* row = op.tables.Row(table, uses.slot);
   float* state = EmbeddingState(table, row);
   RowPart head = SumUses(op, team, table, uses, 0, kAnyLength);
@@ -89,7 +90,7 @@ __device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team&
   // Calls body(column, gradient, weight). Only rows too wide for the registers are summed again.
   const auto for_each_column = [&](const auto& body) {
     const auto visit = [&](int column, float gradient) {
-      const float weight = IsPlain ? row[column] : EmbeddingAt(table, row, column);
+      const float weight = EmbeddingAt(table, row, column);
       body(column, IsPlain ? gradient : PenalizedGradient(rules.embedding, gradient, weight), weight);
     };
     head.ForEach(team, 0, table.dim, visit);
@@ -97,10 +98,9 @@ __device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team&
       SumUses(op, team, table, uses, first, kAnyLength).ForEach(team, first, table.dim, visit);
     }
   };
-  const bool is_half = !IsPlain && table.is_half;
-  const uint32_t seed = is_half ? RoundingSeed(rules, op.groups.row_seeds[index]) : 0;
+  const uint32_t seed = table.is_half ? RoundingSeed(rules, op.groups.row_seeds[index]) : 0;
   const auto store = [&](int column, float weight) {
-    if (is_half) {
+    if (table.is_half) {
       Halves(row)[column] = RandomHalf(weight, KeyedNoise(seed, column));
     } else {
       row[column] = weight;
