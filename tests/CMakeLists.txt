@@ -14,6 +14,7 @@ add_subdirectory(model)
 add_subdirectory(plan)
 add_subdirectory(stores)
 add_subdirectory(support)
+add_subdirectory(tables)
 add_subdirectory(tiers)
 add_subdirectory(train)
 set_source_files_properties(cli/cli_fixture.cc PROPERTIES

@@ -36,15 +36,10 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
     if (placement.kind != Placement::kSplit && placement.owner != sharding.rank) continue;
     const std::string& name = model.spec().features.tables[table].name;
     const int floats = model.tables().tables()[table].row_floats;
-    const size_t row_bytes = RowTransfer::StoredBytes(floats);
     TESSERA_RETURN_IF_ERROR(
         transfer.Export(backend, model.tables(), table, !is_full, [&](std::string_view rows) {
-          for (size_t row = 0; row < rows.size(); row += row_bytes) {
-            if (!AllFinite(rows.substr(row, row_bytes).substr(sizeof(uint64_t)))) {
-              return Diverged(name, manifest.step());
-            }
-          }
-          return writer.Append(rows);
+          const bool are_finite = RowTransfer::AreFinite(model.tables().tables()[table], rows);
+          return are_finite ? writer.Append(rows) : Diverged(name, manifest.step());
         }));
     const auto end_section = [&](int row_floats) {
       pb::Section section = writer.EndSection(name, row_floats, RowTransfer::StoredBytes(row_floats));

@@ -6,6 +6,7 @@
 #include "engine/base/text.h"
 #include "engine/job/feature_schema.h"
 #include "engine/job/settings.h"
+#include "engine/job/shared_tables.h"
 
 namespace tessera::engine {
 namespace {
@@ -117,8 +118,10 @@ void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
   }
   pb::FeatureDefaults& features = *job.mutable_features();
   dropper.Drop(!has_bags, features, "features.", {"pooling"}, "no column is MULTI");
-  dropper.Drop(!has_bags, *job.mutable_input(), "input.",
-               {"multi_separator", "max_ids_per_row", "planned_ids_per_row"}, "no column is MULTI");
+  dropper.Drop(!has_bags, *job.mutable_input(), "input.", {"multi_separator"}, "no column is MULTI");
+  dropper.Drop(!has_bags && std::none_of(job.columns().begin(), job.columns().end(), SharesTable),
+               *job.mutable_input(), "input.", {"max_ids_per_row", "planned_ids_per_row"},
+               "no column is MULTI");
   dropper.Drop(!has_addresses, features, "features.", {"ip_encoding", "ip_ranges"}, "no column is IP");
   dropper.Drop(!has_numbers, features, "features.", {"numeric_bins"}, "no column is NUMERIC");
   dropper.Drop(!uses_buckets, features, "features.", {"hash_buckets"},
@@ -139,6 +142,8 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
                "the model has no deep part");
   dropper.Drop(is_wide, *job.mutable_training(), "training.", {"dropout", "embedding_l2"},
                "the model has no deep part");
+  dropper.Drop(is_wide && model.loss() != pb::Model::SOFTMAX, model, "model.", {"row_precision"},
+               "wide weights always have 32 bits");
   dropper.Drop(model.type() != pb::Model::DCN, model, "model.",
                {"cross_layers", "cross_rank", "cross_structure"}, "the model is not DCN");
   dropper.Drop(model.type() != pb::Model::DLRM, model, "model.", {"bottom_hidden"}, "the model is not DLRM");

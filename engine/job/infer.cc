@@ -15,6 +15,7 @@
 #include "engine/job/feature_schema.h"
 #include "engine/job/infer_label.h"
 #include "engine/job/settings.h"
+#include "engine/job/shared_tables.h"
 #include "kernels/host_memory.h"
 
 namespace tessera::engine {
@@ -111,6 +112,7 @@ class Inference {
                              sampler_->Pass(names_, [&](const Sampler::Row& row) { AddValues(row); }));
 
     profile_.rows = outcome.rows_in_files;
+    const size_t shared_bytes = SizeSharedTables(outcome);
     for (ColumnSample& sample : samples_) {
       if (sample.column->type() == pb::Column::NUMERIC) {
         ResolveNumbers(sample, outcome.rows);
@@ -130,7 +132,7 @@ class Inference {
             static_cast<int>(std::min<double>(planned, job_.input().max_ids_per_row())));
       }
     }
-    return SampleReport{outcome.rows, bytes + sampler_->Footprint(), warnings_, profile_};
+    return SampleReport{outcome.rows, bytes + shared_bytes + sampler_->Footprint(), warnings_, profile_};
   }
 
  private:
@@ -199,7 +201,9 @@ class Inference {
       const pb::Column::Type type = kTypes.at(static_cast<size_t>(guesses[i].Result()));
       const bool takes_encoding =
           type == pb::Column::MULTI || (type == pb::Column::IP && column.encoding() == pb::EXACT);
-      column.set_type(column.has_encoding() && !takes_encoding ? pb::Column::CATEGORICAL : type);
+      const bool is_category =
+          (column.has_encoding() && !takes_encoding) || (SharesTable(column) && type != pb::Column::MULTI);
+      column.set_type(is_category ? pb::Column::CATEGORICAL : type);
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
     return true;
@@ -345,6 +349,37 @@ class Inference {
     SizeExactTable(column, profile_.distinct_values[column.name()],
                    profile_.rows * std::max(1.0, column.mean_bag_size()));
     if (!column.has_identity_rows()) SizeTables(column, job_.features(), sample.distinct, sample.hashes());
+  }
+
+  // Sizes each for the values of all its columns, which then take that as given. Returns the memory that it
+  // took.
+  size_t SizeSharedTables(const Sampler::Outcome& outcome) {
+    std::map<std::string, std::vector<ColumnSample*>> tables;
+    for (ColumnSample& sample : samples_) {
+      if (SharesTable(*sample.column)) tables[sample.column->shared_table()].push_back(&sample);
+    }
+    size_t bytes = 0;
+    for (const auto& [name, members] : tables) {
+      std::vector<uint64_t> hashes;
+      hashes.reserve(members.size() * rows_);
+      bytes = std::max(bytes, hashes.capacity() * sizeof(uint64_t));
+      double ids = 0;
+      double cut = 1;
+      for (const ColumnSample* member : members) {
+        hashes.insert(hashes.end(), member->hashes().begin(), member->hashes().end());
+        const double own = IsBag(*member->column) ? member->bag_ids : static_cast<double>(outcome.rows);
+        if (!IsBag(*member->column)) bag_ids_ += own * TablesOfEncoding(*member->column);  // As bags of one.
+        ids += own;
+        cut = std::max(cut, own / static_cast<double>(rows_));
+      }
+      const uint64_t distinct = CountDistinct(name, hashes, cut, outcome);
+      pb::Column& first = *members[0]->column;
+      SizeExactTable(first, profile_.distinct_values[name],
+                     profile_.rows * ids / static_cast<double>(outcome.rows));
+      if (!first.has_identity_rows()) SizeTables(first, job_.features(), distinct, hashes);
+    }
+    SpreadSharedSettings(job_);
+    return bytes;
   }
 
   // Sorts `hashes`, notes the likeliest number in the profile, and returns a generous one.

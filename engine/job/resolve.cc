@@ -13,6 +13,7 @@
 #include "engine/job/job_fields.h"
 #include "engine/job/same_job.h"
 #include "engine/job/settings.h"
+#include "engine/job/shared_tables.h"
 #include "engine/job/validate.h"
 
 namespace tessera::engine {
@@ -217,6 +218,7 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
     }
     if (column.type() == pb::Column::WEIGHTED && column.transform() == pb::Column::LOG)
       text += ", log of the weights";
+    if (SharesTable(column)) text += ", in the table " + Quote(column.shared_table());
     reporter.Note(column.has_encoding() ? text + ", " + pb::Encoding_Name(column.encoding()) : text);
   }
 }
@@ -247,6 +249,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
       reporter.Warn(absl::StrFormat("%s lacks these columns, so they are not used: %s", warm_start->source,
                                     QuoteSome(unused)));
   }
+  WarnOfSome(SpreadSharedSettings(resolved.job), reporter);
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
   RemarkOnFiles(resolved, reporter);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));

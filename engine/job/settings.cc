@@ -159,7 +159,7 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
                  .dense_optimizer = OptimizerSpecOf(job.training(), Part::kDense)};
   TESSERA_ASSIGN_OR_RETURN(spec.features, FeatureSchemaOf(job, ranges));
   int64_t inputs = spec.features.numbers;
-  for (const TableSpec& table : spec.features.tables) inputs += table.dim;
+  for (int f = 0; f < spec.features.FeedCount(); ++f) inputs += spec.features.TableOfFeed(f).dim;
   if (spec.deep && inputs == 0) {
     return BadJob("the deep part has no input, since every embedding_dim is 0; use --model-type wide");
   }

@@ -31,6 +31,7 @@ pb::Job ShapeOf(const pb::Job& job) {
   *shape.mutable_crosses() = job.crosses();
   *shape.mutable_model() = job.model();
   shape.mutable_model()->set_caseless_seeds(job.model().caseless_seeds());  // Older models lack it.
+  shape.mutable_model()->clear_row_precision();                             // Loading converts the rows.
   for (const pb::Column& column : job.columns()) {
     if (column.type() == pb::Column::IGNORE) continue;
     // Older models have no boolean_spelling, and an inferred one leaves their keys as they are.

@@ -22,7 +22,8 @@ struct OptimizerSpec {
 
   UpdateRule For(const TrainingStep& step) const {
     UpdateRule result = rule;
-    result.rate *= step.rate_factor;
+    result.ScaleRate(step.rate_factor);
+    result.step = static_cast<uint32_t>(step.number);
     if (mean_loss) result.gradient_scale = 1.0F / static_cast<float>(step.examples);
     if (rule.kind == Rule::kAdam) {
       const auto power = static_cast<double>(step.number);

@@ -80,8 +80,7 @@ void Network::PlanActivations(MemoryPlan& plan, uint64_t examples, Activations& 
   constexpr MemoryPlan::Purpose kActivations{"activations", "lower --train-batch-size and --eval-batch-size"};
   constexpr auto kZero = MemoryPlan::Contents::kZero;  // Padding is never written.
   plan.OnDevice(kActivations, examples * input_pitch_, activations.input, kZero);
-  if (spec_.wide)
-    plan.OnDevice(kActivations, examples * spec_.features.tables.size(), activations.wide_terms);
+  if (spec_.wide) plan.OnDevice(kActivations, examples * layout_.wide_terms, activations.wide_terms);
   activations.outputs.resize(layers_.size());
   for (size_t i = 0; i < layers_.size(); ++i) {
     plan.OnDevice(kActivations, examples * layers_[i].outputs, activations.outputs[i]);
@@ -106,7 +105,7 @@ void Network::Start(Backend& backend) const {
 }
 
 PoolOperands Network::PoolInto(const Activations& activations, const Batch& batch) const {
-  const int wide_tables = spec_.wide ? static_cast<int>(spec_.features.tables.size()) : 0;
+  const int wide_tables = spec_.wide ? layout_.wide_terms : 0;
   return {batch.numbers(),
           embedding_width_,
           Input(activations, batch.examples()),

@@ -82,13 +82,15 @@ Json JsonOf(const CrossFeature& cross) {
 
 Json TablesOf(const ModelSpec& spec) {
   Json tables = Json::array();
-  for (const Table& shape : TableShapes(spec, Use::kScoring)) {
-    const TableSpec& table = spec.features.tables[tables.size()];
+  // One for each feed, so that a reader need not know which of them share their tensors.
+  for (const Table& shape : FeedsOf(spec.features, TableShapes(spec, Use::kScoring))) {
+    const int index = spec.features.Feed(static_cast<int>(tables.size())).table;
+    const TableSpec& table = spec.features.tables[index];
     tables.push_back({{"name", table.name},
-                      {"tensors", TablePrefix(tables.size())},
+                      {"tensors", TablePrefix(index)},
                       {"dim", table.dim},
                       {"wide", table.wide},
-                      {"pooling", table.mean ? "mean" : "sum"},
+                      {"pooling", shape.mean ? "mean" : "sum"},
                       {"exact", table.is_exact()},
                       {"seed", std::to_string(shape.seed)}});  // Many parsers would round the number.
   }
@@ -98,10 +100,10 @@ Json TablesOf(const ModelSpec& spec) {
 Json InputsOf(const FeatureSchema& features) {
   Json inputs = Json::array();
   auto blend = features.blends.begin();
-  for (int t = 0; t < std::ssize(features.tables);) {
+  for (int t = 0; t < features.FeedCount();) {
     const BlendSpec input =
         blend != features.blends.end() && blend->first_table == t ? *blend++ : BlendSpec{t, 1};
-    if (features.tables[t].dim > 0) {
+    if (features.TableOfFeed(t).dim > 0) {
       inputs.push_back(
           {{"tables", TableList(t, input.tables)}, {"combine", input.is_product ? "product" : "sum"}});
     }
@@ -131,6 +133,7 @@ std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecisio
                {"crosses", Json::array()},
                {"tables", TablesOf(spec)},
                {"inputs", InputsOf(features)}};
+  if (features.has_half_rows) json.update({{"version", 2}, {"row_precision", "fp16"}});
   for (const ColumnFeature& column : features.columns)
     json["columns"].push_back(JsonOf(column, features.ip_ranges));
   for (const CrossFeature& cross : features.crosses) json["crosses"].push_back(JsonOf(cross));

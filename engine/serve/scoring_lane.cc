@@ -22,7 +22,7 @@ ScoringLane::ScoringLane(const OpenedModel& model, const RowFormat& format)
       backend_(CreateCpuBackend(pool_)),
       capacity_(BatchCapacity::For(format, kExamplesAtOnce, 0)),
       batch_(plan_, format, capacity_, 0),
-      shapes_(TableShapes(model.spec, Use::kScoring)),
+      shapes_(FeedsOf(model.spec.features, TableShapes(model.spec, Use::kScoring))),
       table_set_{
           .tables = shapes_.data(), .count = static_cast<int>(shapes_.size()), .min_dim = kMaxEmbeddingDim},
       indexes_(shapes_.size()) {
@@ -62,7 +62,9 @@ void ScoringLane::ForEachKey(const Body& body) {
 }
 
 absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
-  for (int table = 0; table < table_set_.count; ++table) indexes_[table] = tables.IndexOf(table);
+  // Here each feed counts as a table.
+  const auto stored = [&](int feed) { return model_.spec.features.Feed(feed).table; };
+  for (int table = 0; table < table_set_.count; ++table) indexes_[table] = tables.IndexOf(stored(table));
   ForEachKey([&](int table, uint64_t key) {
     if (indexes_[table] != nullptr) indexes_[table]->PrefetchBucket(key);
   });
@@ -72,7 +74,7 @@ absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
   absl::Status failure;
   const auto find = [&](int table, uint64_t key) -> const char* {
     if (indexes_[table] != nullptr) return indexes_[table]->Find(key);
-    const absl::StatusOr<bool> found = failure.ok() ? tables.Read(table, key, packed_.data()) : false;
+    const absl::StatusOr<bool> found = failure.ok() ? tables.Read(stored(table), key, packed_.data()) : false;
     failure.Update(found.status());
     return found.value_or(false) ? packed_.data() : nullptr;
   };
@@ -81,13 +83,13 @@ absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
     const Table& shape = shapes_[table];
     float* row = &gathered_[floats];
     if (const char* packed = find(table, key)) {
-      model_.tables[table].codec().Unpack(packed, row);
-    } else if (model_.spec.features.tables[table].is_exact()) {
-      std::fill_n(row, shape.dim + shape.wide, 0.0F);
+      model_.tables[stored(table)].codec().ToTableRow(packed, shape.is_half, row);
+    } else if (model_.spec.features.TableOfFeed(table).is_exact()) {
+      std::fill_n(row, shape.WeightFloats(), 0.0F);
     } else {
       InitializeRow(shape, {}, key, row, 0, 1);
     }
-    key = std::exchange(floats, floats + shape.dim + shape.wide);
+    key = std::exchange(floats, floats + shape.WeightFloats());
   });
   return failure;
 }

@@ -67,7 +67,8 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
                            CreateFeatureEncoder(spec_.features, files, encoding));
   const BatchCapacity batch =
       BatchCapacity::For(encoder->format(), batch_size, job_.input().planned_ids_per_row());
-  const uint64_t keys = std::max(batch.Keys(encoder->format()), spec_.features.tables.size() * batch_size);
+  const uint64_t keys =
+      std::max<uint64_t>(batch.Keys(encoder->format()), int64_t{spec_.features.FeedCount()} * batch_size);
   if (keys >= uint64_t{1} << 31) {
     return DoesNotFit("a batch of %d rows holds %s ids, and the limit is 2^31; lower the batch size",
                       batch_size, FormatCount(keys));

@@ -168,6 +168,10 @@ std::string ToJson(const PlanReport& plan) {
                 {"device", DeviceName(plan.device)},
                 {"ranks", plan.ranks.size()},
                 {"fewest_ranks", plan.fewest_ranks ? Json(plan.fewest_ranks->ranks) : Json()},
+                {"with_fp16_rows", plan.half_rows ? Json{{"fits", plan.half_rows->fits},
+                                                         {"host", plan.half_rows->host_bytes},
+                                                         {"device", plan.half_rows->device_bytes}}
+                                                  : Json()},
                 {"parameters", JsonOf(plan.parameters)},
                 {"memory", MemoryOf(plan, false)},
                 {"by_rank", RanksOf(plan, {})},

@@ -90,6 +90,7 @@ inline constexpr auto kFlags = std::to_array<Flag>({
 
     {"--hash-buckets", "N", Arity::kOne, kJobCommands, "Features", "features.hash_buckets", "Rows of each hashed table [sized from the sample]"},
     {"--exact", "COLS", Arity::kRepeated, kJobCommands, "Features", nullptr, "Columns or crosses whose values each get a row of their own"},
+    {"--shared-table", "COLS", Arity::kRepeated, kJobCommands, "Features", nullptr, "Columns that look their values up in one table; give it once for each table"},
     {"--embedding-dim", "N", Arity::kOne, kJobCommands, "Features", "features.embedding_dim", "Width of each embedding [8]"},
     {"--cross", "a:b", Arity::kRepeated, kJobCommands, "Features", nullptr, "Learn the combinations of these columns"},
     {"--numeric-bins", "N", Arity::kOne, kJobCommands, "Features", "features.numeric_bins", "Bins for each number; 0: the number alone [32]"},

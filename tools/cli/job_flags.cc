@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
 #include "engine/job/job_fields.h"
@@ -98,6 +99,21 @@ void ApplyExact(const Arguments& arguments, pb::Job& job) {
   }
 }
 
+absl::Status ApplySharedTables(const Arguments& arguments, pb::Job& job) {
+  std::map<std::string, std::string> list_of;
+  for (const std::string& list : arguments.All("--shared-table")) {
+    const std::vector<std::string> names = absl::StrSplit(list, ',', absl::SkipEmpty());
+    for (const std::string& name : names) {
+      if (list_of.emplace(name, list).first->second != list) {
+        return BadJob("%s is given to --shared-table twice; list all columns of a table together",
+                      Quote(name));
+      }
+      ColumnEntry(job, name).set_shared_table(absl::StrJoin(names, "+"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Arguments& arguments) {
@@ -127,6 +143,7 @@ absl::StatusOr<pb::Job> JobFromArguments(FileSystem& file_system, const Argument
   TESSERA_RETURN_IF_ERROR(ApplyColumnTypes(arguments, job));
   ApplyCrosses(arguments, job);
   ApplyExact(arguments, job);
+  TESSERA_RETURN_IF_ERROR(ApplySharedTables(arguments, job));
   for (const std::string& setting : arguments.All("--set")) {
     const size_t equals = setting.find('=');
     if (equals == std::string::npos) {

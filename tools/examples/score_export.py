@@ -175,6 +175,12 @@ class Model:
             keys |= keys_of_ids(cross, [(id_of_hash(cross, h), weight) for h, weight in ways])
         return numbers, keys
 
+    def as_held(self, embedding: Vector) -> Vector:
+        """The embedding as the model's tables would hold it."""
+        if self.features.get("row_precision") != "fp16":
+            return embedding
+        return np.clip(embedding.astype(np.float32), -65504, 65504).astype(np.float16).astype(float)
+
     def pool(self, table: Entry, keys: Weighted) -> tuple[Vector, float]:
         """The pooled embedding and wide weight."""
         name, dim = table["tensors"], table["dim"]
@@ -186,12 +192,14 @@ class Model:
             if at < len(known) and int(known[at]) == key:
                 if dim:
                     scale = self.tensors[f"{name}/scales"][at] if f"{name}/scales" in self.tensors else 1
-                    embedding += self.tensors[f"{name}/embeddings"][at].astype(float) * scale * weight
+                    stored = self.tensors[f"{name}/embeddings"][at].astype(float)
+                    embedding += weight * self.as_held(stored * scale)
                 if table["wide"]:
                     wide += weight * float(self.tensors[f"{name}/wide"][at])
             elif not table["exact"]:  # Training never touched this row, so it still has its starting values.
                 draws = np.array([mix(mix(int(table["seed"]), key), c) >> 40 for c in range(dim)])
-                embedding += weight * self.features["embedding_init_range"] * (draws - 2**23) / 2**23
+                start = self.features["embedding_init_range"] * (draws - 2**23) / 2**23
+                embedding += weight * self.as_held(start)
         count = len(keys) if keys and table["pooling"] == "mean" else 1
         return embedding / count, wide / count
 
