@@ -58,7 +58,7 @@ InteractionSpec InteractionSpecOf(const pb::Model& model) {
 absl::Status CheckDeepInput(const ModelSpec& spec) {
   int64_t inputs = spec.features.numbers;
   for (const TableSpec& table : spec.features.tables) {
-    inputs += table.dim;
+    inputs += int64_t{table.dim} * table.feeds;
     if (table.dim > kMaxEmbeddingDim) {
       return BadJob(
           "with a weight for each class, a row of %s would have %d, and the limit is %d; lower its "

@@ -82,13 +82,15 @@ Json JsonOf(const CrossFeature& cross) {
 
 Json TablesOf(const ModelSpec& spec) {
   Json tables = Json::array();
-  for (const Table& shape : TableShapes(spec, Use::kScoring)) {
-    const TableSpec& table = spec.features.tables[tables.size()];
+  // One for each feed, so that a reader need not know which of them share their tensors.
+  for (const Table& shape : FeedsOf(spec.features, TableShapes(spec, Use::kScoring))) {
+    const int index = spec.features.Feed(static_cast<int>(tables.size())).table;
+    const TableSpec& table = spec.features.tables[index];
     tables.push_back({{"name", table.name},
-                      {"tensors", TablePrefix(tables.size())},
+                      {"tensors", TablePrefix(index)},
                       {"dim", table.dim},
                       {"wide", table.wide},
-                      {"pooling", table.mean ? "mean" : "sum"},
+                      {"pooling", shape.mean ? "mean" : "sum"},
                       {"exact", table.is_exact()},
                       {"seed", std::to_string(shape.seed)}});  // Many parsers would round the number.
   }
@@ -98,10 +100,10 @@ Json TablesOf(const ModelSpec& spec) {
 Json InputsOf(const FeatureSchema& features) {
   Json inputs = Json::array();
   auto blend = features.blends.begin();
-  for (int t = 0; t < std::ssize(features.tables);) {
+  for (int t = 0; t < features.FeedCount();) {
     const BlendSpec input =
         blend != features.blends.end() && blend->first_table == t ? *blend++ : BlendSpec{t, 1};
-    if (features.tables[t].dim > 0) {
+    if (features.TableOfFeed(t).dim > 0) {
       inputs.push_back(
           {{"tables", TableList(t, input.tables)}, {"combine", input.is_product ? "product" : "sum"}});
     }
@@ -118,7 +120,7 @@ std::string RangesName(size_t ranges) { return "ranges" + std::to_string(ranges)
 std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecision precision) {
   const FeatureSchema& features = spec.features;
   // A reader of version 1 would take these for other models.
-  const bool needs_version_2 = spec.interaction.kind != InteractionSpec::Kind::kNone || spec.outputs() > 1;
+  const bool needs_version_2 = spec.interaction.kind != InteractionSpec::Kind::kNone || spec.outputs() > 1 || features.has_half_rows;
   Json json = {{"version", needs_version_2 ? 2 : 1},
                {"step", step},
                {"precision", PrecisionName(precision)},
@@ -137,7 +139,8 @@ std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecisio
     const InteractionSpec& interaction = spec.interaction;
     json.update({{"interaction", NameOf(interaction.kind, std::array{"none", "deepfm", "dcn", "dlrm"})},
                  {"classes", features.label.classes},
-                 {"class_columns", spec.class_columns()}});
+                 {"class_columns", spec.class_columns()},
+{"row_precision", features.has_half_rows ? "fp16" : "fp32"}});
   }
   for (const ColumnFeature& column : features.columns)
     json["columns"].push_back(JsonOf(column, features.ip_ranges));

@@ -28,6 +28,7 @@ RowCache::RowCache(MemoryPlan& plan, CacheShape shape, std::span<const Table> ta
                    const std::vector<bool>& is_exact, Use use, WholeKey whole_key)
     : shape_(std::move(shape)),
       use_(use),
+      rounds_rows_(use == Use::kTraining && tables.front().is_half),
       whole_key_(std::move(whole_key)),
       device_(plan, shape_.device_slots, UnfinishedBatches(plan.device())),
       host_(plan, shape_.host_slots, UnfinishedBatches(plan.device())) {
@@ -108,16 +109,17 @@ void RowCache::Copy(Backend& backend, const float* from, Order<RowCopies::Move>&
 
 // Settles the keys whose rows the step can reach, and lists the others by row. Holds on to every row that is
 // in memory, before any is evicted.
-void RowCache::FindRows(size_t index, const KeyBatch& batch, uint64_t* keys, Use use) {
+void RowCache::FindRows(size_t index, const Request& request) {
+  uint64_t* const keys = request.keys;
+  const Use use = request.use;
   Member& member = members_[index];
   const std::span<Miss> uses = member.misses;
   uint32_t count = 0;
-  for (int example = 0; example < batch.examples; ++example) {
-    const Bag bag = batch.BagOf(example, member.table);
+  ForEachBag(request.tables, member.table, request.batch, [&](Bag bag, uint32_t /*user*/) {
     for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
       uses[count++] = {kNoEntry, i, static_cast<uint32_t>(keys[i])};
     }
-  }
+  });
   constexpr uint32_t kAhead = 16;
   for (uint32_t i = 0; i < count; ++i) {
     if (i + kAhead < count) directory_.Prefetch(index, uses[i + kAhead].key);
@@ -176,12 +178,17 @@ absl::StatusOr<uint32_t> RowCache::TakeStepSlot(Orders& orders) {
   return slot;
 }
 
+// The device must hear of a row that is only copied if it has 16 bits, since its key decides their rounding.
+void RowCache::Announce(int table, uint32_t key, uint32_t slot, bool is_copied, Orders& orders) const {
+  if (is_copied && !rounds_rows_) return;
+  orders.created.Add({whole_key_(table, key), static_cast<uint32_t>(table), is_copied ? 1U : 0U, slot});
+}
+
 // Finds the row a slot in the step's tier, and arranges for it to get there.
 absl::StatusOr<uint32_t> RowCache::Admit(int table, const Miss& miss, Orders& orders) {
   TESSERA_ASSIGN_OR_RETURN(const uint32_t slot, TakeStepSlot(orders));
   const Place place = PlaceOf(miss.entry == kNoEntry ? 0 : directory_[miss.entry]);
-  if (place.tier == Tier::kNone)
-    orders.created.Add({whole_key_(table, miss.key), static_cast<uint32_t>(table), slot});
+  Announce(table, miss.key, slot, place.tier != Tier::kNone, orders);
   if (miss.entry == kNoEntry) {
     step_pool().Release(slot);
     return slot;
@@ -219,14 +226,14 @@ absl::Status RowCache::ReadArrivals(ThreadPool& pool) {
 }
 
 absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const RowRules& rules,
-                             const KeyBatch& batch, uint64_t* keys, Use use) {
+                             const Request& request) {
   size_t placed = 0;
   for (Member& member : members_) {
-    const size_t count = cpu::CountKeys(batch, member.table);
+    const size_t count = cpu::CountKeys(request.tables, member.table, request.batch);
     member.misses = misses_.subspan(std::exchange(placed, placed + count), count);
   }
   ForEachTable(worker.pool, std::ssize(members_), static_cast<int64_t>(placed),
-               [&](int member) { FindRows(member, batch, keys, use); });
+               [&](int member) { FindRows(member, request); });
 
   Orders& orders = orders_[batches_++ % orders_.size()];
   for (const Member& member : members_) {
@@ -236,11 +243,11 @@ absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const
     uint32_t slot = 0;
     for (size_t i = 0; i < member.misses.size(); ++i) {
       const Miss& miss = member.misses[i];
-      if (miss.entry == kNoEntry && use == Use::kTraining) return OutgrewPlan();
+      if (miss.entry == kNoEntry && request.use == Use::kTraining) return OutgrewPlan();
       if (i == 0 || miss.key != member.misses[i - 1].key) {
         TESSERA_ASSIGN_OR_RETURN(slot, Admit(member.table, miss, orders));
       }
-      keys[miss.position] = slot;
+      request.keys[miss.position] = slot;
     }
   }
   TESSERA_RETURN_IF_ERROR(ReadArrivals(worker.pool));
@@ -265,8 +272,8 @@ void RowCache::Forget(int table, uint32_t key) {
   if (place.tier == Tier::kFile && spill_) spill_->Release(place.index);
 }
 
-absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint64_t> keys,
-                              const float* rows) {
+absl::Status RowCache::Insert(Backend& backend, const TableSet& tables, int table,
+                              std::span<const uint64_t> keys, const float* rows) {
   Orders& orders = orders_[0];
   for (uint32_t next = 0; next < keys.size();) {  // Each piece is a batch that has finished before the next.
     for (const uint64_t end = std::min(keys.size(), next + shape_.batch_keys); next < end; ++next) {
@@ -280,6 +287,7 @@ absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint6
         directory_[entry] = LocationOf({step_tier(), place.index});
       }
       step_pool().Assign(place.index, {entry});
+      Announce(table, key, place.index, true, orders);
       if (has_gpu()) {
         orders.up.Add({next, place.index});
       } else {
@@ -290,6 +298,7 @@ absl::Status RowCache::Insert(Backend& backend, int table, std::span<const uint6
       Copy(backend, device_rows_, orders.down, host_rows_.data());
       Copy(backend, rows, orders.up, device_rows_);
     }
+    backend.CreateRows(tables, {}, orders.created.Upload(backend));
     TESSERA_RETURN_IF_ERROR(backend.Finish());
     device_.BeginBatch();
     host_.BeginBatch();

@@ -1,6 +1,7 @@
 // Sums each distinct row's gradients and applies its optimizer in the same pass.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/prefetch.h"
@@ -24,11 +25,10 @@ struct Operands {
   RowGradients gradients;
 };
 
-HWY_INLINE float UseWeight(const Operands& op, const Table& table, const RowUses& row, uint32_t use) {
+// `table` is as `feed` sees it.
+HWY_INLINE float UseWeight(const Operands& op, const Table& table, int feed, int example, uint32_t use) {
   const float weight = op.batch.weights == nullptr ? 1 : op.groups.weights[use];
-  if (!table.mean) return weight;
-  const auto example = static_cast<int>(op.groups.examples[use]);
-  return PoolingWeight(table, op.batch.BagOf(example, static_cast<int>(row.table))) * weight;
+  return table.mean ? PoolingWeight(table, op.batch.BagOf(example, feed)) * weight : weight;
 }
 
 // Writes the row's gradient to `sum`, and returns that of its wide weight.
@@ -44,49 +44,99 @@ HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, c
     __builtin_prefetch(op.gradients.logit.Row(later));
     if (dim > 0) PrefetchFloats(gradients.Row(later), dim);
     const uint32_t example = op.groups.examples[use];
-    const float weight = UseWeight(op, table, row, use);
+    const float weight = UseWeight(op, table, table.feed, static_cast<int>(example), use);
     wide += weight * *op.gradients.logit.Row(example);
     AddScaled(gradients.Row(example), weight, dim, sum);
   }
   return wide;
 }
 
-HWY_INLINE void UpdateRowwise(const UpdateRule& rule, const float* gradient, int width, float* weights,
-                              float* accumulator) {
+// The same for a shared table, where each use has its own place in the input.
+HWY_INLINE float SumSharedGradients(const Operands& op, int dim, const RowUses& row, float* sum) {
+  float wide = 0;
+  SetZero(dim, sum);
+  for (uint32_t use = row.begin; use < row.end; ++use) {
+    const int example = op.tables.ExampleOf(op.groups.examples[use]);
+    const int feed = op.tables.FeedOf(op.groups.examples[use]);
+    const Table& table = op.tables.feeds[feed];
+    const float weight = UseWeight(op, table, feed, example, use);
+    wide += weight * *op.gradients.logit.Row(example);
+    AddScaled(op.gradients.input.Row(example) + table.input_column, weight, dim, sum);
+  }
+  return wide;
+}
+
+HWY_INLINE float SumOfSquares(const float* values, int width) {
   const RowTag d;
   auto lanes = hn::Zero(d);
   int c = 0;
   for (; c + kRowLanes <= width; c += kRowLanes) {
-    lanes = hn::MulAdd(hn::LoadU(d, gradient + c), hn::LoadU(d, gradient + c), lanes);
+    lanes = hn::MulAdd(hn::LoadU(d, values + c), hn::LoadU(d, values + c), lanes);
   }
   float squares = hn::GetLane(hn::SumOfLanes(d, lanes));
-  for (; c < width; ++c) squares += gradient[c] * gradient[c];
-  *accumulator = RowwiseAdagradAccumulate(rule, *accumulator, squares, width);
-  AddScaled(gradient, -RowwiseAdagradRate(rule, *accumulator), width, weights);
+  for (; c < width; ++c) squares += values[c] * values[c];
+  return squares;
 }
 
-template <int Width>
-void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
+// `rule` has no penalty.
+template <bool Regularizes>
+HWY_INLINE void UpdateEmbedding(const UpdateRule& rule, const float* gradient, int dim, float* weights,
+                                float* state) {
+  if (rule.kind != Rule::kRowwiseAdagrad) {
+    return UpdateWeights<Regularizes>(rule, gradient, weights, state, dim, dim);
+  }
+  if constexpr (Regularizes) AddScaled(weights, -DecayOf(rule, 1), dim, weights);
+  *state = RowwiseAdagradAccumulate(rule, *state, SumOfSquares(gradient, dim), dim);
+  AddScaled(gradient, -RowwiseAdagradRate(rule, *state), dim, weights);
+}
+
+// With every term of the rule. Changes `gradient`.
+HWY_INLINE void UpdateEmbeddingInFull(const UpdateRule rule, float* gradient, int dim, float* weights,
+                                      float* state) {
+#pragma omp simd
+  for (int c = 0; c < dim; ++c) gradient[c] = PenalizedGradient(rule, gradient[c], weights[c]);
+  const float length = rule.clip_norm > 0 ? std::sqrt(SumOfSquares(gradient, dim)) : 0;
+  UpdateEmbedding<true>(ClippingRule(rule, length), gradient, dim, weights, state);
+}
+
+HWY_INLINE void RoundAtRandom(const float* weights, int dim, uint32_t seed, HalfBits* halves) {
+#pragma omp simd
+  for (int c = 0; c < dim; ++c) halves[c] = RandomHalf(weights[c], KeyedNoise(seed, c));
+}
+
+template <int Width, bool IsPlain>
+HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
   constexpr int64_t kLookAhead = 12;
-  HWY_ALIGN std::array<float, Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1> gradient;
+  constexpr int kRoom = Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1;
+  HWY_ALIGN std::array<float, kRoom> gradient;
   for (int64_t i = begin; i < end; ++i) {
     const RowUses& later = op.groups.rows[std::min(i + kLookAhead, end - 1)];
     const Table& later_table = op.tables.tables[later.table];
     PrefetchFloats(op.tables.Row(later_table, later.slot), later_table.row_floats);
 
     const RowUses row = op.groups.rows[i];
-    const Table table = op.tables.tables[row.table];
+    Table table = op.tables.tables[row.table];
+    if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
     const int dim = Width == kAnyWidth ? table.dim : Width;
     float* values = op.tables.Row(table, row.slot);
-    const float wide_gradient = SumGradients(op, table, dim, row, gradient.data());
-    if (table.wide != 0) UpdateWideWeight(table, op.rules, wide_gradient, values);
+    const float wide_gradient = table.is_shared ? SumSharedGradients(op, dim, row, gradient.data())
+                                                : SumGradients(op, table, dim, row, gradient.data());
+    if (table.wide != 0) UpdateWideWeight<IsPlain>(table, op.rules, wide_gradient, values);
     if (dim == 0) continue;
     const UpdateRule& rule = op.rules.embedding;
     float* state = EmbeddingState(table, values);
-    if (rule.kind == Rule::kRowwiseAdagrad) {
-      UpdateRowwise(rule, gradient.data(), dim, values, state);
+    if constexpr (IsPlain) {
+      UpdateEmbedding<false>(rule, gradient.data(), dim, values, state);
     } else {
-      UpdateWeights(rule, gradient.data(), values, state, dim, dim);
+      HWY_ALIGN std::array<float, kRoom> widened;
+      if (table.is_half) {
+        SetZero(dim, widened.data());
+        AddScaled(Halves(values), 1, dim, widened.data());
+      }
+      UpdateEmbeddingInFull(rule, gradient.data(), dim, table.is_half ? widened.data() : values, state);
+      if (table.is_half) {
+        RoundAtRandom(widened.data(), dim, RoundingSeed(op.rules, op.groups.row_seeds[i]), Halves(values));
+      }
     }
   }
 }
@@ -94,7 +144,11 @@ void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
 void UpdateRowRange(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                     const KeyGroups& groups, const RowGradients& gradients, int64_t begin, int64_t end) {
   const Operands op{tables, rules, batch, groups, gradients};
-  WithCommonWidth(tables, [&](auto width) { UpdateWithWidth<decltype(width)::value>(op, begin, end); });
+  WithCommonWidth(tables, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    (IsPlainUpdate(rules, groups) ? UpdateWithWidth<kWidth, true> : UpdateWithWidth<kWidth, false>)(op, begin,
+                                                                                                    end);
+  });
 }
 
 }  // namespace
