@@ -7,6 +7,7 @@
 #include "engine/checkpoint/load_model.h"
 #include "engine/comm/wire.h"
 #include "engine/job/job_fields.h"
+#include "engine/job/settings.h"
 
 namespace tessera::engine {
 namespace {
@@ -21,20 +22,26 @@ pb::Job ModelSettings(pb::Job job) {
   job.clear_precision();
   job.clear_deterministic();
   job.clear_warm_start();
+  job.clear_defaults_version();
   job.mutable_features()->clear_ip_ranges();
   pb::Input& input = *job.mutable_input();
   input.clear_train_files();
-  input.clear_eval_files();
   input.clear_max_bad_rows();
   input.set_normalize_text(input.normalize_text());  // Older checkpoints lack these three.
   job.mutable_model()->set_caseless_seeds(job.model().caseless_seeds());
   for (pb::Column& column : *job.mutable_columns()) column.clear_boolean_spelling();
   pb::Training& training = *job.mutable_training();
   training.clear_length();
-  training.clear_eval_steps();
-  training.clear_eval_batch_size();
-  training.clear_eval_every();
-  training.clear_best_metric();
+  training.set_holdout(training.holdout());
+  if (!IsSteered(training) || training.holdout() > 0) {
+    input.clear_eval_files();
+    training.clear_eval_steps();
+  }
+  if (!training.has_eval_steps()) training.clear_eval_batch_size();
+  if (!MakesChecks(training)) {
+    training.clear_eval_every();
+    training.clear_best_metric();
+  }
   training.clear_checkpoint_steps();
   training.clear_checkpoint_seconds();
   training.clear_keep_checkpoints();

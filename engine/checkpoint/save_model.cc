@@ -138,6 +138,11 @@ pb::Manifest Checkpointer::Follow(const Request& request, uint64_t generation, b
   return next;
 }
 
+absl::StatusOr<std::string> Checkpointer::BestPath() const {
+  return rank_.peers.Broadcast(last_.has_best() ? ManifestPath(job_.job_dir(), last_.best().generation())
+                                                : "");
+}
+
 absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request, Backend& backend,
                                                          Model& model, const RowTransfer& transfer) {
   struct Order {
@@ -149,7 +154,7 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
   TESSERA_RETURN_IF_ERROR(rank_.peers.FirstFailure(next.status()));
   // A save that failed has forgotten which rows had changed.
   const bool is_due =
-      std::exchange(has_failed_, true) || last_.increment_bytes() >= last_.full_bytes() ||
+      std::exchange(needs_full_save_, true) || last_.increment_bytes() >= last_.full_bytes() ||
       last_.parents_size() >= MostIncrements(model.spec().features.tables.size(), rank_.peers.ranks());
   TESSERA_ASSIGN_OR_RETURN(const std::vector<Order> orders,
                            rank_.peers.AllGatherValues(Order{*next, is_due ? 1U : 0U}));
@@ -192,7 +197,7 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
   TESSERA_RETURN_IF_ERROR(rank_.peers.FirstFailure(
       rank_.is_first() ? CommitManifest(rank_.file_system, directory, manifest) : absl::OkStatus()));
   if (rank_.is_first()) last_ = std::move(manifest);
-  has_failed_ = false;
+  needs_full_save_ = false;
   return outcome;
 }
 

@@ -39,6 +39,10 @@ class Checkpointer {
   // All ranks get the same failure, and may try again.
   absl::StatusOr<Outcome> Save(const Request& request, Backend& backend, Model& model,
                                const RowTransfer& transfer);
+  // The model is no longer the one that was saved last, so the next save is a full one.
+  void StartOver() { needs_full_save_ = true; }
+  // Of the best checkpoint's manifest; empty without one. Every rank calls it.
+  absl::StatusOr<std::string> BestPath() const;
 
  private:
   pb::Manifest Follow(const Request& request, uint64_t generation, bool is_full) const;
@@ -46,7 +50,7 @@ class Checkpointer {
   const Rank& rank_;
   const pb::Job& job_;
   pb::Manifest last_;  // The first rank keeps it up to date.
-  bool has_failed_ = false;
+  bool needs_full_save_ = false;
 };
 
 }  // namespace tessera::engine

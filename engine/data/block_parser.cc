@@ -37,6 +37,9 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
       if (!bad_rows.unskippable) bad_rows.unskippable = {file_, splitter_.Place(), *split.fault};
       continue;
     }
+    const Holdout& holdout = options_.holdout;
+    const bool is_held = holdout.share > 0 && holdout.Holds(options_.file_number, splitter_.Place());
+    if (holdout.reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
         split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, row);
     if (fault) {
@@ -45,7 +48,8 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
       if (!options_.keep_every_row) continue;
       encoder_->EncodeBad(file_->layout, split.cells, row);
     }
-    used += row.bytes / sizeof(uint64_t);
+    // Training has encoded a held row all the same, so that it counts every bad row of its files.
+    if (is_held == holdout.reads_held_rows) used += row.bytes / sizeof(uint64_t);
   }
   return used;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/data/encoded_row.h"
+#include "engine/data/holdout.h"
 #include "engine/data/row_splitter.h"
 
 namespace tessera::engine {
@@ -42,6 +43,8 @@ class BlockParser {
     // For predictions, which need a line for every row. Otherwise bad rows are left out, and a row of empty
     // cells counts as a blank line.
     bool keep_every_row = false;
+    Holdout holdout;
+    uint64_t file_number = 0;  // For that.
   };
 
   BlockParser() = default;

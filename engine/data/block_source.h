@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/cache/stream_log.h"
+#include "engine/data/holdout.h"
 #include "engine/data/text_block.h"
 
 namespace tessera::engine {
@@ -20,6 +21,7 @@ struct ReadOrder {
   // Whether several ranks take turns at the blocks. Each then skips the others' where it can, also
   // unshuffled.
   bool is_shared = false;
+  Holdout holdout;
 };
 
 // Visits 0 to count - 1 in strides of the golden ratio, so that any stretch of the visit is spread evenly.
@@ -63,6 +65,7 @@ class BlockSource {
   const ReadOrder& order() const { return order_; }
   // Before the first epoch.
   void set_is_shared(bool is_shared) { order_.is_shared = is_shared; }
+  void set_holdout(Holdout holdout) { order_.holdout = holdout; }
   bool has_streams() const { return !pieces_.empty(); }
   // The most memory that its streams hold.
   size_t Footprint() const;

@@ -108,8 +108,10 @@ void ParseQueue::Fetch(Lane& lane) {
     const absl::StatusOr<TextBlock> block = source_.Redeem(*ticket, lane.buffers.text);
     lane.chunk.status = block.status();
     if (block.ok()) {
-      lane.parser = BlockParser(*block, source_.files().LayoutOf(*block->file), encoder_,
-                                {buffers_.sizes.max_row_bytes, options_.keep_every_row});
+      const auto file_number = static_cast<uint64_t>(block->file - source_.files().files.data());
+      lane.parser = BlockParser(
+          *block, source_.files().LayoutOf(*block->file), encoder_,
+          {buffers_.sizes.max_row_bytes, options_.keep_every_row, source_.order().holdout, file_number});
     }
   }
   Parse(lane);

@@ -2,6 +2,7 @@ target_sources(tessera_engine PRIVATE
   cell.cc
   csv_output.cc
   feature_encoder.cc
+  integer_codes.cc
   ip_address.cc
   ip_ranges.cc
   sampler.cc

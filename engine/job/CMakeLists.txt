@@ -10,5 +10,6 @@ target_sources(tessera_engine PRIVATE
   resolve.cc
   same_job.cc
   settings.cc
+  training_defaults.cc
   validate.cc
   warm_start.cc)

@@ -63,6 +63,25 @@ void DropOptimizerSettings(pb::Job& job, Dropper& dropper) {
   }
 }
 
+void DropScheduleSettings(pb::Job& job, Dropper& dropper) {
+  pb::Training& training = *job.mutable_training();
+  const auto drop = [&](bool is_idle, std::initializer_list<const char*> fields, const char* reason) {
+    dropper.Drop(is_idle, training, "training.", fields, reason);
+  };
+  const bool has_no_files = job.input().eval_files().empty();
+  drop(has_no_files, {"eval_steps"}, "there are no evaluation files");
+  drop(has_no_files && !MakesChecks(training), {"eval_every"}, "there are no evaluation files");
+  drop(!training.has_eval_every() && !IsSteered(training), {"best_metric"},
+       "nothing is evaluated before the end (--eval-every)");
+  const auto is_scheduled = [&](Part part) {
+    return HasPart(job.model(), part) && OptimizerOf(training, part).type() != pb::Optimizer::FTRL;
+  };
+  drop(std::none_of(kParts.begin(), kParts.end(), is_scheduled), {"warmup_steps", "decay", "plateau_factor"},
+       "FTRL keeps its rate");
+  drop(!Decays(training), {"decay_steps", "decay_floor"}, "the rates do not decay (--decay)");
+  drop(!training.has_plateau_factor(), {"plateau_patience"}, "the rates are never cut (--plateau-factor)");
+}
+
 // Of a column or a cross. Returns whether it takes features.hash_buckets.
 template <typename Settings>
 bool DropEncodingSettings(Settings& own, const std::string& prefix, bool is_hashed, Dropper& dropper) {
@@ -148,10 +167,7 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
                "the activation is not LEAKY_RELU");
   dropper.Drop(model.loss() != pb::Model::SQUARED, *job.mutable_label(), "label.", {"mean", "stddev"},
                "the loss is not SQUARED");
-  dropper.Drop(job.input().eval_files().empty(), *job.mutable_training(), "training.",
-               {"eval_steps", "eval_every"}, "there are no evaluation files");
-  dropper.Drop(!job.training().has_eval_every(), *job.mutable_training(), "training.", {"best_metric"},
-               "nothing is evaluated before the end (--eval-every)");
+  DropScheduleSettings(job, dropper);
   dropper.Drop(!SavesModel(job), *job.mutable_training(), "training.",
                {"checkpoint_seconds", "keep_checkpoints"}, "--checkpoint-steps 0 saves nothing");
   dropper.Drop(job.input().format() == pb::Input::CRITEO, *job.mutable_input(), "input.", {"quoting"},

@@ -6,9 +6,11 @@
 #include <map>
 #include <set>
 
+#include <limits>
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
 #include "engine/features/cell.h"
+#include "engine/features/integer_codes.h"
 #include "engine/features/sampler.h"
 #include "engine/features/spellings.h"
 #include "engine/features/statistics.h"
@@ -25,17 +27,46 @@ constexpr int64_t kMostSampleCells = 1 << 21;
 // The sampled values of one column: numbers, packed addresses, or a hash for each run of equal categories.
 struct ColumnSample {
   pb::Column* column = nullptr;
+  bool is_open = false;    // Whether the job gives only its name. Its numbers then have a NaN for each gap.
   void* values = nullptr;  // Room for a value from each row.
   size_t count = 0;
   uint64_t ids_in_row = 1;
   double bag_ids = 0;
   double largest_weight = 0;
+  double weights = 0;  // The sum of their sizes, and of their logs.
+  double log_weights = 0;
   uint64_t distinct = 0;  // A generous estimate, for the whole column.
   std::vector<AddressPart> address_parts;
   Spellings spellings;
 
   std::span<double> numbers() const { return {static_cast<double*>(values), count}; }
   std::span<uint64_t> hashes() const { return {static_cast<uint64_t*>(values), count}; }
+};
+
+// Tells a label that is an amount from one that is a class.
+class LabelNumbers {
+ public:
+  void Add(std::string_view cell, char delimiter) {
+    double value = 0;
+    const NumberKind kind = ParseNumber(cell, delimiter, value);
+    words_ += static_cast<int>(kind == NumberKind::kInvalid);
+    if (kind != NumberKind::kNumber) return;
+    ++numbers_;
+    others_ += static_cast<int>(value != 0 && std::abs(value) != 1);
+    if (distinct_.size() <= kMostClasses) distinct_.insert(value);
+  }
+  // A few strays among zeros and ones are mistakes, which the reader should report.
+  bool AreAmounts() const {
+    return distinct_.size() > kMostClasses && 20 * others_ > numbers_ && 10 * words_ < numbers_;
+  }
+
+ private:
+  static constexpr size_t kMostClasses = 20;
+
+  std::set<double> distinct_;
+  int64_t numbers_ = 0;
+  int64_t others_ = 0;
+  int64_t words_ = 0;
 };
 
 // IPv6 keeps its network half, and IPv4 takes the place of a network that is reserved.
@@ -72,11 +103,18 @@ void SizeTables(Settings& own, const pb::FeatureDefaults& defaults, uint64_t dis
 class Inference {
  public:
   Inference(FileSystem& file_system, const TextFiles& files, const TextFiles& eval_files,
-            const IpRangeTables& ranges, pb::Job& job)
-      : file_system_(file_system), files_(files), eval_files_(eval_files), ranges_(ranges), job_(job) {
+            const IpRangeTables& ranges, Feed feed, pb::Job& job)
+      : file_system_(file_system),
+        files_(files),
+        eval_files_(eval_files),
+        ranges_(ranges),
+        feed_(feed),
+        job_(job) {
     for (pb::Column& column : *job.mutable_columns()) {
       if (column.type() == pb::Column::IGNORE) continue;
-      samples_.push_back({&column});
+      std::vector<const google::protobuf::FieldDescriptor*> given;
+      pb::Column::GetReflection()->ListFields(column, &given);
+      samples_.push_back({.column = &column, .is_open = job.defaults_version() >= 2 && given.size() == 1});
       names_.push_back(column.name());
     }
     names_.push_back(job.label().column());
@@ -103,6 +141,7 @@ class Inference {
       TESSERA_ASSIGN_OR_RETURN(settled, InferTypesAndLabels(*sampler_));
     }
     const size_t bytes = (samples_.size() * rows_ + 1) * sizeof(uint64_t);
+    labels_.reserve(rows_);
     TESSERA_ASSIGN_OR_RETURN(const Allocation memory, AllocateHost(bytes));
     for (size_t i = 0; i < samples_.size(); ++i) {
       samples_[i].values = static_cast<uint64_t*>(memory.get()) + i * rows_;
@@ -111,6 +150,8 @@ class Inference {
                              sampler_->Pass(names_, [&](const Sampler::Row& row) { AddValues(row); }));
 
     profile_.rows = outcome.rows_in_files;
+    ReconsiderTypes(outcome);
+    size_ = {feed_ == Feed::kFiles ? profile_.rows : 0, ValuesPerRow(outcome.rows)};
     for (ColumnSample& sample : samples_) {
       if (sample.column->type() == pb::Column::NUMERIC) {
         ResolveNumbers(sample, outcome.rows);
@@ -130,7 +171,11 @@ class Inference {
             static_cast<int>(std::min<double>(planned, job_.input().max_ids_per_row())));
       }
     }
-    return SampleReport{outcome.rows, bytes + sampler_->Footprint(), warnings_, profile_};
+    constexpr uint64_t kBytesPerRow = 96;  // Its label, and what it takes to judge one column.
+    return SampleReport{outcome.rows, bytes + sampler_->Footprint() + kBytesPerRow * outcome.rows,
+                        warnings_,    profile_,
+                        size_,        code_columns_,
+                        id_columns_};
   }
 
  private:
@@ -144,6 +189,7 @@ class Inference {
   absl::StatusOr<bool> InferTypesAndLabels(Sampler& sampler) {
     std::vector<TypeGuess> guesses(samples_.size());
     LabelSample labels(job_.model().loss());
+    LabelNumbers label_numbers;
     constexpr int64_t kFewRows = 100;  // Enough to tell that categories are addresses.
     int64_t seen = 0;
     const char separator = job_.input().multi_separator()[0];
@@ -157,6 +203,7 @@ class Inference {
           }
           labels.Add(job_.model().loss() == pb::Model::LOGISTIC ? LabelText(row) : row.cells.back(),
                      row.delimiter);
+          label_numbers.Add(row.cells.back(), row.delimiter);
           ++seen;
         }));
     if (outcome.rows == 0 && outcome.bad_rows.count > 0) {
@@ -167,6 +214,11 @@ class Inference {
     pb::Input& input = *job_.mutable_input();
     if (outcome.saw_quoted_line_break && !input.has_quoted_line_breaks()) {
       input.set_quoted_line_breaks(true);
+      return false;
+    }
+    if (job_.defaults_version() >= 2 && !job_.model().has_loss() && job_.label().positive().empty() &&
+        job_.label().negative().empty() && label_numbers.AreAmounts()) {
+      job_.mutable_model()->set_loss(pb::Model::SQUARED);
       return false;
     }
     if (input.shuffle() && sampler.source().has_streams() && labels.LooksSorted() &&
@@ -225,7 +277,18 @@ class Inference {
     return is_spelled_out ? row.cells.back() : CategoryText(row, row.cells.size() - 1);
   }
 
+  // A number, or what tells its class from the others.
+  double LabelOf(const Sampler::Row& row) const {
+    if (job_.model().loss() != pb::Model::SQUARED) {
+      return static_cast<double>(HashBytes(NormalizeLabel(LabelText(row))) >> 11);
+    }
+    double value = 0;
+    return ParseNumber(row.cells.back(), row.delimiter, value) == NumberKind::kNumber ? value
+                                                                                      : job_.label().mean();
+  }
+
   void AddValues(const Sampler::Row& row) {
+    labels_.push_back(LabelOf(row));
     for (size_t i = 0; i < samples_.size(); ++i) {
       ColumnSample& sample = samples_[i];
       const auto add_category = [&](std::string_view value) {
@@ -250,6 +313,8 @@ class Inference {
         for (std::string_view rest = row.cells[i]; !rest.empty();) {
           const WeightedId item = ParseWeightedId(TakeWord(rest), row.delimiter).value_or(WeightedId());
           sample.largest_weight = std::max(sample.largest_weight, std::abs(item.weight));
+          sample.weights += std::abs(item.weight);
+          sample.log_weights += SignedLog(std::abs(item.weight));
           if (item.weight != 0) add_category(item.id);
         }
       } else if (sample.column->type() == pb::Column::CATEGORICAL) {
@@ -262,6 +327,8 @@ class Inference {
       } else if (double value = 0; ParseNumber(row.cells[i], row.delimiter, value) == NumberKind::kNumber) {
         static_cast<double*>(sample.values)[sample.count++] = value;
         if (row.delimiter == ';') sample.spellings.AddNumber(row.cells[i]);
+      } else if (sample.is_open) {
+        static_cast<double*>(sample.values)[sample.count++] = std::numeric_limits<double>::quiet_NaN();
       }
       if (IsBag(*sample.column)) sample.bag_ids += static_cast<double>(sample.ids_in_row);
     }
@@ -272,6 +339,78 @@ class Inference {
       }
       cross.combinations += combinations;
     }
+  }
+
+  // Looks among the open columns for numbers that are codes, and for ids of the rows, which can only be
+  // learned by heart.
+  void ReconsiderTypes(const Sampler::Outcome& outcome) {
+    std::vector<ColumnSample*> ids;
+    for (ColumnSample& sample : samples_) {
+      const pb::Column::Type type = sample.column->type();
+      if (!sample.is_open || (type != pb::Column::NUMERIC && type != pb::Column::CATEGORICAL)) continue;
+      const bool is_id = type == pb::Column::NUMERIC ? ReconsiderNumbers(sample) : IsRowId(sample, outcome);
+      if (is_id && feed_ == Feed::kFiles && !crossed_.contains(&sample)) ids.push_back(&sample);
+    }
+    const auto is_used = [](const ColumnSample& each) { return each.column->type() != pb::Column::IGNORE; };
+    if (std::ssize(ids) == std::count_if(samples_.begin(), samples_.end(), is_used)) return;
+    for (const ColumnSample* sample : ids) {
+      sample->column->set_type(pb::Column::IGNORE);
+      id_columns_.push_back(sample->column->name());
+    }
+  }
+
+  // Closes the gaps, and turns codes into categories. Returns whether they are row numbers.
+  bool ReconsiderNumbers(ColumnSample& sample) {
+    std::vector<LabelledNumber> numbers;
+    numbers.reserve(sample.count);
+    bool are_whole = true;
+    for (size_t row = 0; row < sample.count; ++row) {
+      const double value = sample.numbers()[row];
+      if (std::isnan(value)) continue;
+      are_whole &= value == std::floor(value);
+      sample.numbers()[numbers.size()] = value;
+      numbers.push_back({value, labels_[row]});
+    }
+    sample.count = numbers.size();
+    const auto is_flag = [](double value) { return value == 0 || value == 1; };
+    if (!are_whole || std::ranges::all_of(sample.numbers(), is_flag)) return false;
+    std::sort(numbers.begin(), numbers.end(), [](const LabelledNumber& a, const LabelledNumber& b) {
+      return std::pair(a.value, a.label) < std::pair(b.value, b.label);
+    });
+    if (!AreCodes(numbers)) return AreRowNumbers(numbers, profile_.rows);
+    sample.column->set_type(pb::Column::CATEGORICAL);
+    code_columns_.push_back(sample.column->name());
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      sample.hashes()[i] = HashCategory(std::to_string(static_cast<int64_t>(numbers[i].value)));
+    }
+    return false;
+  }
+
+  bool IsRowId(const ColumnSample& sample, const Sampler::Outcome& outcome) const {
+    std::vector<uint64_t> hashes(sample.hashes().begin(), sample.hashes().end());
+    std::sort(hashes.begin(), hashes.end());
+    const auto distinct = static_cast<double>(std::unique(hashes.begin(), hashes.end()) - hashes.begin());
+    return IsNearlyUnique(static_cast<double>(outcome.rows), distinct, profile_.rows);
+  }
+
+  double ValuesPerRow(int64_t rows) const {
+    double values = 0;
+    for (const ColumnSample& sample : samples_) {
+      if (sample.column->type() == pb::Column::IGNORE) continue;
+      values += IsBag(*sample.column) ? sample.bag_ids / static_cast<double>(rows) : 1;
+    }
+    return values;
+  }
+
+  // A few common values may be codes, so they keep a bin each, however small the data.
+  int BinsFor(std::span<const double> sorted) const {
+    size_t distinct = 1;
+    for (size_t i = 1; i < sorted.size(); ++i) distinct += static_cast<size_t>(sorted[i] != sorted[i - 1]);
+    constexpr size_t kRowsOfACommonValue = 30;
+    const int usual = job_.features().numeric_bins();
+    const bool are_few =
+        std::cmp_less_equal(distinct, usual) && kRowsOfACommonValue * distinct <= sorted.size();
+    return are_few ? usual : DefaultBins(job_, size_);
   }
 
   void ResolveNumbers(ColumnSample& sample, int64_t rows) {
@@ -299,7 +438,7 @@ class Inference {
     if (!column.has_stddev()) column.set_stddev(moments.stddev);
 
     if (!column.has_bins()) {
-      const int usual = is_flag && std::ssize(values) == rows ? 0 : job_.features().numeric_bins();
+      const int usual = is_flag && std::ssize(values) == rows ? 0 : BinsFor(values);
       column.set_bins(column.bin_boundaries().empty() ? usual : column.bin_boundaries_size() + 1);
     }
     if (column.bin_boundaries().empty() && (column.bins() > 0 || crossed_.contains(&sample))) {
@@ -308,6 +447,8 @@ class Inference {
         column.add_bin_boundaries(boundary);
       }
     }
+    const auto ones = static_cast<double>(std::count(values.begin(), values.end(), 1.0));
+    size_.inputs_per_row += (is_flag ? ones / static_cast<double>(rows) : 1) + (column.bins() > 0 ? 1 : 0);
     sample.distinct = column.bin_boundaries_size() + 2;
     profile_.distinct_values[column.name()] = static_cast<double>(sample.distinct);
   }
@@ -339,12 +480,25 @@ class Inference {
       column.set_mean_bag_size(std::round(100 * sample.bag_ids / static_cast<double>(outcome.rows)) / 100);
     }
     bag_ids_ += sample.bag_ids * TablesOfEncoding(column);
+    size_.inputs_per_row += IsBag(column) ? InputsOfBag(sample, outcome.rows) : 1;
     // Bags may have had more values than the sample has room for.
     const double cut = std::max(1.0, sample.bag_ids / static_cast<double>(rows_));
     sample.distinct = CountDistinct(column.name(), sample.hashes(), cut, outcome);
     SizeExactTable(column, profile_.distinct_values[column.name()],
                    profile_.rows * std::max(1.0, column.mean_bag_size()));
     if (!column.has_identity_rows()) SizeTables(column, job_.features(), sample.distinct, sample.hashes());
+  }
+
+  template <typename Settings>
+  bool IsSummed(const Settings& own) const {
+    return (own.has_pooling() ? own.pooling() : job_.features().pooling()) == pb::SUM;
+  }
+
+  double InputsOfBag(const ColumnSample& sample, int64_t rows) const {
+    const pb::Column& column = *sample.column;
+    const double weights = column.transform() == pb::Column::LOG ? sample.log_weights : sample.weights;
+    return (column.type() == pb::Column::WEIGHTED ? weights : sample.bag_ids) /
+           (IsSummed(column) ? static_cast<double>(rows) : std::max(1.0, sample.bag_ids));
   }
 
   // Sorts `hashes`, notes the likeliest number in the profile, and returns a generous one.
@@ -364,6 +518,7 @@ class Inference {
           std::any_of(packed.begin(), packed.end(), [](uint64_t each) { return !Unpack(each).is_v4(); }));
     }
     sample.address_parts = AddressPartsOf(column, job_.features(), ranges_);
+    size_.inputs_per_row += static_cast<double>(sample.address_parts.size());
     double all_values = 0;
     double most_values = 0;
     for (const AddressPart& part : sample.address_parts) {
@@ -400,6 +555,7 @@ class Inference {
       likely *= profile_.distinct_values[name];
     }
     if (is_bag) bag_ids_ += ids;
+    size_.inputs_per_row += is_bag && IsSummed(cross) ? ids / static_cast<double>(rows) : 1;
     profile_.distinct_values[CrossName(cross)] = likely;
     SizeExactTable(cross, likely, profile_.rows * ids / static_cast<double>(rows));
     SizeTables(cross, job_.features(), distinct, {});
@@ -409,6 +565,7 @@ class Inference {
   const TextFiles& files_;
   const TextFiles& eval_files_;
   const IpRangeTables& ranges_;
+  const Feed feed_;
   pb::Job& job_;
   std::vector<ColumnSample> samples_;
   std::vector<std::string> names_;  // Of the samples, and then the label.
@@ -417,7 +574,11 @@ class Inference {
   int64_t rows_ = 0;
   double bag_ids_ = 0;
   std::vector<std::string> warnings_;
+  std::vector<double> labels_;  // Of the sampled rows.
+  std::vector<std::string> code_columns_;
+  std::vector<std::string> id_columns_;
   DataProfile profile_;
+  DataSize size_;
   std::optional<Sampler> sampler_;
 };
 
@@ -425,8 +586,8 @@ class Inference {
 
 absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
                                              const TextFiles& eval_files, const IpRangeTables& ranges,
-                                             pb::Job& job) {
-  return Inference(file_system, files, eval_files, ranges, job).Run();
+                                             Feed feed, pb::Job& job) {
+  return Inference(file_system, files, eval_files, ranges, feed, job).Run();
 }
 
 }  // namespace tessera::engine

@@ -8,11 +8,12 @@
 
 #include "engine/data/text_file.h"
 #include "engine/features/ip_ranges.h"
+#include "engine/job/training_defaults.h"
 #include "proto/job.pb.h"
 
 namespace tessera::engine {
 
-// What a sample suggests of all the training files. These estimates advise, and never change a model.
+// What a sample suggests of all the training files.
 struct DataProfile {
   double rows = 0;
   std::map<std::string, double> distinct_values;  // By column, cross or part of an address.
@@ -25,6 +26,9 @@ struct SampleReport {
   uint64_t bytes = 0;  // The most memory that sampling held.
   std::vector<std::string> warnings;
   DataProfile profile;
+  DataSize size;
+  std::vector<std::string> code_columns;  // Of numbers, and made CATEGORICAL.
+  std::vector<std::string> id_columns;    // Ignored.
 };
 
 // Fills in, from a bounded sample of `files`, all that the job leaves to the data: types, classes, scales,
@@ -32,6 +36,6 @@ struct SampleReport {
 // and only one value is ignored if `eval_files` lack it.
 absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
                                              const TextFiles& eval_files, const IpRangeTables& ranges,
-                                             pb::Job& job);
+                                             Feed feed, pb::Job& job);
 
 }  // namespace tessera::engine

@@ -119,6 +119,7 @@ absl::Status SelectJobColumns(FileSystem& file_system, const pb::Job& job, std::
 }
 
 void KeepReadingRules(const pb::Job& saved, pb::Job& job) {
+  if (!job.has_defaults_version()) job.set_defaults_version(std::max(1, saved.defaults_version()));
   if (!job.input().has_normalize_text())
     job.mutable_input()->set_normalize_text(saved.input().normalize_text());
   if (!job.model().has_caseless_seeds())

@@ -87,13 +87,16 @@ absl::StatusOr<uint64_t> ReadRangesOnFirstRank(const Rank& rank, ResolvedJob& re
   return bytes;
 }
 
-absl::Status InferOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
+absl::Status InferOnFirstRank(const Rank& rank, Feed feed, ResolvedJob& resolved) {
   TESSERA_ASSIGN_OR_RETURN(const uint64_t range_bytes, ReadRangesOnFirstRank(rank, resolved));
   if (rank.is_first()) {
     TESSERA_ASSIGN_OR_RETURN(resolved.sample,
                              InferFromSample(rank.file_system, resolved.train_files, resolved.eval_files,
-                                             resolved.ip_ranges, resolved.job));
+                                             resolved.ip_ranges, feed, resolved.job));
     resolved.sample.bytes = std::max(resolved.sample.bytes, range_bytes);
+    ChooseLength(resolved.sample.size, resolved.job);
+    TESSERA_RETURN_IF_ERROR(ChooseDecaySteps(resolved.sample.size, *resolved.job.mutable_training()));
+    ChooseRates(resolved.sample.size, resolved.job);
   }
   TESSERA_ASSIGN_OR_RETURN(const std::vector<double> rows,
                            rank.peers.AllGatherValues(resolved.sample.profile.rows));
@@ -120,7 +123,6 @@ void PinEveryDefault(pb::Job& job) {
   model.clear_num_layers();
   model.clear_first_layer_size();
   model.clear_scale_factor();
-  if (training.length_case() == pb::Training::LENGTH_NOT_SET) training.set_epochs(1);
   for (const Part part : kParts) {
     if (!training.optimizer().has_learning_rate()) {
       OwnOptimizer(training, part).set_learning_rate(OptimizerOf(training, part).learning_rate());
@@ -221,9 +223,21 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
   }
 }
 
+// The guesses that a user is likeliest to want otherwise.
+void RemarkOnTypes(const SampleReport& sample, Reporter& reporter) {
+  if (!sample.code_columns.empty()) {
+    reporter.Note("Read as categories, since their numbers look like codes (--numeric overrides it): " +
+                  QuoteSome(sample.code_columns));
+  }
+  if (!sample.id_columns.empty()) {
+    reporter.Note("Ignored, since nearly every row has a value of its own (a type overrides it): " +
+                  QuoteSome(sample.id_columns));
+  }
+}
+
 }  // namespace
 
-absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start) {
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start, Feed feed) {
   Reporter& reporter = rank.reporter;
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, job));
@@ -234,6 +248,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
   }
   if (!resolved.job.input().has_normalize_text()) resolved.job.mutable_input()->set_normalize_text(true);
   if (!resolved.job.model().has_caseless_seeds()) resolved.job.mutable_model()->set_caseless_seeds(true);
+  if (!resolved.job.has_defaults_version()) resolved.job.set_defaults_version(kLatestDefaults);
   Pipes pipes;
   TESSERA_RETURN_IF_ERROR(InspectJobFiles(rank, warm_start, pipes, resolved));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.train_files));
@@ -250,7 +265,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
   RemarkOnFiles(resolved, reporter);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));
-  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, resolved));
+  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, feed, resolved));
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));  // It may have ignored more.
 
   WarnOfSome(resolved.sample.warnings, reporter);
@@ -260,6 +275,9 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
   if (warm_start != nullptr && !warm_start->is_resumed)
     TESSERA_RETURN_IF_ERROR(CheckSameModel(*warm_start, resolved.job, resolved.ip_ranges));
   RemarkOnColumns(resolved, reporter);
+  RemarkOnTypes(resolved.sample, reporter);
+  if (feed == Feed::kFiles) reporter.Note(DescribeLength(resolved.job.training()));
+  reporter.Note(DescribeRates(resolved.job));
   return resolved;
 }
 

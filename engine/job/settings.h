@@ -30,6 +30,12 @@ std::optional<double> ParseFraction(const std::string& text);
 // The bytes of "819MiB" or of "13x819MiB".
 std::optional<uint64_t> ParseShares(const std::string& text);
 bool SavesModel(const pb::Job& job);
+// Whether checks change the model, and whether there are any. Training.patience says what a check is.
+bool IsSteered(const pb::Training& training);
+bool MakesChecks(const pb::Training& training);
+bool Decays(const pb::Training& training);
+
+inline constexpr int kLatestDefaults = 2;  // See Job.defaults_version.
 
 TextOptions TextOptionsOf(const pb::Job& job);
 BlockSizes BlockSizesOf(const pb::Input& input);

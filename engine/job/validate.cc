@@ -225,6 +225,30 @@ void CheckTraining(const pb::Training& training, Checker& check) {
               training.has_eval_every());
 }
 
+void CheckSchedule(const pb::Training& training, Checker& check) {
+  check.Range("training.warmup_steps (--warmup-steps)", training.warmup_steps(), 0, kMostSteps);
+  check.Range("training.decay_steps (--decay-steps)", training.decay_steps(), 1, kMostSteps,
+              training.has_decay_steps());
+  check.Range("training.decay_floor", training.decay_floor(), 1e-6, 1);
+  check.Range("training.holdout (--holdout)", training.holdout(), 0, 0.9);
+  check.Range("training.patience (--patience)", training.patience(), 1, FLT_MAX, training.has_patience());
+  check.Range("training.plateau_factor (--plateau-factor)", training.plateau_factor(), 0.001, 0.99,
+              training.has_plateau_factor());
+  check.Range("training.plateau_patience", training.plateau_patience(), 1, FLT_MAX);
+}
+
+void CheckSteering(const pb::Job& job, Checker& check) {
+  const pb::Training& training = job.training();
+  const bool holds_none = training.has_holdout() && training.holdout() == 0;
+  check.Require(!holds_none || !training.refit(),
+                "training.refit finds its length on held-out rows, so --holdout 0 contradicts it");
+  check.Require(
+      !holds_none || !IsSteered(training) || !job.input().eval_files().empty(),
+      "--patience and --plateau-factor need rows to score; give --eval-files, or a --holdout above 0");
+  check.Require(!training.refit() || job.warm_start().empty(),
+                "training.refit starts again from nothing, so --warm-start contradicts it");
+}
+
 void CheckRanks(const pb::Machine& machine, Checker& check) {
   check.Range("machine.ranks (--ranks)", machine.ranks(), 1, kMaxRanks);
   check.Range("machine.timeout (--timeout)", machine.timeout(), 1, 1e7);
@@ -265,6 +289,9 @@ absl::Status ValidateJob(const pb::Job& job) {
   CheckFeatures(job, check);
   CheckModel(job.model(), check);
   CheckTraining(job.training(), check);
+  CheckSchedule(job.training(), check);
+  CheckSteering(job, check);
+  check.Range("defaults_version", job.defaults_version(), 1, kLatestDefaults, job.has_defaults_version());
   check.Require(
       job.training().best_metric() != pb::Training::AUC || job.model().loss() == pb::Model::LOGISTIC,
       "only the logistic loss has an AUC, so training.best_metric contradicts it");

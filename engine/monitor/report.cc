@@ -26,7 +26,7 @@ figure { margin: 1em 0 0; flex: 1 1 380px; max-width: 500px; }
 figcaption span { margin-left: 1em; }
 svg text { font-size: 12px; fill: var(--soft); }
 .grid, .diagonal { stroke: var(--faint); } .diagonal { stroke-dasharray: 5; stroke-width: 2; }
-.s0 { color: #2878d0; } .s1 { color: #d9661f; }
+.s0 { color: #2878d0; } .s1 { color: #d9661f; } .s2 { color: #2e9460; }
 polyline { fill: none; stroke: currentColor; stroke-width: 2; } circle { fill: currentColor; }
 table { border-collapse: collapse; width: 100%; }
 td, th { padding: .25em .6em; text-align: right; border-bottom: 1px solid var(--faint); white-space: nowrap; }
@@ -51,6 +51,8 @@ std::string Facts(const Summary& summary) {
   if (eval.auc) add("AUC", absl::StrFormat("%.4f", *eval.auc));
   if (eval.rmse)
     add(eval.log_loss ? "log loss" : "RMSE", absl::StrFormat("%.4f", eval.log_loss.value_or(*eval.rmse)));
+  if (summary.holdout && summary.holdout->auc)
+    add("held-out AUC", absl::StrFormat("%.4f", *summary.holdout->auc));
   if (summary.best) add("best checkpoint", "step " + FormatCount(summary.best->step));
   return html + "</div>\n" +
          (summary.error.empty() ? "" : absl::StrCat("<pre>", EscapeHtml(summary.error), "</pre>\n"));
@@ -63,10 +65,18 @@ std::string Charts(const Summary& summary, const MetricsLog& log) {
     return result;
   };
   const std::string html =
-      DrawChart({"Loss", "step", {series("training", "train/loss"), series("evaluation", "eval/log_loss")}}) +
-      DrawChart({"AUC", "step", {series("training", "train/auc"), series("evaluation", "eval/auc")}});
+      DrawChart({"Loss",
+                 "step",
+                 {series("training", "train/loss"), series("evaluation", "eval/log_loss"),
+                  series("held out", "holdout/log_loss")}}) +
+      DrawChart({"AUC",
+                 "step",
+                 {series("training", "train/auc"), series("evaluation", "eval/auc"),
+                  series("held out", "holdout/auc")}});
   if (!summary.eval || !summary.eval->auc)
-    return html + DrawChart({"RMSE", "step", {{}, series("evaluation", "eval/rmse")}});
+    return html +
+           DrawChart(
+               {"RMSE", "step", {{}, series("evaluation", "eval/rmse"), series("held out", "holdout/rmse")}});
   Chart::Series roc{"", {{0, 0}}};
   for (const Metrics::Point point : summary.eval->roc) roc.points.emplace_back(point.x, point.y);
   Chart::Series calibration;

@@ -6,6 +6,7 @@ target_sources(tessera_engine PRIVATE
   planner.cc
   score.cc
   session.cc
+  steering.cc
   summary.cc
   summary_text.cc
   train.cc

@@ -6,14 +6,15 @@
 namespace tessera::engine {
 
 BatchPipeline::BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit,
-                             int64_t max_steps)
+                             int64_t max_steps, bool stays_in_one_epoch)
     : parts_(parts),
       pool_(parts.worker.pool),
       backend_(parts.worker.backend),
       rows_(rows),
       use_(use),
       limit_(limit),
-      max_steps_(max_steps) {}
+      max_steps_(max_steps),
+      stays_in_one_epoch_(stays_in_one_epoch) {}
 
 BatchPipeline::~BatchPipeline() {
   {
@@ -71,6 +72,7 @@ absl::StatusOr<bool> BatchPipeline::Fill(Batch& batch, Step& step) {
   while (true) {
     TESSERA_ASSIGN_OR_RETURN(step.dealt, parts_.dealer.Deal(parts_.worker.hosts, rows_, limit_, batch));
     if (step.dealt.examples > 0) break;
+    if (stays_in_one_epoch_ && filled_ > 0) return false;
     if (!std::exchange(epoch_has_rows_, false) || !rows_.NextEpoch()) return false;
   }
   epoch_has_rows_ = true;

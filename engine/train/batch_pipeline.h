@@ -37,7 +37,8 @@ class BatchPipeline {
 
   // All references must outlive the pipeline. Once it is gone, nothing runs ahead any more, and another can
   // go on with the next row.
-  BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit, int64_t max_steps);
+  BatchPipeline(const Parts& parts, RowStream& rows, Use use, BatchCapacity limit, int64_t max_steps,
+                bool stays_in_one_epoch = false);
   ~BatchPipeline();
 
   // Calls `queue` for each step. Once it returns false, only the batches that are already prepared follow.
@@ -72,6 +73,7 @@ class BatchPipeline {
   const Use use_;
   const BatchCapacity limit_;
   const int64_t max_steps_;
+  const bool stays_in_one_epoch_;
   std::array<Slot, kBatchesInFlight> slots_;
 
   std::mutex mutex_;

@@ -84,7 +84,8 @@ absl::Status Session::ListNeeds(Purpose purpose) {
             .device = machine_.device,
             .use = purpose.use,
             .has_metrics = purpose.has_metrics,
-            .evaluates_midway = purpose.use == Use::kTraining && job_.training().has_eval_every(),
+            .evaluates_midway = purpose.use == Use::kTraining &&
+                                (job_.training().has_eval_every() || MakesChecks(job_.training())),
             .has_checkpoints = SavesModel(job_),
             .is_deterministic = job_.deterministic(),
             .reader = {BlockSizesOf(job_.input()), ParseBytes(job_.input().shuffle_window()).value_or(0),
@@ -143,6 +144,17 @@ absl::Status Session::Start() {
                         "its rows, the system may kill it",
                         FormatBytes(available)));
   }
+  return Allocate();
+}
+
+absl::Status Session::StartOver() {
+  // Freeing can wait for NCCL's kernels on the process's other GPUs, so all must have ended.
+  TESSERA_RETURN_IF_ERROR(rank_.peers.Agree(machine_.backend->Finish()));
+  workspace_.reset();
+  return Allocate();
+}
+
+absl::Status Session::Allocate() {
   const int rank = rank_.peers.rank();
   workspace_ = std::make_unique<Workspace>(
       needs_, needs_.LayoutFor({rank, fleet_.ranks(), plan_.placements}, plan_.tiers[rank]),
@@ -155,9 +167,11 @@ absl::Status Session::Start() {
 absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool keep_every_row,
                                        absl::FunctionRef<absl::Status(const Batch&)> use) {
   const BatchPipeline::Parts parts = pipeline_parts();
+  // Training answers for the bad rows of its files.
+  const int64_t max_bad_rows = input.is_held_out() ? INT64_MAX : job_.input().max_bad_rows();
   RowStream rows(*machine_.pool, rank_.peers,
                  workspace_->second_reader ? *workspace_->second_reader : workspace_->reader, input.source,
-                 *input.encoder, {1, job_.input().max_bad_rows(), keep_every_row});
+                 *input.encoder, {1, max_bad_rows, keep_every_row});
   int64_t scored = 0;
   const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
     TESSERA_RETURN_IF_ERROR(parts.model.Score(parts.worker, *step.batch));
@@ -181,13 +195,14 @@ absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool kee
   };
   TESSERA_RETURN_IF_ERROR(
       BatchPipeline(parts, rows, Use::kScoring, input.batch, max_steps).Run(queue, retire));
-  if (!std::exchange(input.was_scored, true)) WarnOfBadRows(input, rows.bad_rows());
+  if (!std::exchange(input.was_scored, true) && !input.is_held_out()) WarnOfBadRows(input, rows.bad_rows());
   return rows.bad_rows();
 }
 
 absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
   MetricsAccumulator accumulator(spec_.features.label, workspace_->metric_points);
-  const int64_t steps = job_.training().has_eval_steps() ? job_.training().eval_steps() : INT64_MAX;
+  const int64_t steps =
+      job_.training().has_eval_steps() && !input.is_held_out() ? job_.training().eval_steps() : INT64_MAX;
   TESSERA_ASSIGN_OR_RETURN(const BadRows bad_rows, Score(input, steps, false, [&](const Batch& batch) {
                              for (int i = 0; i < batch.examples(); ++i) {
                                accumulator.Add(batch.label(i), batch.weight(i), batch.prediction(i),
@@ -196,6 +211,11 @@ absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
                              return absl::OkStatus();
                            }));
   TESSERA_ASSIGN_OR_RETURN(Metrics metrics, accumulator.Finish(rank_.peers));
+  if (input.is_held_out()) {
+    if (metrics.rows > 0) return metrics;
+    return BadData("%s has too few rows to hold out %g of them; raise --holdout, or give --holdout 0",
+                   input.source.files().files[0].path, job_.training().holdout());
+  }
   metrics.bad_rows = bad_rows.count;
   if (metrics.rows == 0) return BadData("%s has no rows to evaluate", input.source.files().files[0].path);
   if (metrics.log_loss && !metrics.auc) {

@@ -21,6 +21,8 @@ class Session {
     BlockSource source;
     BatchCapacity batch;
     bool was_scored = false;
+
+    bool is_held_out() const { return source.order().holdout.reads_held_rows; }
   };
   struct Purpose {
     Use use;
@@ -45,6 +47,8 @@ class Session {
   std::optional<RankAdvice> FewestRanks() const { return FindFewestRanks(needs_, fleet_); }
   // Refuses a plan that does not fit. Otherwise allocates it, and gives the model its starting values.
   absl::Status Start();
+  // Gives up all that has been learned and kept, and starts again in the same amount of memory.
+  absl::Status StartOver();
 
   // Scores every row of `input`, or its first `max_steps` batches, and passes this rank's share of each batch
   // to `use`, in order.
@@ -70,6 +74,7 @@ class Session {
  private:
   Session(const Rank& rank, const pb::Job& job, ModelSpec spec, Machine machine);
   absl::Status ListNeeds(Purpose purpose);
+  absl::Status Allocate();
 
   const Rank& rank_;
   const pb::Job& job_;

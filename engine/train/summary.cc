@@ -26,6 +26,13 @@ Json JsonOf(const Metrics& metrics) {
           {"rmse", NumberOrNull(metrics.rmse)}};
 }
 
+Json JsonOf(const Summary::EarlyStopping& stopping) {
+  return {{"step", stopping.step},
+          {"best_step", stopping.best_step},
+          {"best_epochs", stopping.best_epochs > 0 ? Json(stopping.best_epochs) : Json()},
+          {"refit", stopping.refit}};
+}
+
 Json JsonOf(const ParameterCounts& counts) {
   return {{"embedding", counts.embedding}, {"wide", counts.wide}, {"dense", counts.dense}};
 }
@@ -138,6 +145,8 @@ std::string ToJson(const Summary& summary) {
         {"eval", summary.seconds.eval}}},
       {"parameters", JsonOf(summary.plan.parameters)},
       {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
+      {"holdout", summary.holdout ? JsonOf(*summary.holdout) : Json()},
+      {"early_stopping", summary.early_stopping ? JsonOf(*summary.early_stopping) : Json()},
       {"best", summary.best ? Json{{"step", summary.best->step}, {"score", summary.best->score}} : Json()},
       {"memory", MemoryOf(summary.plan, true)},
       {"by_rank", RanksOf(summary.plan, summary.usage)},

@@ -28,10 +28,18 @@ struct Summary {
     double score = 0;
   };
   std::optional<Best> best;
+  struct EarlyStopping {
+    int64_t step = 0;  // Where the checks ended.
+    int64_t best_step = 0;
+    int64_t best_epochs = 0;  // 0 if that step ended none.
+    bool refit = false;
+  };
+  std::optional<EarlyStopping> early_stopping;
   std::vector<HitCounts> table_hits;
   PlanReport plan;
   std::optional<Metrics> eval;
-  std::vector<RankUsage> usage;  // By rank. After a failure, the ranks cannot tell each other theirs.
+  std::optional<Metrics> holdout;  // See SteeringState.
+  std::vector<RankUsage> usage;    // By rank. After a failure, the ranks cannot tell each other theirs.
 
   struct ExactTable {
     std::string name;

@@ -33,25 +33,32 @@ std::string Describe(const std::vector<Summary::ExactTable>& tables) {
              : text;
 }
 
-}  // namespace
-
-std::string DescribeMetrics(const Metrics& metrics) {
-  std::string text = absl::StrFormat("Evaluated %s rows:", FormatCount(metrics.rows));
+std::string Describe(const char* verb, const Metrics& metrics) {
+  std::string text = absl::StrFormat("%s %s rows:", verb, FormatCount(metrics.rows));
   if (metrics.auc) absl::StrAppendFormat(&text, " AUC %.4f,", *metrics.auc);
   if (metrics.log_loss) absl::StrAppendFormat(&text, " log loss %.4f,", *metrics.log_loss);
   if (metrics.accuracy) absl::StrAppendFormat(&text, " accuracy %.4f,", *metrics.accuracy);
   return text + (metrics.rmse ? absl::StrFormat(" RMSE %.5g\n", *metrics.rmse) : " all of weight 0\n");
 }
 
+}  // namespace
+
+std::string DescribeMetrics(const Metrics& metrics) { return Describe("Evaluated", metrics); }
+
 std::string DescribeSummary(const Summary& summary, const std::string& directory) {
   std::string text = absl::StrFormat("Trained on %s rows in %s steps and %.2f s, %s rows/s\n",
                                      FormatCount(summary.rows_of_this_run),
                                      FormatCount(summary.steps - summary.resumed_from), summary.seconds.train,
                                      FormatCount(static_cast<uint64_t>(summary.RowsPerSecond())));
+  if (summary.holdout) text += Describe("Held out", *summary.holdout);
   if (summary.eval) text += DescribeMetrics(*summary.eval);
-  if (summary.best)
+  if (summary.early_stopping && !summary.early_stopping->refit && summary.early_stopping->best_step > 0) {
+    absl::StrAppendFormat(&text, "The model is that of step %s, which did best\n",
+                          FormatCount(summary.early_stopping->best_step));
+  } else if (summary.best) {
     absl::StrAppendFormat(&text, "The best checkpoint is of step %s: model-best.txtpb\n",
                           FormatCount(summary.best->step));
+  }
   if (summary.plan.lowest_tier() > LowestTier::kDevice) text += Describe(summary.CountTiers());
   text += Describe(summary.exact_tables);
   for (const auto& [space, budget] :

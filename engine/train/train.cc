@@ -37,6 +37,12 @@ class TrainingJob {
     TESSERA_ASSIGN_OR_RETURN(train_input_,
                              session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
                                                 TrainingOrderOf(job()), job().training().train_batch_size()));
+    if (job().training().holdout() > 0) {
+      TESSERA_ASSIGN_OR_RETURN(holdout_input_,
+                               session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
+                                                  {.holdout = {job().training().holdout(), true}},
+                                                  EvalBatchSize(job().training())));
+    }
     if (!resolved_.eval_files.files.empty()) {
       TESSERA_ASSIGN_OR_RETURN(
           eval_input_, session_->AddInput(resolved_.eval_files, {EncoderOptions::Labels::kEvaluation}, {},
@@ -47,8 +53,8 @@ class TrainingJob {
     TESSERA_ASSIGN_OR_RETURN(
         PlanReport report,
         session_->Plan(
-            {Use::kTraining, eval_input_ != nullptr, most_rows, resolved_.sample.bytes,
-             SaturatedSum(resolved_.train_files.MostRows(), state_.inherited_rows()),
+            {Use::kTraining, eval_input_ != nullptr || holdout_input_ != nullptr, most_rows,
+             resolved_.sample.bytes, SaturatedSum(resolved_.train_files.MostRows(), state_.inherited_rows()),
              kMargin * resolved_.sample.profile.rows + static_cast<double>(state_.inherited_rows()),
              resolved_.sample.profile.rows}));
     if (report.ranks[rank_.peers.rank()].spill_bytes > 0 && !SpillDirectory(job()).empty()) {
@@ -114,11 +120,12 @@ class TrainingJob {
     const std::unique_ptr<Heartbeat> heartbeat = home_.StartHeartbeat(*session_);
     TESSERA_RETURN_IF_ERROR(session_->Start());
     TESSERA_RETURN_IF_ERROR(home_.Load(*session_, *heartbeat));
-    if (rank_.is_first() && !directory_.empty())
-      log_.Open(rank_.file_system, directory_, home_.manifest().step());
     summary_.seconds.start = since_start_.seconds();
-    TrainingLoop loop({rank_, job(), *session_, *train_input_, eval_input_, *heartbeat, log_, summary_},
-                      home_.manifest(), state_, home_.has_fallen_back());
+    TrainingLoop loop(
+        {rank_, job(), *session_, *train_input_, holdout_input_, eval_input_, *heartbeat, log_, summary_},
+        home_.manifest(), state_, home_.has_fallen_back());
+    if (rank_.is_first() && !directory_.empty())
+      log_.Open(rank_.file_system, directory_, summary_.resumed_from);
     absl::Status status = loop.Run();
     usage_ = loop.usage();
     return status;
@@ -184,6 +191,7 @@ class TrainingJob {
   ResolvedJob resolved_;
   std::unique_ptr<Session> session_;
   Session::Input* train_input_ = nullptr;
+  Session::Input* holdout_input_ = nullptr;
   Session::Input* eval_input_ = nullptr;
   MetricsLog log_;
   Summary summary_;

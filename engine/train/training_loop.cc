@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/base/text.h"
+#include "engine/checkpoint/load_model.h"
 #include "engine/job/settings.h"
 #include "engine/plan/host.h"
 
@@ -42,12 +44,16 @@ TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::
       summary_(parts.summary),
       checkpointer_(parts.rank, parts.job, parts.rank.is_first() ? resumed : pb::Manifest()),
       state_(std::move(state)),
-      saved_step_(has_fallen_back ? -1 : resumed.step()),
-      logged_step_(resumed.step()) {
-  summary_.steps = summary_.resumed_from = progress_.step = resumed.step();
-  summary_.train_rows = resumed.training().rows();
+      steering_(training_, resumed),
+      saved_step_(has_fallen_back ? -1 : resumed.step()) {
+  const bool has_settled = steering_.has_settled();
+  summary_.steps = has_settled ? steering_.state().end_step() : resumed.step();
+  summary_.resumed_from = progress_.step = logged_step_ = summary_.steps;
+  summary_.train_rows = has_settled ? steering_.state().end_rows() : resumed.training().rows();
+  summary_.holdout = steering_.holdout();
   summary_.saved_model = resumed.has_training() && SavesModel(parts.job);
-  if (resumed.has_best() && ScoreAlike(resumed, parts.job)) {
+  state_.set_rows(resumed.training().rows());
+  if (resumed.has_best() && (steering_.is_checking() || has_settled || ScoreAlike(resumed, parts.job))) {
     summary_.best = {resumed.best().step(), resumed.best().score()};
   } else if (resumed.has_best() && training_.has_eval_every()) {
     parts.rank.reporter.Warn(absl::StrFormat(
@@ -61,60 +67,71 @@ TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::
 }
 
 bool TrainingLoop::HasStepsLeft() const {
-  return training_.has_epochs() ? state_.position().epoch() < training_.epochs()
-                                : summary_.steps < training_.train_steps();
+  const Steering::Length length = steering_.length();
+  return !steering_.has_stalled() && state_.position().epoch() < length.epochs &&
+         summary_.steps < length.steps;
 }
 
 absl::Status TrainingLoop::Run() {
-  // The last run may have stopped before its evaluation was done.
-  TESSERA_RETURN_IF_ERROR(
-      EvaluateAndSave(summary_.steps > 0 && IsMultiple(summary_.steps, training_.eval_every()), false));
-  if (HasStepsLeft() && !must_stop_) TESSERA_RETURN_IF_ERROR(TrainToEnd());
-  if (summary_.steps == 0)
-    return BadData("%s has no good rows to train on", parts_.train.source.files().files[0].path);
-  if (summary_.steps == summary_.resumed_from && !must_stop_) {
-    parts_.rank.reporter.Note(
-        "The job has already trained this long. More --epochs or --train-steps continue it, and --restart "
-        "starts over");
+  since_first_read_ = since_save_ = {};
+  if (steering_.has_settled()) {
+    TESSERA_RETURN_IF_ERROR(Evaluate());
+  } else {
+    TESSERA_RETURN_IF_ERROR(TrainModel());
+    if (!must_stop_ && steering_.keeps_best()) TESSERA_RETURN_IF_ERROR(SettleOnBest());
+    if (!must_stop_ && steering_.will_refit()) {
+      TESSERA_RETURN_IF_ERROR(BeginRefit());
+      TESSERA_RETURN_IF_ERROR(TrainModel());
+    }
   }
-  const bool evaluates = parts_.eval != nullptr && !must_stop_ && evaluated_step_ != summary_.steps;
-  TESSERA_RETURN_IF_ERROR(EvaluateAndSave(evaluates, true));
-  return must_stop_ ? absl::CancelledError() : absl::OkStatus();
+  const pb::SteeringState& found = steering_.state();
+  if (found.has_end_step()) {
+    summary_.early_stopping = {found.end_step(), found.best_step(), found.best_epochs(), training_.refit()};
+  }
+  if (must_stop_) return absl::CancelledError();
+  if (summary_.steps == summary_.resumed_from) {
+    parts_.rank.reporter.Note(
+        found.has_stalled() || training_.refit()
+            ? "The job has already found its length. --restart starts over"
+            : "The job has already trained this long. More --epochs or --train-steps continue it, and "
+              "--restart starts over");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TrainingLoop::TrainModel() {
+  if (HasStepsLeft()) TESSERA_RETURN_IF_ERROR(TrainToEnd());
+  if (summary_.steps == 0) {
+    return BadData("%s has no good rows to train on%s", parts_.train.source.files().files[0].path,
+                   parts_.holdout != nullptr ? ", beside those that are held out (--holdout)" : "");
+  }
+  return EvaluateAndSave({.is_last = true});
 }
 
 absl::Status TrainingLoop::TrainToEnd() {
   const Rank& rank = parts_.rank;
-  since_first_read_ = since_save_ = {};
+  const int64_t first_step = summary_.steps;
+  const bool is_first_model = summary_.steps == summary_.resumed_from;
   const uint64_t bytes_before = rank.file_system.bytes_read();
   std::optional<BlockCache>& cache = parts_.session.workspace().block_cache;
   if (cache) cache->UseDisk(DiskOfferOf(parts_.job, parts_.session.report()));
+  parts_.train.source.set_holdout({steering_.is_refitting() ? 0 : training_.holdout()});
   RowStream rows(parts_.session.worker().pool, rank.peers, parts_.session.workspace().reader,
                  parts_.train.source, *parts_.train.encoder,
-                 {training_.has_epochs() ? training_.epochs() : INT64_MAX, parts_.job.input().max_bad_rows(),
-                  false, PositionOf(state_.position()), cache ? &*cache : nullptr});
-  while (true) {
-    const int64_t before = summary_.steps;
-    const absl::Status status = TrainStretch(rows);
-    summary_.bad_rows = rows.bad_rows().count;
-    TESSERA_RETURN_IF_ERROR(status);
-    if (summary_.steps == before) break;
-    summary_.seconds.train = since_first_read_.seconds();
-    Store(rows.position(), *state_.mutable_position());
-    if (must_stop_ || !HasStepsLeft()) break;
-    TESSERA_RETURN_IF_ERROR(
-        EvaluateAndSave(IsMultiple(summary_.steps, training_.eval_every()),
-                        save_is_due_ || IsMultiple(summary_.steps, training_.checkpoint_steps())));
-    if (must_stop_) break;
-  }
-  usage_ = {.rows_parsed = rows.rows_parsed(),
-            .bytes_read = rank.file_system.bytes_read() - bytes_before,
-            .tiers = parts_.session.workspace().model.tables().CountTiers()};
-  if (summary_.steps == summary_.resumed_from) return absl::OkStatus();
+                 {steering_.length().epochs, parts_.job.input().max_bad_rows(), false,
+                  PositionOf(state_.position()), cache ? &*cache : nullptr});
+  const absl::Status status = TrainOn(rows);
+  summary_.bad_rows = rows.bad_rows().count;
+  TESSERA_RETURN_IF_ERROR(status);
+  usage_.rows_parsed += rows.rows_parsed();
+  usage_.bytes_read += rank.file_system.bytes_read() - bytes_before;
+  usage_.tiers = parts_.session.workspace().model.tables().CountTiers();
+  if (summary_.steps == first_step) return absl::OkStatus();
   TESSERA_RETURN_IF_ERROR(Log());
   if (!must_stop_) progress_.fraction = 1;
   ReportProgress(true);
-  parts_.session.WarnOfBadRows(parts_.train, rows.bad_rows());
-  if (cut_batches_ > 0) {
+  if (is_first_model) parts_.session.WarnOfBadRows(parts_.train, rows.bad_rows());
+  if (is_first_model && cut_batches_ > 0) {
     rank.reporter.Warn(
         absl::StrFormat("%d batches ended early, since their bags held more ids than planned; no row was "
                         "lost. Raise input.planned_ids_per_row above %d",
@@ -123,19 +140,44 @@ absl::Status TrainingLoop::TrainToEnd() {
   return absl::OkStatus();
 }
 
+absl::Status TrainingLoop::TrainOn(RowStream& rows) {
+  while (!must_stop_ && HasStepsLeft()) {
+    // This comes first, since the last run may have stopped before its evaluation was done.
+    if (summary_.steps > steering_.first_step()) {
+      Pause pause;
+      if (ChecksEachEpoch()) {
+        TESSERA_ASSIGN_OR_RETURN(const RowRef* const next, rows.Peek());
+        if (next == nullptr) pause.epochs = rows.position().epoch + 1;
+      }
+      TESSERA_RETURN_IF_ERROR(EvaluateAndSave(pause));
+      if (must_stop_ || !HasStepsLeft()) break;
+    }
+    const int64_t before = summary_.steps;
+    TESSERA_RETURN_IF_ERROR(TrainStretch(rows));
+    if (summary_.steps == before) break;
+    summary_.seconds.train = since_first_read_.seconds();
+    state_.set_rows(summary_.train_rows);
+    Store(rows.position(), *state_.mutable_position());
+  }
+  return absl::OkStatus();
+}
+
 // Up to the next step at which something is due, or until a rank wants a pause or the rows end.
 absl::Status TrainingLoop::TrainStretch(RowStream& rows) {
   parts_.heartbeat.SetPhase("training");
-  int64_t steps = training_.has_train_steps() ? training_.train_steps() - summary_.steps : INT64_MAX;
+  int64_t steps = steering_.length().steps - summary_.steps;
   for (const int64_t interval : {training_.checkpoint_steps(), training_.eval_every()}) {
     if (interval > 0) steps = std::min(steps, interval - summary_.steps % interval);
   }
   const Stopwatch watch;
   const BatchPipeline::Parts parts = parts_.session.pipeline_parts();
-  BatchPipeline pipeline(parts, rows, Use::kTraining, parts_.train.batch, steps);
+  BatchPipeline pipeline(parts, rows, Use::kTraining, parts_.train.batch, steps, ChecksEachEpoch());
   int64_t queued = summary_.steps;
   const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
-    TESSERA_RETURN_IF_ERROR(parts.model.Train(parts.worker, *step.batch, {++queued, step.dealt.examples}));
+    ++queued;
+    TESSERA_RETURN_IF_ERROR(parts.model.Train(
+        parts.worker, *step.batch,
+        {queued - steering_.first_step(), step.dealt.examples, steering_.RateFactor(queued)}));
     return !must_stop_ && !save_is_due_;
   };
   TESSERA_RETURN_IF_ERROR(pipeline.Run(queue, [&](const BatchPipeline::Step& step) { return Retire(step); }));
@@ -178,9 +220,10 @@ absl::Status TrainingLoop::Retire(const BatchPipeline::Step& step) {
   summary_.train_rows += step.dealt.examples;
   summary_.rows_of_this_run += step.dealt.examples;
   cut_batches_ += static_cast<int>(step.dealt.was_cut_short);
-  progress_.fraction = training_.has_epochs() ? step.epochs / static_cast<double>(training_.epochs())
-                                              : static_cast<double>(summary_.steps) /
-                                                    static_cast<double>(training_.train_steps());
+  const Steering::Length length = steering_.length();
+  progress_.fraction = std::max(step.epochs / static_cast<double>(length.epochs),
+                                static_cast<double>(summary_.steps - steering_.first_step()) /
+                                    static_cast<double>(length.steps - steering_.first_step()));
   if (!first_fraction_) first_fraction_ = progress_.fraction;
   constexpr double kSecondsPerReport = 0.2;
   if (since_report_.seconds() >= kSecondsPerReport) ReportProgress(false);
@@ -199,6 +242,10 @@ absl::Status TrainingLoop::Log() {
   if (sum.weight() == 0 || !parts_.rank.is_first()) return absl::OkStatus();
   MetricsLog::Values values = {{"train/loss", sum.loss_sum() / sum.weight()}};
   if (const std::optional<double> auc = sum.Auc()) values.emplace_back("train/auc", *auc);
+  const float factor = steering_.RateFactor(summary_.steps);
+  values.emplace_back("train/rate_factor", factor);
+  values.emplace_back("train/learning_rate",
+                      parts_.session.spec().dense_optimizer.For({.examples = 1, .rate_factor = factor}).rate);
   values.emplace_back("train/rows_per_second",
                       static_cast<double>(summary_.rows_of_this_run) / since_first_read_.seconds());
   values.emplace_back("memory/resident_bytes", ResidentBytes());
@@ -222,59 +269,146 @@ void TrainingLoop::ReportProgress(bool is_last) {
   since_report_ = {};
 }
 
-absl::Status TrainingLoop::EvaluateAndSave(bool evaluates, bool saves) {
+absl::Status TrainingLoop::EvaluateAndSave(Pause pause) {
+  const int64_t step = summary_.steps;
+  const bool is_periodic = IsMultiple(step, training_.eval_every());
+  // Whether the job ends with this very model.
+  const bool is_result = pause.is_last && !steering_.will_refit() && !steering_.keeps_best();
+  const bool checks = !must_stop_ && steering_.is_checking() && steering_.state().checked_step() != step &&
+                      (is_periodic || pause.epochs > 0 || pause.is_last);
+  const bool evaluates = !must_stop_ && parts_.eval != nullptr && (is_periodic || is_result);
   // An evaluation that has never run may fail, which must not cost the model.
-  if (evaluates && evaluated_step_ < 0 && SavesModel(parts_.job) && saved_step_ != summary_.steps) {
-    TESSERA_RETURN_IF_ERROR(Save(std::nullopt));
+  const bool risks_model = evaluates || (checks && !steering_.will_refit());
+  if (risks_model && !has_scored_ && SavesModel(parts_.job) && saved_step_ != step) {
+    TESSERA_RETURN_IF_ERROR(Save(step, std::nullopt));
   }
   if (evaluates) TESSERA_RETURN_IF_ERROR(Evaluate());
   std::optional<double> best_score;
-  if (evaluates && !must_stop_ && training_.has_eval_every()) {
-    const Metrics& metrics = *summary_.eval;
-    const bool by_auc = training_.best_metric() == pb::Training::AUC;
-    const std::optional<double> score = by_auc             ? metrics.auc
-                                        : metrics.log_loss ? metrics.log_loss
-                                                           : metrics.rmse;
-    if (score && (!summary_.best || (by_auc ? *score > summary_.best->score : *score < summary_.best->score)))
-      best_score = score;
+  if (checks && !must_stop_) {
+    TESSERA_ASSIGN_OR_RETURN(best_score, Check(pause.epochs));
+  } else if (evaluates && !must_stop_ && !steering_.is_checking() && training_.has_eval_every()) {
+    const std::optional<double> score = ScoreOf(training_, *summary_.eval);
+    if (score && (!summary_.best || IsBetter(training_, *score, summary_.best->score))) best_score = score;
   }
-  if (!SavesModel(parts_.job) || !(best_score || (saves && saved_step_ != summary_.steps)))
-    return absl::OkStatus();
-  return Save(best_score);
+  const bool saves = is_result || (pause.is_last && must_stop_) || save_is_due_ ||
+                     IsMultiple(step, training_.checkpoint_steps());
+  // A finished job that is run again must not have to check again.
+  const bool has_news = saved_step_ != step || (checks && !must_stop_);
+  if (!SavesModel(parts_.job) || !(best_score || (saves && has_news))) return absl::OkStatus();
+  return Save(step, best_score);
+}
+
+// Returns the score, if this step is to be saved as the best.
+absl::StatusOr<std::optional<double>> TrainingLoop::Check(int64_t epochs) {
+  std::optional<Metrics> metrics;
+  if (parts_.holdout != nullptr) {
+    TESSERA_ASSIGN_OR_RETURN(metrics, Score(*parts_.holdout));
+  } else {
+    TESSERA_RETURN_IF_ERROR(Evaluate());
+    metrics = summary_.eval;
+  }
+  if (must_stop_ || !metrics) return std::nullopt;
+  const bool is_best = steering_.IsBest(*metrics);
+  if (is_best && steering_.keeps_best() && !SavesModel(parts_.job)) {
+    TESSERA_RETURN_IF_ERROR(Evaluate());
+    best_eval_ = summary_.eval;
+  }
+  if (logged_step_ != summary_.steps) TESSERA_RETURN_IF_ERROR(Log());  // Under the rates that it had.
+  steering_.Record(summary_.steps, epochs, *metrics);
+  summary_.holdout = steering_.holdout();
+  const bool is_kept = steering_.keeps_best() || (training_.has_eval_every() && !training_.refit());
+  return is_best && is_kept ? ScoreOf(training_, *metrics) : std::nullopt;
+}
+
+// Nothing if a rank was asked to stop meanwhile.
+absl::StatusOr<std::optional<Metrics>> TrainingLoop::Score(Session::Input& input) {
+  parts_.heartbeat.SetPhase("evaluating");
+  const Stopwatch watch;
+  const absl::StatusOr<Metrics> metrics = parts_.session.Evaluate(input);
+  summary_.seconds.eval += watch.seconds();
+  must_stop_ |= absl::IsCancelled(metrics.status());
+  if (!metrics.ok() && must_stop_) return std::nullopt;
+  TESSERA_RETURN_IF_ERROR(metrics.status());
+  has_scored_ |= !input.is_held_out() || !steering_.will_refit();
+  MetricsLog::Values values;
+  for (const auto& [name, value] : {std::pair{"auc", metrics->auc},
+                                    {"log_loss", metrics->log_loss},
+                                    {"accuracy", metrics->accuracy},
+                                    {"rmse", metrics->rmse}}) {
+    if (value) values.emplace_back(std::string(input.is_held_out() ? "holdout/" : "eval/") + name, *value);
+  }
+  // The best model is not that of this step.
+  if (!steering_.has_settled()) parts_.log.Add(summary_.steps, values);
+  return *metrics;
 }
 
 absl::Status TrainingLoop::Evaluate() {
-  parts_.heartbeat.SetPhase("evaluating");
-  const Stopwatch watch;
-  const absl::StatusOr<Metrics> metrics = parts_.session.Evaluate(*parts_.eval);
-  summary_.seconds.eval += watch.seconds();
-  must_stop_ |= absl::IsCancelled(metrics.status());
-  if (!metrics.ok()) return must_stop_ ? absl::OkStatus() : metrics.status();
-  summary_.eval = *metrics;
+  if (parts_.eval == nullptr || evaluated_step_ == summary_.steps) return absl::OkStatus();
+  TESSERA_ASSIGN_OR_RETURN(const std::optional<Metrics> metrics, Score(*parts_.eval));
+  if (!metrics) return absl::OkStatus();
+  summary_.eval = metrics;
   evaluated_step_ = summary_.steps;
-  MetricsLog::Values values;
-  for (const auto& [name, value] : {std::pair{"eval/auc", metrics->auc},
-                                    {"eval/log_loss", metrics->log_loss},
-                                    {"eval/accuracy", metrics->accuracy},
-                                    {"eval/rmse", metrics->rmse}}) {
-    if (value) values.emplace_back(name, *value);
-  }
-  parts_.log.Add(summary_.steps, values);
   return absl::OkStatus();
 }
 
-absl::Status TrainingLoop::Save(std::optional<double> best_score) {
+absl::Status TrainingLoop::BeginRefit() {
+  steering_.EndChecks(summary_.steps, summary_.train_rows);
+  const Steering::Length length = steering_.length();
+  const int64_t epochs = steering_.state().best_epochs();
+  parts_.rank.reporter.Note(
+      epochs > 0 ? absl::StrFormat("The held-out rows did best after epoch %d; training that long again, on "
+                                   "all rows",
+                                   epochs)
+                 : absl::StrFormat("Training again on all rows, for %s steps",
+                                   FormatCount(length.steps - summary_.steps)));
+  Store({}, *state_.mutable_position());
+  first_fraction_.reset();
+  checkpointer_.StartOver();
+  return parts_.session.StartOver();
+}
+
+// Makes the best checkpoint the newest, so that whatever opens the directory gets that model.
+absl::Status TrainingLoop::SettleOnBest() {
+  steering_.EndChecks(summary_.steps, summary_.train_rows);
+  if (!SavesModel(parts_.job)) {
+    if (best_eval_) summary_.eval = best_eval_;
+    return best_eval_ ? absl::OkStatus() : Evaluate();
+  }
+  const Rank& rank = parts_.rank;
+  const Summary::Best best = summary_.best.value_or(Summary::Best{summary_.steps});
+  if (best.step != summary_.steps) {
+    parts_.heartbeat.SetPhase("loading");
+    TESSERA_ASSIGN_OR_RETURN(const std::string path, checkpointer_.BestPath());
+    TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(rank.file_system, path));
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<std::string> damage, FindDamage(rank, saved));
+    if (damage) return BadData("the best checkpoint: %s. Restore the file, or use --restart", *damage);
+    TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader, ModelLoader::Open(rank, saved, parts_.session.spec()));
+    TESSERA_RETURN_IF_ERROR(parts_.session.StartOver());
+    Workspace& workspace = parts_.session.workspace();
+    TESSERA_RETURN_IF_ERROR(
+        loader.Load(parts_.session.worker().backend, workspace.model, workspace.transfer));
+    checkpointer_.StartOver();
+    state_.set_rows(saved.manifest.training().rows());
+    *state_.mutable_position() = saved.manifest.training().position();
+    steering_.ReturnTo(saved.manifest.training().steering());
+    summary_.eval.reset();
+    evaluated_step_ = -1;
+  }
+  TESSERA_RETURN_IF_ERROR(Save(best.step, summary_.best ? std::optional(best.score) : std::nullopt));
+  return Evaluate();
+}
+
+absl::Status TrainingLoop::Save(int64_t step, std::optional<double> best_score) {
   parts_.heartbeat.SetPhase("saving");
   parts_.heartbeat.SetProgress(progress_);
   const Stopwatch watch;
-  state_.set_rows(summary_.train_rows);
+  if (MakesChecks(training_)) *state_.mutable_steering() = steering_.state();
   Workspace& workspace = parts_.session.workspace();
-  TESSERA_ASSIGN_OR_RETURN(
-      const Checkpointer::Outcome outcome,
-      checkpointer_.Save({summary_.steps, state_, best_score}, parts_.session.worker().backend,
-                         workspace.model, workspace.transfer));
-  saved_step_ = summary_.steps;
-  if (best_score) summary_.best = {summary_.steps, *best_score};
+  TESSERA_ASSIGN_OR_RETURN(const Checkpointer::Outcome outcome,
+                           checkpointer_.Save({step, state_, best_score}, parts_.session.worker().backend,
+                                              workspace.model, workspace.transfer));
+  saved_step_ = step;
+  if (best_score) summary_.best = {step, *best_score};
   summary_.saved_model = true;
   summary_.seconds.save += watch.seconds();
   save_is_due_ = false;

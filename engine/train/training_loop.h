@@ -8,6 +8,7 @@
 #include "engine/monitor/metrics_log.h"
 #include "engine/train/recent_metrics.h"
 #include "engine/train/session.h"
+#include "engine/train/steering.h"
 #include "engine/train/summary.h"
 
 namespace tessera::engine {
@@ -21,6 +22,7 @@ class TrainingLoop {
     const pb::Job& job;
     Session& session;  // Started, and loaded if there is anything to load.
     Session::Input& train;
+    Session::Input* holdout;
     Session::Input* eval;
     Heartbeat& heartbeat;
     MetricsLog& log;
@@ -32,28 +34,44 @@ class TrainingLoop {
   TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::TrainingState state,
                bool has_fallen_back);
 
-  // Trains, saves and evaluates. Cancelled if a rank was asked to stop.
+  // Trains, saves and evaluates, and then refits or goes back to the best model if the job says so. Cancelled
+  // if a rank was asked to stop.
   absl::Status Run();
 
   // What this rank did for training.
   const RankUsage& usage() const { return usage_; }
 
  private:
+  // Why training has paused.
+  struct Pause {
+    int64_t epochs = 0;    // If one has just ended.
+    bool is_last = false;  // Of the present model.
+  };
+
   bool HasStepsLeft() const;
+  bool ChecksEachEpoch() const { return steering_.is_checking() && !training_.has_eval_every(); }
+  absl::Status TrainModel();
   absl::Status TrainToEnd();
+  absl::Status TrainOn(RowStream& rows);
   absl::Status TrainStretch(RowStream& rows);
   absl::Status Retire(const BatchPipeline::Step& step);
   absl::Status Log();
   void ReportProgress(bool is_last);
-  absl::Status EvaluateAndSave(bool evaluates, bool saves);
+  absl::Status EvaluateAndSave(Pause pause);
+  absl::StatusOr<std::optional<double>> Check(int64_t epochs);
+  absl::StatusOr<std::optional<Metrics>> Score(Session::Input& input);
   absl::Status Evaluate();
-  absl::Status Save(std::optional<double> best_score);
+  absl::Status Save(int64_t step, std::optional<double> best_score);
+  absl::Status BeginRefit();
+  absl::Status SettleOnBest();
 
   const Parts parts_;
   const pb::Training& training_;
   Summary& summary_;
   Checkpointer checkpointer_;
   pb::TrainingState state_;
+  Steering steering_;
+  std::optional<Metrics> best_eval_;  // For a job that keeps its best model, but saves none to go back to.
   RankUsage usage_;
 
   // The same on every rank.
@@ -61,7 +79,8 @@ class TrainingLoop {
   bool save_is_due_ = false;
   int64_t saved_step_;
   int64_t evaluated_step_ = -1;
-  int64_t logged_step_;
+  int64_t logged_step_ = 0;
+  bool has_scored_ = false;
   int64_t cut_batches_ = 0;
 
   RecentMetrics recent_;

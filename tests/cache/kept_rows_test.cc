@@ -49,7 +49,7 @@ TEST_F(KeptRowsTest, TheModelIsThatOfOneEpochAtATime) {
 }
 
 TEST_F(KeptRowsTest, OnlyAJobThatReadsItsRowsAgainPlansToKeepThem) {
-  for (const char* once : {"", "--epochs 1", "--train-steps 12"}) {
+  for (const char* once : {"--holdout 0", "--epochs 1", "--train-steps 12"}) {
     EXPECT_THAT(Ok("plan" + job_ + once), Not(HasSubstr("later epochs"))) << once;
   }
   for (const char* again : {"--epochs 2", "--train-steps 24"}) {

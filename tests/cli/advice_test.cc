@@ -66,7 +66,7 @@ TEST_F(AdviceTest, CudaHoldsToItsShareAndRefusesMoreThanIsFree) {
   if (!RequireGpus(1)) return;
   Ok("generate ip20m --rows 300 --seed 1 --out f.csv.gz");
   const std::string train =
-      "train --train-files f.csv.gz --checkpoint-steps 0 --categorical ip --hash-buckets 2000000 "
+      "train --holdout 0 --train-files f.csv.gz --checkpoint-steps 0 --categorical ip --hash-buckets 2000000 "
       "--embedding-dim "
       "64 "
       "--device cuda --host-memory 2GiB --device-memory ";

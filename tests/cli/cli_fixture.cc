@@ -55,7 +55,8 @@ void CliTest::ExpectFailure(const Command& command, int code, const std::vector<
 
 std::string CliTest::TrainAndPredict(const std::string& flags, const std::string& file,
                                      const std::string& device) const {
-  Ok("train " + flags + " --job-dir trained --restart --device " + device);
+  // One pass over all rows, unless the flags say otherwise.
+  Ok("train --holdout 0 " + flags + " --job-dir trained --restart --device " + device);
   return Ok("predict --model trained --device " + device + " --files " + file);
 }
 

@@ -52,7 +52,7 @@ class EncodingsTest : public CliTest {
 
   const std::string everything_ =
       "--train-files train.csv --ip-ranges ranges.gz --cross ip:tags --cross ip/16:id --cross id:tags "
-      "--exact id,id:tags "
+      "--exact id,id:tags --holdout 0 "
       "--set columns.id.capacity=9000 --set columns.id.admit_count=2 --set crosses.2.capacity=300 "
       "--set columns.tags.encoding=QUOTIENT_REMAINDER --set columns.tags.combine=PRODUCT "
       "--set crosses.1.encoding=MULTI_HASH --set crosses.1.hashes=3 --set crosses.1.embedding_dim=4 "
@@ -90,9 +90,9 @@ TEST_F(EncodingsTest, ExactTablesAreSizedByTheData) {
 TEST_F(EncodingsTest, AddressesGeneraliseAndTheRangesStayWithTheModel) {
   for (const char* encoding : {"octets", "prefixes", "ranges"}) {
     const auto summary =
-        Json(std::string(
-                 "train --device cpu --job-dir job --restart --train-files train.csv --eval-files test.csv "
-                 "--ignore id,tags --epochs 3 --ip-ranges ranges.gz --ip-encoding ") +
+        Json(std::string("train --holdout 0 --device cpu --job-dir job --restart --train-files train.csv "
+                         "--eval-files test.csv "
+                         "--ignore id,tags --epochs 3 --ip-ranges ranges.gz --ip-encoding ") +
              encoding);
     EXPECT_GT(summary["eval"]["auc"], 0.78) << encoding;
   }
@@ -203,7 +203,8 @@ TEST_F(EncodingsTest, TenTimesTheCapacityInNewKeysLeavesMemoryFlat) {
     for (int i = 0; i < keys; ++i) absl::StrAppendFormat(&text, "%d,%d\n", i % 2, i);
     scratch_.Write("f.csv", text);
     summaries.push_back(
-        Json("train --device cpu --checkpoint-steps 0 --train-files f.csv --exact id --embedding-dim 64 "
+        Json("train --holdout 0 --device cpu --checkpoint-steps 0 --train-files f.csv --exact id "
+             "--embedding-dim 64 "
              "--hidden 2 --set columns.id.capacity=40000 --set input.shuffle_window=256KiB"));
   }
   const auto& table = summaries[1]["exact_tables"][0];

@@ -16,7 +16,8 @@ class ErrorsTest : public CliTest {
   // The good table with one more row, on line 302.
   void AddRow(const std::string& row) const { scratch_.Write("train.csv", MixedTable(300, 1) + row + "\n"); }
 
-  const std::string train_ = "train --device cpu --job-dir job --train-files train.csv --label y ";
+  const std::string train_ =
+      "train --holdout 0 --device cpu --job-dir job --train-files train.csv --label y ";
 };
 
 TEST_F(ErrorsTest, UnknownNamesSuggestTheNearest) {

@@ -39,7 +39,8 @@ class HostsTest : public CliTest {
     EXPECT_LE(std::stoi(scratch_.Read(".ended")), 10000);
   }
 
-  const std::string train_ = "train --job-dir job --train-files train.csv --label y --device cpu ";
+  const std::string train_ =
+      "train --holdout 0 --job-dir job --train-files train.csv --label y --device cpu ";
 };
 
 TEST_F(HostsTest, TwoHostsTrainTheSameModelOverTcp) {

@@ -40,7 +40,7 @@ class RanksTest : public CliTest, public testing::WithParamInterface<Transport> 
   // that was skipped or repeated would move every prediction.
   nlohmann::json ExpectSameModel(int ranks, const std::string& job, const std::string& placement = "") {
     if (job != std::exchange(last_job_, job)) expected_ = TrainAndPredict(job + " --label y", "test.csv");
-    Ok(On(ranks, "train --job-dir job --restart --label y " + job + " " + placement));
+    Ok(On(ranks, "train --holdout 0 --job-dir job --restart --label y " + job + " " + placement));
     ExpectClose(Ok("predict --model job --files test.csv --device cpu"), expected_, 1e-4);
     return nlohmann::json::parse(scratch_.Read("job/summary.json"));
   }
@@ -177,7 +177,7 @@ TEST_P(RanksTest, AModelLoadsOnAnyRanksAndRepeatsItsBits) {
   }
   Ok(On(4, train));
   EXPECT_EQ(Ok(predict + "--device cpu"), expected);
-  Ok(On(2, "train --job-dir job --restart --train-files test.csv --label y"));
+  Ok(On(2, "train --holdout 0 --job-dir job --restart --train-files test.csv --label y"));
   std::vector<std::string> names = scratch_.List("job");
   std::erase_if(names, [](const std::string& name) { return !name.ends_with(".bin"); });
   EXPECT_THAT(names, testing::ElementsAre("model-000007.rank0.bin", "model-000007.rank1.bin"));
@@ -186,7 +186,8 @@ TEST_P(RanksTest, AModelLoadsOnAnyRanksAndRepeatsItsBits) {
 TEST_P(RanksTest, AnErrorIsToldOnceWithItsExitCode) {
   scratch_.Write("train.csv", MixedTable(3000, 1) + "1,oops,red,t1,1\n");
   const std::string train =
-      "train --job-dir job --train-files train.csv --label y --numeric x --set input.block_size=4KiB ";
+      "train --holdout 0 --job-dir job --train-files train.csv --label y --numeric x --set "
+      "input.block_size=4KiB ";
   for (const auto& [flags, code, phrase] :
        {std::tuple{"", 3, "train.csv, line 3002, column 2 ('x')"},
         {"--max-bad-rows 1 --optimizer sgd --learning-rate 1e30", 1, "diverged"},
@@ -214,7 +215,8 @@ TEST_F(SharedWorkTest, EachRankReadsAndParsesItsShareOfOneFile) {
   scratch_.Write("f.csv.gz", text);
   for (const std::string input : {"f.csv", "f.csv --no-shuffle", "f.csv.gz"}) {
     const auto summary = Json(
-        "train --device cpu --checkpoint-steps 0 --label y --model-type wide --ranks 4 --train-batch-size "
+        "train --holdout 0 --device cpu --checkpoint-steps 0 --label y --model-type wide --ranks 4 "
+        "--train-batch-size "
         "4096 --train-files " +
         input);
     for (const auto& rank : summary["by_rank"]) {
@@ -248,7 +250,8 @@ TEST_F(SharedWorkTest, CudaTrainsOnFourGpusWhatOneRefuses) {
   if (!RequireGpus(4)) return;
   Ok("generate criteo --rows 2000 --seed 1 --out f.tsv");
   const std::string train =
-      "train --device cuda --spill-dir none --job-dir job --train-files f.tsv --hash-buckets 2000000 "
+      "train --holdout 0 --device cuda --spill-dir none --job-dir job --train-files f.tsv --hash-buckets "
+      "2000000 "
       "--embedding-dim 32 --numeric-bins 0 --hidden 8 --device-memory 8GiB";
   ExpectFailure(train, 4, {"GPU memory", "As it is, it fits on"});
   const auto summary = Json(train + " --ranks 4");

@@ -59,7 +59,8 @@ class ResumeTest : public CliTest {
 
   // Every kind of table, and many windows in an epoch of 88 steps. A slope of 1 keeps rounding from growing.
   const std::string train_ =
-      "train --job-dir job --train-files train.csv --max-bad-rows 9 --train-batch-size 8 --hidden 4 "
+      "train --holdout 0 --job-dir job --train-files train.csv --max-bad-rows 9 --train-batch-size 8 "
+      "--hidden 4 "
       "--embedding-dim 3 --device cpu "
       "--hash-buckets 20000 --ip-ranges ranges --exact item --set columns.item.capacity=60 --set "
       "columns.item.admit_count=2 "

@@ -30,7 +30,8 @@ class StatusTest : public CliTest {
     return process;
   }
 
-  const std::string train_ = "train --job-dir job --train-files train.csv --label y --device cpu ";
+  const std::string train_ =
+      "train --holdout 0 --job-dir job --train-files train.csv --label y --device cpu ";
 };
 
 TEST_F(StatusTest, FollowsAJobThroughALockAKillAndItsEnd) {

@@ -73,7 +73,7 @@ TEST_F(PublicDataTest, AddressesNeverSeenInTraining) {
 
 TEST_F(PublicDataTest, CriteoTerabyte) {
   const auto summary =
-      Json("train --train-files data/criteo_terabyte/criteoTab.csv --job-dir job --device cpu");
+      Json("train --holdout 0 --train-files data/criteo_terabyte/criteoTab.csv --job-dir job --device cpu");
   EXPECT_EQ(summary["train_rows"], 1000);
   EXPECT_EQ(summary["bad_rows"], 0);
 }

@@ -35,7 +35,7 @@ class TiersTest : public CliTest {
 
   // Returns the predictions of a model that is trained and scored with `machine`.
   std::string Predict(const std::string& job, const std::string& machine) {
-    summary_ = Json("train --job-dir job --restart --eval-files test.csv " + job + " " + machine);
+    summary_ = Json("train --holdout 0 --job-dir job --restart --eval-files test.csv " + job + " " + machine);
     return Ok("predict --model job --files test.csv " + machine);
   }
 
@@ -109,7 +109,7 @@ TEST_F(TiersTest, ThePlannerPicksTiersAndKeepsToTheLimit) {
   ExpectFailure("train " + job + "--checkpoint-steps 0", 4, {"With a folder as --spill-dir"});
   const std::string small = job + "--ignore tags ";
   EXPECT_THAT(Ok("plan " + small), HasSubstr("in host memory, over a spill file"));
-  const auto summary = Json("train --job-dir job " + small);
+  const auto summary = Json("train --holdout 0 --job-dir job " + small);
   EXPECT_GT(summary["tiers"]["disk"]["bytes_written"], 0);
   EXPECT_LE(summary["memory"]["host"]["planned"], 160 << 20);
   EXPECT_THAT(scratch_.List("job"), testing::Each(testing::Not(HasSubstr("spill"))));
@@ -169,7 +169,8 @@ TEST_P(EdgeTest, AnIdJustOutsideItsTableIsABadRow) {
   for (const std::string id : {"-1", "10"}) {
     scratch_.Write("f.csv", "label,a\n0,0\n1,9\n1," + id + "\n");
     const std::string train =
-        "train --job-dir job --restart --train-files f.csv --set columns.a.identity_rows=10 --device " +
+        "train --holdout 0 --job-dir job --restart --train-files f.csv --set columns.a.identity_rows=10 "
+        "--device " +
         device_;
     ExpectFailure(train, 3, {"f.csv, line 4", "'" + id + "' is not an id from 0 to 9"});
     EXPECT_EQ(Json(train + " --max-bad-rows 1")["train_rows"], 2);

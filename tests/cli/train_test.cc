@@ -26,7 +26,8 @@ class TrainTest : public CliTest {
   }
 
   double best_auc_ = 0;
-  const std::string data_ = " --train-files train.csv --eval-files test.csv --label y --weight w ";
+  const std::string data_ =
+      " --train-files train.csv --eval-files test.csv --label y --weight w --holdout 0 ";
   const std::string train_ = "train --device cpu --job-dir job" + data_;
 };
 
@@ -131,7 +132,7 @@ TEST_F(TrainTest, ASortedFileTrainsAsWellAsAMixedOne) {
     for (const std::string& line : lines) (text += line) += '\n';
     scratch_.Write(name, text);
     return Json(
-               "train --device cpu --checkpoint-steps 0 --eval-files test.csv --label y --set "
+               "train --holdout 0 --device cpu --checkpoint-steps 0 --eval-files test.csv --label y --set "
                "input.block_size=1KiB --set input.max_ids_per_row=8"
                " --set input.shuffle_window=256KiB --set input.sample_rows=5000 --train-files " +
                name)["eval"]["log_loss"]
@@ -164,7 +165,8 @@ TEST_F(TrainTest, ACrossLetsAWideModelLearnExclusiveOr) {
   }
   scratch_.Write("xor.csv", text);
   const std::string train =
-      "train --train-files xor.csv --eval-files xor.csv --model-type wide --checkpoint-steps 0 --device cpu";
+      "train --holdout 0 --train-files xor.csv --eval-files xor.csv --model-type wide --checkpoint-steps 0 "
+      "--device cpu";
   EXPECT_LT(Json(train)["eval"]["auc"], 0.8);
   EXPECT_EQ(Json(train + " --cross a:b")["eval"]["auc"], 1);
 }
@@ -227,7 +229,8 @@ TEST_F(TrainTest, EveryWorkloadIsRepeatableAndTrains) {
     }
     EXPECT_EQ(scratch_.Read("a.csv"), scratch_.Read("b.csv"));
     const auto summary = Json(
-        "train --train-files a.csv --eval-files c.csv.gz --checkpoint-steps 0 --hash-buckets 100 --device "
+        "train --holdout 0 --train-files a.csv --eval-files c.csv.gz --checkpoint-steps 0 --hash-buckets 100 "
+        "--device "
         "cpu");
     EXPECT_EQ(summary["train_rows"], 50) << workload;
     EXPECT_EQ(summary["eval"]["rows"], 50) << workload;

@@ -24,7 +24,7 @@ class OtherProgramsTest : public CliTest {
   }
   std::string Warnings(const std::string& files) const { return Run(train_ + files).err; }
 
-  const std::string train_ = "train --device cpu --job-dir job --restart --train-files ";
+  const std::string train_ = "train --holdout 0 --device cpu --job-dir job --restart --train-files ";
   const std::string predict_ = "predict --device cpu --model job --files rows.csv";
 };
 

@@ -75,7 +75,7 @@ class ParquetInputTest : public CliTest {
     WriteParquet(scratch_.Path(name), columns, options);
   }
 
-  const std::string train_ = "train --device cpu --checkpoint-steps 0 --train-files ";
+  const std::string train_ = "train --holdout 0 --device cpu --checkpoint-steps 0 --train-files ";
   const std::string predict_ = "predict --model trained --device cpu --files ";
 };
 
@@ -134,7 +134,7 @@ TEST_F(ParquetInputTest, OnlyTheNeededColumnsAreRead) {
   const std::string limit = " --set input.max_row_size=1000";
   ExpectFailure(train_ + "rows" + limit, 3, {"rows", "input.max_row_size"});
   const Outcome outcome =
-      Run("train --job-dir trained --device cpu --train-files rows --ignore page" + limit);
+      Run("train --holdout 0 --job-dir trained --device cpu --train-files rows --ignore page" + limit);
   EXPECT_EQ(outcome.code, 0) << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr("column 'extras' is not used"));
   EXPECT_THAT(outcome.err, HasSubstr("'__index_level_0__': IGNORE"));

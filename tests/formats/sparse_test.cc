@@ -39,7 +39,8 @@ class SparseTest : public CliTest {
     return logits;
   }
 
-  const std::string train_ = "train --device cpu --checkpoint-steps 0 --train-batch-size 32 --train-files ";
+  const std::string train_ =
+      "train --holdout 0 --device cpu --checkpoint-steps 0 --train-batch-size 32 --train-files ";
   const std::string predict_ = "predict --model trained --device cpu --files ";
 };
 

@@ -127,7 +127,7 @@ class TextTest : public CliTest {
 
   const Table table_ = CleanTable();
   const std::string predict_ = "predict --model trained --device cpu --files ";
-  const std::string train_ = "train --checkpoint-steps 0 --device cpu --train-files ";
+  const std::string train_ = "train --holdout 0 --checkpoint-steps 0 --device cpu --train-files ";
 };
 
 class TextFormTest : public TextTest, public testing::WithParamInterface<Form> {};

@@ -81,9 +81,9 @@ TEST_P(StoreServerTest, AJobInTheStoreGivesTheLocalJobsPredictions) {
   for (const std::string order : {"--no-shuffle", "--set input.block_size=4KiB"}) {
     const std::string flags = "--label y --multi tags --hidden 8 --epochs 2 --checkpoint-steps 20 " + order;
     const std::string expected = TrainAndPredict(flags + " --train-files 0.csv 1.csv.gz", "test.csv");
-    const nlohmann::json summary = Json(
-        absl::StrFormat("train %s --device cpu --restart --train-files '%s' --eval-files %s --job-dir %s",
-                        flags, Url("in/part-*"), Url("test.csv"), Url("job")));
+    const nlohmann::json summary = Json(absl::StrFormat(
+        "train --holdout 0 %s --device cpu --restart --train-files '%s' --eval-files %s --job-dir %s", flags,
+        Url("in/part-*"), Url("test.csv"), Url("job")));
     EXPECT_EQ(Ok("predict --device cpu --files " + Url("test.csv") + " --model " + Url("job")), expected);
     Ok("predict --device cpu --files test.csv --model trained --out " + Url("out/p.csv"));
     EXPECT_EQ(server_.Get("out/p.csv"), expected);
@@ -145,7 +145,7 @@ class S3Test : public CliTest {
   }
 
   const std::string train_ =
-      "train --device cpu --label y --multi tags --hidden 8 --train-batch-size 64 --set "
+      "train --holdout 0 --device cpu --label y --multi tags --hidden 8 --train-batch-size 64 --set "
       "input.block_size=4KiB ";
   const std::string in_store_ = " --train-files s3://bucket/train.csv --job-dir s3://bucket/job ";
   StoreServer server_{"s3"};
@@ -229,7 +229,8 @@ TEST_F(S3Test, RefusalsComeBeforeTheFirstStepAndNameWhatWasRefused) {
 TEST_F(S3Test, SavesStayWithinThePlanAndTablesSpillLocally) {
   Ok("generate criteo --rows 20000 --out s3://bucket/criteo.tsv");
   const nlohmann::json summary = Json(
-      "train --device cpu --ranks 2 --train-files s3://bucket/criteo.tsv --job-dir s3://bucket/job --hidden "
+      "train --holdout 0 --device cpu --ranks 2 --train-files s3://bucket/criteo.tsv --job-dir "
+      "s3://bucket/job --hidden "
       "8 --embedding-dim 64 "
       "--hash-buckets 4000 --set machine.host_cache=8MiB --epochs 1");
   EXPECT_GT(server_.Get("job/model-000001.rank1.bin").size(), 10 << 20);

@@ -38,6 +38,17 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     if (arguments.Has("--hash-buckets")) cross.clear_hash_buckets();
     if (arguments.Has("--pooling")) cross.clear_pooling();
   }
+  // A job that refits says how to find a length.
+  if (job.training().refit() && (arguments.Has("--epochs") || arguments.Has("--train-steps"))) {
+    pb::Training& training = *job.mutable_training();
+    training.clear_refit();
+    training.clear_holdout();
+    training.clear_patience();
+    training.clear_plateau_factor();
+    training.clear_plateau_patience();
+    if (!training.has_eval_every() && training.best_metric() == pb::Training::LOSS)
+      training.clear_best_metric();
+  }
   if (arguments.Has("--hidden")) {
     job.mutable_model()->clear_num_layers();
     job.mutable_model()->clear_first_layer_size();

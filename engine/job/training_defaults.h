@@ -1,0 +1,37 @@
+// The rules that pick how a job trains from the size and the shape of its data. docs/training.md lists them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "proto/job.pb.h"
+
+namespace tessera::engine {
+
+// Where a job's rows come from. Of a stream, the sample does not tell how long it is.
+enum class Feed : uint8_t { kFiles, kStream };
+
+struct DataSize {
+  double rows = 0;            // An estimate; 0 for a stream.
+  double values_per_row = 0;  // Numbers and ids.
+  // The same as the model sees them: each times its weight, and without the flags that are 0.
+  double inputs_per_row = 0;
+};
+
+// Whether the job is left to find its own length, by holding rows out.
+bool FindsItsLength(const pb::Job& job, DataSize size);
+// For the numbers that the job gives none.
+int DefaultBins(const pb::Job& job, DataSize size);
+
+// These fill in what the job leaves open: its length, held-out rows and batch size; how long its rates decay;
+// and the rates.
+void ChooseLength(DataSize size, pb::Job& job);
+absl::Status ChooseDecaySteps(DataSize size, pb::Training& training);
+void ChooseRates(DataSize size, pb::Job& job);
+
+// Of a resolved job, a line each.
+std::string DescribeLength(const pb::Training& training);
+std::string DescribeRates(const pb::Job& job);
+
+}  // namespace tessera::engine
