@@ -12,5 +12,6 @@ target_sources(tessera_engine PRIVATE
   same_job.cc
   settings.cc
   shared_tables.cc
+  training_defaults.cc
   validate.cc
   warm_start.cc)

@@ -101,6 +101,10 @@ void DropSettingsForFiles(pb::Job& job, Reporter& reporter) {
   training.clear_eval_steps();
   training.clear_eval_every();
   training.clear_eval_batch_size();
+  training.clear_holdout();
+  training.clear_patience();
+  training.clear_plateau_factor();
+  training.clear_refit();
   for (const std::string& field : DifferingFields(given, job)) {
     reporter.Warn(field + " has no effect: the caller feeds this job");
   }
@@ -196,7 +200,7 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, JobH
   MeteredFileSystem file_system(with_sample, [] {});
   TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved,
                            ResolveJob({rank.peers, file_system, rank.reporter, rank.ranks_in_process}, job,
-                                      base ? &*base : nullptr));
+                                      base ? &*base : nullptr, Feed::kStream));
   CopyFileSettings(for_files, *resolved.job.mutable_input());
   if (resumed) TESSERA_RETURN_IF_ERROR(CheckResumable(*resumed, resolved, {}, rank.reporter));
   return resolved;

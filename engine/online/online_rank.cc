@@ -8,6 +8,7 @@
 #include "engine/job/settings.h"
 #include "engine/monitor/job_files.h"
 #include "engine/online/online_job.h"
+#include "engine/train/rate_schedule.h"
 
 namespace tessera::engine {
 
@@ -131,7 +132,8 @@ absl::Status OnlineRank::ForEachStep(const Examples& examples, Use use, std::vec
              all.has_more_steps + share.has_more_steps};
     }
     if (all.examples == 0) continue;
-    TESSERA_RETURN_IF_ERROR(Run(batch, use, {summary_.steps + 1, all.examples, 1, first_example}));
+    const auto rate_factor = static_cast<float>(ScheduledFactor(job().training(), summary_.steps + 1));
+    TESSERA_RETURN_IF_ERROR(Run(batch, use, {summary_.steps + 1, all.examples, rate_factor, first_example}));
     TESSERA_RETURN_IF_ERROR(retire(batch, all.examples));
   }
   return absl::OkStatus();

@@ -108,8 +108,8 @@ void ApiTest::WriteRichJob() const {
 
 void ApiTest::TrainRichModel(const std::string& directory, const std::string& flags) const {
   WriteRichJob();
-  Ok("train job.txtpb --train-files train.csv --device cpu --checkpoint-steps 29 --job-dir " + directory +
-     " " + flags);
+  Ok("train --holdout 0 job.txtpb --train-files train.csv --device cpu --checkpoint-steps 29 --job-dir " +
+     directory + " " + flags);
 }
 
 std::string ApiTest::ScoreAll(const tessera::Model& model, const Table& table, size_t batch, bool is_class) {

@@ -55,9 +55,10 @@ TEST_F(ServingTest, AModelLargerThanItsLimitGivesTheSameBits) {
   const Table table(scratch_.Read("test.csv"));
   // Rows that share a page, and rows that are longer than one.
   for (const char* width : {"200", "1100"}) {
-    Ok(std::string("train --train-files train.csv --device cpu --job-dir job --restart --categorical "
-                   "id,small --hidden 2 "
-                   "--hash-buckets 100000 --optimizer sgd --checkpoint-steps 8 --embedding-dim ") +
+    Ok(std::string(
+           "train --holdout 0 --train-files train.csv --device cpu --job-dir job --restart --categorical "
+           "id,small --hidden 2 "
+           "--hash-buckets 100000 --optimizer sgd --checkpoint-steps 8 --embedding-dim ") +
        width);
     Ok("export --model job --out export");
     for (const char* path : {"job", "export"}) {
@@ -75,7 +76,7 @@ TEST_F(ServingTest, AModelLargerThanItsLimitGivesTheSameBits) {
 
 TEST_F(ServingTest, ABadExampleGetsItsOwnErrorAndABadBatchIsRefused) {
   scratch_.Write("train.csv", MixedTable(500, 1));
-  Ok("train --train-files train.csv --label y --weight w --device cpu --job-dir job");
+  Ok("train --holdout 0 --train-files train.csv --label y --weight w --device cpu --job-dir job");
   const Model model = Get(Model::Open(scratch_.Path("job")));
   EXPECT_THAT(model.Info().columns, testing::ElementsAre("x", "color", "tags"));
 
@@ -160,7 +161,7 @@ TEST_F(ServingTest, ADamagedOrDifferentModelDoesNotReplaceAGoodOne) {
   bytes[bytes.size() / 2] ^= 1;
   scratch_.Write("damaged/model.safetensors", bytes);
   scratch_.Write("other.csv", MixedTable(100, 1));
-  Ok("train --train-files other.csv --label y --device cpu --job-dir other");
+  Ok("train --holdout 0 --train-files other.csv --label y --device cpu --job-dir other");
 
   const Table table(scratch_.Read("test.csv"));
   const std::string expected = Predict("job");

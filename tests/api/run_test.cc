@@ -29,6 +29,7 @@ TEST_F(RunTest, AStoppedJobResumesAndTheLibraryIsSilent) {
   Succeed(job.Set("input.train_files", scratch_.Path("train.csv")));
   Succeed(job.Set("job_dir", scratch_.Path("job")));
   Succeed(job.Set("machine.device", "cpu"));
+  Succeed(job.Set("training.holdout", "0"));
   const auto handlers = [] {
     std::vector<void (*)(int)> all;
     for (int number = 1; number < 32; ++number) {

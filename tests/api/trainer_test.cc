@@ -15,8 +15,9 @@ class TrainerTest : public ApiTest {
   void SetUp() override {
     WriteRichJob();
     // Everything inferred, so that a job on the file and a trainer have the same features.
-    scratch_.Write("whole.txtpb",
-                   Ok("init job.txtpb --train-files train.csv --no-shuffle --set model.leaky_slope=1"));
+    scratch_.Write(
+        "whole.txtpb",
+        Ok("init --holdout 0 job.txtpb --train-files train.csv --no-shuffle --set model.leaky_slope=1"));
     rows_.emplace(scratch_.Read("train.csv"));
   }
 
