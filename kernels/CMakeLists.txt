@@ -25,10 +25,11 @@ if(TESSERA_HAS_CUDA)
     cuda/interactions.cu
     cuda/layers.cu
     cuda/pool.cu
+    cuda/products.cc
     cuda/transfer_rows.cu
     cuda/update_rows.cu)
   target_compile_options(tessera_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
-  target_link_libraries(tessera_cuda PRIVATE CUDA::cublas)
+  target_link_libraries(tessera_cuda PRIVATE CUDA::cublasLt)
   set(plugins tessera_cuda_probe tessera_cuda)
   if(TESSERA_HAS_NCCL)
     add_library(tessera_nccl MODULE cuda/add_rows.cu cuda/nccl_communicator.cc)

@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 
+#include <array>
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/dense_operands.h"
@@ -30,6 +32,16 @@ using Allocation = std::unique_ptr<void, std::function<void(void*)>>;
 class Event {
  public:
   virtual ~Event() = default;
+};
+
+// Tells whether work is the same as before.
+struct WorkKey {
+  size_t place = 0;  // A small number. Work is compared only with the last that had this one, on its stream.
+  int examples = 0;
+  // All else that differs between such calls: counts, rates, the step's number.
+  std::array<uint64_t, 3> values{};
+
+  bool operator==(const WorkKey&) const = default;
 };
 
 struct DeviceMemory {
@@ -64,6 +76,10 @@ class Backend {
   virtual absl::Status Wait(Event& event) = 0;
   // Blocks until both streams are empty.
   virtual absl::Status Finish() = 0;
+
+  // Does what `work` does, which may only queue operations on `stream`. A GPU records them and launches them
+  // as one, and launches them again without calling `work` if the key is the same.
+  virtual void LaunchTogether(Stream stream, const WorkKey& key, absl::FunctionRef<void()> work) = 0;
 
   // ---- On the key stream ----
 

@@ -82,7 +82,8 @@ struct LayerForward {
   LayerInput weights;           // [inputs, outputs]
   const float* bias = nullptr;  // [outputs], optional
   float negative_slope = kNoActivation;
-  LayerOutput output;  // [examples, outputs]
+  LayerOutput output;                  // [examples, outputs]
+  const Bf16* rounded_bias = nullptr;  // Optional. May stand in for the bias where the output is Bf16.
 };
 
 // The gradient by what `input` was before its activation, from that by the output before its own.

@@ -22,8 +22,11 @@ class LocalLookup final : public Lookup {
         tables_.Fetch(worker, tables_.host_view(), batch.host_keys(), batch.mutable_host_keys(), use));
     batch.Upload(worker.backend);
     if (use == Use::kTraining) {
-      worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), batch.keys(),
-                               groups_[batch.slot()].view(), scratch_.grouping);
+      const KeyBatch keys = batch.keys();
+      worker.backend.LaunchTogether(Stream::kKeys, {batch.slot(), keys.examples, {keys.key_count}}, [&] {
+        worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), keys,
+                                 groups_[batch.slot()].view(), scratch_.grouping);
+      });
     }
     return absl::OkStatus();
   }

@@ -104,12 +104,12 @@ void SizeTables(Settings& own, const pb::FeatureDefaults& defaults, uint64_t dis
 class Inference {
  public:
   Inference(FileSystem& file_system, const TextFiles& files, const TextFiles& eval_files,
-            const IpRangeTables& ranges, Feed feed, pb::Job& job)
+            const IpRangeTables& ranges, RowSource row_source, pb::Job& job)
       : file_system_(file_system),
         files_(files),
         eval_files_(eval_files),
         ranges_(ranges),
-        feed_(feed),
+        row_source_(row_source),
         job_(job) {
     for (pb::Column& column : *job.mutable_columns()) {
       if (column.type() == pb::Column::IGNORE) continue;
@@ -152,7 +152,7 @@ class Inference {
 
     profile_.rows = outcome.rows_in_files;
     ReconsiderTypes(outcome);
-    size_ = {feed_ == Feed::kFiles ? profile_.rows : 0, ValuesPerRow(outcome.rows)};
+    size_ = {row_source_ == RowSource::kFiles ? profile_.rows : 0, ValuesPerRow(outcome.rows)};
     const size_t shared_bytes = SizeSharedTables(outcome);
     for (ColumnSample& sample : samples_) {
       if (sample.column->type() == pb::Column::NUMERIC) {
@@ -174,10 +174,11 @@ class Inference {
       }
     }
     constexpr uint64_t kBytesPerRow = 96;  // Its label, and what it takes to judge one column.
-    return SampleReport{outcome.rows, bytes + shared_bytes + sampler_->Footprint() + kBytesPerRow * outcome.rows,
-                        warnings_,    profile_,
-                        size_,        code_columns_,
-                        id_columns_};
+    return SampleReport{
+        outcome.rows, bytes + shared_bytes + sampler_->Footprint() + kBytesPerRow * outcome.rows,
+        warnings_,    profile_,
+        size_,        code_columns_,
+        id_columns_};
   }
 
  private:
@@ -353,7 +354,7 @@ class Inference {
       const pb::Column::Type type = sample.column->type();
       if (!sample.is_open || (type != pb::Column::NUMERIC && type != pb::Column::CATEGORICAL)) continue;
       const bool is_id = type == pb::Column::NUMERIC ? ReconsiderNumbers(sample) : IsRowId(sample, outcome);
-      if (is_id && feed_ == Feed::kFiles && !crossed_.contains(&sample)) ids.push_back(&sample);
+      if (is_id && row_source_ == RowSource::kFiles && !crossed_.contains(&sample)) ids.push_back(&sample);
     }
     const auto is_used = [](const ColumnSample& each) { return each.column->type() != pb::Column::IGNORE; };
     if (std::ssize(ids) == std::count_if(samples_.begin(), samples_.end(), is_used)) return;
@@ -600,7 +601,7 @@ class Inference {
   const TextFiles& files_;
   const TextFiles& eval_files_;
   const IpRangeTables& ranges_;
-  const Feed feed_;
+  const RowSource row_source_;
   pb::Job& job_;
   std::vector<ColumnSample> samples_;
   std::vector<std::string> names_;  // Of the samples, and then the label.
@@ -621,8 +622,8 @@ class Inference {
 
 absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
                                              const TextFiles& eval_files, const IpRangeTables& ranges,
-                                             Feed feed, pb::Job& job) {
-  return Inference(file_system, files, eval_files, ranges, feed, job).Run();
+                                             RowSource row_source, pb::Job& job) {
+  return Inference(file_system, files, eval_files, ranges, row_source, job).Run();
 }
 
 }  // namespace tessera::engine

@@ -36,6 +36,6 @@ struct SampleReport {
 // and only one value is ignored if `eval_files` lack it.
 absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
                                              const TextFiles& eval_files, const IpRangeTables& ranges,
-                                             Feed feed, pb::Job& job);
+                                             RowSource row_source, pb::Job& job);
 
 }  // namespace tessera::engine

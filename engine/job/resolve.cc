@@ -88,12 +88,12 @@ absl::StatusOr<uint64_t> ReadRangesOnFirstRank(const Rank& rank, ResolvedJob& re
   return bytes;
 }
 
-absl::Status InferOnFirstRank(const Rank& rank, Feed feed, ResolvedJob& resolved) {
+absl::Status InferOnFirstRank(const Rank& rank, RowSource row_source, ResolvedJob& resolved) {
   TESSERA_ASSIGN_OR_RETURN(const uint64_t range_bytes, ReadRangesOnFirstRank(rank, resolved));
   if (rank.is_first()) {
     TESSERA_ASSIGN_OR_RETURN(resolved.sample,
                              InferFromSample(rank.file_system, resolved.train_files, resolved.eval_files,
-                                             resolved.ip_ranges, feed, resolved.job));
+                                             resolved.ip_ranges, row_source, resolved.job));
     resolved.sample.bytes = std::max(resolved.sample.bytes, range_bytes);
     ChooseLength(resolved.sample.size, resolved.job);
     TESSERA_RETURN_IF_ERROR(ChooseDecaySteps(resolved.sample.size, *resolved.job.mutable_training()));
@@ -242,7 +242,8 @@ void RemarkOnTypes(const SampleReport& sample, Reporter& reporter) {
 
 }  // namespace
 
-absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start, Feed feed) {
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
+                                       RowSource row_source) {
   Reporter& reporter = rank.reporter;
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, job));
@@ -271,7 +272,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
   RemarkOnFiles(resolved, reporter);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));
-  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, feed, resolved));
+  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, row_source, resolved));
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));  // It may have ignored more.
 
   WarnOfSome(resolved.sample.warnings, reporter);
@@ -282,7 +283,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
     TESSERA_RETURN_IF_ERROR(CheckSameModel(*warm_start, resolved.job, resolved.ip_ranges));
   RemarkOnColumns(resolved, reporter);
   RemarkOnTypes(resolved.sample, reporter);
-  if (feed == Feed::kFiles) reporter.Note(DescribeLength(resolved.job.training()));
+  if (row_source == RowSource::kFiles) reporter.Note(DescribeLength(resolved.job.training()));
   reporter.Note(DescribeRates(resolved.job));
   return resolved;
 }

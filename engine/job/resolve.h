@@ -19,6 +19,6 @@ struct ResolvedJob {
 // Checks a job against its files, and fills in all that it leaves open. Notes what it chose, and warns of
 // settings that have no effect. Every rank calls it, and only the first draws the sample.
 absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
-                                       Feed feed = Feed::kFiles);
+                                       RowSource row_source = RowSource::kFiles);
 
 }  // namespace tessera::engine

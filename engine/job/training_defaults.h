@@ -10,7 +10,7 @@
 namespace tessera::engine {
 
 // Where a job's rows come from. Of a stream, the sample does not tell how long it is.
-enum class Feed : uint8_t { kFiles, kStream };
+enum class RowSource : uint8_t { kFiles, kStream };
 
 struct DataSize {
   double rows = 0;            // An estimate; 0 for a stream.

@@ -37,7 +37,7 @@ void DenseWeights::RoundWeights(Backend& backend) const {
 }
 
 LayerInput DenseWeights::DeviceMatrix(int64_t offset, int rows, int columns) const {
-  if (multiplies_in_bf16_) return Matrix<const Bf16>{&rounded_[offset], rows, columns, columns};
+  if (multiplies_in_bf16_) return Matrix<const Bf16>{RoundedWeights(offset), rows, columns, columns};
   return Matrix<const float>{DeviceWeights(offset), rows, columns, columns};
 }
 

@@ -57,6 +57,9 @@ class DenseWeights {
   const float* DeviceWeights(int64_t offset) const { return &values_.device[offset]; }
   // As the layers multiply by them.
   LayerInput DeviceMatrix(int64_t offset, int rows, int columns) const;
+  const Bf16* RoundedWeights(int64_t offset) const {
+    return multiplies_in_bf16_ ? &rounded_[offset] : nullptr;
+  }
   bool multiplies_in_bf16() const { return multiplies_in_bf16_; }
   float* DeviceGradients(int64_t offset) const { return &gradients_[offset]; }
   std::span<float> DeviceGradients() const { return gradients_; }

@@ -56,7 +56,7 @@ void LayerStack::Forward(const Pass& pass, Matrix<const float> input, Matrix<flo
     const LayerOutput result = &layer == &layers_.back() ? LayerOutput(output) : pass.Either(layer.output);
     pass.backend.Forward({below, weights_.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
                           layer.bias ? biases_.DeviceWeights(*layer.bias) : nullptr, layer.negative_slope,
-                          result});
+                          result, layer.bias ? biases_.RoundedWeights(*layer.bias) : nullptr});
     Drop(pass, layer, result);
     below = result;
   }

@@ -1,8 +1,21 @@
 #include "engine/model/model.h"
 
+#include <algorithm>
+#include <bit>
 #include "engine/embedding/requests.h"
 
 namespace tessera::engine {
+namespace {
+
+// Whether a step's number enters its arithmetic.
+bool StepsDiffer(const ModelSpec& spec) {
+  const auto is_adam = [](const OptimizerSpec* optimizer) { return optimizer->rule.kind == Rule::kAdam; };
+  return spec.dropout > 0 || spec.features.has_half_rows ||
+         std::ranges::any_of(
+             std::array{&spec.wide_optimizer, &spec.embedding_optimizer, &spec.dense_optimizer}, is_adam);
+}
+
+}  // namespace
 
 Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
     : spec_(spec),
@@ -48,7 +61,19 @@ absl::Status Model::Forward(const Worker& worker, const Batch& batch, const Trai
   return absl::OkStatus();
 }
 
+// Several ranks wait for each other on the way, and their collectives stay out of graphs.
 absl::Status Model::Train(const Worker& worker, const Batch& batch, const TrainingStep& step) {
+  if (worker.hosts.ranks() > 1) return QueueStep(worker, batch, step);
+  const WorkKey key{batch.slot(),
+                    batch.examples(),
+                    {batch.keys().key_count, std::bit_cast<uint32_t>(step.rate_factor),
+                     StepsDiffer(spec_) ? static_cast<uint64_t>(step.number) : 0}};
+  absl::Status status;
+  worker.backend.LaunchTogether(Stream::kCompute, key, [&] { status = QueueStep(worker, batch, step); });
+  return status;
+}
+
+absl::Status Model::QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step) {
   TESSERA_RETURN_IF_ERROR(Forward(worker, batch, &step));
   const RowGradients gradients =
       network_.Backward({worker.backend, activations_, batch.examples(), &step}, worker.devices);

@@ -44,6 +44,7 @@ class Model {
   ParameterCounts CountParameters() const;
 
  private:
+  absl::Status QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step);
   absl::Status Forward(const Worker& worker, const Batch& batch, const TrainingStep* step);
 
   const ModelSpec& spec_;

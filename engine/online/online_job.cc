@@ -200,7 +200,7 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, JobH
   MeteredFileSystem file_system(with_sample, [] {});
   TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved,
                            ResolveJob({rank.peers, file_system, rank.reporter, rank.ranks_in_process}, job,
-                                      base ? &*base : nullptr, Feed::kStream));
+                                      base ? &*base : nullptr, RowSource::kStream));
   CopyFileSettings(for_files, *resolved.job.mutable_input());
   if (resumed) TESSERA_RETURN_IF_ERROR(CheckResumable(*resumed, resolved, {}, rank.reporter));
   return resolved;

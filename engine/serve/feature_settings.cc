@@ -120,7 +120,8 @@ std::string RangesName(size_t ranges) { return "ranges" + std::to_string(ranges)
 std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecision precision) {
   const FeatureSchema& features = spec.features;
   // A reader of version 1 would take these for other models.
-  const bool needs_version_2 = spec.interaction.kind != InteractionSpec::Kind::kNone || spec.outputs() > 1 || features.has_half_rows;
+  const bool needs_version_2 =
+      spec.interaction.kind != InteractionSpec::Kind::kNone || spec.outputs() > 1 || features.has_half_rows;
   Json json = {{"version", needs_version_2 ? 2 : 1},
                {"step", step},
                {"precision", PrecisionName(precision)},
@@ -140,7 +141,7 @@ std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecisio
     json.update({{"interaction", NameOf(interaction.kind, std::array{"none", "deepfm", "dcn", "dlrm"})},
                  {"classes", features.label.classes},
                  {"class_columns", spec.class_columns()},
-{"row_precision", features.has_half_rows ? "fp16" : "fp32"}});
+                 {"row_precision", features.has_half_rows ? "fp16" : "fp32"}});
   }
   for (const ColumnFeature& column : features.columns)
     json["columns"].push_back(JsonOf(column, features.ip_ranges));

@@ -175,9 +175,9 @@ absl::Status TrainingLoop::TrainStretch(RowStream& rows) {
   int64_t queued = summary_.steps;
   const auto queue = [&](const BatchPipeline::Step& step) -> absl::StatusOr<bool> {
     ++queued;
-    TESSERA_RETURN_IF_ERROR(parts.model.Train(
-        parts.worker, *step.batch,
-        {queued - steering_.first_step(), step.dealt.examples, steering_.RateFactor(queued), step.dealt.first_example}));
+    TESSERA_RETURN_IF_ERROR(parts.model.Train(parts.worker, *step.batch,
+                                              {queued - steering_.first_step(), step.dealt.examples,
+                                               steering_.RateFactor(queued), step.dealt.first_example}));
     return !must_stop_ && !save_is_due_;
   };
   TESSERA_RETURN_IF_ERROR(pipeline.Run(queue, [&](const BatchPipeline::Step& step) { return Retire(step); }));

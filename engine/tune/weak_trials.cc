@@ -6,6 +6,7 @@
 #include <array>
 #include "absl/strings/str_format.h"
 #include "engine/base/text.h"
+#include "engine/job/settings.h"
 
 namespace tessera::engine {
 namespace {
@@ -16,14 +17,6 @@ const pb::Trial* FirstFinished(const Trials& trials) {
 }
 
 double RowsOf(const pb::Trial& finished) { return RowsAt(finished, finished.steps()); }
-
-// Whether evaluations decide the length or the rates, so that more of them would change the model.
-bool IsSteered(const pb::Training& training) {
-  return std::ranges::any_of(std::array{"patience", "plateau_factor"}, [&](const char* name) {
-    const auto* field = pb::Training::descriptor()->FindFieldByName(name);
-    return field != nullptr && pb::Training::GetReflection()->HasField(training, field);
-  });
-}
 
 // Nothing if training itself decides when to end.
 std::optional<double> RowsToTrain(const pb::Training& training, const pb::Trial& finished) {

@@ -37,6 +37,10 @@ class CpuBackend final : public Backend {
   absl::Status Wait(Event& /*event*/) override { return failure_; }
   absl::Status Finish() override { return failure_; }
 
+  void LaunchTogether(Stream /*stream*/, const WorkKey& /*key*/, absl::FunctionRef<void()> work) override {
+    work();
+  }
+
   void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
     cpu::GroupKeys(pool_, tables, rules, batch, groups, scratch);

@@ -1,16 +1,18 @@
 // Streams, memory, cuBLAS and error reports round the kernels of this folder.
-#include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <array>
 #include <mutex>
 
+#include <map>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kernels/cuda/dense_operations.h"
 #include "kernels/cuda/gpu_backend.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/products.h"
+#include "kernels/cuda/recorded_work.h"
 #include "kernels/cuda_plugin.h"
 
 namespace tessera {
@@ -32,7 +34,7 @@ class CudaBackend final : public GpuBackend {
 
   ~CudaBackend() override {
     cudaSetDevice(ordinal_);
-    if (blas_ != nullptr) cublasDestroy(blas_);
+    for (auto& places : recorded_) places.clear();
     for (cudaStream_t stream : streams_) {
       if (stream != nullptr) cudaStreamDestroy(stream);
     }
@@ -56,11 +58,7 @@ class CudaBackend final : public GpuBackend {
     for (cudaStream_t& stream : streams_) {
       Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     }
-    if (Check(cublasCreate(&blas_), "starting cuBLAS")) {
-      Check(cublasSetStream(blas_, On(Stream::kCompute)), "giving cuBLAS its stream");
-      Check(cublasSetMathMode(blas_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-            "making cuBLAS sum in floats");
-    }
+    Check(products_.Open(precision_ != Precision::kFp32), "starting cuBLAS");
     return FirstFailure();
   }
 
@@ -138,6 +136,11 @@ class CudaBackend final : public GpuBackend {
   }
   void WaitThrough(Waiter waiter) override { waiter_ = std::move(waiter); }
 
+  void LaunchTogether(Stream stream, const WorkKey& key, absl::FunctionRef<void()> work) override {
+    Check(recorded_.at(static_cast<size_t>(stream))[key.place].Launch(On(stream), key, work),
+          "launching a graph");
+  }
+
   void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
     Check(cuda::GroupKeys(On(Stream::kKeys), tables, rules, batch, groups, scratch.data(), scratch.size()),
@@ -175,22 +178,29 @@ class CudaBackend final : public GpuBackend {
     Check(cuda::InsertRows(On(Stream::kCompute), tables, table, keys, rows), "inserting rows");
   }
 
-  void SetMatrixWorkspace(std::span<std::byte> workspace) override {
-    Select();
-    Check(cublasSetWorkspace(blas_, workspace.data(), workspace.size()), "giving cuBLAS its workspace");
-  }
+  void SetMatrixWorkspace(std::span<std::byte> workspace) override { products_.SetWorkspace(workspace); }
   void Forward(const LayerForward& op) override {
-    Multiply(op.input, CUBLAS_OP_N, op.weights, CUBLAS_OP_N, op.output);
+    const void* bias = op.output.is_bf16 ? static_cast<const void*>(op.rounded_bias) : op.bias;
+    if (bias != nullptr && (op.negative_slope == kRelu || op.negative_slope == kNoActivation)) {
+      const cublasStatus_t fused = products_.Multiply(
+          On(Stream::kCompute),
+          {op.input, false, op.weights, false, op.output, bias, op.negative_slope == kRelu});
+      if (fused != CUBLAS_STATUS_NOT_SUPPORTED) {
+        Check(fused, "applying a layer");
+        return;
+      }
+    }
+    Multiply({op.input, false, op.weights, false, op.output});
     Check(cuda::Activate(On(Stream::kCompute), op.output, op.bias, op.negative_slope, {}),
           "applying an activation");
   }
   void InputGradient(const LayerInputGradient& op) override {
-    Multiply(op.output_gradient, CUBLAS_OP_N, op.weights, CUBLAS_OP_T, op.input_gradient);
+    Multiply({op.output_gradient, false, op.weights, true, op.input_gradient});
     Check(cuda::Activate(On(Stream::kCompute), op.input_gradient, nullptr, op.input_negative_slope, op.input),
           "passing a gradient through an activation");
   }
   void WeightGradient(const LayerWeightGradient& op) override {
-    Multiply(op.input, CUBLAS_OP_T, op.output_gradient, CUBLAS_OP_N, op.weight_gradient);
+    Multiply({op.input, true, op.output_gradient, false, op.weight_gradient});
     if (op.bias_gradient == nullptr) return;
     Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, op.bias_gradient, op.scratch),
           "summing a bias gradient");
@@ -249,19 +259,8 @@ class CudaBackend final : public GpuBackend {
     return failure_;
   }
 
-  // c = a * b. cuBLAS is column-major and so sees each matrix transposed: it computes c' = b' * a'.
-  void Multiply(LayerInput a, cublasOperation_t a_op, LayerInput b, cublasOperation_t b_op, LayerOutput c) {
-    const float one = 1;
-    const float zero = 0;
-    const int depth = a_op == CUBLAS_OP_N ? a.columns : a.rows;
-    const auto type_of = [](LayerInput matrix) { return matrix.is_bf16 ? CUDA_R_16BF : CUDA_R_32F; };
-    const bool in_tf32 = precision_ != Precision::kFp32 && !a.is_bf16;
-    Select();
-    Check(cublasGemmEx(blas_, b_op, a_op, c.columns, c.rows, depth, &one, b.data, type_of(b),
-                       static_cast<int>(b.pitch), a.data, type_of(a), static_cast<int>(a.pitch), &zero,
-                       c.data, type_of(c), static_cast<int>(c.pitch),
-                       in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-          "multiplying matrices");
+  void Multiply(const cuda::Product& product) {
+    Check(products_.Multiply(On(Stream::kCompute), product), "multiplying matrices");
   }
 
   bool Check(cudaError_t error, const char* doing) {
@@ -275,7 +274,7 @@ class CudaBackend final : public GpuBackend {
     return false;
   }
   bool Check(cublasStatus_t status, const char* doing) {
-    if (status != CUBLAS_STATUS_SUCCESS) Fail(doing, cublasGetStatusString(status));
+    if (status != CUBLAS_STATUS_SUCCESS) Fail(doing, cublasLtGetStatusString(status));
     return status == CUBLAS_STATUS_SUCCESS;
   }
   void Fail(const char* doing, const std::string& cause) {
@@ -305,7 +304,8 @@ class CudaBackend final : public GpuBackend {
   size_t free_at_start_ = 0;
   size_t context_bytes_ = 0;
   std::array<cudaStream_t, 2> streams_{};
-  cublasHandle_t blas_ = nullptr;
+  std::array<std::map<size_t, cuda::RecordedWork>, 2> recorded_;  // By stream.
+  cuda::Products products_;
   Waiter waiter_;
   std::mutex mutex_;
   absl::Status failure_;

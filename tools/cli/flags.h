@@ -112,7 +112,7 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--cross-rank", "N", Arity::kOne, kJobCommands, "Model", "model.cross_rank", "For dcn: the rank of each cross layer; 0: full [0]"},
     {"--bottom-hidden", "N,N", Arity::kOne, kJobCommands, "Model", "model.bottom_hidden", "For dlrm: layers between the numbers and their embedding [none]"},
     {"--precision", "NAME", Arity::kOne, kJobCommands, "Model", "precision", "Of the layers' products on a GPU: fp32, tf32 or bf16 [tf32]"},
-    {"--row-precision", "NAME", Arity::kOne, kJobCommands, "Model", "model.row_precision", "Of the tables' weights: fp32, or fp16 for half the memory [fp32]"},
+    {"--row-precision", "NAME", Arity::kOne, kJobCommands, "Model", "model.row_precision", "Of the embeddings: fp32, or fp16 for half the memory [fp32]"},
 
     {"--optimizer", "NAME", Arity::kOne, kJobCommands, "Training", "training.optimizer.type", "sgd, adagrad, rowwise-adagrad, adam or ftrl, for every part [adagrad]"},
     {"--learning-rate", "X", Arity::kOne, kJobCommands, "Training", "training.optimizer.learning_rate", "For every part [depends on the optimizer]"},

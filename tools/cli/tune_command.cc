@@ -35,11 +35,8 @@ absl::StatusOr<std::vector<std::string>> SplitLauncher(const std::string& line) 
 // Without evaluation files, trials are scored on held-out rows.
 absl::StatusOr<pb::Job> Scorable(absl::StatusOr<pb::Job> job) {
   if (!job.ok() || !job->input().eval_files().empty()) return job;
-  pb::Job held;
-  SetField(held, "training.holdout", "0.1").IgnoreError();
-  held.MergeFrom(*job);
-  const auto* const field = pb::Training::descriptor()->FindFieldByName("holdout");
-  if (field != nullptr && pb::Training::GetReflection()->GetDouble(held.training(), field) > 0) return held;
+  if (!job->training().has_holdout()) job->mutable_training()->set_holdout(0.1);
+  if (job->training().holdout() > 0) return job;
   return BadJob("trials need rows to be scored on; give --eval-files, or a --holdout above 0");
 }
 
