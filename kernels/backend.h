@@ -34,11 +34,16 @@ class Event {
   virtual ~Event() = default;
 };
 
-// Tells whether work is the same as before.
+// What a back end keeps of work that may come again. Must not outlive it, or the memory that the work uses.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+};
+
+// Tells whether work is the same as last time.
 struct WorkKey {
-  size_t place = 0;  // A small number. Work is compared only with the last that had this one, on its stream.
   int examples = 0;
-  // All else that differs between such calls: counts, rates, the step's number.
+  // All else that may differ: counts, rates, the step's number.
   std::array<uint64_t, 3> values{};
 
   bool operator==(const WorkKey&) const = default;
@@ -77,9 +82,11 @@ class Backend {
   // Blocks until both streams are empty.
   virtual absl::Status Finish() = 0;
 
-  // Does what `work` does, which may only queue operations on `stream`. A GPU records them and launches them
-  // as one, and launches them again without calling `work` if the key is the same.
-  virtual void LaunchTogether(Stream stream, const WorkKey& key, absl::FunctionRef<void()> work) = 0;
+  // Does what `work` does, which may only queue operations on `stream`. A GPU records them in `recording`,
+  // which starts as null, and launches them as one. If the key is the same as last time, it does not call
+  // `work`.
+  virtual void LaunchTogether(Stream stream, std::unique_ptr<Recording>& recording, const WorkKey& key,
+                              absl::FunctionRef<void()> work) = 0;
 
   // ---- On the key stream ----
 

@@ -23,10 +23,11 @@ class LocalLookup final : public Lookup {
     batch.Upload(worker.backend);
     if (use == Use::kTraining) {
       const KeyBatch keys = batch.keys();
-      worker.backend.LaunchTogether(Stream::kKeys, {batch.slot(), keys.examples, {keys.key_count}}, [&] {
-        worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), keys,
-                                 groups_[batch.slot()].view(), scratch_.grouping);
-      });
+      worker.backend.LaunchTogether(
+          Stream::kKeys, recordings_.at(batch.slot()), {keys.examples, {keys.key_count}}, [&] {
+            worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), keys,
+                                     groups_[batch.slot()].view(), scratch_.grouping);
+          });
     }
     return absl::OkStatus();
   }
@@ -46,6 +47,7 @@ class LocalLookup final : public Lookup {
  private:
   EmbeddingTables& tables_;
   std::array<GroupBuffers, kBatchesInFlight> groups_;
+  std::array<std::unique_ptr<Recording>, kBatchesInFlight> recordings_;
   SparseScratch scratch_;
 };
 

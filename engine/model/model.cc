@@ -64,12 +64,12 @@ absl::Status Model::Forward(const Worker& worker, const Batch& batch, const Trai
 // Several ranks wait for each other on the way, and their collectives stay out of graphs.
 absl::Status Model::Train(const Worker& worker, const Batch& batch, const TrainingStep& step) {
   if (worker.hosts.ranks() > 1) return QueueStep(worker, batch, step);
-  const WorkKey key{batch.slot(),
-                    batch.examples(),
+  const WorkKey key{batch.examples(),
                     {batch.keys().key_count, std::bit_cast<uint32_t>(step.rate_factor),
                      StepsDiffer(spec_) ? static_cast<uint64_t>(step.number) : 0}};
   absl::Status status;
-  worker.backend.LaunchTogether(Stream::kCompute, key, [&] { status = QueueStep(worker, batch, step); });
+  worker.backend.LaunchTogether(Stream::kCompute, recordings_.at(batch.slot()), key,
+                                [&] { status = QueueStep(worker, batch, step); });
   return status;
 }
 

@@ -53,6 +53,7 @@ class Model {
   std::unique_ptr<Lookup> lookup_;
   Network network_;
   Activations activations_;
+  std::array<std::unique_ptr<Recording>, kBatchesInFlight> recordings_;
   std::span<float> reduction_scratch_;
   std::span<std::byte> matrix_workspace_;
 };

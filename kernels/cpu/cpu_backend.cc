@@ -37,7 +37,8 @@ class CpuBackend final : public Backend {
   absl::Status Wait(Event& /*event*/) override { return failure_; }
   absl::Status Finish() override { return failure_; }
 
-  void LaunchTogether(Stream /*stream*/, const WorkKey& /*key*/, absl::FunctionRef<void()> work) override {
+  void LaunchTogether(Stream /*stream*/, std::unique_ptr<Recording>& /*recording*/, const WorkKey& /*key*/,
+                      absl::FunctionRef<void()> work) override {
     work();
   }
 

@@ -5,7 +5,6 @@
 #include <array>
 #include <mutex>
 
-#include <map>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kernels/cuda/dense_operations.h"
@@ -34,7 +33,6 @@ class CudaBackend final : public GpuBackend {
 
   ~CudaBackend() override {
     cudaSetDevice(ordinal_);
-    for (auto& places : recorded_) places.clear();
     for (cudaStream_t stream : streams_) {
       if (stream != nullptr) cudaStreamDestroy(stream);
     }
@@ -136,9 +134,10 @@ class CudaBackend final : public GpuBackend {
   }
   void WaitThrough(Waiter waiter) override { waiter_ = std::move(waiter); }
 
-  void LaunchTogether(Stream stream, const WorkKey& key, absl::FunctionRef<void()> work) override {
-    Check(recorded_.at(static_cast<size_t>(stream))[key.place].Launch(On(stream), key, work),
-          "launching a graph");
+  void LaunchTogether(Stream stream, std::unique_ptr<Recording>& recording, const WorkKey& key,
+                      absl::FunctionRef<void()> work) override {
+    if (recording == nullptr) recording = std::make_unique<cuda::RecordedWork>();
+    Check(static_cast<cuda::RecordedWork&>(*recording).Launch(On(stream), key, work), "launching a graph");
   }
 
   void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
@@ -304,7 +303,6 @@ class CudaBackend final : public GpuBackend {
   size_t free_at_start_ = 0;
   size_t context_bytes_ = 0;
   std::array<cudaStream_t, 2> streams_{};
-  std::array<std::map<size_t, cuda::RecordedWork>, 2> recorded_;  // By stream.
   cuda::Products products_;
   Waiter waiter_;
   std::mutex mutex_;

@@ -55,6 +55,11 @@ cublasStatus_t Products::Open(bool in_tf32) {
   return cublasLtCreate(&handle_);
 }
 
+void Products::SetWorkspace(std::span<std::byte> workspace) {
+  workspace_ = workspace;
+  plans_.clear();
+}
+
 // The first choice is taken. Timing several would make the bits differ from run to run.
 cublasStatus_t Products::MakePlan(const Product& p, Plan& plan) const {
   cublasStatus_t failure = CUBLAS_STATUS_SUCCESS;

@@ -30,7 +30,7 @@ class Products {
   ~Products();
 
   cublasStatus_t Open(bool in_tf32);
-  void SetWorkspace(std::span<std::byte> workspace) { workspace_ = workspace; }
+  void SetWorkspace(std::span<std::byte> workspace);
   // NOT_SUPPORTED, with nothing queued, if there is no algorithm.
   cublasStatus_t Multiply(cudaStream_t stream, const Product& product);
 

@@ -9,13 +9,13 @@
 
 namespace tessera::cuda {
 
-// The graph of one place of Backend::LaunchTogether.
-class RecordedWork {
+// A graph, for Backend::LaunchTogether.
+class RecordedWork final : public Recording {
  public:
   RecordedWork() = default;
   RecordedWork(const RecordedWork&) = delete;
   RecordedWork& operator=(const RecordedWork&) = delete;
-  ~RecordedWork() {
+  ~RecordedWork() override {
     if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
   }
 
