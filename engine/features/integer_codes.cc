@@ -74,7 +74,7 @@ bool FavoursRoundNumbers(std::span<const Group> groups) {
   }
   constexpr double kChance = 0.21;
   const double deviation = std::sqrt(kChance * (1 - kChance) * squares) / all;
-  return round / all > kChance + std::max(0.07, 2.5 * deviation);
+  return round / all > kChance + std::max(0.07, 3 * deviation);
 }
 
 // Whether how often a value comes says little of how often its neighbours do. A measurement has a smooth

@@ -111,7 +111,7 @@ void ChooseRates(DataSize size, pb::Job& job) {
     }
   };
   const double inputs = std::max(1.0, size.inputs_per_row);
-  choose(Part::kWide, std::clamp(2 / inputs, 0.004, 0.15));
+  choose(Part::kWide, std::clamp(4 / std::pow(inputs, 1.2), 0.004, 0.15));
   // The embeddings of rare values learn their rows by heart from the second epoch on. Slower ones let a job
   // stop nearer to its best.
   choose(Part::kEmbedding, std::clamp(3 / inputs, 0.01, training.has_patience() ? 0.05 : 0.1));

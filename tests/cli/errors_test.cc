@@ -149,7 +149,8 @@ TEST_F(ErrorsTest, TheSuggestedLimitIsEnough) {
 
 TEST_F(ErrorsTest, PlansForAGpuThatIsNotThere) {
   const std::string plan =
-      "plan --device cuda --job-dir job --train-files train.csv --label y --hash-buckets 1000000 ";
+      "plan --holdout 0 --device cuda --job-dir job --train-files train.csv --label y --hash-buckets "
+      "1000000 ";
   const auto json = Json(plan + "--device-memory 16GiB");
   EXPECT_EQ(json["fits"], true);
   EXPECT_EQ(json["tables"].size(), 4U);

@@ -156,6 +156,7 @@ TEST_F(StoppingTest, ARefitIsAPlainJobOfTheLengthFound) {
   const auto [step, loss] = Least(Logged("holdout/log_loss"));
   EXPECT_EQ(summary["early_stopping"]["best_step"], step);
   EXPECT_EQ(summary["holdout"]["log_loss"], loss);
+  EXPECT_EQ(summary["early_stopping"]["refit"], true);
   const std::string epochs = summary["early_stopping"]["best_epochs"].dump();
   EXPECT_EQ(Predict(), TrainAndPredict(flags_ + "--epochs " + epochs, "test.csv"));
   const std::vector<std::string> files = scratch_.List("job");
@@ -169,7 +170,8 @@ TEST_F(StoppingTest, EarlyStoppingSurvivesAKill) {
 
 TEST_F(StoppingTest, ARefitSurvivesAKill) {
   ExpectEveryCheckpointToResume(
-      "--holdout 0.25 --patience 4 --set training.refit=true --plateau-factor 0.5 --decay cosine "
+      "--exact tags --set columns.tags.capacity=8 --holdout 0.25 --patience 2 --set training.refit=true "
+      "--plateau-factor 0.5 --decay cosine "
       "--decay-steps 90");
 }
 

@@ -33,7 +33,7 @@ TEST_F(PublicFilesTest, CriteoAttributionIsTheSameAsParquet) {
 TEST_F(PublicFilesTest, AdultAsParquet) {
   if (!RequireArrow()) return;
   const auto summary = Json(
-      "train --train-files data/adult/adult.parquet.brotli --label income "
+      "train --holdout 0 --train-files data/adult/adult.parquet.brotli --label income "
       "--positive-label '>50K' --checkpoint-steps 0 --device cpu");
   EXPECT_EQ(summary["train_rows"], 48842);
 }
