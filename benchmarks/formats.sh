@@ -56,7 +56,7 @@ summarize() { # FORMAT TIMES
       ;;
   esac
   build/bin/tessera train --train-files "$file" "${flags[@]}" --model-type wide --hash-buckets 1000 --device cpu \
-    --train-batch-size 1024 --checkpoint-steps 0 --spill-dir "$work" --json --verbosity error < <(cat "$input")
+    --epochs 1 --train-batch-size 1024 --checkpoint-steps 0 --spill-dir "$work" --json --verbosity error < <(cat "$input")
 }
 
 as_sparse 0 >"$work/libsvm"

@@ -5,6 +5,7 @@ target_sources(tessera_engine PRIVATE
   feature_schema.cc
   idle_settings.cc
   infer.cc
+  infer_features.cc
   infer_label.cc
   input_files.cc
   job_fields.cc

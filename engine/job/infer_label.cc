@@ -12,6 +12,16 @@
 
 namespace tessera::engine {
 
+void LabelNumbers::Add(std::string_view cell, char delimiter) {
+  double value = 0;
+  const NumberKind kind = ParseNumber(cell, delimiter, value);
+  words_ += static_cast<int>(kind == NumberKind::kInvalid);
+  if (kind != NumberKind::kNumber) return;
+  ++numbers_;
+  others_ += static_cast<int>(value != 0 && std::abs(value) != 1);
+  if (distinct_.size() <= kMostClasses) distinct_.insert(value);
+}
+
 void LabelSample::Add(std::string_view cell, char delimiter) {
   if (double value = 0; !is_class_ && ParseNumber(cell, delimiter, value) == NumberKind::kNumber) {
     numbers_.push_back(value);

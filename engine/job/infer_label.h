@@ -6,10 +6,29 @@
 #include <string_view>
 #include <vector>
 
+#include <set>
 #include "engine/base/status.h"
 #include "proto/job.pb.h"
 
 namespace tessera::engine {
+
+// Tells a label that is an amount from one that is a class.
+class LabelNumbers {
+ public:
+  void Add(std::string_view cell, char delimiter);
+  // A few strays among zeros and ones are mistakes, which the reader should report.
+  bool AreAmounts() const {
+    return distinct_.size() > kMostClasses && 20 * others_ > numbers_ && 10 * words_ < numbers_;
+  }
+
+ private:
+  static constexpr size_t kMostClasses = 20;
+
+  std::set<double> distinct_;
+  int64_t numbers_ = 0;
+  int64_t others_ = 0;
+  int64_t words_ = 0;
+};
 
 // Infers the classes, or the label's scale, and the output's starting bias.
 class LabelSample {

@@ -110,6 +110,16 @@ absl::Status InferOnFirstRank(const Rank& rank, RowSource row_source, ResolvedJo
   return absl::OkStatus();
 }
 
+// A new job takes the latest rules. But a job that `init` printed before there were versions of them, which
+// is told by settings that it always prints and people do not write, still means the same model.
+void PinRules(pb::Job& job) {
+  const bool is_printed =
+      job.model().has_initial_bias() && job.input().has_sample_rows() && job.input().has_block_size();
+  if (!job.has_defaults_version()) job.set_defaults_version(is_printed ? 1 : kLatestDefaults);
+  if (!job.input().has_normalize_text()) job.mutable_input()->set_normalize_text(true);
+  if (!job.model().has_caseless_seeds()) job.mutable_model()->set_caseless_seeds(job.defaults_version() >= 2);
+}
+
 // A default that changes in a later release must not change what a saved job means.
 void PinEveryDefault(pb::Job& job) {
   pb::Model& model = *job.mutable_model();
@@ -252,9 +262,7 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
     if (resolved.job.features().ip_ranges().empty()) resolved.ip_ranges = warm_start->ip_ranges;
     InheritSettings(*warm_start, resolved.job);
   }
-  if (!resolved.job.input().has_normalize_text()) resolved.job.mutable_input()->set_normalize_text(true);
-  if (!resolved.job.model().has_caseless_seeds()) resolved.job.mutable_model()->set_caseless_seeds(true);
-  if (!resolved.job.has_defaults_version()) resolved.job.set_defaults_version(kLatestDefaults);
+  PinRules(resolved.job);
   Pipes pipes;
   TESSERA_RETURN_IF_ERROR(InspectJobFiles(rank, warm_start, pipes, resolved));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.train_files));

@@ -57,6 +57,16 @@ TEST_F(TrainerTest, LearnsWhatAJobLearnsFromTheSameRowsInAFile) {
   }
 }
 
+TEST_F(TrainerTest, WarmsUpAndDecaysLikeAJobOnAFile) {
+  Ok("train whole.txtpb --device cpu --train-steps 10 --job-dir file --warmup-steps 3 --decay cosine");
+  std::map<std::string, std::string> schedule = {{"training.warmup_steps", "3"},
+                                                 {"training.decay", "cosine"}};
+  ExpectError(Trainer::Create(JobIn("endless", schedule), rows_->All()).status(), Code::kBadJob,
+              {"decay_steps"});
+  schedule["training.decay_steps"] = "7";
+  EXPECT_EQ(LearnAndPredict("online", schedule), Predict("file"));
+}
+
 TEST_F(TrainerTest, LearnsTheSameOnCuda) {
   const std::string expected = PredictionsOfAFileJob();
   for (const int ranks : {1, 2}) {

@@ -26,6 +26,13 @@ TEST_F(SavedModelTest, ACheckpointOfEveryFormatVersionStillResumes) {
   ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
 }
 
+TEST_F(SavedModelTest, AJobThatAnOlderInitPrintedStillMeansTheSameModel) {
+  std::filesystem::copy(SourcePath("tests/fixtures/init-v1"), scratch_.Path(""));
+  Ok("train job.txtpb --job-dir job");
+  ExpectClose(Ok("predict --model job --files rows.csv --device cpu"), scratch_.Read("predictions.csv"),
+              1e-5);
+}
+
 class PublicDataTest : public PublicDataFixture {
  protected:
   // `positive` is how the lines of the positive class start, with `label` kept.
