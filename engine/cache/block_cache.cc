@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/cache/rereading.h"
 #include "kernels/formulas/keyed_random.h"
 #include "kernels/host_memory.h"
 
 namespace tessera::engine {
 
 BlockCache::BlockCache(MemoryPlan& plan, const Shape& shape) : rank_(shape.rank), ranks_(shape.ranks) {
-  constexpr MemoryPlan::Purpose kPurpose{"reader: rows kept for later epochs"};
+  constexpr MemoryPlan::Purpose kPurpose{kKeptRowsItem};
   const uint64_t page = HostFootprint(1);
   const uint64_t pages = shape.room_bytes / page;
   // A step for every block, and a chunk for this rank's. The index comes first: it is what a file needs.

@@ -11,6 +11,9 @@
 
 namespace tessera::engine {
 
+// Their name in a memory plan.
+inline constexpr const char* kKeptRowsItem = "reader: rows kept for later epochs";
+
 // Training files that are read several times. Both figures are estimates.
 struct Rereading {
   double rows = 0;

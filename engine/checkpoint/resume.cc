@@ -38,10 +38,8 @@ pb::Job ModelSettings(pb::Job job) {
     training.clear_eval_steps();
   }
   if (!training.has_eval_steps()) training.clear_eval_batch_size();
-  if (!MakesChecks(training)) {
-    training.clear_eval_every();
-    training.clear_best_metric();
-  }
+  if (!MakesChecks(training) || training.refit()) training.clear_eval_every();
+  if (!MakesChecks(training)) training.clear_best_metric();
   training.clear_checkpoint_steps();
   training.clear_checkpoint_seconds();
   training.clear_keep_checkpoints();

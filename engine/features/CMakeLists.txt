@@ -1,5 +1,6 @@
 target_sources(tessera_engine PRIVATE
   cell.cc
+  copied_rows.cc
   csv_output.cc
   feature_encoder.cc
   integer_codes.cc

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <vector>
 
-#include <functional>
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -50,16 +50,40 @@ class Contrast {
     constexpr double kMost = 10;
     excess_ += std::min(kMost, (rows - 1) * between / total) - 1;
     ++pairs_;
+    const double weight = std::min(kMost, a.rows * b.rows / rows);
+    const double by_chance = (a.squares + b.squares) / (rows - 2) * rows / (a.rows * b.rows);
+    squared_gaps_ += weight * ((a.mean - b.mean) * (a.mean - b.mean) - by_chance);
+    weights_ += weight;
   }
 
   double mean() const { return pairs_ > 0 ? excess_ / pairs_ : 0; }
+  // Unlike that, it goes on growing with the difference between the labels.
+  double squared_gap() const { return weights_ > 0 ? squared_gaps_ / weights_ : 0; }
   // A term has a variance below 2, and shares a value with two others.
   bool is_certain() const { return excess_ > 4 * std::sqrt(3 * pairs_); }
 
  private:
   double excess_ = 0;
   double pairs_ = 0;
+  double squared_gaps_ = 0;
+  double weights_ = 0;
 };
+
+// New data has later ones, of which a category would know nothing.
+bool AreDates(std::span<const Group> groups) {
+  const auto all = [&](const auto& holds) {
+    return std::ranges::all_of(groups,
+                               [&](const Group& group) { return holds(static_cast<int64_t>(group.value)); });
+  };
+  const auto is_year = [](int64_t n) { return n >= 1900 && n <= 2100; };
+  const auto is_month = [&](int64_t n) { return is_year(n / 100) && n % 100 >= 1 && n % 100 <= 12; };
+  const auto is_day = [&](int64_t n) { return is_month(n / 100) && n % 100 >= 1 && n % 100 <= 31; };
+  const auto is_minute = [](int64_t n) {
+    return n % 60 == 0 && n > 3e8 && n < 4e9;
+  };  // In seconds since 1970.
+  return all(is_year) || all(is_month) || all(is_day) || all(is_minute) ||
+         all([&](int64_t n) { return n % 1000 == 0 && is_minute(n / 1000); });
+}
 
 // Amounts that people choose or report, such as prices, pile up on round numbers.
 bool FavoursRoundNumbers(std::span<const Group> groups) {
@@ -114,7 +138,7 @@ bool AreCodes(std::span<const LabelledNumber> sample) {
   const std::vector<Group> groups = GroupsOf(sample);
   const auto values = static_cast<double>(groups.size());
   const auto rows = static_cast<double>(sample.size());
-  if (groups.size() < 3 || rows < kFewestRowsPerValue * values) return false;
+  if (groups.size() < 3 || rows < kFewestRowsPerValue * values || AreDates(groups)) return false;
   const bool is_round = FavoursRoundNumbers(groups);
   if (groups.size() <= kFewValues) {
     // Bins keep these apart in any case, so only the plain case counts: the same few odd numbers, far apart.
@@ -129,7 +153,8 @@ bool AreCodes(std::span<const LabelledNumber> sample) {
     near.Add(groups[i - 1], groups[i]);
     far.Add(groups[i], groups[(i + 1 + KeyedRandom(0, i) % (groups.size() - 1)) % groups.size()]);
   }
-  const bool order_tells = far.is_certain() && near.mean() < far.mean() / 2;
+  const bool order_tells =
+      far.is_certain() && (near.mean() < far.mean() / 2 || near.squared_gap() < far.squared_gap() / 4);
   if (order_tells) return false;
   if (near.is_certain()) return true;
   // The labels do not say.

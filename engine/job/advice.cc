@@ -109,7 +109,16 @@ std::vector<EncodingAdvice::Option> OptionsFor(const ResolvedJob& resolved, cons
       {"a row for each value that is seen", {{path + "encoding", "EXACT"}, {path + "capacity", rows(1.25)}}});
 
   std::vector<EncodingAdvice::Option> options;
-  for (const auto& [name, settings] : candidates) {
+  for (auto& [name, settings] : candidates) {
+    Settings of_members;  // The settings of a shared table are those of its columns.
+    for (const pb::Column& column : resolved.job.columns()) {
+      if (column.shared_table() != feature) continue;
+      for (const auto& [field, value] : settings) {
+        if (field.starts_with(path))
+          of_members.emplace_back("columns." + column.name() + field.substr(path.size() - 1), value);
+      }
+    }
+    if (!of_members.empty()) settings = of_members;
     const std::optional<EncodingAdvice::Option> option = TryOption(resolved, feature, name, settings);
     if (option && option->bytes < table.bytes / 2) options.push_back(*option);
   }

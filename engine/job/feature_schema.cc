@@ -152,6 +152,12 @@ class SchemaBuilder {
     }
     for (int i = 0; i < schema_.single_tables; ++i)
       schema_.tables[i].mean = schema_.feeds[i].mean = false;  // The mean of one is its sum.
+    // Categories in shared tables are bags of one, and need no more room than that.
+    if (std::ranges::none_of(schema_.columns, &ColumnFeature::is_bag) &&
+        std::ranges::none_of(schema_.crosses, &CrossFeature::is_bag)) {
+      schema_.max_ids_per_row =
+          std::min<uint32_t>(schema_.max_ids_per_row, schema_.FeedCount() - schema_.single_tables);
+    }
     TESSERA_RETURN_IF_ERROR(CheckTables());
     return std::move(schema_);
   }

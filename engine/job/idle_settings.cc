@@ -71,14 +71,10 @@ void DropScheduleSettings(pb::Job& job, Dropper& dropper) {
   };
   const bool has_no_files = job.input().eval_files().empty();
   drop(has_no_files, {"eval_steps"}, "there are no evaluation files");
-  drop(has_no_files && !MakesChecks(training), {"eval_every"}, "there are no evaluation files");
+  drop(has_no_files && (!MakesChecks(training) || training.refit()), {"eval_every"},
+       "there are no evaluation files");
   drop(!training.has_eval_every() && !IsSteered(training), {"best_metric"},
        "nothing is evaluated before the end (--eval-every)");
-  const auto is_scheduled = [&](Part part) {
-    return HasPart(job.model(), part) && OptimizerOf(training, part).type() != pb::Optimizer::FTRL;
-  };
-  drop(std::none_of(kParts.begin(), kParts.end(), is_scheduled), {"warmup_steps", "decay", "plateau_factor"},
-       "FTRL keeps its rate");
   drop(!Decays(training), {"decay_steps", "decay_floor"}, "the rates do not decay (--decay)");
   drop(!training.has_plateau_factor(), {"plateau_patience"}, "the rates are never cut (--plateau-factor)");
 }

@@ -8,6 +8,7 @@
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
 #include "engine/features/cell.h"
+#include "engine/features/copied_rows.h"
 #include "engine/features/integer_codes.h"
 #include "engine/features/sampler.h"
 #include "engine/features/spellings.h"
@@ -65,7 +66,7 @@ class Inference {
       TESSERA_ASSIGN_OR_RETURN(settled, InferTypesAndLabels(*sampler_));
     }
     const size_t bytes = (samples_.size() * rows_ + 1) * sizeof(uint64_t);
-    labels_.reserve(rows_);
+    hashed_rows_.reserve(rows_);
     TESSERA_ASSIGN_OR_RETURN(const Allocation memory, AllocateHost(bytes));
     for (size_t i = 0; i < samples_.size(); ++i) {
       samples_[i].values = static_cast<uint64_t*>(memory.get()) + i * rows_;
@@ -75,10 +76,12 @@ class Inference {
 
     report_.profile.rows = outcome.rows_in_files;
     ReconsiderTypes(outcome);
+    JudgeHoldingOut();
     constexpr uint64_t kBytesPerRow = 96;  // Its label, and what it takes to judge one column.
     report_.rows = outcome.rows;
     report_.bytes = bytes + sampler_->Footprint() + kBytesPerRow * outcome.rows;
     InferFeatureSettings({samples_, crosses_, crossed_, rows_, outcome}, ranges_, row_source_, job_, report_);
+    WarnOfOnePass();
     return report_;
   }
 
@@ -116,7 +119,14 @@ class Inference {
       return false;
     }
     if (job_.defaults_version() >= 2 && !job_.model().has_loss() && job_.label().positive().empty() &&
-        job_.label().negative().empty() && label_numbers.AreAmounts()) {
+        job_.label().negative().empty() && job_.training().best_metric() != pb::Training::AUC &&
+        label_numbers.AreAmounts()) {
+      if (label_numbers.MayBeClasses()) {
+        report_.warnings.push_back(
+            absl::StrFormat("the label %s is predicted as a number. If its values are classes, give --loss "
+                            "softmax; --loss squared ends this warning",
+                            Quote(job_.label().column())));
+      }
       job_.mutable_model()->set_loss(pb::Model::SQUARED);
       return false;
     }
@@ -190,7 +200,9 @@ class Inference {
   }
 
   void AddValues(const Sampler::Row& row) {
-    labels_.push_back(LabelOf(row));
+    HashedRow& hashed = hashed_rows_.emplace_back(0, LabelOf(row));
+    for (const std::string_view cell : row.cells.first(samples_.size()))
+      hashed.features = KeyedRandom(hashed.features, HashBytes(cell));
     for (size_t i = 0; i < samples_.size(); ++i) {
       ColumnSample& sample = samples_[i];
       const auto add_category = [&](std::string_view value) {
@@ -243,6 +255,27 @@ class Inference {
     }
   }
 
+  void JudgeHoldingOut() {
+    const auto rows = static_cast<double>(hashed_rows_.size());
+    const auto like_the_first =
+        static_cast<double>(std::ranges::count(hashed_rows_, hashed_rows_[0].label, &HashedRow::label));
+    constexpr double kFewestOfAClass = 15;  // A fifth of them is 3.
+    report_.size.has_rare_class =
+        job_.model().loss() == pb::Model::LOGISTIC &&
+        std::min(like_the_first, rows - like_the_first) * std::max(1.0, report_.profile.rows / rows) <
+            kFewestOfAClass;
+    report_.size.has_copies = HasManyCopies(hashed_rows_, report_.profile.rows);
+  }
+
+  void WarnOfOnePass() {
+    const DataSize& size = report_.size;
+    if (FindsItsLength(job_, size) || !FindsItsLength(job_, {size.rows, size.values_per_row})) return;
+    report_.warnings.push_back(
+        absl::StrFormat("%s, so held-out rows cannot tell how long to train. It makes one pass; give "
+                        "--epochs, or --patience and --eval-files",
+                        size.has_copies ? "many rows are copies of others" : "one class has very few rows"));
+  }
+
   // Looks among the open columns for numbers that are codes, and for ids of the rows, which can only be
   // learned by heart.
   void ReconsiderTypes(const Sampler::Outcome& outcome) {
@@ -251,7 +284,10 @@ class Inference {
       const pb::Column::Type type = sample.column->type();
       if (!sample.is_open || (type != pb::Column::NUMERIC && type != pb::Column::CATEGORICAL)) continue;
       const bool is_id = type == pb::Column::NUMERIC ? ReconsiderNumbers(sample) : IsRowId(sample, outcome);
-      if (is_id && row_source_ == RowSource::kFiles && !crossed_.contains(&sample)) ids.push_back(&sample);
+      // The first rows of a file may well all differ where later ones repeat them.
+      const bool is_fair_sample = job_.input().shuffle() || outcome.saw_every_row;
+      if (is_id && is_fair_sample && row_source_ == RowSource::kFiles && !crossed_.contains(&sample))
+        ids.push_back(&sample);
     }
     const auto is_used = [](const ColumnSample& each) { return each.column->type() != pb::Column::IGNORE; };
     if (std::ssize(ids) == std::count_if(samples_.begin(), samples_.end(), is_used)) return;
@@ -271,7 +307,7 @@ class Inference {
       if (std::isnan(value)) continue;
       are_whole &= value == std::floor(value);
       sample.numbers()[numbers.size()] = value;
-      numbers.push_back({value, labels_[row]});
+      numbers.push_back({value, hashed_rows_[row].label});
     }
     sample.count = numbers.size();
     const auto is_flag = [](double value) { return value == 0 || value == 1; };
@@ -306,7 +342,7 @@ class Inference {
   std::vector<CrossSample> crosses_;
   std::set<const ColumnSample*> crossed_;
   int64_t rows_ = 0;
-  std::vector<double> labels_;  // Of the sampled rows.
+  std::vector<HashedRow> hashed_rows_;
   SampleReport report_;
   std::optional<Sampler> sampler_;
 };

@@ -52,7 +52,8 @@ class FeatureInference {
         report_(report) {}
 
   void Run(const Sampler::Outcome& outcome, RowSource row_source) {
-    report_.size = {row_source == RowSource::kFiles ? report_.profile.rows : 0, ValuesPerRow(outcome.rows)};
+    report_.size.rows = row_source == RowSource::kFiles ? report_.profile.rows : 0;
+    report_.size.values_per_row = ValuesPerRow(outcome.rows);
     report_.bytes += SizeSharedTables(outcome);
     for (ColumnSample& sample : samples_) {
       if (sample.column->type() == pb::Column::NUMERIC) {

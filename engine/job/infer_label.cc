@@ -18,6 +18,7 @@ void LabelNumbers::Add(std::string_view cell, char delimiter) {
   words_ += static_cast<int>(kind == NumberKind::kInvalid);
   if (kind != NumberKind::kNumber) return;
   ++numbers_;
+  are_class_numbers_ &= value == std::floor(value) && value >= 0 && value <= kMaxClasses;
   others_ += static_cast<int>(value != 0 && std::abs(value) != 1);
   if (distinct_.size() <= kMostClasses) distinct_.insert(value);
 }

@@ -20,6 +20,7 @@ class LabelNumbers {
   bool AreAmounts() const {
     return distinct_.size() > kMostClasses && 20 * others_ > numbers_ && 10 * words_ < numbers_;
   }
+  bool MayBeClasses() const { return are_class_numbers_; }
 
  private:
   static constexpr size_t kMostClasses = 20;
@@ -28,6 +29,7 @@ class LabelNumbers {
   int64_t numbers_ = 0;
   int64_t others_ = 0;
   int64_t words_ = 0;
+  bool are_class_numbers_ = true;
 };
 
 // Infers the classes, or the label's scale, and the output's starting bias.

@@ -194,8 +194,8 @@ void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
     reporter.Note(absl::StrFormat("  label %s: %d classes, %s", Quote(job.label().column()),
                                   job.label().classes_size(), QuoteSome(ToVector(job.label().classes()))));
   } else {
-    reporter.Note(absl::StrFormat("  label %s: mean %g, stddev %g", Quote(job.label().column()),
-                                  job.label().mean(), job.label().stddev()));
+    reporter.Note(absl::StrFormat("  label %s: a number, with mean %g, stddev %g",
+                                  Quote(job.label().column()), job.label().mean(), job.label().stddev()));
   }
   // Many columns are listed by type only.
   constexpr int kMostListed = 20;
@@ -245,7 +245,7 @@ void RemarkOnTypes(const SampleReport& sample, Reporter& reporter) {
                   QuoteSome(sample.code_columns));
   }
   if (!sample.id_columns.empty()) {
-    reporter.Note("Ignored, since nearly every row has a value of its own (a type overrides it): " +
+    reporter.Warn("ignored, since nearly every row has a value of its own (a type overrides it): " +
                   QuoteSome(sample.id_columns));
   }
 }

@@ -49,7 +49,7 @@ bool FindsItsLength(const pb::Job& job, DataSize size) {
   const pb::Training& training = job.training();
   return job.defaults_version() >= 2 && !HasLength(training) && !training.has_patience() &&
          job.warm_start().empty() && (!training.has_holdout() || training.holdout() > 0) &&
-         size.rows >= kFewestRows && IsSmall(size);
+         size.rows >= kFewestRows && IsSmall(size) && !size.has_rare_class && !size.has_copies;
 }
 
 // A bin is learned from its own rows alone.
@@ -131,7 +131,7 @@ std::string DescribeLength(const pb::Training& training) {
     absl::StrAppendFormat(&text, "; holds out %g%% of the rows", 100 * training.holdout());
   if (training.has_patience()) {
     absl::StrAppendFormat(&text, "; stops after %d %s without gain%s", training.patience(),
-                          training.has_eval_every() ? "checks" : "epochs",
+                          training.has_eval_every() && !training.refit() ? "checks" : "epochs",
                           training.holdout() > 0 ? "" : " on the evaluation files");
   }
   return training.refit() ? text + "; then trains again on all rows" : text;

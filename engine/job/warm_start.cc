@@ -7,6 +7,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/data/text_encoding.h"
+#include "engine/features/cell.h"
 #include "engine/job/input_files.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/settings.h"
@@ -29,6 +30,8 @@ pb::Job ShapeOf(const pb::Job& job) {
   *shape.mutable_features() = job.features();
   shape.mutable_features()->clear_ip_ranges();
   *shape.mutable_crosses() = job.crosses();
+  for (const std::string& name : job.label().classes())
+    shape.mutable_label()->add_classes(NormalizeLabel(name));
   *shape.mutable_model() = job.model();
   shape.mutable_model()->set_caseless_seeds(job.model().caseless_seeds());  // Older models lack it.
   shape.mutable_model()->clear_row_precision();                             // Loading converts the rows.
@@ -73,8 +76,8 @@ void InheritSettings(const BaseJob& base, pb::Job& job) {
   // A saved job has a rate for each part, which would override one that this job gives for all.
   pb::Training& training = *job.mutable_training();
   pb::Training optimizers = base.job.training();
-  const bool sets_shared = training.optimizer().has_type() || training.optimizer().has_learning_rate();
   if (training.optimizer().has_type() && training.optimizer().type() != optimizers.optimizer().type()) return;
+  const bool sets_shared = training.optimizer().has_learning_rate();
   Underlay(optimizers.optimizer(), *training.mutable_optimizer());
   for (const Part part : kParts) {
     if (sets_shared) OwnOptimizer(optimizers, part).clear_learning_rate();

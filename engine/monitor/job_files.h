@@ -12,6 +12,9 @@ inline constexpr const char* kReportName = "report.html";
 inline constexpr const char* kMetricsName = "metrics.jsonl";
 inline constexpr const char* kBoardFolder = "tensorboard";
 inline constexpr const char* kHeartbeatFolder = "heartbeats";
+// Of a search, whose directory is not a job's.
+inline constexpr const char* kSearchName = "search.txtpb";
+inline constexpr const char* kTrialsLockName = "trials.lock";
 
 inline std::string HeartbeatName(int rank) { return absl::StrFormat("rank%d.json", rank); }
 

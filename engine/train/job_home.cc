@@ -8,6 +8,7 @@
 #include "engine/job/same_job.h"
 #include "engine/job/settings.h"
 #include "engine/monitor/job_directory.h"
+#include "engine/monitor/job_files.h"
 
 namespace tessera::engine {
 namespace {
@@ -43,6 +44,12 @@ absl::Status JobHome::Open(bool restart) {
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, rank_.file_system.Stat(directory_));
   TESSERA_ASSIGN_OR_RETURN(const std::vector<FileInfo::Kind> kinds, rank_.peers.AllGatherValues(info.kind));
   existed_ = kinds[0] != FileInfo::Kind::kMissing;
+  if (existed_ && !IsUrl(directory_) &&
+      rank_.file_system.Stat(JoinPath(directory_, kTrialsLockName)).value_or(FileInfo()).kind ==
+          FileInfo::Kind::kFile) {
+    return BadJob("%s holds a search, whose results this job would replace; use another --job-dir",
+                  directory_);
+  }
   if (existed_ && rank_.is_first()) TESSERA_RETURN_IF_ERROR(Lock());
   if (existed_ && !restart) TESSERA_RETURN_IF_ERROR(finder_.Start());
   inherited_rows_ = manifest().training().inherited_rows();

@@ -46,6 +46,7 @@ absl::StatusOr<pb::Job> JobForScoring(pb::Job job, const pb::Job& settings) {
     }
   }
   job.clear_machine();
+  if (job.precision() == pb::Job::BF16) job.clear_precision();  // Not every GPU has it.
   job.mutable_training()->clear_eval_steps();
   pb::Input& input = *job.mutable_input();
   input.clear_max_bad_rows();

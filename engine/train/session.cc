@@ -201,6 +201,7 @@ absl::StatusOr<BadRows> Session::Score(Input& input, int64_t max_steps, bool kee
 }
 
 absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
+  const bool is_first_time = !input.was_scored;
   MetricsAccumulator accumulator(spec_.features.label, workspace_->metric_points);
   const int64_t steps =
       job_.training().has_eval_steps() && !input.is_held_out() ? job_.training().eval_steps() : INT64_MAX;
@@ -212,14 +213,20 @@ absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
                              return absl::OkStatus();
                            }));
   TESSERA_ASSIGN_OR_RETURN(Metrics metrics, accumulator.Finish(rank_.peers));
+  const bool lacks_a_class = spec_.loss == LossKind::kLogistic && metrics.log_loss && !metrics.auc;
   if (input.is_held_out()) {
+    if (lacks_a_class && is_first_time) {
+      rank_.reporter.Warn(
+          "the held-out rows are all of one class, so they say little of the model; raise --holdout, or give "
+          "--holdout 0");
+    }
     if (metrics.rows > 0) return metrics;
     return BadData("%s has too few rows to hold out %g of them; raise --holdout, or give --holdout 0",
                    input.source.files().files[0].path, job_.training().holdout());
   }
   metrics.bad_rows = bad_rows.count;
   if (metrics.rows == 0) return BadData("%s has no rows to evaluate", input.source.files().files[0].path);
-  if (metrics.log_loss && !metrics.auc) {
+  if (lacks_a_class) {
     rank_.reporter.Warn("the evaluation rows are all of one class, so there is no AUC");
   }
   return metrics;

@@ -36,6 +36,11 @@ bool IsBetter(const pb::Training& training, double score, double other) {
   return training.best_metric() == pb::Training::AUC ? score > other : score < other;
 }
 
+// A job that finds its own length has its patience in epochs.
+bool ChecksPeriodically(const pb::Training& training) {
+  return training.has_eval_every() && !training.refit();
+}
+
 Steering::Steering(const pb::Training& training, const pb::Manifest& resumed)
     : training_(training), state_(resumed.training().steering()) {
   // A job that ran out of length goes on from its best model, and so takes the steps after that again.
@@ -58,6 +63,8 @@ Steering::Length Steering::length() const {
   if (training_.has_epochs()) length.epochs = training_.epochs();
   if (training_.has_train_steps()) length.steps = first_step() + training_.train_steps();
   if (!is_refitting()) return length;
+  if (refit_length_)
+    return {refit_length_->epochs, std::min(refit_length_->steps, INT64_MAX - first_step()) + first_step()};
   // Either way, each row is seen as often as it was by the best model.
   if (state_.best_epochs() > 0) return {state_.best_epochs(), length.steps};
   const auto steps = static_cast<double>(state_.has_best_step() ? state_.best_step() : state_.end_step());

@@ -12,6 +12,9 @@ namespace tessera::engine {
 std::optional<double> ScoreOf(const pb::Training& training, const Metrics& metrics);
 bool IsBetter(const pb::Training& training, double score, double other);
 
+// Whether checks come every eval_every steps, rather than after each epoch.
+bool ChecksPeriodically(const pb::Training& training);
+
 // Decides from the checks how long a job trains, and at what rates. All that it knows is in state(), which
 // checkpoints hold. Steps count from the start of the job, also in a refit.
 class Steering {
@@ -23,6 +26,9 @@ class Steering {
 
   // `training` is resolved, and must outlive it. `resumed` is empty for a new job.
   Steering(const pb::Training& training, const pb::Manifest& resumed);
+
+  // In place of the length that the checks find.
+  void set_refit_length(Length length) { refit_length_ = length; }
 
   const pb::SteeringState& state() const { return state_; }
   bool is_checking() const;
@@ -50,6 +56,7 @@ class Steering {
  private:
   const pb::Training& training_;
   pb::SteeringState state_;
+  std::optional<Length> refit_length_;
 };
 
 }  // namespace tessera::engine

@@ -38,7 +38,10 @@ std::string Describe(const char* verb, const Metrics& metrics) {
   if (metrics.auc) absl::StrAppendFormat(&text, " AUC %.4f,", *metrics.auc);
   if (metrics.log_loss) absl::StrAppendFormat(&text, " log loss %.4f,", *metrics.log_loss);
   if (metrics.accuracy) absl::StrAppendFormat(&text, " accuracy %.4f,", *metrics.accuracy);
-  return text + (metrics.rmse ? absl::StrFormat(" RMSE %.5g\n", *metrics.rmse) : " all of weight 0\n");
+  if (metrics.rmse) absl::StrAppendFormat(&text, " RMSE %.5g,", *metrics.rmse);
+  if (text.back() == ':') return text + " all of weight 0\n";
+  text.back() = '\n';
+  return text;
 }
 
 }  // namespace

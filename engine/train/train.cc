@@ -27,6 +27,8 @@ class TrainingJob {
     if (base || resumed()) state_.set_inherited_rows(home_.inherited_rows());
     pb::Job given = given_;
     if (resumed()) KeepReadingRules(resumed()->manifest.job(), given);
+    if (resumed() && resumed()->manifest.job().training().refit())
+      TakeLengthForRefit(*given.mutable_training());
     TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveJob(rank_, given, base ? &*base : nullptr));
     TESSERA_RETURN_IF_ERROR(ModelSpecOf(job(), resolved_.ip_ranges).status());
     return job();
@@ -91,6 +93,14 @@ class TrainingJob {
   const pb::Job& job() const { return resolved_.job; }
   const std::optional<SavedModel>& resumed() const { return home_.resumed(); }
 
+  // A job that began by finding its own length stays the same job when it is given one.
+  void TakeLengthForRefit(pb::Training& given) {
+    if (given.has_refit() || given.length_case() == pb::Training::LENGTH_NOT_SET) return;
+    refit_length_ = {given.has_epochs() ? given.epochs() : INT64_MAX,
+                     given.has_train_steps() ? given.train_steps() : INT64_MAX};
+    given.clear_length();
+  }
+
   // A job of few steps cannot touch every row of a large table.
   uint64_t MostRows(size_t table) const {
     if (!job().training().has_train_steps()) return UINT64_MAX;
@@ -121,9 +131,9 @@ class TrainingJob {
     TESSERA_RETURN_IF_ERROR(session_->Start());
     TESSERA_RETURN_IF_ERROR(home_.Load(*session_, *heartbeat));
     summary_.seconds.start = since_start_.seconds();
-    TrainingLoop loop(
-        {rank_, job(), *session_, *train_input_, holdout_input_, eval_input_, *heartbeat, log_, summary_},
-        home_.manifest(), state_, home_.has_fallen_back());
+    TrainingLoop loop({rank_, job(), *session_, *train_input_, holdout_input_, eval_input_, *heartbeat, log_,
+                       summary_, refit_length_},
+                      home_.manifest(), state_, home_.has_fallen_back());
     if (rank_.is_first() && !directory_.empty())
       log_.Open(rank_.file_system, directory_, summary_.resumed_from);
     absl::Status status = loop.Run();
@@ -195,6 +205,7 @@ class TrainingJob {
   Session::Input* eval_input_ = nullptr;
   MetricsLog log_;
   Summary summary_;
+  std::optional<Steering::Length> refit_length_;
   RankUsage usage_;
   Stopwatch since_start_;
 };

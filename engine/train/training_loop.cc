@@ -46,6 +46,7 @@ TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::
       state_(std::move(state)),
       steering_(training_, resumed),
       saved_step_(has_fallen_back ? -1 : resumed.step()) {
+  if (parts.refit_length) steering_.set_refit_length(*parts.refit_length);
   const bool has_settled = steering_.has_settled();
   summary_.steps = has_settled ? steering_.state().end_step() : resumed.step();
   summary_.resumed_from = progress_.step = logged_step_ = summary_.steps;
@@ -91,7 +92,7 @@ absl::Status TrainingLoop::Run() {
   if (must_stop_) return absl::CancelledError();
   if (summary_.steps == summary_.resumed_from) {
     parts_.rank.reporter.Note(
-        found.has_stalled() || training_.refit()
+        found.has_stalled() && !training_.refit()
             ? "The job has already found its length. --restart starts over"
             : "The job has already trained this long. More --epochs or --train-steps continue it, and "
               "--restart starts over");
@@ -275,7 +276,7 @@ absl::Status TrainingLoop::EvaluateAndSave(Pause pause) {
   // Whether the job ends with this very model.
   const bool is_result = pause.is_last && !steering_.will_refit() && !steering_.keeps_best();
   const bool checks = !must_stop_ && steering_.is_checking() && steering_.state().checked_step() != step &&
-                      (is_periodic || pause.epochs > 0 || pause.is_last);
+                      ((is_periodic && ChecksPeriodically(training_)) || pause.epochs > 0 || pause.is_last);
   const bool evaluates = !must_stop_ && parts_.eval != nullptr && (is_periodic || is_result);
   // An evaluation that has never run may fail, which must not cost the model.
   const bool risks_model = evaluates || (checks && !steering_.will_refit());
@@ -316,7 +317,7 @@ absl::StatusOr<std::optional<double>> TrainingLoop::Check(int64_t epochs) {
   if (logged_step_ != summary_.steps) TESSERA_RETURN_IF_ERROR(Log());  // Under the rates that it had.
   steering_.Record(summary_.steps, epochs, *metrics);
   summary_.holdout = steering_.holdout();
-  const bool is_kept = steering_.keeps_best() || (training_.has_eval_every() && !training_.refit());
+  const bool is_kept = steering_.keeps_best() || ChecksPeriodically(training_);
   return is_best && is_kept ? ScoreOf(training_, *metrics) : std::nullopt;
 }
 
@@ -353,14 +354,12 @@ absl::Status TrainingLoop::Evaluate() {
 
 absl::Status TrainingLoop::BeginRefit() {
   steering_.EndChecks(summary_.steps, summary_.train_rows);
-  const Steering::Length length = steering_.length();
-  const int64_t epochs = steering_.state().best_epochs();
+  const int64_t epochs = parts_.refit_length ? 0 : steering_.state().best_epochs();
   parts_.rank.reporter.Note(
       epochs > 0 ? absl::StrFormat("The held-out rows did best after epoch %d; training that long again, on "
                                    "all rows",
                                    epochs)
-                 : absl::StrFormat("Training again on all rows, for %s steps",
-                                   FormatCount(length.steps - summary_.steps)));
+                 : std::string("Training again, on all rows"));
   Store({}, *state_.mutable_position());
   first_fraction_.reset();
   checkpointer_.StartOver();

@@ -27,6 +27,7 @@ class TrainingLoop {
     Heartbeat& heartbeat;
     MetricsLog& log;
     Summary& summary;
+    std::optional<Steering::Length> refit_length;
   };
 
   // `resumed` is empty for a new job. `state` has the files and the inherited rows. After a fall-back,
@@ -49,7 +50,7 @@ class TrainingLoop {
   };
 
   bool HasStepsLeft() const;
-  bool ChecksEachEpoch() const { return steering_.is_checking() && !training_.has_eval_every(); }
+  bool ChecksEachEpoch() const { return steering_.is_checking() && !ChecksPeriodically(training_); }
   absl::Status TrainModel();
   absl::Status TrainToEnd();
   absl::Status TrainOn(RowStream& rows);

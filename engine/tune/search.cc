@@ -156,7 +156,9 @@ class Coordinator {
                                      FormatDuration(trial.ended() - trial.started()), space_.metric(),
                                      trial.metric(), &trial == best_ ? ", the best so far" : ""));
     }
-    return &trial == best_ ? absl::OkStatus() : directory_.RemoveModel(trial);
+    // With more memory, a later run can resume one that does not fit now.
+    const bool keeps_model = &trial == best_ || trial.status() == pb::Trial::NEVER_FITS;
+    return keeps_model ? absl::OkStatus() : directory_.RemoveModel(trial);
   }
 
   // Of the trials that have ended, only the best keeps its model.

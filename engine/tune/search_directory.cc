@@ -32,6 +32,13 @@ bool Exists(const std::string& path) {
   return std::filesystem::exists(path, error);
 }
 
+bool IsInside(const std::string& path, const std::string& directory) {
+  std::error_code error;
+  const std::filesystem::path way =
+      path.empty() || IsUrl(path) ? "" : std::filesystem::relative(path, directory, error);
+  return !way.empty() && *way.begin() != "..";
+}
+
 absl::Status Check(const std::error_code& error, const char* operation, const std::string& path) {
   return error ? RunFailure("cannot %s %s: %s", operation, path, error.message()) : absl::OkStatus();
 }
@@ -137,7 +144,7 @@ SearchDirectory::~SearchDirectory() {
 }
 
 absl::Status SearchDirectory::WaitForOldTrials(Reporter& reporter) {
-  const std::string path = PathOf("trials.lock");
+  const std::string path = PathOf(kTrialsLockName);
   trials_descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (trials_descriptor_ < 0) return Check({errno, std::generic_category()}, "create", path);
   constexpr int kMostLooks = 1200;
@@ -166,10 +173,16 @@ absl::Status SearchDirectory::Clear() const {
 absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Reporter& reporter) {
   FileSystem& files = LocalFileSystem();
   for (const char* name : {kTrialsFolder, kBestFolder, kBestDraftFolder, kBestJobName, kSummaryName,
-                           kReportName, kHeartbeatFolder}) {
-    if (Exists(PathOf(name)) && !Exists(PathOf(kSearchName)))
+                           kReportName, kHeartbeatFolder, kSearchName}) {
+    if (Exists(PathOf(name)) && !Exists(PathOf(kTrialsLockName)))
       return BadJob("%s is not a search's, and this one needs the name. Move it, or use another --job-dir",
                     PathOf(name));
+  }
+  if (IsInside(search.job().warm_start(), path_)) {
+    return BadJob(
+        "--warm-start %s lies in the search's own directory, where it would be replaced; copy it elsewhere, "
+        "or use another --job-dir",
+        search.job().warm_start());
   }
   TESSERA_ASSIGN_OR_RETURN(lock_, LockJobDirectory(files, path_, reporter));
   TESSERA_RETURN_IF_ERROR(WaitForOldTrials(reporter));
@@ -185,6 +198,9 @@ absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Re
       return BadJob("%s holds a search that differs in %s. %s", path_, QuoteSome(differences), kRemedy);
     if (stored->search.has_input_hash() && stored->search.input_hash() != search.input_hash())
       return BadJob("%s holds a search whose input files have changed or gone. %s", path_, kRemedy);
+  } else if (!restart && Exists(PathOf(kBestFolder))) {
+    return BadJob("%s holds a search's best model, but its trials are gone, so it cannot resume. %s", path_,
+                  kRemedy);
   } else {
     stored = StoredSearch();
     TESSERA_RETURN_IF_ERROR(Clear());

@@ -6,11 +6,11 @@
 
 #include "engine/base/reporter.h"
 #include "engine/io/file_system.h"
+#include "engine/monitor/job_files.h"
 #include "engine/tune/trial.h"
 
 namespace tessera::engine {
 
-inline constexpr const char* kSearchName = "search.txtpb";
 inline constexpr const char* kBestJobName = "best.txtpb";
 inline constexpr const char* kBestFolder = "best";
 inline constexpr const char* kTrialLogName = "log.txt";

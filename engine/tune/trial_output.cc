@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/cache/rereading.h"
 #include "engine/monitor/job_files.h"
 #include "engine/monitor/job_status.h"
 
@@ -97,6 +98,10 @@ absl::StatusOr<TrialPlan> ReadPlan(const std::string& path) {
     memory->set_limit(CountAt(json, std::string(prefix) + "limit"));
     memory->set_planned(CountAt(json, std::string(prefix) + "planned"));
   }
+  for (const Json& item : Find(json, "/memory/host/items")) {
+    if (Find(item, "/name") == kKeptRowsItem) plan.kept_row_bytes = CountAt(item, "/bytes");
+  }
+  plan.host.set_planned(plan.host.planned() - plan.kept_row_bytes);
   return plan;
 }
 
@@ -112,33 +117,30 @@ void ReadSummary(const std::string& folder, const std::string& scored_on, const 
   const std::optional<double> value = MetricOf(scores, "", metric);
   if (!value || Find(summary, "/status") != "finished") return;
   trial.set_metric(*value);
+  trial.set_found_its_length(Find(summary, "/early_stopping").is_object());
   trial.set_trained_rows(static_cast<int64_t>(CountAt(summary, "/train_rows")));
   trial.set_scored_rows(static_cast<int64_t>(CountAt(scores, "/rows")));
 }
 
-CurveReader::CurveReader(const std::string& folder, std::string metric)
-    : path_(JoinPath(folder, kMetricsName)), metric_(std::move(metric)) {}
+CurveReader::CurveReader(const std::string& folder, const std::string& scored_on, std::string metric)
+    : path_(JoinPath(folder, kMetricsName)), prefix_(scored_on + "/"), metric_(std::move(metric)) {}
 
 bool CurveReader::AddLine(std::string_view text, pb::Trial& trial) {
   const Json line = Json::parse(text, nullptr, false);
-  for (const char* prefix : {"eval/", "holdout/"}) {
-    const std::optional<double> value = MetricOf(line, prefix, metric_);
-    if (!value || !(prefix_.empty() || prefix_ == prefix)) continue;
-    prefix_ = prefix;
-    auto& curve = *trial.mutable_curve();
-    constexpr int kMostPoints = 48;
-    if (curve.size() == kMostPoints) {  // The point between the closest neighbours goes.
-      const auto gap = [&](int i) { return curve[i + 1].step() - curve[i - 1].step(); };
-      int closest = 1;
-      for (int i = 2; i + 1 < kMostPoints; ++i) closest = gap(i) < gap(closest) ? i : closest;
-      curve.DeleteSubrange(closest, 1);
-    }
-    pb::Trial::Point& point = *curve.Add();
-    point.set_step(static_cast<int64_t>(CountAt(line, "/step")));
-    point.set_value(*value);
-    return true;
+  const std::optional<double> value = MetricOf(line, prefix_, metric_);
+  if (!value) return false;
+  auto& curve = *trial.mutable_curve();
+  constexpr int kMostPoints = 48;
+  if (curve.size() == kMostPoints) {  // The point between the closest neighbours goes.
+    const auto gap = [&](int i) { return curve[i + 1].step() - curve[i - 1].step(); };
+    int closest = 1;
+    for (int i = 2; i + 1 < kMostPoints; ++i) closest = gap(i) < gap(closest) ? i : closest;
+    curve.DeleteSubrange(closest, 1);
   }
-  return false;
+  pb::Trial::Point& point = *curve.Add();
+  point.set_step(static_cast<int64_t>(CountAt(line, "/step")));
+  point.set_value(*value);
+  return true;
 }
 
 bool CurveReader::Update(pb::Trial& trial) {

@@ -21,6 +21,7 @@ struct TrialPlan {
   bool has_tiers = false;
   pb::Trial::Memory host;
   pb::Trial::Memory device;
+  uint64_t kept_row_bytes = 0;  // Not in `host`, since they only save time.
 };
 
 // From a file with the output of `tessera plan --json`, and perhaps a launcher's around it.
@@ -33,7 +34,7 @@ void ReadSummary(const std::string& folder, const std::string& scored_on, const 
 // Follows a metrics log as it grows.
 class CurveReader {
  public:
-  CurveReader(const std::string& folder, std::string metric);
+  CurveReader(const std::string& folder, const std::string& scored_on, std::string metric);
 
   // Returns whether the trial's curve has changed.
   bool Update(pb::Trial& trial);
@@ -42,10 +43,10 @@ class CurveReader {
   bool AddLine(std::string_view text, pb::Trial& trial);
 
   std::string path_;
+  std::string prefix_;
   std::string metric_;
   std::string identity_;  // Of the file, which a resumed job writes anew.
   uint64_t offset_ = 0;
-  std::string prefix_;  // "eval/" or "holdout/", whichever comes first.
 };
 
 // What one process has added to a trial's log.

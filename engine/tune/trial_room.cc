@@ -121,8 +121,9 @@ void TrialRoom::Learn(const TrialPlan& plan) {
 std::optional<MemoryPool::Share> TrialRoom::Take(const TrialPlan& plan, bool takes_all,
                                                  pb::Machine& machine) {
   const int gpus = !plan.is_on_gpus ? 0 : is_launched_ ? 1 : machine.ranks();
-  const uint64_t host =
+  const uint64_t needed =
       plan.host.planned() + plan.host.planned() / 128 + (gpus > 0 ? kCudaHostMargin : kHostMargin);
+  const uint64_t host = std::clamp(host_bytes_ / parallel_trials_, needed, needed + plan.kept_row_bytes);
   const auto size = [&](uint64_t wanted, uint64_t all) { return takes_all ? all : std::min(wanted, all); };
   std::optional<MemoryPool::Share> share =
       pool_.Take(size(host, host_bytes_),

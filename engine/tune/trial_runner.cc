@@ -22,7 +22,7 @@ TrialRunner::TrialRunner(Context& context, pb::Trial& trial, pb::Job job)
       space_(context.options.search.space()),
       trial_(trial),
       given_(std::move(job)),
-      curve_(context.directory.PathOf(trial), space_.metric()) {
+      curve_(context.directory.PathOf(trial), ScoredOn(given_), space_.metric()) {
   // One that has a checkpoint goes on as it began.
   if (space_.stops_weak_trials() && !trial.has_started()) {
     if (const auto steps = ChooseEvalEvery(given_, context.trials)) trial.set_eval_every(*steps);
@@ -98,6 +98,7 @@ absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
   }
   if (plan.ok()) {
     plan_ = *plan;
+    context_.has_planned = true;
     room.Learn(plan_);
     trial_.mutable_host()->set_planned(plan_.host.planned());
     trial_.mutable_device()->set_planned(plan_.device.planned());
@@ -117,8 +118,7 @@ absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
     absl::StrAppendFormat(trial_.mutable_explanation(), "\nThe search itself takes a further %s.",
                           FormatBytes(room.own_bytes()));
   stage_ = Stage::kDone;
-  if (trial_.status() != pb::Trial::FAILED || std::ranges::any_of(context_.trials, &pb::Trial::has_host))
-    return absl::OkStatus();
+  if (trial_.status() != pb::Trial::FAILED || context_.has_planned) return absl::OkStatus();
   pb::Job plain = context_.options.search.job();
   plain.set_job_dir(job_.job_dir());
   *plain.mutable_machine() = job_.machine();
@@ -137,6 +137,9 @@ void TrialRunner::EndPlanWithoutParameters(const ChildProcess::Ending& ending) {
                      : ending.code == 3 ? absl::StatusCode::kDataLoss
                                         : absl::StatusCode::kInternal,
                      trial_.explanation()};
+  trial_.set_status(trial_.has_started() ? pb::Trial::INTERRUPTED
+                                         : pb::Trial::WAITING);  // It is not to blame.
+  trial_.clear_explanation();
 }
 
 absl::Status TrialRunner::StartTraining(bool is_idle) {
@@ -192,10 +195,17 @@ void TrialRunner::EndTraining(const ChildProcess::Ending& ending) {
     trial_.set_status(pb::Trial::INTERRUPTED);
   } else if (HasSucceeded(ending)) {
     trial_.set_status(pb::Trial::FAILED);
-    trial_.set_explanation(absl::StrFormat("%s has no %s.%s; an AUC needs both classes among those rows",
-                                           JoinPath(folder, kSummaryName), scored_on, space_.metric()));
+    trial_.set_explanation(absl::StrFormat(
+        "%s has no %s.%s; %s", JoinPath(folder, kSummaryName), scored_on, space_.metric(),
+        space_.metric() == "auc" ? "an AUC needs the logistic loss, and both classes among those rows"
+                                 : "make 'loss' the hyperparameterMetricTag"));
   } else {
     ExplainFailure(folder, ending, *log_, trial_);
+    constexpr int kBadData = 3;
+    if (ending.code == kBadData && BestTrial(space_, context_.trials) == nullptr &&
+        std::ranges::count(context_.trials, trial_.explanation(), &pb::Trial::explanation) > 1) {
+      common_failure_ = BadData("%s", trial_.explanation());
+    }
   }
   // Its plan fitted, so an estimate was too low. It gets one more try, alone and with all there is.
   if (trial_.status() == pb::Trial::NEVER_FITS && !std::exchange(takes_all_, true)) {

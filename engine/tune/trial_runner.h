@@ -24,6 +24,7 @@ class TrialRunner {
     const Trials& trials;
     Reporter& reporter;
     std::set<std::string> warnings;  // Those of the trials that have been passed on.
+    bool has_planned = false;        // Any trial, in this run.
   };
 
   // Fills in `trial` as it goes.
@@ -39,7 +40,8 @@ class TrialRunner {
   bool has_process() const { return process_ != nullptr; }
   uint64_t host_bytes() const { return share_.host_bytes; }
   const pb::Trial& trial() const { return trial_; }
-  // If it failed in a way that any trial would: as its job fails with no parameter set.
+  // If it failed in a way that any trial would: as its job fails with no parameter set, or as another
+  // trial did on the same bad data.
   const absl::Status& common_failure() const { return common_failure_; }
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <array>
 #include "absl/strings/str_format.h"
 #include "engine/base/text.h"
 #include "engine/job/settings.h"
@@ -17,6 +16,14 @@ const pb::Trial* FirstFinished(const Trials& trials) {
 }
 
 double RowsOf(const pb::Trial& finished) { return RowsAt(finished, finished.steps()); }
+
+// Such a trial ends by itself once it gains no more, and a slow one may yet win. `finished` shows what a job
+// without a length does.
+bool MayFindItsLength(const pb::Training& training, const pb::Trial& finished) {
+  const bool has_length = training.length_case() != pb::Training::LENGTH_NOT_SET;
+  return training.has_patience() || training.refit() || finished.found_its_length() ||
+         (!has_length && finished.epochs() > 0);
+}
 
 // Nothing if training itself decides when to end.
 std::optional<double> RowsToTrain(const pb::Training& training, const pb::Trial& finished) {
@@ -46,6 +53,7 @@ std::optional<double> BestMeritBy(const pb::SearchSpace& space, const pb::Trial&
 std::optional<int64_t> ChooseEvalEvery(const pb::Job& job, const Trials& trials) {
   const pb::Trial* finished = FirstFinished(trials);
   if (job.training().has_eval_every() || IsSteered(job.training()) || finished == nullptr ||
+      MayFindItsLength(job.training(), *finished) ||
       (finished->curve_size() > 1 && !finished->has_eval_every())) {
     return std::nullopt;
   }
@@ -62,7 +70,8 @@ std::optional<int64_t> ChooseEvalEvery(const pb::Job& job, const Trials& trials)
 std::optional<Weakness> FindWeakness(const pb::SearchSpace& space, const pb::Trial& trial, const pb::Job& job,
                                      const Trials& trials) {
   const pb::Trial* leader = BestTrial(space, trials);
-  if (leader == nullptr || trial.curve().empty()) return std::nullopt;
+  if (leader == nullptr || trial.curve().empty() || MayFindItsLength(job.training(), *leader))
+    return std::nullopt;
   const double rows = RowsAt(trial, trial.curve().rbegin()->step());
   constexpr double kGrace = 0.15;
   if (rows < kGrace * RowsOf(*leader) ||

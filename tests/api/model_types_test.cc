@@ -107,9 +107,23 @@ TEST_F(ModelTypesTest, AnUnknownClassIsABadRowAndOtherClassesAreNotSwappedIn) {
   scratch_.Write("odd.csv", "a,b,x\na1,b1,one\n");
   EXPECT_THAT(Ok("predict --model job --device cpu --files odd.csv --max-bad-rows 1"),
               testing::EndsWith("\n\"\",,,\n"));
+  const Outcome evaluation = Run("eval --model job --device cpu --files test.csv");
+  EXPECT_THAT(evaluation.out, testing::ContainsRegex("accuracy [0-9.]+\n"));
+  EXPECT_THAT(evaluation.err, testing::Not(testing::HasSubstr("warning")));
+  ExpectFailure(
+      train_ + "--job-dir warm --warm-start job --model-type wide --loss softmax --set label.classes=c,b,a",
+      2, {"label.classes"});
   tessera::Model model = Get(tessera::Model::Open(scratch_.Path("job")));
   Ok(train_ + "--loss softmax --train-steps 1 --restart --set label.classes=c,b,a");
   ExpectError(model.Reload(scratch_.Path("job")), Status::Code::kBadJob, {"other classes"});
+}
+
+TEST_F(ModelTypesTest, SharingATableTakesNoRoomForLongBags) {
+  WriteFiles({"0", "1"});
+  const std::string plan =
+      "plan --train-files train.csv --device cpu --categorical a,b --hash-buckets 1000 --embedding-dim 256 ";
+  EXPECT_LT(Json(plan + "--shared-table a,b")["memory"]["host"]["planned"],
+            Json(plan)["memory"]["host"]["planned"]);
 }
 
 TEST_F(ModelTypesTest, FeaturesThatDoNotSuitAModelAreRefused) {

@@ -57,6 +57,16 @@ TEST_F(TrainerTest, LearnsWhatAJobLearnsFromTheSameRowsInAFile) {
   }
 }
 
+TEST_F(TrainerTest, ResumesWithTheRatesThatItsSampleGave) {
+  tessera::Job job = JobIn("online", {{"training.optimizer.type", "ftrl"}});
+  {
+    Trainer trainer = Get(Trainer::Create(job, rows_->All()));
+    Get(trainer.Learn(rows_->Slice(0, 50)));
+    Succeed(trainer.Save());
+  }
+  EXPECT_EQ(Get(Trainer::Create(job, {})).rows(), 50);
+}
+
 TEST_F(TrainerTest, WarmsUpAndDecaysLikeAJobOnAFile) {
   Ok("train whole.txtpb --device cpu --train-steps 10 --job-dir file --warmup-steps 3 --decay cosine");
   std::map<std::string, std::string> schedule = {{"training.warmup_steps", "3"},

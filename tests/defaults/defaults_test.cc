@@ -80,6 +80,40 @@ TEST_F(DefaultsTest, AJobResumesUnderTheRulesThatItBeganWith) {
             TrainAndPredict(job + first_rules + "--epochs 2", "test.csv"));
 }
 
+TEST_F(DefaultsTest, RowsAreHeldOutOnlyWhereTheyCanTell) {
+  const auto remarks_on = [&](int copies, uint64_t kinds, double positives) {
+    Dice dice(1);
+    std::string text = "label,x\n";
+    for (int i = 0; i < 300; ++i) {
+      const std::string row = absl::StrFormat("%d,%d.5\n", dice.Uniform() < positives, dice.Below(kinds));
+      for (int copy = 0; copy < copies; ++copy) text += row;
+    }
+    scratch_.Write("rows.csv", text);
+    return Run("init --train-files rows.csv").err;
+  };
+  EXPECT_THAT(remarks_on(1, 100, 0.5), HasSubstr("holds out 20%"));
+  EXPECT_THAT(remarks_on(3, 1000000, 0.5),
+              testing::AllOf(HasSubstr("copies of others"), HasSubstr("Training: 1 epoch")));
+  EXPECT_THAT(remarks_on(1, 100, 0.02),
+              testing::AllOf(HasSubstr("very few rows"), HasSubstr("Training: 1 epoch")));
+}
+
+TEST_F(DefaultsTest, DoubtfulGuessesAreToldOrNotMade) {
+  std::string text = "label,user\n";
+  for (int i = 0; i < 1200; ++i) absl::StrAppendFormat(&text, "%d,u%d\n", i % 26, i % 400);
+  scratch_.Write("rows.csv", text);
+  const std::string job = "--train-files rows.csv --no-shuffle --set input.sample_rows=400";
+  EXPECT_THAT(Run("init " + job).err, HasSubstr("If its values are classes, give --loss softmax"));
+  pb::Job inferred = Init(job);
+  EXPECT_EQ(ColumnEntry(inferred, "user").type(), pb::Column::CATEGORICAL);
+}
+
+TEST_F(DefaultsTest, APrintedJobTakesAWarmStart) {
+  scratch_.Write("job.txtpb", Ok("init " + data_));
+  EXPECT_EQ(Json("train job.txtpb --job-dir job --device cpu --holdout 0")["train_rows"], 700);
+  EXPECT_EQ(Json("train job.txtpb --job-dir warm --device cpu --warm-start job")["train_rows"], 700);
+}
+
 TEST_F(DefaultsTest, ManyIdsInARowLowerTheRates) {
   Ok("generate multihot --rows 100 --out bags.csv");
   const auto wide_rate = [&](const std::string& flags) {

@@ -55,6 +55,22 @@ TEST(IntegerCodesTest, MeasurementsAreNoCodes) {
   }
 }
 
+TEST(IntegerCodesTest, AnAmountThatDecidesTheLabelIsNoCode) {
+  Dice dice(1);
+  std::vector<LabelledNumber> sample;
+  for (int quantity = 1; quantity <= 50; ++quantity) {
+    for (int row = 0; row < 100; ++row) sample.push_back({1.0 * quantity, 10 * quantity + dice.Normal()});
+  }
+  EXPECT_FALSE(AreCodes(sample));
+}
+
+TEST(IntegerCodesTest, DatesAreNoCodes) {
+  const auto day = [](Dice& dice) { return 20230101 + 100 * dice.Below(12) + dice.Below(28); };
+  const auto midnight = [](Dice& dice) { return 1672531200 + 86400 * dice.Below(300); };
+  EXPECT_FALSE(AreCodes(Draw(5000, 0, day, OwnEffect)));
+  EXPECT_FALSE(AreCodes(Draw(5000, 0, midnight, OwnEffect)));
+}
+
 TEST(IntegerCodesTest, RowNumbersFillTheirRangeWithoutRepeats) {
   std::vector<LabelledNumber> rows;
   std::vector<LabelledNumber> times;

@@ -81,13 +81,9 @@ TEST_F(StoppingTest, TheScheduleScalesTheRatesAndIsLogged) {
   ExpectFailure(train_ + "--epochs 3 --warmup-steps 6 --decay linear", 2, {"training.decay_steps"});
 }
 
-TEST_F(StoppingTest, FtrlKeepsItsRate) {
-  const std::string job =
-      flags_ +
-      "--epochs 2 --optimizer ftrl --dense-optimizer sgd --model-type wide --dense-learning-rate 1e-20 ";
-  EXPECT_EQ(TrainAndPredict(job + "--decay cosine", "test.csv"), TrainAndPredict(job, "test.csv"));
-  EXPECT_THAT(Run(train_ + "--epochs 1 --optimizer ftrl --decay cosine").err,
-              HasSubstr("training.decay has no effect"));
+TEST_F(StoppingTest, FtrlWithoutPenaltiesDecaysLikeAdagrad) {
+  const std::string job = flags_ + "--epochs 2 --decay cosine --model-type wide --optimizer ";
+  ExpectClose(TrainAndPredict(job + "ftrl", "test.csv"), TrainAndPredict(job + "adagrad", "test.csv"), 1e-5);
 }
 
 TEST_F(StoppingTest, EveryRowIsEitherTrainedOnOrHeldOutHoweverItIsRead) {
@@ -160,8 +156,15 @@ TEST_F(StoppingTest, ARefitIsAPlainJobOfTheLengthFound) {
   const std::string epochs = summary["early_stopping"]["best_epochs"].dump();
   EXPECT_EQ(Predict(), TrainAndPredict(flags_ + "--epochs " + epochs, "test.csv"));
   const std::vector<std::string> files = scratch_.List("job");
-  EXPECT_THAT(Run(train_ + "--numeric-bins 32").err, HasSubstr("already found its length"));
+  EXPECT_THAT(Run(train_ + "--numeric-bins 32").err, HasSubstr("already trained this long"));
   EXPECT_EQ(scratch_.List("job"), files);
+
+  const std::string found = Predict();
+  const std::string longer = " --epochs " + std::to_string(std::stoi(epochs) + 2);
+  Ok(train_ + "--numeric-bins 32" + longer);
+  EXPECT_EQ(Predict(), TrainAndPredict(flags_ + longer, "test.csv"));
+  Ok(train_ + "--numeric-bins 32 --restart --eval-every 1000");
+  EXPECT_EQ(Predict(), found);
 }
 
 TEST_F(StoppingTest, EarlyStoppingSurvivesAKill) {

@@ -52,8 +52,9 @@ TEST_P(EachTableJobTest, TiersRanksResumingAndOnlineTrainingChangeNothing) {
   // Another order of a sum may round a weight the other way.
   ExpectClose(Train("ranks", "--train-steps 10 --ranks 3"), expected, 1e-3);
 
-  scratch_.Write("whole.txtpb",
-                 Ok("init job.txtpb --train-files train.csv --no-shuffle --device cpu" + GetParam()));
+  scratch_.Write(
+      "whole.txtpb",
+      Ok("init job.txtpb --train-files train.csv --no-shuffle --holdout 0 --device cpu" + GetParam()));
   Job job = Get(Job::Load(scratch_.Path("whole.txtpb")));
   Succeed(job.Set("job_dir", scratch_.Path("online")));
   const Table rows(scratch_.Read("train.csv"));

@@ -102,15 +102,47 @@ TEST_F(TuneTest, ItGoesOnAfterTrialsThatDivergeOrAreRefused) {
 TEST_F(TuneTest, AMistakeThatAllTrialsShareEndsItAtOnce) {
   ConfigureGrid("seed", "1, 2");
   ExpectFailure(tune_ + "--epochs 1 --label why", 2, {"'why'"});
-  EXPECT_THAT(Statuses(), ElementsAre("failed"));
+  EXPECT_THAT(Statuses(), ElementsAre("waiting"));
+  Configure("algorithm: GRID_SEARCH, maxTrials: 1",
+            {"parameterName: seed, type: CATEGORICAL, categoricalValues: [1, 2]"});
+  Ok(tune_ + "--epochs 1");
+  ConfigureGrid("seed", "1, 2");
   ExpectFailure(tune_ + "--epochs 1 --launcher 'mpirn -n 2'", 1, {"cannot run mpirn: No such file"});
   Ok(tune_ + "--epochs 1");
   EXPECT_THAT(Statuses(), ElementsAre("finished", "finished"));
 }
 
+TEST_F(TuneTest, BadDataEndsItAfterTwoTrials) {
+  ConfigureGrid("seed", "1, 2, 3");
+  scratch_.Write("test.csv", scratch_.Read("test.csv") + "short\n");
+  ExpectFailure(tune_ + "--epochs 1", 3, {"test.csv"});
+  EXPECT_THAT(Statuses(), ElementsAre("failed", "failed"));
+}
+
+TEST_F(TuneTest, NothingReplacesTheBestModelOrAUsersFile) {
+  ConfigureGrid("seed", "1");
+  Ok(tune_ + "--epochs 1");
+  ExpectFailure(tune_ + "--epochs 1 --warm-start search/best --restart", 2, {"search's own directory"});
+  ExpectFailure("train search/best.txtpb --job-dir search", 2, {"holds a search"});
+  Ok(Command::Other("rm -r search/trials"));
+  ExpectFailure(tune_ + "--epochs 1", 2, {"its trials are gone"});
+  EXPECT_TRUE(HasModel("search/best"));
+  scratch_.Write("search.txtpb", "mine");
+  ExpectFailure(tune_ + "--epochs 1 --job-dir . --restart", 2, {"search.txtpb is not a search's"});
+}
+
+TEST_F(TuneTest, TrialsThatFindTheirLengthAreLeftToIt) {
+  ConfigureGrid("learning-rate", "0.05, 0.06, 0.07, 0.002");
+  Ok(tune_ + "--model-type wide");
+  EXPECT_THAT(Statuses(), testing::Each("finished"));
+  EXPECT_EQ(Json("train search/best.txtpb --job-dir again")["eval"],
+            nlohmann::json::parse(scratch_.Read("search/best/summary.json"))["eval"]);
+}
+
 TEST_F(TuneTest, BadParametersAndFlagsAreRefusedBeforeAnyTrial) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"learning-rat", "1", "c.yaml, line 3: the parameter 'learning-rat': it is not a flag"},
+      {"holdout", "0.1, 0.5", "could not be compared"},
       {"learning-rat", "1", "did you mean 'learning-rate'?"},
       {"model.activaton", "relu", "did you mean 'activation'?"},
       {"optimizer", "adam, adan", "'adan' is not one of"},

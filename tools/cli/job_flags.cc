@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
@@ -40,8 +41,12 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     if (arguments.Has("--pooling")) cross.clear_pooling();
   }
   // A job that refits says how to find a length.
-  if (job.training().refit() && (arguments.Has("--epochs") || arguments.Has("--train-steps"))) {
+  double holdout = 0;
+  const bool holds_none = absl::SimpleAtod(arguments.Last("--holdout"), &holdout) && holdout == 0;
+  if (job.training().refit() && (arguments.Has("--epochs") || arguments.Has("--train-steps") ||
+                                 arguments.Has("--warm-start") || holds_none)) {
     pb::Training& training = *job.mutable_training();
+    training.clear_length();
     training.clear_refit();
     training.clear_holdout();
     training.clear_patience();

@@ -18,6 +18,10 @@ constexpr std::array kReserved = {
     "--restart",        "--json",  "--verbosity",         "--eval-files",          "--beside",
     "input.eval_files", "job_dir", "machine.host_memory", "machine.device_memory", "machine.beside"};
 
+// With other values of these, a metric would measure something else.
+constexpr std::array kOfTheScore = {"training.holdout", "training.eval_steps", "label.column",
+                                    "label.weight_column", "model.loss"};
+
 // Fields that say the same in other words, and contradict each other.
 constexpr auto kRivals = std::to_array<std::pair<std::string_view, std::string_view>>(
     {{"model.hidden", "model.num_layers"},
@@ -45,12 +49,11 @@ std::vector<std::string> SomeValues(const pb::Parameter& parameter) {
 
 absl::StatusOr<ParameterFlags::Target> ParameterFlags::FindTarget(const std::string& name) {
   const std::string as_flag = "--" + absl::StrReplaceAll(absl::StripPrefix(name, "--"), {{"_", "-"}});
-  const auto has_rival = [&](const auto& pair) { return name == pair.first || name == pair.second; };
   std::vector<std::string> names;
   for (const Flag& flag : kFlags) {
     if ((flag.commands & kTrain) == 0 || flag.name[0] != '-') continue;
-    // Only the flag clears its rival from the job file.
-    if (flag.name == as_flag || (FieldOf(flag) == name && std::ranges::any_of(kRivals, has_rival)))
+    // Only the flag clears what would override it from the job file.
+    if (flag.name == as_flag || (!name.empty() && FieldOf(flag) == name))
       return Target{&flag, std::string(FieldOf(flag))};
     names.emplace_back(flag.name + 2);
   }
@@ -80,6 +83,8 @@ absl::Status ParameterFlags::Add(const pb::Parameter& parameter, Reporter& repor
         (target.flag != nullptr && std::string_view(target.flag->name) == reserved))
       return BadJob("it belongs to the search as a whole, so give it on the command line");
   }
+  if (std::ranges::count(kOfTheScore, target.field) > 0)
+    return BadJob("it changes what trials are scored on, so their metrics could not be compared");
   const bool adds = target.flag != nullptr && target.flag->arity == Arity::kRepeated;
   for (const Target& earlier : targets_) {
     if (Overlap(target.field, earlier.field) || (target.flag != nullptr && target.flag == earlier.flag))

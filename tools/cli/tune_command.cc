@@ -63,7 +63,8 @@ absl::Status CheckSearchable(const pb::Search& search) {
   }
   const std::string& metric = search.space().metric();
   if ((job.model().loss() == pb::Model::SQUARED && metric != "rmse" && metric != "loss") ||
-      (job.model().loss() != pb::Model::LOGISTIC && metric == "auc")) {
+      (job.model().loss() != pb::Model::LOGISTIC && metric == "auc") ||
+      (job.model().loss() == pb::Model::SOFTMAX && metric == "rmse")) {
     return BadJob("a model with this loss has no %s; make 'loss' the hyperparameterMetricTag", metric);
   }
   return absl::OkStatus();
