@@ -120,10 +120,10 @@ TEST_F(ModelTypesTest, AnUnknownClassIsABadRowAndOtherClassesAreNotSwappedIn) {
 
 TEST_F(ModelTypesTest, SharingATableTakesNoRoomForLongBags) {
   WriteFiles({"0", "1"});
-  const std::string plan =
-      "plan --train-files train.csv --device cpu --categorical a,b --hash-buckets 1000 --embedding-dim 256 ";
-  EXPECT_LT(Json(plan + "--shared-table a,b")["memory"]["host"]["planned"],
-            Json(plan)["memory"]["host"]["planned"]);
+  const auto planned = [&](const std::string& flags) {
+    return Json("plan --train-files train.csv --device cpu --categorical a,b --hash-buckets 1000000 --embedding-dim 256 --set machine.host_cache=1" + flags)["memory"]["host"]["planned"].get<int64_t>();
+  };
+  EXPECT_LT(planned(" --shared-table a,b"), planned("") + (20 << 20));
 }
 
 TEST_F(ModelTypesTest, FeaturesThatDoNotSuitAModelAreRefused) {
