@@ -29,7 +29,7 @@ if(TESSERA_HAS_CUDA)
     cuda/transfer_rows.cu
     cuda/update_rows.cu)
   target_compile_options(tessera_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
-  target_link_libraries(tessera_cuda PRIVATE CUDA::cublasLt)
+  target_link_libraries(tessera_cuda PRIVATE CUDA::cublasLt ${CMAKE_DL_LIBS})
   set(plugins tessera_cuda_probe tessera_cuda)
   if(TESSERA_HAS_NCCL)
     add_library(tessera_nccl MODULE cuda/add_rows.cu cuda/nccl_communicator.cc)

@@ -15,10 +15,12 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Sets a bit in `marks` for each byte of `text` that is a line feed, `first` or `second`.
-void MarkBytes(const uint8_t* text, size_t size, uint8_t first, uint8_t second, uint64_t* marks) {
+// Sets a bit in `marks` for each byte of `text` that is a line feed, `first` or `second`. Returns whether any
+// other may be padding.
+bool MarkBytes(const uint8_t* text, size_t size, uint8_t first, uint8_t second, uint64_t* marks) {
   const hn::CappedTag<uint8_t, 64> d;
   constexpr size_t kLanes = hn::MaxLanes(d);
+  auto low = hn::Zero(d);
   size_t i = 0;
   for (; i + 64 <= size; i += 64) {
     uint64_t word = 0;
@@ -26,17 +28,21 @@ void MarkBytes(const uint8_t* text, size_t size, uint8_t first, uint8_t second, 
       const auto bytes = hn::LoadU(d, text + i + lane);
       const auto found = hn::Or(hn::Eq(bytes, hn::Set(d, '\n')),
                                 hn::Or(hn::Eq(bytes, hn::Set(d, first)), hn::Eq(bytes, hn::Set(d, second))));
+      low = hn::Or(low, hn::IfThenZeroElse(found, hn::SaturatedSub(hn::Set(d, ' ' + 1), bytes)));
       uint64_t bits = 0;
       hn::StoreMaskBits(d, found, reinterpret_cast<uint8_t*>(&bits));
       word |= bits << lane;
     }
     marks[i / 64] = word;
   }
+  bool has_padding = !hn::AllTrue(d, hn::Eq(low, hn::Zero(d)));
   if (i < size) marks[i / 64] = 0;
   for (; i < size; ++i) {
-    marks[i / 64] |= static_cast<uint64_t>(text[i] == '\n' || text[i] == first || text[i] == second)
-                     << (i % 64);
+    const bool is_mark = text[i] == '\n' || text[i] == first || text[i] == second;
+    marks[i / 64] |= static_cast<uint64_t>(is_mark) << (i % 64);
+    has_padding |= !is_mark && text[i] <= ' ';
   }
+  return has_padding;
 }
 
 }  // namespace
@@ -64,9 +70,9 @@ inline uint64_t RecordSplitter::MarksAt(size_t word) {
   if (const size_t strip = word / kStripWords; strip != strip_) {
     strip_ = strip;
     const size_t first = strip * kStripBytes;
-    HWY_DYNAMIC_DISPATCH(MarkBytes)
-    (reinterpret_cast<const uint8_t*>(&text_[first]), std::min(kStripBytes, text_.size() - first),
-     dialect_.delimiter, dialect_.quoting ? '"' : '\n', marks_.data());
+    has_padding_ |= HWY_DYNAMIC_DISPATCH(MarkBytes)(
+        reinterpret_cast<const uint8_t*>(&text_[first]), std::min(kStripBytes, text_.size() - first),
+        dialect_.delimiter, dialect_.quoting ? '"' : '\n', marks_.data());
   }
   return marks_[word % kStripWords];
 }
@@ -85,7 +91,9 @@ bool RecordSplitter::SplitPlain(std::span<std::string_view> cells, Record& recor
     const size_t end = marks == 0 ? size : word * 64 + std::countr_zero(marks);
     mark = end == size ? '\n' : text[end];
     if (mark == '"') return false;
-    if (count < cells.size()) cells[count] = TrimPadding(text + start, text + end);
+    if (count < cells.size())
+      cells[count] =
+          has_padding_ ? TrimPadding(text + start, text + end) : std::string_view(text + start, end - start);
     ++count;
     start = end + 1;
   }

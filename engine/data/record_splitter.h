@@ -78,6 +78,7 @@ class RecordSplitter {
   // A bit for each delimiter, line feed and quote of one strip of the text.
   size_t strip_ = SIZE_MAX;
   std::array<uint64_t, kStripWords> marks_{};
+  bool has_padding_ = false;  // In any strip so far. Most files have none, and need no trimming.
 };
 
 }  // namespace tessera::engine

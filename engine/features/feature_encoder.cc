@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include <array>
 #include <map>
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
@@ -110,6 +111,9 @@ class FeatureEncoder final : public RowEncoder {
   FeatureEncoder(const FeatureSchema& schema, std::vector<Binding> bindings, const EncoderOptions& options)
       : schema_(schema), bindings_(std::move(bindings)) {
     for (const std::string& name : schema.label.classes) class_numbers_.emplace(name, class_numbers_.size());
+    for (size_t i = 0; i < letter_classes_.size(); ++i)
+      letter_classes_[i] = ClassOf(std::string(1, static_cast<char>(i)));
+    for (int i = 0; i < kKnownLogs; ++i) logs_[i] = SignedLog(i);
     format_.single_tables = schema.single_tables;
     format_.numbers = schema.numbers;
     format_.bag_tables = schema.FeedCount() - schema.single_tables;
@@ -146,8 +150,19 @@ class FeatureEncoder final : public RowEncoder {
   }
 
  private:
+  // Most numbers with a heavy tail are small counts.
+  float Scale(const NumberScale& scale, double value) const {
+    if (!scale.log || !(value >= 0 && value < kKnownLogs)) return scale.Apply(value);
+    const auto count = static_cast<int>(value);
+    return count == value
+               ? NumberScale{false, scale.mean, scale.inverse_stddev, scale.clip}.Apply(logs_[count])
+               : scale.Apply(value);
+  }
+
   std::optional<float> ClassOf(std::string_view cell) const {
     const LabelSpec& label = schema_.label;
+    if (cell.size() == 1 && letter_classes_[static_cast<uint8_t>(cell[0])])
+      return letter_classes_[static_cast<uint8_t>(cell[0])];
     if (const auto found = class_numbers_.find(cell); found != class_numbers_.end()) return found->second;
     if (std::find(label.negative.begin(), label.negative.end(), cell) != label.negative.end()) return 0;
     if (std::find(label.positive.begin(), label.positive.end(), cell) != label.positive.end()) return 1;
@@ -208,7 +223,7 @@ class FeatureEncoder final : public RowEncoder {
                           Quote(cell) + " is not a finite number (--categorical reads a column as text)"};
         }
         numbers[column.number] =
-            kind == NumberKind::kNumber ? column.scale.Apply(value) : column.scaled_missing;
+            kind == NumberKind::kNumber ? Scale(column.scale, value) : column.scaled_missing;
         if (column.table >= 0) {
           keys[column.table] = kind == NumberKind::kNumber ? BinOf(column.bin_boundaries, value) : 0;
         }
@@ -355,6 +370,10 @@ class FeatureEncoder final : public RowEncoder {
   const FeatureSchema& schema_;
   std::vector<Binding> bindings_;
   std::map<std::string_view, float> class_numbers_;
+  // Of labels of one byte, so that finding one takes no branch on it.
+  std::array<std::optional<float>, 256> letter_classes_;
+  static constexpr int kKnownLogs = 1024;
+  std::array<double, kKnownLogs> logs_;
   RowFormat format_;
 };
 

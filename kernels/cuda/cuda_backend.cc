@@ -1,5 +1,6 @@
 // Streams, memory, cuBLAS and error reports round the kernels of this folder.
 #include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
 #include <array>
@@ -25,6 +26,15 @@ class CudaEvent final : public Event {
 
  private:
   cudaEvent_t event_;
+};
+
+// Names a stretch of the host's calls for a profiler.
+class Stage {
+ public:
+  explicit Stage(const char* name) { nvtxRangePushA(name); }
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage() { nvtxRangePop(); }
 };
 
 class CudaBackend final : public GpuBackend {
@@ -136,12 +146,14 @@ class CudaBackend final : public GpuBackend {
 
   void LaunchTogether(Stream stream, std::unique_ptr<Recording>& recording, const WorkKey& key,
                       absl::FunctionRef<void()> work) override {
+    const Stage stage(stream == Stream::kKeys ? "keys" : "step");
     if (recording == nullptr) recording = std::make_unique<cuda::RecordedWork>();
     Check(static_cast<cuda::RecordedWork&>(*recording).Launch(On(stream), key, work), "launching a graph");
   }
 
   void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
+    const Stage stage("group keys");
     Check(cuda::GroupKeys(On(Stream::kKeys), tables, rules, batch, groups, scratch.data(), scratch.size()),
           "sorting keys");
   }
@@ -149,15 +161,18 @@ class CudaBackend final : public GpuBackend {
     Check(cuda::CreateRows(On(Stream::kKeys), tables, rules, rows.data(), std::ssize(rows)), "creating rows");
   }
   void CopyRows(const RowCopies& copies) override {
+    const Stage stage("move rows");
     Check(cuda::CopyRows(On(Stream::kKeys), copies), "moving rows between tiers");
   }
   void ApplyBlends(const BlendOperands& op) override {
     Check(cuda::ApplyBlends(On(Stream::kCompute), op), "combining embeddings");
   }
   void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
+    const Stage stage("pool");
     Check(cuda::Pool(On(Stream::kCompute), tables, batch, op), "pooling rows");
   }
   void Gather(const TableSet& tables, const KeyBatch& requests, float* replies) override {
+    const Stage stage("gather");
     Check(cuda::Gather(On(Stream::kCompute), tables, requests, replies), "gathering rows");
   }
   void Clear(std::span<float> values) override {
@@ -166,6 +181,7 @@ class CudaBackend final : public GpuBackend {
   }
   void UpdateRows(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                   const KeyGroups& groups, const RowGradients& gradients, float* scratch) override {
+    const Stage stage("update rows");
     Check(cuda::UpdateRows(On(Stream::kCompute), tables, rules, batch, groups, gradients, scratch),
           "updating rows");
   }
@@ -179,6 +195,7 @@ class CudaBackend final : public GpuBackend {
 
   void SetMatrixWorkspace(std::span<std::byte> workspace) override { products_.SetWorkspace(workspace); }
   void Forward(const LayerForward& op) override {
+    const Stage stage("layer");
     const void* bias = op.output.is_bf16 ? static_cast<const void*>(op.rounded_bias) : op.bias;
     if (bias != nullptr && (op.negative_slope == kRelu || op.negative_slope == kNoActivation)) {
       const cublasStatus_t fused = products_.Multiply(
@@ -194,11 +211,13 @@ class CudaBackend final : public GpuBackend {
           "applying an activation");
   }
   void InputGradient(const LayerInputGradient& op) override {
+    const Stage stage("input gradient");
     Multiply({op.output_gradient, false, op.weights, true, op.input_gradient});
     Check(cuda::Activate(On(Stream::kCompute), op.input_gradient, nullptr, op.input_negative_slope, op.input),
           "passing a gradient through an activation");
   }
   void WeightGradient(const LayerWeightGradient& op) override {
+    const Stage stage("weight gradient");
     Multiply({op.input, true, op.output_gradient, false, op.weight_gradient});
     if (op.bias_gradient == nullptr) return;
     Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, op.bias_gradient, op.scratch),
@@ -226,9 +245,11 @@ class CudaBackend final : public GpuBackend {
     Check(cuda::LimitLength(On(Stream::kCompute), op), "clipping a gradient");
   }
   void Loss(const LossOperands& op) override {
+    const Stage stage("loss");
     Check(cuda::Loss(On(Stream::kCompute), op), "computing the loss");
   }
   void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) override {
+    const Stage stage("update layers");
     Check(cuda::UpdateDense(On(Stream::kCompute), rule, parameters), "updating the layers");
   }
 

@@ -121,7 +121,11 @@ TEST_F(ModelTypesTest, AnUnknownClassIsABadRowAndOtherClassesAreNotSwappedIn) {
 TEST_F(ModelTypesTest, SharingATableTakesNoRoomForLongBags) {
   WriteFiles({"0", "1"});
   const auto planned = [&](const std::string& flags) {
-    return Json("plan --train-files train.csv --device cpu --categorical a,b --hash-buckets 1000000 --embedding-dim 256 --set machine.host_cache=1" + flags)["memory"]["host"]["planned"].get<int64_t>();
+    return Json(
+               "plan --train-files train.csv --device cpu --categorical a,b --hash-buckets 1000000 "
+               "--embedding-dim 256 --set machine.host_cache=1" +
+               flags)["memory"]["host"]["planned"]
+        .get<int64_t>();
   };
   EXPECT_LT(planned(" --shared-table a,b"), planned("") + (20 << 20));
 }
