@@ -101,7 +101,7 @@ class Mapping {
     return NumberOf(node, key);
   }
   absl::StatusOr<YAML::Node> List(const std::string& key) const {
-    TESSERA_ASSIGN_OR_RETURN(YAML::Node node, Get(key));
+    TESSERA_ASSIGN_OR_RETURN(const YAML::Node node, Get(key));
     if (node.IsSequence() && node.size() > 0) return node;
     return At(node, "%s must be a list of one or more entries, each after a '- '", key);
   }

@@ -121,7 +121,7 @@ class Coordinator {
   absl::Status AdvanceRunners() {
     absl::Status status;
     for (auto runner = runners_.begin(); runner != runners_.end();) {
-      if (absl::Status own = runner->Advance(std::ranges::none_of(runners_, &TrialRunner::has_process));
+      if (const absl::Status own = runner->Advance(std::ranges::none_of(runners_, &TrialRunner::has_process));
           !own.ok()) {
         status.Update(own);
         runner->Interrupt();

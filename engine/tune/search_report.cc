@@ -44,10 +44,10 @@ std::string DrawProgress(const SearchResults& results, Ranked shown) {
   for (const pb::Trial& trial : results.trials) {
     if (trial.status() != pb::Trial::FINISHED) continue;
     if (!line.empty() && Merit(space, trial.metric()) <= Merit(space, line.back().second)) continue;
-    if (!line.empty()) line.push_back({trial.number(), line.back().second});
+    if (!line.empty()) line.emplace_back(trial.number(), line.back().second);
     line.emplace_back(trial.number(), trial.metric());
   }
-  if (!line.empty()) line.push_back({results.trials.size(), line.back().second});
+  if (!line.empty()) line.emplace_back(results.trials.size(), line.back().second);
   return DrawChart(chart);
 }
 

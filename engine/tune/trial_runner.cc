@@ -74,7 +74,7 @@ absl::Status TrialRunner::StartPlan(bool is_idle) {
   job_.set_job_dir(context_.directory.PathOf(trial_));
   if (trial_.has_eval_every()) job_.mutable_training()->set_eval_every(trial_.eval_every());
   if (!job_.training().has_keep_checkpoints()) job_.mutable_training()->set_keep_checkpoints(1);
-  absl::Status status = context_.room.PreparePlan(*job_.mutable_machine(), is_idle, context_.reporter);
+  const absl::Status status = context_.room.PreparePlan(*job_.mutable_machine(), is_idle, context_.reporter);
   if (absl::IsResourceExhausted(status)) {
     trial_.set_status(pb::Trial::NEVER_FITS);
     trial_.set_explanation(std::string(status.message()));

@@ -115,7 +115,7 @@ HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end)
     PrefetchFloats(op.tables.Row(later_table, later.slot), later_table.row_floats);
 
     const RowUses row = op.groups.rows[i];
-    Table table = op.tables.tables[row.table];
+    Table table = op.tables.tables[row.table];     // NOLINT(misc-const-correctness): only if it is not plain.
     if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
     const int dim = Width == kAnyWidth ? table.dim : Width;
     float* values = op.tables.Row(table, row.slot);

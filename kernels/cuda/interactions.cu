@@ -30,8 +30,8 @@ struct Dots {
   PairDots op;
 
   __device__ void Apply(int64_t row, int place) const {
-    int i = static_cast<int>(sqrtf(2.0F * static_cast<float>(place) + 0.25F) + 0.5F);
-    while (PairDots::Place(i + 1, 0) <= place) ++i;  // The root may be a little off.
+    int i = static_cast<int>(sqrtf(2.0F * static_cast<float>(place)));
+    while (PairDots::Place(i + 1, 0) <= place) ++i;  // The root is only near.
     while (PairDots::Place(i, 0) > place) --i;
     const float* a = op.vectors.Get(row, i);
     const float* b = op.vectors.Get(row, place - PairDots::Place(i, 0));

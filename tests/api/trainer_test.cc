@@ -58,7 +58,7 @@ TEST_F(TrainerTest, LearnsWhatAJobLearnsFromTheSameRowsInAFile) {
 }
 
 TEST_F(TrainerTest, ResumesWithTheRatesThatItsSampleGave) {
-  tessera::Job job = JobIn("online", {{"training.optimizer.type", "ftrl"}});
+  const tessera::Job job = JobIn("online", {{"training.optimizer.type", "ftrl"}});
   {
     Trainer trainer = Get(Trainer::Create(job, rows_->All()));
     Get(trainer.Learn(rows_->Slice(0, 50)));

@@ -90,7 +90,8 @@ std::vector<std::pair<std::string, ModelSpec>> InteractingSpecs(int width) {
     ModelSpec& spec = specs.emplace_back(name, Spec(width)).second;
     spec.interaction = interaction;
     spec.features.numbers = numbers;
-    spec.embedding_init_range /= std::sqrt(static_cast<float>(1 + width / 8));
+    const int eighths = 1 + width / 8;  // Wider embeddings start smaller, so that their products stay alike.
+    spec.embedding_init_range /= std::sqrt(static_cast<float>(eighths));
     spec.wide = interaction.kind == Kind::kDeepFm;
     if (interaction.kind != Kind::kDcn) spec.features.tables[3].dim = width;
     if (!spec.wide) spec.features.tables[1].dim = width;

@@ -65,9 +65,9 @@ class Equations {
   }
 
   Value Affine(const std::string& layer, const NamedInputs& inputs, size_t units) {
-    Value sum = tape_.Weight(layer + "/bias");
-    for (const auto& [name, input] : inputs)
-      sum = tape_.Add(sum, tape_.Times(input, layer + "/" + name, units));
+    const std::string prefix = layer + "/";
+    Value sum = tape_.Weight(prefix + "bias");
+    for (const auto& [name, input] : inputs) sum = tape_.Add(sum, tape_.Times(input, prefix + name, units));
     return sum;
   }
 

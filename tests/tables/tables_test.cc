@@ -171,9 +171,10 @@ TEST_P(TablesTest, EveryOptimizerWithEveryTermInBothPrecisions) {
 
 TEST_P(TablesTest, EachTermAloneAndNoneUnderAChangingRate) {
   for (const Rule rule : kRules) {
-    for (float UpdateRule::* term :
+    for (float UpdateRule::* const term :
          {&UpdateRule::penalty, &UpdateRule::weight_decay, &UpdateRule::clip_norm, &UpdateRule::l2}) {
-      for (OptimizerSpec ModelSpec::* part : {&ModelSpec::embedding_optimizer, &ModelSpec::wide_optimizer}) {
+      for (OptimizerSpec ModelSpec::* const part :
+           {&ModelSpec::embedding_optimizer, &ModelSpec::wide_optimizer}) {
         ModelSpec spec = PlainSpec(3, rule);
         (spec.*part).rule.*term = 0.8F;
         ExpectLikeReference(worker(), spec, RandomBatches(spec, {8, 8, 8}));
@@ -231,6 +232,7 @@ TEST_P(TablesTest, DenseWeightsTakeThePenaltyAndTheDecayButAreNotClipped) {
 // Every row is used in every step, with the same gradient.
 Batches SteadyBatches(const ModelSpec& spec, int steps, float gradient) {
   std::vector<Lookups> batch;
+  batch.reserve(spec.features.tables[0].rows);
   for (uint64_t key = 0; key < spec.features.tables[0].rows; ++key) {
     batch.push_back({{{{key}, {1}, std::vector(spec.features.tables[0].dim, gradient)}}});
   }
