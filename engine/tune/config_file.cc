@@ -101,9 +101,9 @@ class Mapping {
     return NumberOf(node, key);
   }
   absl::StatusOr<YAML::Node> List(const std::string& key) const {
-    TESSERA_ASSIGN_OR_RETURN(const YAML::Node node, Get(key));
-    if (node.IsSequence() && node.size() > 0) return node;
-    return At(node, "%s must be a list of one or more entries, each after a '- '", key);
+    absl::StatusOr<YAML::Node> node = Get(key);
+    if (!node.ok() || (node->IsSequence() && node->size() > 0)) return node;
+    return At(*node, "%s must be a list of one or more entries, each after a '- '", key);
   }
   absl::StatusOr<int> Count(const std::string& key, int least, int otherwise) const {
     if (!Has(key)) return otherwise;
