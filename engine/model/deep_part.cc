@@ -10,11 +10,12 @@ namespace {
 using Home = LayerStack::Home;
 using Kind = InteractionSpec::Kind;
 
-// The hidden layers and the output.
-class Tower {
+// Layers whose output is a term of the logits.
+class LogitTerm {
  public:
-  Tower(const Home& home, const ModelSpec& spec, const std::vector<LayerStack::InputPart>& input)
-      : layers_(home, input, LayersOf(spec)), logits_(home.activations.Add(Padded(spec.outputs()))) {}
+  LogitTerm(const Home& home, const std::vector<LayerStack::InputPart>& input,
+            const std::vector<LayerStack::LayerSpec>& layers)
+      : layers_(home, input, layers), logits_(home.activations.Add(Padded(layers.back().outputs))) {}
 
   void Forward(const Pass& pass, Matrix<const float> input, LossOperands& loss) const {
     layers_.Forward(pass, input, pass[logits_]);
@@ -23,45 +24,33 @@ class Tower {
   const LayerStack& layers() const { return layers_; }
 
  private:
-  static std::vector<LayerStack::LayerSpec> LayersOf(const ModelSpec& spec) {
-    std::vector<LayerStack::LayerSpec> layers;
-    layers.reserve(spec.hidden.size() + 1);
-    for (const int units : spec.hidden) {
-      layers.push_back(
-          {absl::StrFormat("layer%d", layers.size()), units, spec.negative_slope, 0, spec.dropout});
-    }
-    layers.push_back({"output", spec.outputs(), kNoActivation, spec.initial_bias});
-    return layers;
-  }
-
   LayerStack layers_;
   Activation logits_;
 };
 
-// A further term of the logits, linear in its input.
-class Readout {
- public:
-  Readout(const Home& home, const ModelSpec& spec, const std::string& name, int inputs)
-      : layer_(home, {{"weights", inputs}}, {{name, spec.outputs(), kNoActivation, std::nullopt}}),
-        logits_(home.activations.Add(Padded(spec.outputs()))) {}
-
-  void Forward(const Pass& pass, Matrix<const float> input, LossOperands& loss) const {
-    layer_.Forward(pass, input, pass[logits_]);
-    loss.AddTerm(pass[logits_]);
+// The hidden layers and the output.
+LogitTerm Tower(const Home& home, const ModelSpec& spec, const std::vector<LayerStack::InputPart>& input) {
+  std::vector<LayerStack::LayerSpec> layers;
+  layers.reserve(spec.hidden.size() + 1);
+  for (const int units : spec.hidden) {
+    layers.push_back(
+        {absl::StrFormat("layer%d", layers.size()), units, spec.negative_slope, 0, spec.dropout});
   }
-  const LayerStack& layers() const { return layer_; }
+  layers.push_back({"output", spec.outputs(), kNoActivation, spec.initial_bias});
+  return {home, input, layers};
+}
 
- private:
-  LayerStack layer_;
-  Activation logits_;
-};
+// Linear in its input.
+LogitTerm Readout(const Home& home, const ModelSpec& spec, const std::string& name, int inputs) {
+  return {home, {{"weights", inputs}}, {{name, spec.outputs(), kNoActivation, std::nullopt}}};
+}
 
 class Plain final : public DeepPart {
  public:
   Plain(const Home& home, const ModelSpec& spec, const DeepInput& input)
       : input_(input),
-        tower_(home, spec,
-               {{"embedding_weights", input.embedding_width}, {"number_weights", input.numbers}}) {}
+        tower_(Tower(home, spec,
+                     {{"embedding_weights", input.embedding_width}, {"number_weights", input.numbers}})) {}
 
   void Forward(const Pass& pass, Matrix<const float> input, LossOperands& loss) const override {
     tower_.Forward(pass, input, loss);
@@ -72,7 +61,7 @@ class Plain final : public DeepPart {
 
  private:
   DeepInput input_;
-  Tower tower_;
+  LogitTerm tower_;
 };
 
 class DeepFm final : public DeepPart {
@@ -83,7 +72,7 @@ class DeepFm final : public DeepPart {
         sums_(home.activations.Add(Padded(dim_))),
         sums_gradient_(home.activations.AddGradient(Padded(dim_))),
         pairs_gradient_(home.activations.AddGradient(Padded(input.embedding_width))),
-        readout_(spec.outputs() == 1 ? std::nullopt : std::make_optional<Readout>(home, spec, "pairs", dim_)),
+        readout_(spec.outputs() == 1 ? std::nullopt : std::optional(Readout(home, spec, "pairs", dim_))),
         plain_(home, spec, input) {}
 
   void Forward(const Pass& pass, Matrix<const float> input, LossOperands& loss) const override {
@@ -118,7 +107,7 @@ class DeepFm final : public DeepPart {
   Activation sums_;
   Activation sums_gradient_;
   Activation pairs_gradient_;
-  std::optional<Readout> readout_;  // Adding the same sum to every class would change nothing.
+  std::optional<LogitTerm> readout_;  // Adding the same sum to every class would change nothing.
   Plain plain_;
 };
 
@@ -129,10 +118,9 @@ class Dcn final : public DeepPart {
       : input_(input),
         width_(input.embedding_width + input.numbers),
         crosses_(CrossesOf(home, spec.interaction, width_)),
-        readout_(spec.interaction.is_cross_stacked
-                     ? std::nullopt
-                     : std::make_optional<Readout>(home, spec, "crossed", width_)),
-        tower_(home, spec, {{"weights", width_}}),
+        readout_(spec.interaction.is_cross_stacked ? std::nullopt
+                                                   : std::optional(Readout(home, spec, "crossed", width_))),
+        tower_(Tower(home, spec, {{"weights", width_}})),
         through_sums_(home.activations.AddGradient(input.columns)),
         through_factors_(home.activations.AddGradient(input.columns)),
         by_map_(home.activations.AddGradient(input.columns)),
@@ -200,8 +188,8 @@ class Dcn final : public DeepPart {
   DeepInput input_;
   int width_;
   std::vector<Cross> crosses_;
-  std::optional<Readout> readout_;  // Unless the tower is stacked on the cross layers.
-  Tower tower_;
+  std::optional<LogitTerm> readout_;  // Unless the tower is stacked on the cross layers.
+  LogitTerm tower_;
   // Gradients: by x[l], by x[0] as a factor, by x[l] W + b, and by x[l] through that.
   Activation through_sums_;
   Activation through_factors_;
@@ -219,7 +207,7 @@ class Dlrm final : public DeepPart {
         dots_(PairDots::Place(input.embeddings + (input.numbers > 0 ? 1 : 0), 0)),
         negative_slope_(spec.negative_slope),
         bottom_(BottomOf(home, spec, dim_)),
-        tower_(home, spec, {{"bottom_weights", bottom_width_}, {"dot_weights", dots_}}),
+        tower_(Tower(home, spec, {{"bottom_weights", bottom_width_}, {"dot_weights", dots_}})),
         top_(home.activations.Add(Padded(bottom_width_) + Padded(dots_))),
         top_gradient_(home.activations.AddGradient(top_.columns)),
         embeddings_gradient_(home.activations.AddGradient(Padded(input.embedding_width))),
@@ -275,7 +263,7 @@ class Dlrm final : public DeepPart {
   int dots_;
   float negative_slope_;
   std::optional<LayerStack> bottom_;
-  Tower tower_;
+  LogitTerm tower_;
   Activation top_;
   Activation top_gradient_;
   Activation embeddings_gradient_;
