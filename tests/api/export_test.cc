@@ -102,6 +102,8 @@ TEST_F(ExportTest, EveryExportVersionStillPredictsTheSame) {
   std::filesystem::create_directory_symlink(SourcePath("tests/fixtures"), scratch_.Path("stored"));
   ExpectClose(Ok("predict --model stored/export-v1 --files stored/checkpoint-v1/rows.csv --device cpu"),
               scratch_.Read("stored/export-v1/predictions.csv"), 1e-6);
+  ExpectClose(Ok("predict --model stored/export-v2 --files stored/checkpoint-v1-dcn/rows.csv --device cpu"),
+              scratch_.Read("stored/export-v2/predictions.csv"), 1e-6);
 }
 
 // TESSERA_PYTHON names an interpreter with numpy, safetensors and xxhash.

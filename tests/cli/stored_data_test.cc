@@ -26,6 +26,15 @@ TEST_F(SavedModelTest, ACheckpointOfEveryFormatVersionStillResumes) {
   ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
 }
 
+// With several classes, a shared table and 16-bit rows, whose rounding may go the other way on another CPU.
+TEST_F(SavedModelTest, AStoredCrossNetworkStillResumes) {
+  std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v1-dcn"), scratch_.Path(""));
+  const std::string predict = "predict --model . --files rows.csv --device cpu";
+  ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
+  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
+  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-4);
+}
+
 TEST_F(SavedModelTest, AJobThatAnOlderInitPrintedStillMeansTheSameModel) {
   std::filesystem::copy(SourcePath("tests/fixtures/init-v1"), scratch_.Path(""));
   Ok("train job.txtpb --job-dir job");
