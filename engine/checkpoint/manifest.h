@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
-#include <memory>
 #include "engine/io/file_system.h"
 #include "engine/model/dense_weights.h"
 #include "proto/checkpoint.pb.h"

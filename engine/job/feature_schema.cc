@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
-#include <map>
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/job/settings.h"

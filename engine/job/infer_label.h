@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <set>
 #include "engine/base/status.h"
 #include "proto/job.pb.h"
 

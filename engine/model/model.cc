@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+
 #include "engine/embedding/requests.h"
 
 namespace tessera::engine {

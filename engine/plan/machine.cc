@@ -1,9 +1,9 @@
 #include "engine/plan/machine.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
-#include <array>
 #include "engine/base/text.h"
 #include "engine/comm/wire.h"
 #include "engine/io/scratch_file.h"

@@ -1,6 +1,7 @@
 #include "engine/train/batch_pipeline.h"
 
 #include <utility>
+
 #include "engine/base/stopwatch.h"
 
 namespace tessera::engine {

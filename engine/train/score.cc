@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <utility>
 
-#include <cmath>
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/load_model.h"

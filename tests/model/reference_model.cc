@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+
 #include "tests/model/reference_logits.h"
 
 namespace tessera::engine::test {

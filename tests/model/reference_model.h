@@ -4,10 +4,10 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "engine/model/model_spec.h"
 #include "tests/model/tape.h"
 
