@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <stdexcept>
 
 #include "absl/strings/str_format.h"
 #include "engine/generate/dice.h"
@@ -52,6 +53,14 @@ void CliTest::ExpectFailure(const Command& command, int code, const std::vector<
   EXPECT_EQ(outcome.code, code) << command.arguments << "\n" << outcome.err;
   for (const std::string& phrase : phrases)
     EXPECT_THAT(outcome.err, testing::HasSubstr(phrase)) << command.arguments;
+}
+
+int CliTest::SuggestedHostMib(const std::string& flags) const {
+  const std::string refusal = Run("plan " + flags + " --host-memory 1MiB").err;
+  const std::string advice = "raise --host-memory to ";
+  const size_t at = refusal.find(advice);
+  if (at == std::string::npos) throw std::runtime_error("no limit is suggested in: " + refusal);
+  return std::stoi(refusal.substr(at + advice.size()));
 }
 
 std::string CliTest::TrainAndPredict(const std::string& flags, const std::string& file,

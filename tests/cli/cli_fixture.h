@@ -47,6 +47,9 @@ class CliTest : public testing::Test {
     return nlohmann::json::parse(Ok({command.arguments + " --json", command.launcher}));
   }
   void ExpectFailure(const Command& command, int code, const std::vector<std::string>& phrases) const;
+  // The MiB of host memory that `tessera plan` asks for when it has too little. It includes the program's
+  // own size, which a sanitizer multiplies, so a tight limit is counted from here.
+  int SuggestedHostMib(const std::string& flags) const;
 
   // Trains into a new directory, and returns the predictions for `file`.
   std::string TrainAndPredict(const std::string& flags, const std::string& file,

@@ -138,13 +138,10 @@ TEST_F(ErrorsTest, AJobThatCannotFitIsRefusedWithRemedies) {
 }
 
 TEST_F(ErrorsTest, TheSuggestedLimitIsEnough) {
-  const std::string plan =
-      "plan --device cpu --train-files train.csv --label y --threads 16 --hash-buckets 1000000 "
-      "--host-memory ";
-  const std::string refusal = Run(plan + "64MiB").err;
-  const int suggested = std::stoi(refusal.substr(refusal.rfind(" to ") + 4));
-  EXPECT_EQ(Run(plan + std::to_string(suggested + 1) + "MiB").code,
-            0);  // The program's own size varies a little.
+  const std::string job =
+      "--device cpu --train-files train.csv --label y --threads 16 --hash-buckets 1000000";
+  const int limit_mib = SuggestedHostMib(job) + 1;  // The program's own size varies a little.
+  EXPECT_EQ(Run("plan " + job + " --host-memory " + std::to_string(limit_mib) + "MiB").code, 0);
 }
 
 TEST_F(ErrorsTest, PlansForAGpuThatIsNotThere) {

@@ -47,7 +47,8 @@ class TiersTest : public CliTest {
   nlohmann::json summary_;
 };
 
-constexpr std::array kOptimizers = {"sgd", "adagrad", "rowwise-adagrad", "ftrl",
+constexpr std::array kOptimizers = {"sgd", "adagrad", "rowwise-adagrad",
+                                    "ftrl --set training.optimizer.l1=0.001",
                                     "adam --set training.optimizer.epsilon=1e-4"};
 
 TEST_F(TiersTest, ASmallCacheChangesNoByte) {
@@ -104,16 +105,18 @@ TEST_F(TiersTest, EveryPlacementWidthAndEncoding) {
 TEST_F(TiersTest, ThePlannerPicksTiersAndKeepsToTheLimit) {
   const std::string job =
       "--train-files train.csv --hash-buckets 2000000000 --embedding-dim 10240 --hidden 2 "
-      "--train-batch-size 8 --optimizer sgd --set input.max_ids_per_row=2 --device cpu --host-memory 160MiB ";
-  ExpectFailure("plan " + job + "--spill-dir none", 4, {"With a folder as --spill-dir"});
-  ExpectFailure("train " + job + "--checkpoint-steps 0", 4, {"With a folder as --spill-dir"});
-  const std::string small = job + "--ignore tags ";
+      "--train-batch-size 8 --optimizer sgd --set input.max_ids_per_row=2 --device cpu ";
+  const uint64_t limit_mib = SuggestedHostMib(job + "--ignore tags") + 48;
+  const std::string limit = absl::StrFormat("--host-memory %dMiB ", limit_mib);
+  ExpectFailure("plan " + job + limit + "--spill-dir none", 4, {"With a folder as --spill-dir"});
+  ExpectFailure("train " + job + limit + "--checkpoint-steps 0", 4, {"With a folder as --spill-dir"});
+  const std::string small = job + limit + "--ignore tags ";
   EXPECT_THAT(Ok("plan " + small), HasSubstr("in host memory, over a spill file"));
   const auto summary = Json("train --holdout 0 --job-dir job " + small);
   EXPECT_GT(summary["tiers"]["disk"]["bytes_written"], 0);
-  EXPECT_LE(summary["memory"]["host"]["planned"], 160 << 20);
+  EXPECT_LE(summary["memory"]["host"]["planned"], limit_mib << 20);
   EXPECT_THAT(scratch_.List("job"), testing::Each(testing::Not(HasSubstr("spill"))));
-  EXPECT_EQ(Ok("predict --model job --files test.csv --device cpu --host-memory 160MiB"),
+  EXPECT_EQ(Ok("predict --model job --files test.csv --device cpu " + limit),
             Ok("predict --model job --files test.csv --device cpu"));
 }
 
