@@ -41,7 +41,7 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
     const bool is_held = holdout.share > 0 && holdout.Holds(options_.file_number, splitter_.Place());
     if (holdout.reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
-        split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, row);
+        split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, splitter_.block_text(), row);
     if (fault) {
       if (split.is_blank() && !options_.keep_every_row) continue;
       bad_rows.Add({file_, splitter_.Place(), *std::move(fault)});

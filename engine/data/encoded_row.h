@@ -82,9 +82,10 @@ class RowEncoder {
  public:
   virtual ~RowEncoder() = default;
   virtual const RowFormat& format() const = 0;
-  // `cells` has one for each column of the layout.
+  // `cells` has one for each column of the layout. Those that lie within `text`, which may be empty, can be
+  // read a word at a time.
   virtual std::optional<RowFault> Encode(int layout, std::span<const std::string_view> cells,
-                                         EncodedRow& row) const = 0;
+                                         std::string_view text, EncodedRow& row) const = 0;
   // `cells` are whatever the bad row has.
   virtual void EncodeBad(int layout, std::span<const std::string_view> cells, EncodedRow& row) const = 0;
 };

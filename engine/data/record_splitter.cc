@@ -1,8 +1,8 @@
 #include "engine/data/record_splitter.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/data/record_splitter.cc"
@@ -10,49 +10,84 @@
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::HWY_NAMESPACE {
+namespace tessera::engine::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Sets a bit in `marks` for each byte of `text` that is a line feed, `first` or `second`. Returns whether any
-// other may be padding.
-bool MarkBytes(const uint8_t* text, size_t size, uint8_t first, uint8_t second, uint64_t* marks) {
-  const hn::CappedTag<uint8_t, 64> d;
-  constexpr size_t kLanes = hn::MaxLanes(d);
-  auto low = hn::Zero(d);
-  size_t i = 0;
-  for (; i + 64 <= size; i += 64) {
-    uint64_t word = 0;
-    for (size_t lane = 0; lane < 64; lane += kLanes) {
-      const auto bytes = hn::LoadU(d, text + i + lane);
-      const auto found = hn::Or(hn::Eq(bytes, hn::Set(d, '\n')),
-                                hn::Or(hn::Eq(bytes, hn::Set(d, first)), hn::Eq(bytes, hn::Set(d, second))));
-      low = hn::Or(low, hn::IfThenZeroElse(found, hn::SaturatedSub(hn::Set(d, ' ' + 1), bytes)));
+constexpr size_t kWordBytes = 64;
+
+// A bit for each of kWordBytes.
+struct Marks {
+  uint64_t delimiters = 0;
+  uint64_t stops = 0;  // Line feeds and quotes.
+  uint64_t low = 0;    // Up to a space.
+};
+
+HWY_INLINE Marks MarksOf(const char* text, Dialect dialect) {
+  const hn::CappedTag<uint8_t, kWordBytes> d;
+  Marks marks;
+#pragma GCC unroll 4
+  for (size_t lane = 0; lane < kWordBytes; lane += hn::MaxLanes(d)) {
+    const auto bits_of = [&](auto mask) HWY_ATTR {
       uint64_t bits = 0;
-      hn::StoreMaskBits(d, found, reinterpret_cast<uint8_t*>(&bits));
-      word |= bits << lane;
+      hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
+      return bits << lane;
+    };
+    const auto bytes = hn::LoadU(d, reinterpret_cast<const uint8_t*>(text) + lane);
+    marks.delimiters |= bits_of(hn::Eq(bytes, hn::Set(d, dialect.delimiter)));
+    marks.stops |= bits_of(
+        hn::Or(hn::Eq(bytes, hn::Set(d, '\n')), hn::Eq(bytes, hn::Set(d, dialect.quoting ? '"' : '\n'))));
+    marks.low |= bits_of(hn::Eq(hn::SaturatedSub(bytes, hn::Set(d, ' ')), hn::Zero(d)));
+  }
+  return marks;
+}
+
+// Splits `text` up to its first line feed or quote, and returns where that is.
+size_t SplitUpToStop(std::string_view text, Dialect dialect, std::span<std::string_view> cells,
+                     int& cell_count) {
+  const char* start = text.data();
+  size_t count = 0;
+  uint64_t padding = 0;
+  size_t offset = 0;
+  for (bool stops = false; !stops;) {
+    const char* const word = text.data() + offset;
+    const char* marked = word;
+    std::array<char, kWordBytes> last;
+    if (text.size() - offset < kWordBytes) [[unlikely]] {
+      last.fill('\n');
+      std::copy(word, text.data() + text.size(), last.begin());
+      marked = last.data();
     }
-    marks[i / 64] = word;
+    const Marks marks = MarksOf(marked, dialect);
+    const uint64_t before_stop = (marks.stops - 1) & ~marks.stops;
+    padding |= marks.low & ~marks.delimiters & before_stop;
+    for (uint64_t left = marks.delimiters & before_stop; left != 0; left &= left - 1, ++count) {
+      const char* const end = word + std::countr_zero(left);
+      if (count < cells.size()) [[likely]] {
+        cells[count] = {start, end};
+      }
+      start = end + 1;
+    }
+    stops = marks.stops != 0;
+    offset += std::countr_zero(marks.stops);
   }
-  bool has_padding = !hn::AllTrue(d, hn::Eq(low, hn::Zero(d)));
-  if (i < size) marks[i / 64] = 0;
-  for (; i < size; ++i) {
-    const bool is_mark = text[i] == '\n' || text[i] == first || text[i] == second;
-    marks[i / 64] |= static_cast<uint64_t>(is_mark) << (i % 64);
-    has_padding |= !is_mark && text[i] <= ' ';
+  if (count < cells.size()) cells[count] = {start, text.data() + offset};
+  cell_count = static_cast<int>(++count);
+  for (size_t i = 0; padding != 0 && i < std::min(count, cells.size()); ++i) {
+    cells[i] = TrimPadding(cells[i].data(), cells[i].data() + cells[i].size());
   }
-  return has_padding;
+  return offset;
 }
 
 }  // namespace
-}  // namespace tessera::HWY_NAMESPACE
+}  // namespace tessera::engine::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tessera::engine {
 
-HWY_EXPORT(MarkBytes);
+HWY_EXPORT(SplitUpToStop);
 
 bool RecordSplitter::Next(std::span<std::string_view> cells, Record& record) {
   while (!at_end()) {
@@ -66,39 +101,14 @@ bool RecordSplitter::Next(std::span<std::string_view> cells, Record& record) {
   return false;
 }
 
-inline uint64_t RecordSplitter::MarksAt(size_t word) {
-  if (const size_t strip = word / kStripWords; strip != strip_) {
-    strip_ = strip;
-    const size_t first = strip * kStripBytes;
-    has_padding_ |= HWY_DYNAMIC_DISPATCH(MarkBytes)(
-        reinterpret_cast<const uint8_t*>(&text_[first]), std::min(kStripBytes, text_.size() - first),
-        dialect_.delimiter, dialect_.quoting ? '"' : '\n', marks_.data());
-  }
-  return marks_[word % kStripWords];
-}
-
-// Gives up, having changed nothing, at the first quote.
+// Gives up, having moved nothing, at the first quote.
 bool RecordSplitter::SplitPlain(std::span<std::string_view> cells, Record& record) {
-  const char* const text = text_.data();
-  const size_t size = text_.size();
-  const char delimiter = dialect_.delimiter;
-  size_t start = position_;
-  size_t count = 0;
-  size_t word = start / 64;
-  uint64_t marks = MarksAt(word) & (~uint64_t{0} << (start % 64));
-  for (char mark = delimiter; mark == delimiter; marks &= marks - 1) {
-    while (marks == 0 && ++word * 64 < size) marks = MarksAt(word);
-    const size_t end = marks == 0 ? size : word * 64 + std::countr_zero(marks);
-    mark = end == size ? '\n' : text[end];
-    if (mark == '"') return false;
-    if (count < cells.size())
-      cells[count] =
-          has_padding_ ? TrimPadding(text + start, text + end) : std::string_view(text + start, end - start);
-    ++count;
-    start = end + 1;
-  }
-  position_ = start;
-  record.cell_count = static_cast<int>(count);
+  const std::string_view rest(text_.data() + position_, text_.size() - position_);
+  int count = 0;
+  const size_t length = HWY_DYNAMIC_DISPATCH(SplitUpToStop)(rest, dialect_, cells, count);
+  if (length < rest.size() && rest[length] != '\n') return false;
+  position_ += length + 1;
+  record.cell_count = count;
   return true;
 }
 

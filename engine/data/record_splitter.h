@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -64,10 +63,6 @@ class RecordSplitter {
   size_t position() const { return position_; }
 
  private:
-  static constexpr size_t kStripWords = 64;
-  static constexpr size_t kStripBytes = kStripWords * 64;
-
-  uint64_t MarksAt(size_t word);
   bool SplitPlain(std::span<std::string_view> cells, Record& record);
   void SplitQuoted(std::span<std::string_view> cells, Record& record);
   std::string_view TakeQuotedCell(Record& record);
@@ -75,10 +70,6 @@ class RecordSplitter {
   std::span<char> text_;
   Dialect dialect_;
   size_t position_ = 0;
-  // A bit for each delimiter, line feed and quote of one strip of the text.
-  size_t strip_ = SIZE_MAX;
-  std::array<uint64_t, kStripWords> marks_{};
-  bool has_padding_ = false;  // In any strip so far. Most files have none, and need no trimming.
 };
 
 }  // namespace tessera::engine

@@ -48,7 +48,7 @@ bool RowSplitter::NextDelimited(std::span<std::string_view> cells, Row& row) {
 }
 
 bool RowSplitter::NextSparse(std::span<std::string_view> cells, Row& row) {
-  const std::string_view all(block_.text.data(), block_.text.size());
+  const std::string_view all = block_text();
   while (end_ < all.size()) {
     begin_ = end_;
     const std::string_view line = all.substr(begin_, all.find('\n', begin_) - begin_);

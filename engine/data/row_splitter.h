@@ -36,6 +36,7 @@ class RowSplitter {
   // Returns false at the end. `cells` has room for every column. The row is valid until the next call.
   bool Next(std::span<std::string_view> cells, Row& row);
   bool at_end() const { return is_sparse_ ? end_ >= block_.text.size() : records_.at_end(); }
+  std::string_view block_text() const { return {block_.text.data(), block_.text.size()}; }
   // Of the last row; see TextFile::counts_places.
   uint64_t Place();
 

@@ -6,5 +6,7 @@ target_sources(tessera_engine PRIVATE
   integer_codes.cc
   ip_address.cc
   ip_ranges.cc
+  number_encoder.cc
   sampler.cc
+  short_numbers.cc
   statistics.cc)

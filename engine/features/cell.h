@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -97,14 +99,39 @@ uint64_t ExactKey(std::string_view cell);
 // One spelling for a label: "+1" and "1.0" give "1", and "TRUE" gives "true".
 std::string NormalizeLabel(std::string_view cell);
 
+// A bit for each of the first 64 bytes of `text` that is `wanted`.
+inline uint64_t PlacesOf(char wanted, std::string_view text) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  constexpr uint64_t kLowBits = 0x7F * kEachByte;
+  const size_t size = std::min<size_t>(text.size(), 64);
+  uint64_t places = 0;
+  for (size_t i = 0; size < 8 && i < size; ++i) places |= static_cast<uint64_t>(text[i] == wanted) << i;
+  for (size_t next = 0; size >= 8 && next < size; next += 8) {
+    const size_t first = std::min(next, size - 8);  // The last word overlaps the one before it.
+    uint64_t word = 0;
+    std::memcpy(&word, text.data() + first, sizeof(word));
+    word ^= static_cast<uint8_t>(wanted) * kEachByte;
+    const uint64_t zero_bytes = ~(((word & kLowBits) + kLowBits) | word | kLowBits);
+    places |= (zero_bytes * 0x0002040810204081 >> 56) << first;  // The product gathers their top bits.
+  }
+  return places;
+}
+
 // Calls `use` with each value of a bag that is not empty, until it returns false. Returns whether none did.
+// Separators are found many at a time, so that no value waits for the search through the one before it.
 template <typename Use>
 bool ForEachBagValue(std::string_view cell, char separator, const Use& use) {
-  while (!cell.empty()) {
-    const size_t length = std::min(cell.find(separator), cell.size());
-    const std::string_view value = TrimPadding(cell.data(), cell.data() + length);
-    if (!value.empty() && !use(value)) return false;
-    cell.remove_prefix(std::min(length + 1, cell.size()));
+  size_t start = 0;
+  for (size_t offset = 0; offset <= cell.size(); offset += 64) {
+    uint64_t ends = PlacesOf(separator, cell.substr(offset));
+    if (cell.size() - offset < 64) ends |= uint64_t{1} << (cell.size() - offset);
+    for (; ends != 0; ends &= ends - 1) {
+      const size_t end = offset + std::countr_zero(ends);
+      const std::string_view value = TrimPadding(cell.data() + start, cell.data() + end);
+      if (!value.empty() && !use(value)) return false;
+      start = end + 1;
+    }
   }
   return true;
 }

@@ -1,14 +1,15 @@
 #include "engine/features/feature_encoder.h"
 
 #include <algorithm>
-#include <cfloat>
-
 #include <array>
+#include <cfloat>
 #include <map>
+
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
 #include "engine/features/cell.h"
 #include "engine/features/csv_output.h"
+#include "engine/features/number_encoder.h"
 #include "kernels/sparse_operands.h"
 
 namespace tessera::engine {
@@ -26,6 +27,16 @@ struct Binding {
   std::vector<int> columns;
   std::vector<int> kept;
   std::vector<char> list_separators;  // For each of the layout's columns: that of its list, or 0.
+
+  // The schema's columns, by what encodes them.
+  struct PlainCategory {
+    int cell;
+    int table;
+    uint64_t buckets;
+  };
+  NumberEncoder numbers;
+  std::vector<PlainCategory> plain_categories;
+  std::vector<int> other_columns;
 };
 
 std::string_view CategoryText(const Binding& binding, const ColumnFeature& column, std::string_view cell) {
@@ -50,21 +61,20 @@ std::string_view ForEachWeightedId(const Binding& binding, const ColumnFeature& 
   return {};
 }
 
-// Bin 0 is for missing cells. Without a branch on the value, which could not be predicted.
-uint64_t BinOf(const std::vector<double>& boundaries, double value) {
-  if (boundaries.empty()) return 1;
-  size_t first = 0;
-  for (size_t count = boundaries.size(); count > 1; count -= count / 2) {
-    first += static_cast<size_t>(boundaries[first + count / 2] <= value) * (count / 2);
-  }
-  return 1 + first + static_cast<size_t>(boundaries[first] <= value);
+[[gnu::noinline]] uint64_t HashLong(std::string_view bytes) { return HashBytes(bytes); }
+
+// HashCategory, with the hash's code for short values inline, which is most of them.
+[[gnu::always_inline, gnu::flatten]] inline uint64_t HashInline(std::string_view value) {
+  constexpr size_t kShort = 16;
+  value = WithoutZeroFraction(value);
+  return value.size() <= kShort ? XXH3_64bits(value.data(), value.size()) : HashLong(value);
 }
 
 // The id of a value that is there; kNoKey if it has none.
 [[gnu::always_inline]] inline uint64_t CategoryId(const ColumnFeature& column, std::string_view value) {
   if (column.kind == Kind::kHashed) {
     return column.keys.kind == KeyScheme::Kind::kExact ? ExactKey(value)
-                                                       : column.keys.IdOfHash(HashCategory(value));
+                                                       : column.keys.IdOfHash(HashInline(value));
   }
   const uint64_t id = ParseId(value).value_or(kNoKey);
   return id < column.keys.size ? id : kNoKey;
@@ -113,7 +123,6 @@ class FeatureEncoder final : public RowEncoder {
     for (const std::string& name : schema.label.classes) class_numbers_.emplace(name, class_numbers_.size());
     for (size_t i = 0; i < letter_classes_.size(); ++i)
       letter_classes_[i] = ClassOf(std::string(1, static_cast<char>(i)));
-    for (int i = 0; i < kKnownLogs; ++i) logs_[i] = SignedLog(i);
     format_.single_tables = schema.single_tables;
     format_.numbers = schema.numbers;
     format_.bag_tables = schema.FeedCount() - schema.single_tables;
@@ -129,11 +138,12 @@ class FeatureEncoder final : public RowEncoder {
 
   const RowFormat& format() const override { return format_; }
 
-  std::optional<RowFault> Encode(int layout, Cells cells, EncodedRow& row) const override {
+  std::optional<RowFault> Encode(int layout, Cells cells, std::string_view text,
+                                 EncodedRow& row) const override {
     const Binding& binding = bindings_[layout];
     row = {.weight = 1};
     if (auto fault = EncodeLabel(binding, cells, row)) return fault;
-    if (auto fault = EncodeColumns(binding, cells, row)) return fault;
+    if (auto fault = EncodeColumns(binding, cells, text, row)) return fault;
     for (const CrossFeature& cross : schema_.crosses) {
       if (auto fault = EncodeCross(binding, cells, cross, row)) return fault;
     }
@@ -150,15 +160,6 @@ class FeatureEncoder final : public RowEncoder {
   }
 
  private:
-  // Most numbers with a heavy tail are small counts.
-  float Scale(const NumberScale& scale, double value) const {
-    if (!scale.log || !(value >= 0 && value < kKnownLogs)) return scale.Apply(value);
-    const auto count = static_cast<int>(value);
-    return count == value
-               ? NumberScale{false, scale.mean, scale.inverse_stddev, scale.clip}.Apply(logs_[count])
-               : scale.Apply(value);
-  }
-
   std::optional<float> ClassOf(std::string_view cell) const {
     const LabelSpec& label = schema_.label;
     if (cell.size() == 1 && letter_classes_[static_cast<uint8_t>(cell[0])])
@@ -208,26 +209,20 @@ class FeatureEncoder final : public RowEncoder {
     return std::nullopt;
   }
 
-  std::optional<RowFault> EncodeColumns(const Binding& binding, Cells cells, EncodedRow& row) const {
+  // Of several faults, that of the first column.
+  std::optional<RowFault> EncodeColumns(const Binding& binding, Cells cells, std::string_view text,
+                                        EncodedRow& row) const {
     uint64_t* keys = RowFormat::SingleKeys(row);
-    float* numbers = format_.Numbers(row);
-    const int* position = binding.columns.data();
-    for (const ColumnFeature& column : schema_.columns) {
-      const int index = *position++;
+    const std::optional<int> bad_number = binding.numbers.Encode(cells, text, format_.Numbers(row), keys);
+    for (const Binding::PlainCategory category : binding.plain_categories) {
+      keys[category.table] = BucketOf(HashInline(cells[category.cell]), category.buckets);
+    }
+    for (const int other : binding.other_columns) {
+      if (bad_number && other > *bad_number) break;
+      const ColumnFeature& column = schema_.columns[other];
+      const int index = binding.columns[other];
       const std::string_view cell = cells[index];
-      if (column.kind == Kind::kNumber) {
-        double value = 0;
-        const NumberKind kind = ParseNumber(cell, binding.delimiter, value);
-        if (kind == NumberKind::kInvalid) {
-          return RowFault{index,
-                          Quote(cell) + " is not a finite number (--categorical reads a column as text)"};
-        }
-        numbers[column.number] =
-            kind == NumberKind::kNumber ? Scale(column.scale, value) : column.scaled_missing;
-        if (column.table >= 0) {
-          keys[column.table] = kind == NumberKind::kNumber ? BinOf(column.bin_boundaries, value) : 0;
-        }
-      } else if (column.is_bag) {
+      if (column.is_bag) {
         if (auto fault = EncodeBag(binding, column, index, cell, row)) return fault;
       } else if (column.kind == Kind::kAddress) {
         if (!EncodeAddress(column, cell, keys)) {
@@ -244,7 +239,10 @@ class FeatureEncoder final : public RowEncoder {
         }
       }
     }
-    return std::nullopt;
+    if (!bad_number) return std::nullopt;
+    const int index = binding.columns[*bad_number];
+    return RowFault{index,
+                    Quote(cells[index]) + " is not a finite number (--categorical reads a column as text)"};
   }
 
   RowFault TooManyIds(int cell) const {
@@ -372,10 +370,24 @@ class FeatureEncoder final : public RowEncoder {
   std::map<std::string_view, float> class_numbers_;
   // Of labels of one byte, so that finding one takes no branch on it.
   std::array<std::optional<float>, 256> letter_classes_;
-  static constexpr int kKnownLogs = 1024;
-  std::array<double, kKnownLogs> logs_;
   RowFormat format_;
 };
+
+void SortColumns(const FeatureSchema& schema, Binding& binding) {
+  binding.numbers = NumberEncoder(schema.columns, binding.columns, binding.delimiter);
+  for (int i = 0; i < std::ssize(schema.columns); ++i) {
+    const ColumnFeature& column = schema.columns[i];
+    const bool is_as_written =
+        !binding.has_decimal_commas && column.boolean_spelling == BooleanSpelling::kNone;
+    const bool has_one_key = column.keys.kind == KeyScheme::Kind::kPlain && column.table >= 0 &&
+                             column.table < schema.single_tables;
+    if (column.kind == Kind::kHashed && is_as_written && has_one_key) {
+      binding.plain_categories.push_back({binding.columns[i], column.table, column.keys.size});
+    } else if (column.kind != Kind::kNumber) {
+      binding.other_columns.push_back(i);
+    }
+  }
+}
 
 absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files, int layout,
                              const EncoderOptions& options) {
@@ -402,6 +414,7 @@ absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files
                      kind == ColumnKind::kList ? "MULTI" : "WEIGHTED");
     }
   }
+  SortColumns(schema, binding);
   ColumnIndex kept_index(files, layout);  // Its names are the first file's, not the job's.
   for (const std::string& name : options.kept_columns) {
     TESSERA_ASSIGN_OR_RETURN(binding.kept.emplace_back(), kept_index.Find(name));

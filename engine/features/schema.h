@@ -19,8 +19,10 @@ struct NumberScale {
   double inverse_stddev = 1;
   double clip = 0;
 
-  float Apply(double x) const {
-    return static_cast<float>(std::clamp(((log ? SignedLog(x) : x) - mean) * inverse_stddev, -clip, clip));
+  float Apply(double x) const { return Standardize(log ? SignedLog(x) : x); }
+  // What follows the logarithm.
+  float Standardize(double x) const {
+    return static_cast<float>(std::min(std::max((x - mean) * inverse_stddev, -clip), clip));
   }
 };
 

@@ -50,7 +50,7 @@ absl::Status ExampleEncoder::Bind(const Examples& examples) {
 absl::Status ExampleEncoder::Encode(const Examples& examples, size_t index, EncodedRow& row) {
   const Value* values = &examples.values[index * cells_.size()];
   for (size_t i = 0; i < cells_.size(); ++i) cells_[i] = values[i].text();
-  const std::optional<RowFault> fault = encoder_->Encode(0, cells_, row);
+  const std::optional<RowFault> fault = encoder_->Encode(0, cells_, {}, row);
   if (!fault) return absl::OkStatus();
   encoder_->EncodeBad(0, cells_, row);
   return fault->cell < 0 ? BadData("%s", fault->cause)

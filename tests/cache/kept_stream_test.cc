@@ -21,7 +21,7 @@ class NumberEncoder final : public RowEncoder {
  public:
   const RowFormat& format() const override { return format_; }
   std::optional<RowFault> Encode(int /*layout*/, std::span<const std::string_view> cells,
-                                 EncodedRow& row) const override {
+                                 std::string_view /*text*/, EncodedRow& row) const override {
     if (cells[0] == "bad") return RowFault{0, "it is bad"};
     const int number = std::stoi(std::string(cells[0]));
     const uint32_t note_bytes = number % 100;

@@ -27,7 +27,7 @@ class EchoEncoder final : public RowEncoder {
  public:
   const RowFormat& format() const override { return format_; }
   std::optional<RowFault> Encode(int layout, std::span<const std::string_view> cells,
-                                 EncodedRow& row) const override {
+                                 std::string_view /*text*/, EncodedRow& row) const override {
     EncodeBad(layout, cells, row);
     return std::nullopt;
   }

@@ -3,7 +3,10 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "engine/features/cell.h"
 #include "engine/features/csv_output.h"
 #include "engine/features/feature_encoder.h"
@@ -62,6 +65,24 @@ TEST(CellTest, ReadsNumbersAsStrtodDoes) {
   }
   EXPECT_EQ(ParseNumber("1,5", ';', value), NumberKind::kNumber);
   EXPECT_EQ(value, 1.5);
+}
+
+TEST(CellTest, BagsOfAnyLengthSplitAsAbseilSplitsThem) {
+  constexpr std::string_view kBytes = "||}\xfc abcdefg";  // Two of them are one bit from the separator.
+  std::mt19937 random(1);
+  for (size_t trial = 0; trial < 2000; ++trial) {
+    std::vector<char> bytes(trial % 200);  // With nothing behind them, for a sanitizer.
+    for (char& byte : bytes) byte = kBytes[random() % kBytes.size()];
+    const std::string text(bytes.begin(), bytes.end());
+    std::vector<std::string> expected;
+    for (const absl::string_view value : absl::StrSplit(text, '|', absl::SkipWhitespace())) {
+      expected.emplace_back(absl::StripAsciiWhitespace(value));
+    }
+    std::vector<std::string> values;
+    ForEachBagValue({bytes.data(), bytes.size()}, '|',
+                    [&](std::string_view value) { return !values.emplace_back(value).empty(); });
+    ASSERT_EQ(values, expected) << text;
+  }
 }
 
 TEST(CsvOutputTest, QuotesTextAndDefusesFormulas) {
@@ -153,7 +174,7 @@ class EncoderTest : public testing::Test {
 
   // Returns the fault, as "cell: cause".
   std::string Encode(const std::vector<std::string_view>& cells) {
-    const std::optional<RowFault> fault = encoder_->Encode(0, cells, row());
+    const std::optional<RowFault> fault = encoder_->Encode(0, cells, {}, row());
     return fault ? std::to_string(fault->cell) + ": " + fault->cause : "";
   }
   const RowFormat& format() { return encoder_->format(); }
@@ -185,13 +206,14 @@ TEST(WeightedEncoderTest, EveryBagKeyGetsItsWeight) {
   const RowFormat& format = encoder->format();
   std::vector<uint64_t> words(format.MaxBytes() / sizeof(uint64_t));
   auto& row = *reinterpret_cast<EncodedRow*>(words.data());
-  ASSERT_FALSE(encoder->Encode(0, std::vector<std::string_view>{"8", " 42:0.5  7:0 13:-2", "x:y:3"}, row));
+  ASSERT_FALSE(
+      encoder->Encode(0, std::vector<std::string_view>{"8", " 42:0.5  7:0 13:-2", "x:y:3"}, {}, row));
   EXPECT_THAT(std::vector(format.BagKeys(row), format.BagKeys(row) + row.bag_keys),
               ElementsAre(8, 4, 1, 2, 3, 0, 0));
   EXPECT_THAT(std::vector(format.BagWeights(row), format.BagWeights(row) + row.bag_keys),
               ElementsAre(1, 0.5, -2, 0.5, -2, 1.5, -6));
   EXPECT_EQ(std::string_view(format.Note(row), row.note_bytes), "x:y:3,");
-  EXPECT_TRUE(encoder->Encode(0, std::vector<std::string_view>{"8", "42", ""}, row));
+  EXPECT_TRUE(encoder->Encode(0, std::vector<std::string_view>{"8", "42", ""}, {}, row));
 }
 
 TEST_F(EncoderTest, EncodesEveryKindOfColumn) {
@@ -237,6 +259,7 @@ TEST_F(EncoderTest, NamesTheBadCell) {
   EXPECT_THAT(Encode({"1", "1", "1\x1b", "", "", ""}), HasSubstr("2: '1\\x1b' is not a finite number"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "7", ""}), HasSubstr("4: '7' is not an id from 0 to 6"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "-1", ""}), HasSubstr("4: '-1' is not an id"));
+  EXPECT_THAT(Encode({"1", "1", "x", "", "-1", ""}), HasSubstr("2: 'x' is not a finite number"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|50"}), HasSubstr("5: '50' is not an id"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|2|3|4|5|6|7|8|9"}),
               HasSubstr("5: the row's bags hold over 8 ids"));
