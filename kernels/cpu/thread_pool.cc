@@ -1,7 +1,9 @@
 #include "kernels/cpu/thread_pool.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <optional>
 #include <utility>
 
 #include "kernels/formulas/host_device.h"
@@ -15,6 +17,9 @@ namespace {
 
 // Longer than the gaps within a step, so that threads sleep only when the job waits for something else.
 constexpr std::chrono::microseconds kSpinTime{200};
+
+// In its pool; 0 for a thread that no pool has started.
+thread_local int thread_number = 0;
 
 #ifdef __x86_64__
 class FlushDenormals {
@@ -53,21 +58,60 @@ std::unique_lock<std::mutex> Lock(std::mutex& mutex) {
 
 }  // namespace
 
+// Each thread starts on its own part of the indices, and then takes from the ends of the others. One loop
+// after another thus finds its data in the same core's cache.
 struct ThreadPool::Loop {
-  absl::FunctionRef<void(int64_t)> body;
-  int64_t count;
-  std::atomic<int64_t> next = 0;
-  std::atomic<int> helpers = 0;
+  static constexpr int kMostParts = 16;
+
+  struct alignas(8) Range {
+    uint32_t begin;
+    uint32_t end;
+  };
+  struct alignas(64) Part {
+    std::atomic<Range> left;
+
+    std::optional<uint32_t> Take(bool from_end) {
+      Range range = left.load(std::memory_order_relaxed);
+      while (range.begin < range.end) {
+        const Range rest = from_end ? Range{range.begin, range.end - 1} : Range{range.begin + 1, range.end};
+        if (left.compare_exchange_weak(range, rest, std::memory_order_relaxed))
+          return from_end ? rest.end : range.begin;
+      }
+      return std::nullopt;
+    }
+  };
+
+  Loop(absl::FunctionRef<void(int64_t)> function, int64_t count, int threads)
+      : body(function), part_count(static_cast<int>(std::min<int64_t>({count, threads, kMostParts}))) {
+    for (int i = 0; i < part_count; ++i) {
+      parts[i].left.store({static_cast<uint32_t>(CeilDiv<int64_t>(count * i, part_count)),
+                           static_cast<uint32_t>(CeilDiv<int64_t>(count * (i + 1), part_count))},
+                          std::memory_order_relaxed);
+    }
+  }
 
   void Work() {
     [[maybe_unused]] const FlushDenormals flush;
-    for (int64_t i = next++; i < count; i = next++) body(i);
+    for (int i = 0; i < part_count; ++i) {
+      Part& part = parts[(thread_number + i) % part_count];
+      while (const std::optional<uint32_t> index = part.Take(i > 0)) body(*index);
+    }
+    is_dealt_out.store(true, std::memory_order_relaxed);
   }
+
+  absl::FunctionRef<void(int64_t)> body;
+  int part_count;
+  std::atomic<bool> is_dealt_out = false;
+  std::atomic<int> helpers = 0;
+  std::array<Part, kMostParts> parts;
 };
 
 ThreadPool::ThreadPool(int threads) {
   for (int i = 1; i < threads; ++i) {
-    workers_.emplace_back([this] { HelpUntil([this] { return stopping_.load(); }); });
+    workers_.emplace_back([this, i] {
+      thread_number = i;
+      HelpUntil([this] { return stopping_.load(); });
+    });
   }
 }
 
@@ -78,11 +122,12 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
-  Loop loop{body, count};
   if (count <= 1 || workers_.empty()) {
-    loop.Work();
+    [[maybe_unused]] const FlushDenormals flush;
+    for (int64_t i = 0; i < count; ++i) body(i);
     return;
   }
+  Loop loop(body, count, threads());
   std::unique_lock lock = Lock(mutex_);
   loops_.push_back(&loop);
   AnnounceChange(std::move(lock));
@@ -123,7 +168,7 @@ bool ThreadPool::RunSomething() {
     return true;
   }
   for (Loop* loop : loops_) {
-    if (loop->next >= loop->count) continue;
+    if (loop->is_dealt_out.load(std::memory_order_relaxed)) continue;
     ++loop->helpers;
     lock.unlock();
     loop->Work();
