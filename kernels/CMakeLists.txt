@@ -6,12 +6,15 @@ add_library(tessera_kernels STATIC
   cpu/matmul.cc
   cpu/pool.cc
   cpu/sort_uses.cc
+  cpu/sparse_matmul.cc
   cpu/thread_pool.cc
   cpu/update_dense.cc
   cpu/update_rows.cc
   cuda_plugin.cc
   host_memory.cc
   plugin.cc)
+# A new row must get the same bits there as in a cache, whose code is compiled without fused multiply-adds.
+set_source_files_properties(cpu/group_keys.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 target_link_libraries(tessera_kernels
   PUBLIC tessera_options absl::status absl::statusor absl::strings absl::str_format hwy::hwy Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS})

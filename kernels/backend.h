@@ -1,6 +1,7 @@
 // The device seam: everything that a training step asks of a CPU or a GPU.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -8,7 +9,6 @@
 #include <span>
 #include <string>
 
-#include <array>
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -90,7 +90,7 @@ class Backend {
 
   // ---- On the key stream ----
 
-  // Sorts and deduplicates the keys, marks their rows as changed, and creates those that are new. Reads and
+  // Deduplicates the keys, marks their rows as changed, and creates those that are new. Reads and
   // changes no existing row, so it may run beside the step of an earlier batch. `scratch` has
   // GroupingScratchWords().
   virtual void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,

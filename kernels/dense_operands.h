@@ -76,6 +76,9 @@ inline constexpr float kNoActivation = 1;
 
 // In the three operations of a layer, all matrices that are read have the same type.
 
+// A bit for each output, padded as cuBLAS wants it.
+constexpr int SignFloats(int outputs) { return RoundUp(outputs, 128) / 32; }
+
 // output = activation(input * weights + bias)
 struct LayerForward {
   LayerInput input;             // [examples, inputs]
@@ -84,6 +87,8 @@ struct LayerForward {
   float negative_slope = kNoActivation;
   LayerOutput output;                  // [examples, outputs]
   const Bf16* rounded_bias = nullptr;  // Optional. May stand in for the bias where the output is Bf16.
+  // Optional: SignFloats() for each example, in which a GPU may note where a ReLU's output is positive.
+  float* signs = nullptr;
 };
 
 // The gradient by what `input` was before its activation, from that by the output before its own.
@@ -93,6 +98,7 @@ struct LayerInputGradient {
   LayerInput input;  // Only its signs are read, and only with an activation. It has the result's type.
   float input_negative_slope = kNoActivation;
   LayerOutput input_gradient;
+  float* input_signs = nullptr;  // Optional: those of the LayerForward that made `input`.
 };
 
 // Gradients of the weights and the bias, summed over the examples.
@@ -174,9 +180,9 @@ struct LossOperands {
   LossKind kind = LossKind::kLogistic;
   int examples = 0;
   int outputs = 1;  // Logits of an example: for the softmax loss, one for each class.
-  // Every column of these two counts for the only logit.
-  Matrix<const float> wide_terms;
-  Matrix<const float> pair_terms;
+  // All of an example's entries in these two count for its only logit.
+  Matrix<const float> wide_terms;  // [any, examples]
+  Matrix<const float> pair_terms;  // [examples, any]
   // Column i counts for logit i.
   Matrix<const float> terms[kMostTerms];  // NOLINT(modernize-avoid-c-arrays): std::array is host-only.
   int term_count = 0;
@@ -188,9 +194,8 @@ struct LossOperands {
   Matrix<float> logit_gradient;    // Weighted. Optional.
 
   void AddTerm(Matrix<const float> term) { terms[term_count++] = term; }
-  TESSERA_HOST_DEVICE float Logit(int example, int output) const {
-    float logit = 0;
-    for (int i = 0; i < wide_terms.columns; ++i) logit += wide_terms.Row(example)[i];
+  TESSERA_HOST_DEVICE float Logit(int example, int output, float wide_sum) const {
+    float logit = wide_sum;
     for (int i = 0; i < pair_terms.columns; ++i) logit += pair_terms.Row(example)[i];
     for (int i = 0; i < term_count; ++i) logit += terms[i].Row(example)[output];
     return logit;
@@ -201,7 +206,7 @@ TESSERA_HOST_DEVICE void ApplySoftmaxLoss(const LossOperands& op, int example) {
   float* shares = op.probabilities + int64_t{example} * op.outputs;
   int likeliest = 0;
   for (int i = 0; i < op.outputs; ++i) {
-    shares[i] = op.Logit(example, i);
+    shares[i] = op.Logit(example, i, 0);
     if (shares[i] > shares[likeliest]) likeliest = i;
   }
   const auto label = static_cast<int>(op.labels[example]);
@@ -217,9 +222,10 @@ TESSERA_HOST_DEVICE void ApplySoftmaxLoss(const LossOperands& op, int example) {
   }
 }
 
-TESSERA_HOST_DEVICE void ApplyLoss(const LossOperands& op, int example) {
+// `wide_sum` is that of the example's wide terms, in their order.
+TESSERA_HOST_DEVICE void ApplyLoss(const LossOperands& op, int example, float wide_sum) {
   if (op.kind == LossKind::kSoftmax) return ApplySoftmaxLoss(op, example);
-  const LossValue value = EvaluateLoss(op.kind, op.Logit(example, 0), op.labels[example]);
+  const LossValue value = EvaluateLoss(op.kind, op.Logit(example, 0, wide_sum), op.labels[example]);
   op.predictions[example] = value.prediction;
   op.losses[example] = value.loss;
   if (op.logit_gradient.data != nullptr) {

@@ -26,23 +26,25 @@ inline constexpr int kMaxEmbeddingDim = 1 << 15;
 
 // A row is: embedding[dim], wide weight[wide], the embedding's optimizer state, the wide weight's. All are
 // floats, but that the embedding may be halves, padded with a zero to whole floats.
-struct Table {
+struct alignas(16) Table {
   uint64_t first_id = 0;     // Added to its keys, sets them apart from those of other tables.
   uint64_t first_entry = 0;  // Where its part of the directory starts.
-  uint64_t first_value = 0;  // Where its rows start, in floats.
   uint64_t seed = 0;
   uint32_t key_count = 0;
   // A rank may hold part of a table: its key k is then the whole table's key_offset + k * key_step.
   uint32_t key_offset = 0;
   uint32_t key_step = 1;
   uint32_t cache_slots = 0;  // Above 0 if it is cached. Tables may share them.
+  int next_feed = -1;        // Only in TableSet::feeds: the next of the same table.
+  float initial_range = 0;
+
+  // An update reads only what follows, which a GPU does in two loads.
+  uint64_t first_value = 0;  // Where its rows start, in floats.
   int dim = 0;
   int wide = 0;  // 0 or 1
   int row_floats = 0;
-  int feed = 0;          // The first of its feeds.
-  int next_feed = -1;    // Only in TableSet::feeds: the next of the same table.
-  int input_column = 0;  // Where its embedding goes in the first layer's input.
-  float initial_range = 0;
+  int feed = 0;            // The first of its feeds.
+  int input_column = 0;    // Where its embedding goes in the first layer's input.
   bool mean = false;       // Whether a bag is averaged rather than summed.
   bool is_half = false;    // The same in all tables of a set.
   bool is_shared = false;  // If so, input_column and mean count only in TableSet::feeds.
@@ -139,8 +141,10 @@ TESSERA_HOST_DEVICE float InitialEmbedding(const Table& table, uint64_t key, int
 // `lane`.
 TESSERA_HOST_DEVICE void InitializeRowState(const Table shape, const RowRules& rules, float* row, int lane,
                                             int lanes) {
-  for (int c = lane; c < shape.dim; c += lanes) {
-    InitializeState(rules.embedding, EmbeddingAt(shape, row, c), EmbeddingState(shape, row), c, shape.dim);
+  const UpdateRule rule = rules.embedding;  // A copy cannot alias `row`, so the loop vectorizes.
+  const int columns = StatePlanes(rule.kind) > 0 ? shape.dim : StateFloats(rule.kind, shape.dim);
+  for (int c = lane; c < columns; c += lanes) {
+    InitializeState(rule, EmbeddingAt(shape, row, c), EmbeddingState(shape, row), c, shape.dim);
   }
   if (shape.wide != 0 && lane == 0)
     InitializeState(rules.wide, row[shape.EmbeddingFloats()], WideState(shape, rules, row), 0, 1);
@@ -228,6 +232,8 @@ struct KeyBatch {
   const uint32_t* users = nullptr;
   // Optional: a factor on the row of each key of the bags; counted from the first bag.
   const float* weights = nullptr;
+  // Optional: KeyGroups::slots, which spares Backend::Pool the directory.
+  const uint32_t* slots = nullptr;
 
   TESSERA_HOST_DEVICE uint32_t SingleKeys() const { return static_cast<uint32_t>(examples * single_tables); }
   TESSERA_HOST_DEVICE float WeightOf(uint32_t position) const {
@@ -240,6 +246,10 @@ struct KeyBatch {
   TESSERA_HOST_DEVICE uint32_t UserOf(uint32_t position, uint32_t own) const {
     return users == nullptr ? own : users[position];
   }
+  // In `slots`, single keys go feed by feed. A bag's keys keep their positions.
+  TESSERA_HOST_DEVICE uint32_t SingleSlotPlace(int example, int feed) const {
+    return feed * examples + example;
+  }
   TESSERA_HOST_DEVICE Bag BagOf(int example, int feed) const {
     if (feed < single_tables) {
       const auto position = static_cast<uint32_t>(example * single_tables + feed);
@@ -247,6 +257,11 @@ struct KeyBatch {
     }
     const int bag = example * bag_tables + feed - single_tables;
     return {SingleKeys() + bag_starts[bag], SingleKeys() + bag_starts[bag + 1]};
+  }
+  TESSERA_HOST_DEVICE uint32_t BagSize(int example, int feed) const {
+    if (feed < single_tables) return 1;
+    const uint32_t* starts = bag_starts + (example * bag_tables + feed - single_tables);
+    return starts[1] - starts[0];
   }
 };
 
@@ -263,8 +278,8 @@ template <typename Body>
 }
 
 // The share of each key of a bag in its pooled value, before the key's own weight.
-TESSERA_HOST_DEVICE float PoolingWeight(const Table& table, Bag bag) {
-  return table.mean && bag.end > bag.begin ? 1.0F / static_cast<float>(bag.end - bag.begin) : 1.0F;
+TESSERA_HOST_DEVICE float PoolingWeight(const Table& table, uint32_t bag_size) {
+  return table.mean && bag_size > 0 ? 1.0F / static_cast<float>(bag_size) : 1.0F;
 }
 
 // A distinct row of a batch, and the range of KeyGroups::examples that lists who uses it.
@@ -286,6 +301,7 @@ struct KeyGroups {
   RowUses* stretches = nullptr;
   float* weights = nullptr;       // [key capacity]: beside `examples`. Only for a batch with weights.
   uint32_t* row_seeds = nullptr;  // [key capacity]: beside `rows`. Only for 16-bit rows.
+  uint32_t* slots = nullptr;      // Optional, [key capacity]: that of each key, or kNoSlot if it is missing.
 };
 
 // Whether an update is the optimizer's step alone, on floats. The kernels have faster loops for that.
@@ -298,7 +314,7 @@ struct PoolOperands {
   Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.
   int number_column = 0;
   Matrix<float> input;       // The first layer's input.
-  Matrix<float> wide_terms;  // [examples, feeds]; no columns without a wide part.
+  Matrix<float> wide_terms;  // [feeds, examples]; no rows without a wide part.
 };
 
 struct RowGradients {

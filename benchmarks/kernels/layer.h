@@ -8,7 +8,7 @@
 
 namespace tessera::engine::bench {
 
-// A layer's matrices on a device, filled at random, and its three products.
+// A first layer's matrices on a device, filled at random, and its three products.
 class Layer {
  public:
   struct Shape {
@@ -49,11 +49,8 @@ class Layer {
                       .output = output()});
   }
   void InputGradient() {
-    backend_.InputGradient({.output_gradient = output(),
-                            .weights = weights(),
-                            .input = input(),
-                            .input_negative_slope = kRelu,
-                            .input_gradient = input_gradient()});
+    backend_.InputGradient(
+        {.output_gradient = output(), .weights = weights(), .input_gradient = input_gradient()});
   }
   void WeightGradient() {
     backend_.WeightGradient({.input = input(),

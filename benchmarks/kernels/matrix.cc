@@ -51,11 +51,12 @@ constexpr std::array<Product, 3> kProducts = {
      {"weight-gradient", &Layer::WeightGradient, &Layer::input, 'T', &Layer::output, 'N',
       &Layer::weight_gradient}}};
 
-// Through `sgemm` unless that is null.
+// Through `sgemm` unless that is null. After a ReLU, half of the gradient is zeros.
 void Multiply(benchmark::State& state, const Device& device, Layer::Shape shape, const Product& product,
-              Sgemm* sgemm) {
+              Sgemm* sgemm, bool is_after_relu) {
   Backend& backend = device.worker.backend;
   Layer layer(backend, shape);
+  if (is_after_relu) layer.Forward();
   const auto multiply = [&] { sgemm == nullptr ? (layer.*product.own)() : product.RunWith(sgemm, layer); };
   SecondsEach(backend, 2, multiply);
   Measure(state, device, {.flops = shape.flops()},
@@ -73,15 +74,16 @@ void AddMatrixBenchmarks(Suite& suite, const Device& device) {
   Sgemm* const one_dnn = device.is_cpu() ? FindOneDnn() : nullptr;
   for (const Layer::Shape shape : shapes) {
     for (const Product& product : kProducts) {
-      const auto add = [&](const char* suffix, Sgemm* sgemm) {
+      const auto add = [&](const char* suffix, Sgemm* sgemm, bool is_after_relu = false) {
         auto* added = suite.Add(absl::StrFormat("matrix/%dx%dx%d/%s%s", shape.examples, shape.inputs,
                                                 shape.outputs, product.name, suffix),
                                 device, [=, &device](benchmark::State& state) {
-                                  Multiply(state, device, shape, product, sgemm);
+                                  Multiply(state, device, shape, product, sgemm, is_after_relu);
                                 });
         if (!device.is_cpu()) added->Iterations(8);
       };
       add("", nullptr);
+      if (device.is_cpu() && product.own != &Layer::Forward) add("/after-relu", nullptr, true);
       if (one_dnn != nullptr) add("/oneDNN", one_dnn);
     }
   }

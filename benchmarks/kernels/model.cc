@@ -47,7 +47,8 @@ void RunTables(benchmark::State& state, const Device& device, const ModelShape& 
     FillAtRandom(worker.backend, buffers[i]);
     return Matrix<float>{buffers[i].data(), shape.examples, widths[i], widths[i]};
   };
-  const PoolOperands pooled{.input = matrix(0), .wide_terms = matrix(1)};
+  const PoolOperands pooled{.input = matrix(0),
+                            .wide_terms = {matrix(1).data, widths[1], shape.examples, shape.examples}};
   const RowGradients gradients{.input = matrix(2), .logit = matrix(3)};
   const TrainingStep step{100, shape.examples};
   const RowRules rules{batches.spec().embedding_optimizer.For(step), batches.spec().wide_optimizer.For(step)};

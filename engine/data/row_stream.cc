@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -182,11 +183,13 @@ absl::StatusOr<const RowRef*> RowStream::Peek() {
     TESSERA_RETURN_IF_ERROR(FillWindow());
   }
   // Shuffled rows lie all over the ring.
-  const size_t look_ahead = size_t{4} * peers_.ranks();
+  const size_t look_ahead = size_t{10} * peers_.ranks();
   constexpr size_t kPrefetchedBytes = 320;
   const RowRef& later = window_[std::min(next_row_ + look_ahead, window_.size() - 1)];
-  for (size_t offset = 0; later.holder == peers_.rank() && offset < kPrefetchedBytes; offset += 64) {
-    __builtin_prefetch(reinterpret_cast<const char*>(&Contents(later)) + offset);
+  if (later.holder == peers_.rank()) {
+    cpu::Prefetch(reinterpret_cast<const char*>(&Contents(later)),
+                  static_cast<int>(std::min(format_.Bytes(later.shape.bag_keys, later.shape.note_bytes),
+                                            kPrefetchedBytes)));
   }
   return &window_[next_row_];
 }

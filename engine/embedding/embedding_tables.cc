@@ -24,10 +24,10 @@ std::vector<Table> TableShapes(const ModelSpec& spec, Use use) {
   for (const TableSpec& table : spec.features.tables) {
     shapes.push_back({.seed = KeyedRandom(
                           spec.seed, HashBytes(spec.has_caseless_seeds ? FoldName(table.name) : table.name)),
+                      .initial_range = spec.embedding_init_range,
                       .dim = table.dim,
                       .wide = table.wide ? 1 : 0,
                       .row_floats = RowFloats(spec, table, use),
-                      .initial_range = spec.embedding_init_range,
                       .is_half = spec.features.has_half_rows,
                       .is_shared = table.feeds > 1});
   }

@@ -22,7 +22,7 @@ struct InputLayout {
   std::vector<Blend> blends;
   int embedding_width = 0;
   int parts_width = 0;
-  int wide_terms = 0;  // The columns of PoolOperands::wide_terms.
+  int wide_terms = 0;  // The rows of PoolOperands::wide_terms.
 };
 
 }  // namespace tessera::engine

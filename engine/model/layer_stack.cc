@@ -32,6 +32,8 @@ LayerStack::LayerStack(const Home& home, const std::vector<InputPart>& input,
     const bool is_last = &spec == &layers.back();
     if (!is_last) layer.output = home.activations.Add(layer.outputs, is_bf16);
     if (!is_last || is_bf16) layer.output_gradient = home.activations.AddGradient(layer.outputs, is_bf16);
+    if (!is_last && layer.negative_slope == kRelu)
+      layer.signs = home.activations.AddGradient(SignFloats(layer.outputs));
     layers_.push_back(layer);
     parts = {{"weights", spec.outputs}};
   }
@@ -42,6 +44,10 @@ LayerInput LayerStack::Rounded(const Pass& pass, Matrix<const float> values, con
   if (!room.is_bf16) return values;
   pass.backend.Round(values, pass.Either(room).As<Bf16>());
   return pass.Either(room);
+}
+
+float* LayerStack::SignsOf(const Pass& pass, const Layer& layer) {
+  return layer.signs.columns == 0 || pass.step == nullptr ? nullptr : pass[layer.signs].data;
 }
 
 void LayerStack::Drop(const Pass& pass, const Layer& layer, LayerOutput values) {
@@ -56,7 +62,8 @@ void LayerStack::Forward(const Pass& pass, Matrix<const float> input, Matrix<flo
     const LayerOutput result = &layer == &layers_.back() ? LayerOutput(output) : pass.Either(layer.output);
     pass.backend.Forward({below, weights_.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
                           layer.bias ? biases_.DeviceWeights(*layer.bias) : nullptr, layer.negative_slope,
-                          result, layer.bias ? biases_.RoundedWeights(*layer.bias) : nullptr});
+                          result, layer.bias ? biases_.RoundedWeights(*layer.bias) : nullptr,
+                          SignsOf(pass, layer)});
     Drop(pass, layer, result);
     below = result;
   }
@@ -80,7 +87,7 @@ void LayerStack::Backward(const Pass& pass, Matrix<const float> input, Matrix<co
     find_weight_gradient(layer, pass.Either(below.output));
     pass.backend.InputGradient({above, weights_.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
                                 pass.Either(below.output), below.negative_slope,
-                                pass.Either(below.output_gradient)});
+                                pass.Either(below.output_gradient), SignsOf(pass, below)});
     Drop(pass, below, pass.Either(below.output_gradient));
     above = pass.Either(below.output_gradient);
   }

@@ -54,9 +54,11 @@ class LayerStack {
     uint64_t dropout_seed = 0;
     Activation output;           // Not for the last layer.
     Activation output_gradient;  // For the last layer, only if it is rounded.
+    Activation signs;            // Only for a ReLU before another layer, in training.
   };
 
   static LayerInput Rounded(const Pass& pass, Matrix<const float> values, const Activation& room);
+  static float* SignsOf(const Pass& pass, const Layer& layer);
   static void Drop(const Pass& pass, const Layer& layer, LayerOutput values);
 
   const DenseWeights& weights_;

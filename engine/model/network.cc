@@ -86,7 +86,11 @@ void Network::Start(Backend& backend) const {
 
 PoolOperands Network::PoolInto(const Pass& pass, const Batch& batch) const {
   return {batch.numbers(), input_column_ - pooled_column_ + input_.number_column, Pooled(pass),
-          pass[wide_terms_]};
+          WideTerms(pass)};
+}
+
+Matrix<float> Network::WideTerms(const Pass& pass) const {
+  return {pass[wide_terms_].data, wide_terms_.columns, pass.examples, pass.examples};
 }
 
 void Network::ApplyBlends(const Pass& pass, bool is_backward) const {
@@ -107,7 +111,7 @@ void Network::Forward(const Pass& pass, const Batch& batch) const {
   if (pass.examples == 0) return;
   ApplyBlends(pass, false);
   SplitClassWeights(pass, false);
-  LossOperands loss{.kind = spec_.loss, .outputs = spec_.outputs(), .wide_terms = pass[wide_terms_]};
+  LossOperands loss{.kind = spec_.loss, .outputs = spec_.outputs(), .wide_terms = WideTerms(pass)};
   if (pass.step != nullptr) loss.logit_gradient = pass[logit_gradient_];
   if (spec_.class_columns() > 0) loss.AddTerm(pass[class_sums_]);
   if (linear_) {

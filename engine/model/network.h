@@ -42,6 +42,7 @@ class Network {
     return pass[row_].Columns(pooled_column_, row_.columns - pooled_column_);
   }
   Matrix<float> Input(const Pass& pass) const { return pass[row_].Columns(input_column_, input_.columns); }
+  Matrix<float> WideTerms(const Pass& pass) const;
   void ApplyBlends(const Pass& pass, bool is_backward) const;
   void SplitClassWeights(const Pass& pass, bool is_backward) const;
 
@@ -59,7 +60,7 @@ class Network {
   const int pooled_column_;
   const int input_column_;
   const Activation row_;
-  const Activation wide_terms_;
+  const Activation wide_terms_;  // Holds its transpose.
   const Activation class_sums_;
   const Activation logit_gradient_;
 

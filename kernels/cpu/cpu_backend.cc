@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
@@ -114,7 +115,12 @@ class CpuBackend final : public Backend {
   void Loss(const LossOperands& op) override {
     constexpr int kExamplesPerTask = 512;
     pool_.ParallelRanges(op.examples, kExamplesPerTask, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) ApplyLoss(op, static_cast<int>(i));
+      std::array<float, kExamplesPerTask> wide_sums;
+      std::fill_n(wide_sums.begin(), end - begin, 0.0F);
+      for (int term = 0; term < op.wide_terms.rows; ++term) {
+        for (int64_t i = begin; i < end; ++i) wide_sums[i - begin] += op.wide_terms.Row(term)[i];
+      }
+      for (int64_t i = begin; i < end; ++i) ApplyLoss(op, static_cast<int>(i), wide_sums[i - begin]);
     });
   }
   void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) override {

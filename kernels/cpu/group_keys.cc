@@ -1,96 +1,184 @@
 // Groups a batch's keys by row, one table at a time: a table's keys fit in cache, and no lock is needed.
+// Whether a key or a row is new cannot be predicted, so no branch asks.
+#include <algorithm>
 #include <atomic>
-#include <bit>
+#include <type_traits>
+#include <utility>
 
 #include "kernels/cpu/for_each_table.h"
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/sort_uses.h"
 
-namespace tessera::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/group_keys.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-uint32_t CollectUses(const TableSet tables, int table, const KeyBatch batch, KeyUse* uses) {
-  uint32_t count = 0;
-  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t user) {
-    for (uint32_t i = bag.begin; i < bag.end; ++i) {
-      uses[count] = MakeUse(batch.keys[i], batch.UserOf(i, user));
-      count += static_cast<uint32_t>(batch.keys[i] != kNoKey);
-    }
-  });
-  return count;
-}
+constexpr uint32_t kNone = ~uint32_t{0};
 
-// Sorts a table's uses, and lists their weights in that order. The sort has room for only one value beside a
-// key, so it carries the use's number, while its user and its weight wait in `users` and `weights`.
-KeyUse* SortWithWeights(const TableSet tables, int table, const KeyBatch batch, std::span<KeyUse> uses,
-                        KeyUse* spare, uint32_t* users, float* weights) {
-  uint32_t count = 0;
-  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t /*user*/) {
-    for (uint32_t i = bag.begin; i < bag.end; ++i) {
-      if (batch.keys[i] == kNoKey) continue;
-      users[count] = UserOf(uses[count]);
-      weights[count] = batch.WeightOf(i);
-      uses[count] = MakeUse(KeyOf(uses[count]), count);
-      ++count;
-    }
-  });
-  KeyUse* sorted = SortByKey(uses.data(), spare, count, tables.tables[table].KeyLimit());
-  uint64_t* moved = sorted == spare ? uses.data() : spare;
-  for (uint32_t i = 0; i < count; ++i) {
-    moved[i] = std::bit_cast<uint32_t>(weights[UserOf(sorted[i])]);
-    sorted[i] = MakeUse(KeyOf(sorted[i]), users[UserOf(sorted[i])]);
-  }
-  for (uint32_t i = 0; i < count; ++i) weights[i] = std::bit_cast<float>(static_cast<uint32_t>(moved[i]));
-  return sorted;
-}
+// One table's part of the work. Its distinct keys are numbered in the order of their first use.
+struct Work {
+  int index;
+  uint32_t count;  // Of its uses, missing ones included.
+  uint32_t first;  // Where its part of groups.examples starts.
+  uint32_t* scratch;
 
-// `uses` and `spare` have room for the table's keys; `first` is where its part of groups.examples starts.
-void GroupTable(const TableSet& tables, int index, const RowRules& rules, const KeyBatch& batch,
-                const KeyGroups& groups, uint32_t first, KeyUse* uses, KeyUse* spare) {
-  const Table table = tables.tables[index];
-  const uint32_t count = CollectUses(tables, index, batch, uses);
-  uint32_t* examples = groups.examples + first;
-  const KeyUse* sorted = batch.weights == nullptr ? SortByKey(uses, spare, count, table.KeyLimit())
-                                                  : SortWithWeights(tables, index, batch, {uses, count},
-                                                                    spare, examples, groups.weights + first);
+  uint32_t* numbers() const { return scratch; }  // For each use: its key's, or kNone.
+  // For each number: how often it is used; later, where its next use goes.
+  uint32_t* tallies() const { return scratch + count; }
+  // First a hash table of numbers, twice the count in size; later, each number's slot.
+  uint32_t* hashed() const { return scratch + 2 * size_t{count}; }
+  uint32_t* slots() const { return hashed(); }
+};
 
-  // Each distinct key with its first position. Without a branch, which could not be predicted.
-  uint64_t* heads = sorted == uses ? spare : uses;
-  uint32_t distinct = 0;
-  uint64_t previous = kNoKey;
-  for (uint32_t i = 0; i < count; ++i) {
-    const uint64_t key = KeyOf(sorted[i]);
-    examples[i] = UserOf(sorted[i]);
-    heads[distinct] = MakeUse(key, i);
-    distinct += static_cast<uint32_t>(key != previous);
-    previous = key;
-  }
-
-  constexpr uint32_t kLookAhead = 16;
-  uint32_t* directory = tables.directory + table.first_entry;
-  const uint32_t first_row = std::atomic_ref(*groups.row_count).fetch_add(distinct);
-  RowUses* rows = groups.rows + first_row;
-  uint32_t row_count = tables.row_counts[index];
-  for (uint32_t i = 0; i < distinct; ++i) {
-    const uint32_t key = KeyOf(heads[i]);
-    if (!table.is_cached()) {
-      if (i + kLookAhead < distinct) __builtin_prefetch(directory + KeyOf(heads[i + kLookAhead]));
-      tables.changed[(table.first_entry + key) / 32] |= 1U << key % 32;
-      if (directory[key] == 0) {
-        InitializeRow(table, rules, key, tables.Row(table, row_count), 0, 1);
-        directory[key] = ++row_count;
+// Calls body(position, user, place in the slots). A table's bags lie far apart, so it fetches those of later
+// examples from `by_position`, unless that is null.
+template <typename T, typename Body>
+HWY_INLINE void ForEachUse(const TableSet& tables, int index, const KeyBatch& batch, const T* by_position,
+                           const Body& body) {
+  const int feed = tables.tables[index].feed;
+  if (feed < batch.single_tables) {
+    for (int example = 0; example < batch.examples; ++example) {
+      // Unlike their slots, a table's single keys lie far apart too.
+      constexpr int kKeysAhead = 16;
+      if constexpr (std::is_same_v<T, uint64_t>) {
+        Prefetch(by_position + ptrdiff_t{example + kKeysAhead} * batch.single_tables + feed, 1);
       }
+      body(example * batch.single_tables + feed, example, batch.SingleSlotPlace(example, feed));
     }
-    const uint32_t end = i + 1 < distinct ? UserOf(heads[i + 1]) : count;
-    rows[i] = {static_cast<uint32_t>(index), tables.Slot(table, key), first + UserOf(heads[i]), first + end};
+    return;
   }
-  tables.row_counts[index] = row_count;
+  constexpr int kExamplesAhead = 4;
+  int example = 0;
+  ForEachBag(tables, index, batch, [&](Bag bag, uint32_t user) {
+    if (by_position != nullptr && example + kExamplesAhead < batch.examples) {
+      const Bag later = batch.BagOf(example++ + kExamplesAhead, feed);
+      Prefetch(by_position + later.begin, static_cast<int>(later.end - later.begin));
+    }
+    for (uint32_t i = bag.begin; i < bag.end; ++i) body(i, user, i);
+  });
+}
+
+// `next` for an empty entry. Compilers turn a minimum into a branch here.
+HWY_INLINE uint32_t NumberIn(uint32_t entry, uint32_t next) {
+  return entry + (static_cast<uint32_t>((uint64_t{entry} + 1) >> 32) * (next + 1));
+}
+
+// Lists the distinct keys, and returns how many there are.
+HWY_NOINLINE uint32_t NumberKeys(const TableSet tables, const KeyBatch batch, const Work work,
+                                 uint32_t* keys) {
+  const uint64_t size = 2 * uint64_t{work.count};
+  std::fill_n(work.tallies(), work.count, 0);
+  std::fill_n(work.hashed(), size, kNone);
+  uint32_t distinct = 0;
+  uint32_t* numbers = work.numbers();
+  ForEachUse(tables, work.index, batch, batch.keys,
+             [&](uint32_t position, uint32_t /*user*/, uint32_t /*place*/) __attribute__((always_inline)) {
+               const uint64_t key = batch.keys[position];
+               if (key == kNoKey) [[unlikely]] {
+                 *numbers++ = kNone;
+                 return;
+               }
+               // Folded, since a product alone would crowd ids that are evenly spaced.
+               const uint64_t product = key * 0x9E3779B97F4A7C15ULL;
+               uint64_t entry = static_cast<uint32_t>(product ^ product >> 32) * size >> 32;
+               keys[distinct] = static_cast<uint32_t>(key);  // So that an empty entry matches.
+               uint32_t number = NumberIn(work.hashed()[entry], distinct);
+               while (keys[number] != key) [[unlikely]] {
+                 entry = entry + 1 == size ? 0 : entry + 1;
+                 number = NumberIn(work.hashed()[entry], distinct);
+               }
+               work.hashed()[entry] = number;
+               ++work.tallies()[number];
+               *numbers++ = number;
+               distinct += static_cast<uint32_t>(number == distinct);
+             });
+  return distinct;
+}
+
+// Finds the slot of each key, and creates the rows that are new. Overwrites the keys.
+HWY_NOINLINE void FindSlots(const TableSet tables, const RowRules rules, const Work work,
+                            std::span<uint32_t> keys) {
+  constexpr size_t kLookAhead = 24;
+  const Table table = tables.tables[work.index];
+  if (table.is_cached()) {
+    std::copy(keys.begin(), keys.end(), work.slots());
+    return;
+  }
+  uint32_t* directory = tables.directory + table.first_entry;
+  uint32_t* changed = tables.changed + table.first_entry / 32;
+  const uint32_t old_rows = tables.row_counts[work.index];
+  uint32_t new_rows = 0;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const uint32_t later = keys[std::min(i + kLookAhead, keys.size() - 1)];
+    __builtin_prefetch(directory + later);
+    __builtin_prefetch(changed + later / 32);
+    const uint32_t key = keys[i];
+    changed[key / 32] |= 1U << key % 32;
+    const uint32_t entry = directory[key];
+    const auto is_new = static_cast<uint32_t>(entry == 0);
+    work.slots()[i] = entry - 1 + (-is_new & (old_rows + new_rows + 1));
+    keys[new_rows] = key;
+    new_rows += is_new;
+  }
+  for (uint32_t i = 0; i < new_rows; ++i) {
+    InitializeRow(table, rules, keys[i], tables.Row(table, old_rows + i), 0, 1);
+    directory[keys[i]] = old_rows + i + 1;
+  }
+  tables.row_counts[work.index] = old_rows + new_rows;
+}
+
+HWY_NOINLINE void ListUses(const TableSet tables, const KeyBatch batch, const KeyGroups groups,
+                           const Work work) {
+  const uint32_t* numbers = work.numbers();
+  ForEachUse(tables, work.index, batch, groups.slots,
+             [&](uint32_t position, uint32_t user, uint32_t place) __attribute__((always_inline)) {
+               const uint32_t number = *numbers++;
+               if (number == kNone) [[unlikely]] {
+                 if (groups.slots != nullptr) groups.slots[place] = kNoSlot;
+                 return;
+               }
+               if (groups.slots != nullptr) groups.slots[place] = work.slots()[number];
+               const uint32_t use = work.tallies()[number]++;
+               groups.examples[use] = batch.UserOf(position, user);
+               if (batch.weights != nullptr) groups.weights[use] = batch.WeightOf(position);
+             });
+}
+
+void GroupTable(const TableSet& tables, const RowRules& rules, const KeyBatch& batch, const KeyGroups& groups,
+                int index, uint32_t first, std::span<uint64_t> scratch) {
+  const Work work{index, static_cast<uint32_t>(scratch.size() / 2), first,
+                  reinterpret_cast<uint32_t*>(scratch.data())};
+  uint32_t* keys = groups.examples + first;  // Free until the uses are listed.
+  const uint32_t distinct = NumberKeys(tables, batch, work, keys);
+  const uint32_t first_row = std::atomic_ref(*groups.row_count).fetch_add(distinct);
+  const Table& table = tables.tables[index];
   for (uint32_t i = 0; table.is_half && i < distinct; ++i) {
-    groups.row_seeds[first_row + i] = tables.RowSeed(table, KeyOf(heads[i]));
+    groups.row_seeds[first_row + i] = tables.RowSeed(table, keys[i]);
   }
+  FindSlots(tables, rules, work, {keys, distinct});
+  RowUses* rows = groups.rows + first_row;
+  for (uint32_t i = 0, begin = first; i < distinct; ++i) {
+    const uint32_t end = begin + std::exchange(work.tallies()[i], begin);
+    rows[i] = {static_cast<uint32_t>(index), work.slots()[i], begin, end};
+    begin = end;
+  }
+  ListUses(tables, batch, groups, work);
 }
 
 }  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera::cpu {
+
+HWY_EXPORT(GroupTable);
 
 void GroupKeys(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                const KeyGroups& groups, std::span<uint64_t> scratch) {
@@ -100,9 +188,10 @@ void GroupKeys(ThreadPool& pool, const TableSet& tables, const RowRules& rules, 
   ForEachTable(pool, tables.count, batch.key_count, [&](int table) {
     const uint32_t count = CountKeys(tables, table, batch);
     const uint32_t first = keys_placed.fetch_add(count);
-    KeyUse* uses = scratch.data() + 2 * static_cast<size_t>(first);
-    GroupTable(tables, table, rules, batch, groups, first, uses, uses + count);
+    HWY_DYNAMIC_DISPATCH(GroupTable)(tables, rules, batch, groups, table, first,
+                                     scratch.subspan(2 * size_t{first}, 2 * size_t{count}));
   });
 }
 
 }  // namespace tessera::cpu
+#endif

@@ -1,64 +1,130 @@
-// Cuts a layer's three products into blocks for the threads.
+// Picks a kernel for each of a layer's three products, and cuts them into blocks for the threads.
 #include <algorithm>
+#include <array>
 
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/prefetch.h"
 
 namespace tessera::cpu {
 namespace {
 
-// With this many rows, a stretch of `a` stays in the second-level cache and repays packing `b`.
-constexpr int kBlockRows = 192;
-constexpr int kBlockColumnMultiple = 32;
-// Multiply-adds below which a block is not worth handing to another thread.
-constexpr int64_t kMinBlockWork = 1 << 19;
-
-struct Blocks {
-  int rows;
-  int columns;
-  int across;
-  int count;
+// A kernel, and the blocks of `c` that it takes.
+struct Kernel {
+  void (*multiply)(const Product&);
+  int most_rows;
+  int row_multiple;
+  int most_columns;
+  int column_multiple;
+  float columns_per_row = 1;  // In a block of the best shape.
 };
 
-// Cuts `c` into even blocks: by rows, and also by columns while there are fewer than `wanted`.
-Blocks CutIntoBlocks(const Product& p, int wanted) {
-  const int depth = p.a_transposed ? p.a.rows : p.a.columns;
-  const int64_t work = static_cast<int64_t>(p.c.rows) * p.c.columns * depth;
-  const int down = CeilDiv(p.c.rows, p.a_transposed ? kMaxTransposedRows : kBlockRows);
-  const int rows = RoundUp(CeilDiv(p.c.rows, down), kTileRows);
-  const auto worthwhile = static_cast<int>(std::clamp<int64_t>(work / kMinBlockWork, 1, wanted));
-  const int columns = RoundUp(CeilDiv(p.c.columns, CeilDiv(worthwhile, down)), kBlockColumnMultiple);
-  const int across = CeilDiv(p.c.columns, columns);
-  return {rows, columns, across, CeilDiv(p.c.rows, rows) * across};
+// All give the same values, so the choice may follow the data.
+Kernel FastestKernel(const Product& p) {
+  // With this many rows, a stretch of `a` stays in the second-level cache and repays packing `b`.
+  constexpr int kDenseRows = 384;
+  constexpr int kDenseColumnMultiple = 64;
+  const int sparse_columns = SparseColumns();
+  const float skipping_a = TimeSkippingZeros(p.a, p.c.columns);
+  if (p.a_transposed && TimeSkippingZeros(p.b, p.c.rows) < std::min(skipping_a, 1.0F)) {
+    const int columns =
+        RoundUp(CeilDiv(p.c.columns, CeilDiv(p.c.columns, kMaxSparseTransposedRows)), kColumnMultiple);
+    const int rows = kMaxTurnedEntries / columns / sparse_columns * sparse_columns;
+    return {MultiplySkippingZerosOfB, rows, kLineFloats, columns, kColumnMultiple, 0.5F};
+  }
+  if (skipping_a < 1) {
+    return {MultiplySkippingZerosOfA, p.a_transposed ? kMaxSparseTransposedRows : kMaxSparseRows,
+            kColumnMultiple, (p.a_transposed ? 3 : 5) * sparse_columns, kLineFloats};
+  }
+  return {Multiply, kDenseRows, kTileRows, p.c.columns, kDenseColumnMultiple};
 }
 
-void MultiplyBlock(const Product& whole, const Blocks& blocks, int index) {
-  const int row = index / blocks.across * blocks.rows;
-  const int column = index % blocks.across * blocks.columns;
-  const int rows = std::min(blocks.rows, whole.c.rows - row);
-  const int columns = std::min(blocks.columns, whole.c.columns - column);
-  Product p = whole;
-  p.a = p.a_transposed ? p.a.Columns(row, rows) : p.a.Rows(row, rows);
-  p.b = p.b_transposed ? p.b.Rows(column, columns) : p.b.Columns(column, columns);
-  p.c = p.c.Rows(row, rows).Columns(column, columns);
-  if (p.bias != nullptr) p.bias += column;
-  if (p.gate.data != nullptr) p.gate = p.gate.Rows(row, rows).Columns(column, columns);
-  if (p.b_column_sums != nullptr) p.b_column_sums = row == 0 ? p.b_column_sums + column : nullptr;
-  Multiply(p);
-}
+// Cuts a length into pieces that differ by at most one multiple.
+struct Cut {
+  int length;
+  int multiple;
+  int pieces;
+
+  static Cut Into(int pieces, int length, int multiple) {
+    return {length, multiple, std::min(pieces, CeilDiv(length, multiple))};
+  }
+  int Start(int piece) const {
+    return static_cast<int>(
+        std::min<int64_t>(length, int64_t{CeilDiv(length, multiple)} * piece / pieces * multiple));
+  }
+  int Length(int piece) const { return Start(piece + 1) - Start(piece); }
+};
+
+class Blocks {
+ public:
+  // As few as the kernel allows, but `wanted` if they are worth handing to other threads.
+  Blocks(const Product& p, int wanted) : kernel_(FastestKernel(p)) {
+    constexpr int64_t kLeastWork = 1 << 19;
+    constexpr int kLeastSide = 48;
+    const int64_t work = int64_t{p.c.rows} * p.c.columns * p.depth();
+    const auto worthwhile = static_cast<int>(std::clamp<int64_t>(work / kLeastWork, 1, wanted));
+    int down = CeilDiv(p.c.rows, kernel_.most_rows);
+    int across = CeilDiv(p.c.columns, kernel_.most_columns);
+    // Halves the longer side, since every block packs or reads all that it multiplies. The side that a
+    // kernel holds in registers is best left longer.
+    while (down * across < worthwhile && std::max(p.c.rows / down, p.c.columns / across) >= 2 * kLeastSide) {
+      const bool is_tall = kernel_.columns_per_row * static_cast<float>(p.c.rows * across) >=
+                           static_cast<float>(p.c.columns * down);
+      (is_tall ? down : across) *= 2;
+    }
+    rows_ = Cut::Into(down, p.c.rows, kernel_.row_multiple);
+    columns_ = Cut::Into(across, p.c.columns, kernel_.column_multiple);
+  }
+
+  int count() const { return rows_.pieces * columns_.pieces; }
+
+  void Multiply(Product p, int index) const {
+    const int row = rows_.Start(index / columns_.pieces);
+    const int rows = rows_.Length(index / columns_.pieces);
+    const int column = columns_.Start(index % columns_.pieces);
+    const int columns = columns_.Length(index % columns_.pieces);
+    p.a = p.a_transposed ? p.a.Columns(row, rows) : p.a.Rows(row, rows);
+    p.b = p.b_transposed ? p.b.Rows(column, columns) : p.b.Columns(column, columns);
+    p.c = p.c.Rows(row, rows).Columns(column, columns);
+    if (p.bias != nullptr) p.bias += column;
+    if (p.gate.data != nullptr) p.gate = p.gate.Rows(row, rows).Columns(column, columns);
+    kernel_.multiply(p);
+  }
+
+ private:
+  Kernel kernel_;
+  Cut rows_{};
+  Cut columns_{};
+};
 
 // Several blocks for each thread, since some threads are busy reading and join late.
-int WantedBlocks(const ThreadPool& pool) { return pool.threads() == 1 ? 1 : 4 * pool.threads(); }
+int WantedBlocks(const ThreadPool& pool) { return pool.threads() == 1 ? 1 : 2 * pool.threads(); }
 
 void MultiplyInParallel(ThreadPool& pool, const Product& product) {
-  const Blocks blocks = CutIntoBlocks(product, WantedBlocks(pool));
-  pool.ParallelFor(blocks.count, [&](int64_t i) { MultiplyBlock(product, blocks, static_cast<int>(i)); });
+  const Blocks blocks(product, WantedBlocks(pool));
+  pool.ParallelFor(blocks.count(), [&](int64_t i) { blocks.Multiply(product, static_cast<int>(i)); });
 }
 
 Matrix<const float> Floats(LayerInput matrix) { return matrix.As<const float>(); }
 
 void AddTo(const float* from, int64_t count, float* to) {
   for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+}
+
+constexpr int kSummedColumns = 128;
+
+// Of up to kSummedColumns. In stretches, which round less than one long sum.
+void SumColumns(const Matrix<const float> values, float* sums) {
+  constexpr int kMostRows = 256;
+  const int step = RoundUp(CeilDiv(values.rows, CeilDiv(values.rows, kMostRows)), kColumnMultiple);
+  std::fill_n(sums, values.columns, 0.0F);
+  for (int first = 0; first < values.rows; first += step) {
+    std::array<float, kSummedColumns> stretch{};
+    for (int row = first; row < std::min(first + step, values.rows); ++row) {
+      AddTo(values.Row(row), values.columns, stretch.data());
+    }
+    AddTo(stretch.data(), values.columns, sums);
+  }
 }
 
 }  // namespace
@@ -85,8 +151,9 @@ void InputGradient(ThreadPool& pool, const LayerInputGradient& op) {
 void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op) {
   constexpr int kMinShareExamples = 512;
   const int examples = op.input.rows;
-  const int64_t weights = static_cast<int64_t>(op.weight_gradient.rows) * op.weight_gradient.columns;
-  const int64_t share_floats = weights + op.weight_gradient.columns;
+  const int outputs = op.weight_gradient.columns;
+  const int64_t weights = static_cast<int64_t>(op.weight_gradient.rows) * outputs;
+  const int64_t share_floats = weights + outputs;
   const auto most_shares = static_cast<int>(1 + kWeightGradientScratchFloats / share_floats);
   const int share_examples = CeilDiv(examples, std::clamp(examples / kMinShareExamples, 1, most_shares));
   const int shares = CeilDiv(examples, share_examples);
@@ -98,26 +165,30 @@ void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op) {
     Product p{.a = Floats(op.input).Rows(first, count),
               .a_transposed = true,
               .b = Floats(op.output_gradient).Rows(first, count),
-              .c = op.weight_gradient,
-              .b_column_sums = op.bias_gradient};
-    if (share > 0) {
-      p.c.data = op.scratch + (share - 1) * share_floats;
-      if (op.bias_gradient != nullptr) p.b_column_sums = p.c.data + weights;
-    }
+              .c = op.weight_gradient};
+    if (share > 0) p.c.data = op.scratch + (share - 1) * share_floats;
     return p;
   };
-  const Blocks blocks = CutIntoBlocks(product_of(0), CeilDiv(WantedBlocks(pool), shares));
-  pool.ParallelFor(static_cast<int64_t>(shares) * blocks.count, [&](int64_t i) {
-    MultiplyBlock(product_of(static_cast<int>(i / blocks.count)), blocks, static_cast<int>(i % blocks.count));
+  const auto bias_of = [&](int share) {
+    return share == 0 ? op.bias_gradient : product_of(share).c.data + weights;
+  };
+  const Blocks blocks(product_of(0), CeilDiv(WantedBlocks(pool), shares));
+  const int tasks = blocks.count() + (op.bias_gradient == nullptr ? 0 : CeilDiv(outputs, kSummedColumns));
+  pool.ParallelFor(int64_t{shares} * tasks, [&](int64_t i) {
+    const auto share = static_cast<int>(i / tasks);
+    const auto task = static_cast<int>(i % tasks);
+    if (task < blocks.count()) return blocks.Multiply(product_of(share), task);
+    const int column = (task - blocks.count()) * kSummedColumns;
+    SumColumns(product_of(share).b.Columns(column, std::min(kSummedColumns, outputs - column)),
+               bias_of(share) + column);
   });
   if (shares == 1) return;
 
   constexpr int64_t kWeightsPerTask = 4096;
   pool.ParallelRanges(weights, kWeightsPerTask, [&](int64_t begin, int64_t end) {
     for (int share = 1; share < shares; ++share) {
-      const Product p = product_of(share);
-      AddTo(p.c.data + begin, end - begin, op.weight_gradient.data + begin);
-      if (begin == 0 && op.bias_gradient != nullptr) AddTo(p.b_column_sums, p.c.columns, op.bias_gradient);
+      AddTo(product_of(share).c.data + begin, end - begin, op.weight_gradient.data + begin);
+      if (begin == 0 && op.bias_gradient != nullptr) AddTo(bias_of(share), outputs, op.bias_gradient);
     }
   });
 }

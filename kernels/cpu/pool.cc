@@ -35,63 +35,147 @@ HWY_INLINE void WithRowShape(const TableSet& tables, const Body& body) {
   });
 }
 
-// While `bag` is summed, the rows of a later example's bag are fetched, and the directory entries of a still
-// later one. Their cache misses then overlap with each other and with the work. `weights` are the bag's, or
-// null.
-template <int Width, bool IsHalf>
-HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const uint64_t* keys, Bag bag, Bag next,
-                        Bag after_next, const float* weights, float* sum, float* wide_term) {
+template <bool IsHalf>
+HWY_INLINE void AddEmbedding(const float* row, float weight, int dim, float* sum) {
+  if constexpr (IsHalf) {
+    AddScaled(Halves(row), weight, dim, sum);
+  } else {
+    AddScaled(row, weight, dim, sum);
+  }
+}
+
+HWY_INLINE void PrefetchEntry(const TableSet& tables, const Table& table, uint64_t key) {
+  if (key != kNoKey && !table.is_cached()) __builtin_prefetch(tables.directory + table.first_entry + key);
+}
+
+HWY_INLINE uint32_t SlotOf(const TableSet& tables, const Table& table, uint64_t key) {
+  return key == kNoKey ? kNoSlot : tables.Slot(table, key);
+}
+
+// While `bag` is summed, the rows of a later example's bag are fetched, and the slots or directory entries of
+// a still later one. Their cache misses then overlap with each other and with the work. `weights` are the
+// bag's, or null.
+template <int Width, bool IsHalf, bool HasSlots>
+HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const KeyBatch& batch, Bag bag, Bag next,
+                        Bag after_next, const float* weights, float* embedding, float* wide_term) {
   const int dim = Width == kAnyWidth ? table.dim : Width;
   const int floats = IsHalf ? CeilDiv(dim, 2) : dim;
-  for (uint32_t i = after_next.begin; i < after_next.end && !table.is_cached(); ++i) {
-    if (keys[i] != kNoKey) __builtin_prefetch(tables.directory + table.first_entry + keys[i]);
-  }
+  for (uint32_t i = after_next.begin; !HasSlots && i < after_next.end; ++i)
+    PrefetchEntry(tables, table, batch.keys[i]);
+  if (HasSlots) Prefetch(batch.slots + after_next.begin, static_cast<int>(after_next.end - after_next.begin));
   for (uint32_t i = next.begin; i < next.end; ++i) {
-    const uint32_t slot = keys[i] == kNoKey ? kNoSlot : tables.Slot(table, keys[i]);
-    if (slot != kNoSlot) PrefetchFloats(tables.Row(table, slot), floats + 1);
+    const uint32_t slot = HasSlots ? batch.slots[i] : SlotOf(tables, table, batch.keys[i]);
+    if (slot != kNoSlot) Prefetch(tables.Row(table, slot), floats + 1);
   }
-  const float share = PoolingWeight(table, bag);
+  // A sum of its own stays in registers.
+  constexpr bool kIsLocal = HasSlots && Width > 0;
+  std::array<float, kIsLocal ? Width : 1> local;
+  float* sum = kIsLocal ? local.data() : embedding;
+  const float share = PoolingWeight(table, bag.end - bag.begin);
   float wide = 0;
   SetZero(dim, sum);
-  for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
+  for (uint32_t i = bag.begin; i < bag.end; ++i) {
     const float weight = weights == nullptr ? share : share * weights[i - bag.begin];
-    const uint32_t slot = tables.Slot(table, keys[i]);
+    const uint32_t slot = HasSlots ? batch.slots[i] : SlotOf(tables, table, batch.keys[i]);
     if (slot == kNoSlot) [[unlikely]] {
-      AddInitialEmbedding(table, keys[i], weight, sum);
+      if (!HasSlots && batch.keys[i] != kNoKey) AddInitialEmbedding(table, batch.keys[i], weight, sum);
       continue;
     }
     const float* row = tables.Row(table, slot);
     if (table.wide != 0) wide += weight * row[floats];
-    if constexpr (IsHalf) {
-      AddScaled(Halves(row), weight, dim, sum);
-    } else {
-      AddScaled(row, weight, dim, sum);
-    }
+    AddEmbedding<IsHalf>(row, weight, dim, sum);
   }
+  if constexpr (kIsLocal) Copy(sum, dim, embedding);
   if (wide_term != nullptr) *wide_term = wide;
 }
 
-// Goes example by example, so that keys are read and sums are written in the order of memory.
+template <int Width, bool IsHalf, bool HasSlots>
+HWY_NOINLINE void PoolBags(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin,
+                           int end) {
+  constexpr int kKeysAhead = 32;
+  const auto distance =
+      static_cast<int>(CeilDiv<int64_t>(int64_t{kKeysAhead} * batch.examples * batch.bag_tables,
+                                        int64_t{batch.key_count} - batch.SingleKeys() + 1));
+  for (int feed = batch.single_tables; feed < tables.count; ++feed) {
+    const Table table = tables.tables[feed];
+    for (int example = begin; example < end; ++example) {
+      const int next = std::min(example + distance, end - 1);
+      const int after_next = std::min(next + distance, end - 1);
+      const Bag bag = batch.BagOf(example, feed);
+      if (Width > 0) Prefetch(op.input.Row(next) + table.input_column, Width);
+      PoolBag<Width, IsHalf, HasSlots>(tables, table, batch, bag, batch.BagOf(next, feed),
+                                       batch.BagOf(after_next, feed), batch.WeightsOf(bag, feed),
+                                       op.input.Row(example) + table.input_column,
+                                       op.wide_terms.rows > 0 ? op.wide_terms.Row(feed) + example : nullptr);
+    }
+  }
+}
+
+// Their part of the input stays in cache while one feed after another fills it.
+constexpr int kExamplesAtOnce = 64;
+
+// The slots of one feed's single keys: the batch's own, or else found and put in `room`.
+HWY_INLINE const uint32_t* SingleSlots(const TableSet& tables, const KeyBatch& batch, int feed, int begin,
+                                       int count, uint32_t* room) {
+  if (batch.slots != nullptr) return batch.slots + batch.SingleSlotPlace(begin, feed);
+  const Table table = tables.tables[feed];
+  for (int i = 0; i < count; ++i)
+    room[i] = SlotOf(tables, table, batch.keys[batch.BagOf(begin + i, feed).begin]);
+  return room;
+}
+
+// While one feed's rows are copied, those of the next are fetched, and so are their places in the input.
 template <int Width, bool IsHalf>
-void PoolWithWidth(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin, int end) {
-  constexpr int kKeysAhead = 16;
-  const int distance = CeilDiv<int64_t>(int64_t{kKeysAhead} * batch.examples, batch.key_count + 1);
+HWY_NOINLINE void PoolSingles(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin,
+                              int count) {
+  std::array<std::array<uint32_t, kExamplesAtOnce>, 2> rooms;
+  const uint32_t* next_slots = SingleSlots(tables, batch, 0, begin, count, rooms[0].data());
+  for (int feed = 0; feed < batch.single_tables; ++feed) {
+    const uint32_t* slots = next_slots;
+    const int next_feed = std::min(feed + 1, batch.single_tables - 1);
+    if (next_feed > feed)
+      next_slots = SingleSlots(tables, batch, next_feed, begin, count, rooms[next_feed % 2].data());
+    const Table table = tables.tables[feed];
+    const Table next = tables.tables[next_feed];
+    const int dim = Width == kAnyWidth ? table.dim : Width;
+    const int floats = IsHalf ? CeilDiv(dim, 2) : dim;
+    std::array<float, kExamplesAtOnce> unused;
+    float* wide = op.wide_terms.rows > 0 ? op.wide_terms.Row(feed) + begin : unused.data();
+    for (int i = 0; i < count; ++i) {
+      if (Width != 0 && next_slots[i] != kNoSlot) {
+        Prefetch(tables.Row(next, next_slots[i]), (Width == kAnyWidth ? next.EmbeddingFloats() : floats) + 1);
+      }
+      if (Width != 0) Prefetch(op.input.Row(begin + i) + next.input_column, 1);
+      float* embedding = op.input.Row(begin + i) + table.input_column;
+      if (slots[i] == kNoSlot) [[unlikely]] {
+        const uint64_t key = batch.keys[batch.BagOf(begin + i, feed).begin];
+        SetZero(dim, embedding);
+        if (key != kNoKey) AddInitialEmbedding(table, key, 1, embedding);
+        wide[i] = 0;
+        continue;
+      }
+      const float* row = tables.Row(table, slots[i]);
+      wide[i] = table.wide != 0 ? row[floats] : 0;
+      if constexpr (IsHalf) {
+        SetZero(dim, embedding);
+        AddEmbedding<true>(row, 1, dim, embedding);
+      } else {
+        Copy(row, dim, embedding);
+      }
+    }
+  }
+}
+
+template <int Width, bool IsHalf>
+void PoolWithWidth(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op, int begin,
+                   int end) {
+  for (int first = begin; first < end && batch.single_tables > 0; first += kExamplesAtOnce) {
+    PoolSingles<Width, IsHalf>(tables, batch, op, first, std::min(kExamplesAtOnce, end - first));
+  }
+  (batch.slots != nullptr ? PoolBags<Width, IsHalf, true> : PoolBags<Width, IsHalf, false>)(tables, batch, op,
+                                                                                            begin, end);
   for (int example = begin; example < end; ++example) {
-    const int next = std::min(example + distance, batch.examples - 1);
-    const int after_next = std::min(next + distance, batch.examples - 1);
-    float* input = op.input.Row(example);
-    const auto pool_table = [&](int index) __attribute__((always_inline)) {
-      const Table table = tables.tables[index];
-      const Bag bag = batch.BagOf(example, index);
-      PoolBag<Width, IsHalf>(tables, table, batch.keys, bag, batch.BagOf(next, index),
-                             batch.BagOf(after_next, index), batch.WeightsOf(bag, index),
-                             input + table.input_column,
-                             op.wide_terms.columns > 0 ? op.wide_terms.Row(example) + index : nullptr);
-    };
-    // Two loops, so that the first is compiled for bags of exactly one key.
-    for (int index = 0; index < batch.single_tables; ++index) pool_table(index);
-    for (int index = batch.single_tables; index < tables.count; ++index) pool_table(index);
-    std::copy_n(op.numbers.Row(example), op.numbers.columns, input + op.number_column);
+    Copy(op.numbers.Row(example), op.numbers.columns, op.input.Row(example) + op.number_column);
   }
 }
 
@@ -112,9 +196,9 @@ void GatherFromTable(const TableSet tables, const Table table, const KeyBatch re
   for (Bag bag{begin, begin}; bag.begin < end; bag.begin = bag.end) {
     const uint32_t user = requests.users[bag.begin];
     while (bag.end < last && requests.users[bag.end] == user) ++bag.end;
-    PoolBag<Width, IsHalf>(tables, table, requests.keys, bag, later(bag), later(later(bag)),
-                           requests.WeightsOf(bag, 0), replies + user - table.dim,
-                           table.wide != 0 ? replies + user : nullptr);
+    PoolBag<Width, IsHalf, false>(tables, table, requests, bag, later(bag), later(later(bag)),
+                                  requests.WeightsOf(bag, 0), replies + user - table.dim,
+                                  table.wide != 0 ? replies + user : nullptr);
   }
 }
 
@@ -146,7 +230,10 @@ HWY_EXPORT(GatherRange);
 constexpr int64_t kKeysPerTask = 2048;
 
 void Pool(ThreadPool& pool, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) {
-  const int64_t grain = CeilDiv<int64_t>(kKeysPerTask * batch.examples, batch.key_count + 1);
+  // Whole cache lines of wide terms, and enough examples to fetch ahead for.
+  constexpr int64_t kExampleMultiple = 32;
+  const int64_t grain =
+      RoundUp(CeilDiv<int64_t>(kKeysPerTask * batch.examples, batch.key_count + 1), kExampleMultiple);
   pool.ParallelRanges(batch.examples, grain, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(PoolExamples)(tables, batch, op, static_cast<int>(begin), static_cast<int>(end));
   });

@@ -1,13 +1,21 @@
 #pragma once
 
+#include <cstdint>
+
 namespace tessera::cpu {
 
-// Asks for the cache lines of `count` floats. Always inlined: GCC deletes calls to a function that only
+inline constexpr int kLineFloats = 16;  // In a cache line.
+
+// As __builtin_prefetch numbers them.
+enum class Cache : uint8_t { kSecondLevel = 2, kFirstLevel = 3 };
+
+// Asks for the cache lines of `count` values. Always inlined: GCC deletes calls to a function that only
 // prefetches.
-[[gnu::always_inline]] inline void PrefetchFloats(const float* first, int count) {
-  constexpr int kFloatsPerLine = 16;
-  for (int i = 0; i < count - 1; i += kFloatsPerLine) __builtin_prefetch(first + i);
-  __builtin_prefetch(first + count - 1);
+template <Cache Into = Cache::kFirstLevel, typename T>
+[[gnu::always_inline]] inline void Prefetch(const T* first, int count) {
+  constexpr int kPerLine = 64 / sizeof(T);
+  for (int i = 0; i < count - 1; i += kPerLine) __builtin_prefetch(first + i, 0, static_cast<int>(Into));
+  __builtin_prefetch(first + count - 1, 0, static_cast<int>(Into));
 }
 
 }  // namespace tessera::cpu

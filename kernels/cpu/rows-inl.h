@@ -45,6 +45,13 @@ HWY_INLINE void SetZero(int width, float* to) {
   for (; c < width; ++c) to[c] = 0;
 }
 
+HWY_INLINE void Copy(const float* from, int width, float* to) {
+  const RowTag d;
+  int c = 0;
+  for (; c + kRowLanes <= width; c += kRowLanes) hn::StoreU(hn::LoadU(d, from + c), d, to + c);
+  for (; c < width; ++c) to[c] = from[c];
+}
+
 HWY_INLINE void AddScaled(const float* from, float scale, int width, float* to) {
   const RowTag d;
   int c = 0;

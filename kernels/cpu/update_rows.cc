@@ -28,10 +28,11 @@ struct Operands {
 // `table` is as `feed` sees it.
 HWY_INLINE float UseWeight(const Operands& op, const Table& table, int feed, int example, uint32_t use) {
   const float weight = op.batch.weights == nullptr ? 1 : op.groups.weights[use];
-  return table.mean ? PoolingWeight(table, op.batch.BagOf(example, feed)) * weight : weight;
+  return table.mean ? PoolingWeight(table, op.batch.BagSize(example, feed)) * weight : weight;
 }
 
 // Writes the row's gradient to `sum`, and returns that of its wide weight.
+template <bool IsWeighted>
 HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, const RowUses& row,
                               float* sum) {
   constexpr uint32_t kLookAhead = 24;
@@ -40,11 +41,10 @@ HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, c
   SetZero(dim, sum);
   for (uint32_t use = row.begin; use < row.end; ++use) {
     // Later uses mostly belong to the same table; where they do not, the prefetch is only wasted.
-    const uint32_t later = op.groups.examples[std::min(use + kLookAhead, op.batch.key_count - 1)];
-    __builtin_prefetch(op.gradients.logit.Row(later));
-    if (dim > 0) PrefetchFloats(gradients.Row(later), dim);
+    if (dim > 0)
+      Prefetch(gradients.Row(op.groups.examples[std::min(use + kLookAhead, op.batch.key_count - 1)]), dim);
     const uint32_t example = op.groups.examples[use];
-    const float weight = UseWeight(op, table, table.feed, static_cast<int>(example), use);
+    const float weight = IsWeighted ? UseWeight(op, table, table.feed, static_cast<int>(example), use) : 1;
     wide += weight * *op.gradients.logit.Row(example);
     AddScaled(gradients.Row(example), weight, dim, sum);
   }
@@ -104,23 +104,28 @@ HWY_INLINE void RoundAtRandom(const float* weights, int dim, uint32_t seed, Half
   for (int c = 0; c < dim; ++c) halves[c] = RandomHalf(weights[c], KeyedNoise(seed, c));
 }
 
-template <int Width, bool IsPlain>
-HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end) {
-  constexpr int64_t kLookAhead = 12;
+// From row `begin` on, for as long as they are of its table. Returns the first that is left. A simple update
+// is a plain one, of a table that is not shared and whose uses all have the weight 1.
+template <int Width, bool IsPlain, bool IsSimple>
+HWY_NOINLINE int64_t UpdateTable(const Operands op, int64_t begin, int64_t end) {
+  constexpr int64_t kLookAhead = 20;
   constexpr int kRoom = Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1;
   HWY_ALIGN std::array<float, kRoom> gradient;
-  for (int64_t i = begin; i < end; ++i) {
+  const uint32_t index = op.groups.rows[begin].table;
+  Table table = op.tables.tables[index];         // NOLINT(misc-const-correctness): only if it is not plain.
+  if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
+  const int dim = Width == kAnyWidth ? table.dim : Width;
+  int64_t i = begin;
+  for (; i < end && op.groups.rows[i].table == index; ++i) {
     const RowUses& later = op.groups.rows[std::min(i + kLookAhead, end - 1)];
     const Table& later_table = op.tables.tables[later.table];
-    PrefetchFloats(op.tables.Row(later_table, later.slot), later_table.row_floats);
+    Prefetch(op.tables.Row(later_table, later.slot), Width == 0 ? 1 : later_table.row_floats);
 
     const RowUses row = op.groups.rows[i];
-    Table table = op.tables.tables[row.table];     // NOLINT(misc-const-correctness): only if it is not plain.
-    if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
-    const int dim = Width == kAnyWidth ? table.dim : Width;
     float* values = op.tables.Row(table, row.slot);
-    const float wide_gradient = table.is_shared ? SumSharedGradients(op, dim, row, gradient.data())
-                                                : SumGradients(op, table, dim, row, gradient.data());
+    const float wide_gradient = !IsSimple && table.is_shared
+                                    ? SumSharedGradients(op, dim, row, gradient.data())
+                                    : SumGradients<!IsSimple>(op, table, dim, row, gradient.data());
     if (table.wide != 0) UpdateWideWeight<IsPlain>(table, op.rules, wide_gradient, values);
     if (dim == 0) continue;
     const UpdateRule& rule = op.rules.embedding;
@@ -139,15 +144,22 @@ HWY_NOINLINE void UpdateWithWidth(const Operands op, int64_t begin, int64_t end)
       }
     }
   }
+  return i;
 }
 
 void UpdateRowRange(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                     const KeyGroups& groups, const RowGradients& gradients, int64_t begin, int64_t end) {
   const Operands op{tables, rules, batch, groups, gradients};
+  const bool is_plain = IsPlainUpdate(rules, groups);
   WithCommonWidth(tables, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
-    (IsPlainUpdate(rules, groups) ? UpdateWithWidth<kWidth, true> : UpdateWithWidth<kWidth, false>)(op, begin,
-                                                                                                    end);
+    while (begin < end) {
+      const Table& table = tables.tables[groups.rows[begin].table];
+      const bool has_weights = table.feed >= batch.single_tables && (table.mean || batch.weights != nullptr);
+      begin = (!is_plain                        ? UpdateTable<kWidth, false, false>
+               : has_weights || table.is_shared ? UpdateTable<kWidth, true, false>
+                                                : UpdateTable<kWidth, true, true>)(op, begin, end);
+    }
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
@@ -197,28 +198,35 @@ class CudaBackend final : public GpuBackend {
   void Forward(const LayerForward& op) override {
     const Stage stage("layer");
     const void* bias = op.output.is_bf16 ? static_cast<const void*>(op.rounded_bias) : op.bias;
-    if (bias != nullptr && (op.negative_slope == kRelu || op.negative_slope == kNoActivation)) {
-      const cublasStatus_t fused = products_.Multiply(
-          On(Stream::kCompute),
-          {op.input, false, op.weights, false, op.output, bias, op.negative_slope == kRelu});
-      if (fused != CUBLAS_STATUS_NOT_SUPPORTED) {
-        Check(fused, "applying a layer");
-        return;
-      }
+    const cuda::Product product{op.input, false, op.weights, false, op.output};
+    const bool is_relu = op.negative_slope == kRelu;
+    if (op.signs != nullptr) {
+      has_signs_[op.signs] =
+          bias != nullptr && is_relu && Fuses(product, {CUBLASLT_EPILOGUE_RELU_AUX_BIAS, bias, op.signs});
+      if (has_signs_[op.signs]) return;
     }
-    Multiply({op.input, false, op.weights, false, op.output});
+    if (bias != nullptr && (is_relu || op.negative_slope == kNoActivation) &&
+        Fuses(product, {is_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS, bias})) {
+      return;
+    }
+    Multiply(product);
     Check(cuda::Activate(On(Stream::kCompute), op.output, op.bias, op.negative_slope, {}),
           "applying an activation");
   }
   void InputGradient(const LayerInputGradient& op) override {
     const Stage stage("input gradient");
-    Multiply({op.output_gradient, false, op.weights, true, op.input_gradient});
+    const cuda::Product product{op.output_gradient, false, op.weights, true, op.input_gradient};
+    if (has_signs_[op.input_signs] && Fuses(product, {CUBLASLT_EPILOGUE_DRELU, nullptr, op.input_signs}))
+      return;
+    Multiply(product);
     Check(cuda::Activate(On(Stream::kCompute), op.input_gradient, nullptr, op.input_negative_slope, op.input),
           "passing a gradient through an activation");
   }
   void WeightGradient(const LayerWeightGradient& op) override {
     const Stage stage("weight gradient");
-    Multiply({op.input, true, op.output_gradient, false, op.weight_gradient});
+    const cuda::Product product{op.input, true, op.output_gradient, false, op.weight_gradient};
+    if (op.bias_gradient != nullptr && Fuses(product, {CUBLASLT_EPILOGUE_BGRADA, op.bias_gradient})) return;
+    Multiply(product);
     if (op.bias_gradient == nullptr) return;
     Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, op.bias_gradient, op.scratch),
           "summing a bias gradient");
@@ -283,6 +291,15 @@ class CudaBackend final : public GpuBackend {
     Check(products_.Multiply(On(Stream::kCompute), product), "multiplying matrices");
   }
 
+  // False, with nothing queued, if cuBLAS has no algorithm for that.
+  bool Fuses(cuda::Product product, cuda::Epilogue epilogue) {
+    product.epilogue = epilogue;
+    const cublasStatus_t status = products_.Multiply(On(Stream::kCompute), product);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+    Check(status, "multiplying matrices");
+    return true;
+  }
+
   bool Check(cudaError_t error, const char* doing) {
     if (error == cudaSuccess) return true;
     const bool unsupported =
@@ -325,6 +342,7 @@ class CudaBackend final : public GpuBackend {
   size_t context_bytes_ = 0;
   std::array<cudaStream_t, 2> streams_{};
   cuda::Products products_;
+  std::map<const float*, bool> has_signs_;  // Whether the last layer that was given them filled them.
   Waiter waiter_;
   std::mutex mutex_;
   absl::Status failure_;

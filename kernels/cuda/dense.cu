@@ -8,7 +8,11 @@ namespace {
 static_assert(LengthLimit::kPieces == kBlockThreads);
 
 __global__ void LossKernel(LossOperands op) {
-  if (ThreadIndex() < op.examples) ApplyLoss(op, static_cast<int>(ThreadIndex()));
+  if (ThreadIndex() >= op.examples) return;
+  const auto example = static_cast<int>(ThreadIndex());
+  float wide_sum = 0;
+  for (int i = 0; i < op.wide_terms.rows; ++i) wide_sum += op.wide_terms.Row(i)[example];
+  ApplyLoss(op, example, wide_sum);
 }
 
 // With the same bits in every thread.

@@ -106,6 +106,15 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, 
   }
 }
 
+__global__ void ListSlotsKernel(TableSet tables, KeyBatch batch, uint32_t* slots) {
+  if (ThreadIndex() >= batch.key_count) return;
+  const auto position = static_cast<uint32_t>(ThreadIndex());
+  const KeyPlace place = PlaceOf(batch, position);
+  const uint64_t key = batch.keys[position];
+  slots[position < batch.SingleKeys() ? batch.SingleSlotPlace(place.example, place.feed) : position] =
+      key == kNoKey ? kNoSlot : tables.Slot(tables.feeds[place.feed], key);
+}
+
 }  // namespace
 
 cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
@@ -126,7 +135,9 @@ cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRule
   error = cub::DeviceRadixSort::SortPairs(scratch + 3 * stride, sort_bytes, ids, tags,
                                           static_cast<int>(count), 0, id_bits, stream);
   if (error != cudaSuccess) return error;
-  return Launch(ListRowsKernel, count, stream, tables, rules, batch, ids.Current(), tags.Current(), groups);
+  error = Launch(ListRowsKernel, count, stream, tables, rules, batch, ids.Current(), tags.Current(), groups);
+  if (error != cudaSuccess || groups.slots == nullptr) return error;
+  return Launch(ListSlotsKernel, count, stream, tables, batch, groups.slots);
 }
 
 }  // namespace tessera::cuda

@@ -47,6 +47,12 @@ struct Team {
   __device__ int Column(int first, int j) const { return first + j * size + lane; }
   __device__ unsigned Mask() const { return (kWholeWarp >> (kWarp - size)) << (threadIdx.x % kWarp - lane); }
 
+  // What lane `owner` holds.
+  template <typename T>
+  __device__ T From(int owner, T value) const {
+    return __shfl_sync(Mask(), value, owner, size);
+  }
+
   // The sum over the team, with the same bits in every lane.
   __device__ float Sum(float value) const {
     for (int distance = size / 2; distance > 0; distance /= 2) {

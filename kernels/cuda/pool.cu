@@ -1,4 +1,7 @@
-// Looks up and pools bags: a team for each bag, and one launch for all tables.
+// Looks up and pools bags, in one launch for all tables. The lanes of a team each look up one key, and then
+// take those rows together, so that no load of a row waits for another.
+#include <algorithm>
+
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/search.cuh"
@@ -6,48 +9,128 @@
 namespace tessera::cuda {
 namespace {
 
+// Their slots fill a sector of memory, and so do their wide terms.
+constexpr int kSingleKeysPerTeam = 8;
+
+// What a lane has looked up.
+struct Found {
+  uint64_t key = kNoKey;  // Only where it may lack a row.
+  uint32_t slot = kNoSlot;
+  float wide = 0;
+};
+
+__device__ Found LookUp(const TableSet& tables, const Table& table, const KeyBatch& batch, uint32_t position,
+                        uint32_t slot_place) {
+  Found found;
+  if (batch.slots != nullptr) {
+    found.slot = batch.slots[slot_place];
+  } else {
+    found.key = batch.keys[position];
+    if (found.key != kNoKey) found.slot = tables.Slot(table, found.key);
+  }
+  if (found.slot != kNoSlot && table.wide != 0)
+    found.wide = tables.Row(table, found.slot)[table.EmbeddingFloats()];
+  return found;
+}
+
+// Adds the embedding that lane `owner` has found.
+__device__ void AddEmbedding(const TableSet& tables, const Table& table, const Team& team, const Found& found,
+                             int owner, float weight, int first, RowPart& sum) {
+  const uint32_t slot = team.From(owner, found.slot);
+  if (slot == kNoSlot) {
+    const uint64_t key = team.From(owner, found.key);
+    if (key == kNoKey) return;
+    sum.ForEach(team, first, table.dim,
+                [&](int column, float& value) { value += weight * InitialEmbedding(table, key, column); });
+  } else if (const float* row = tables.Row(table, slot); table.is_half) {
+    sum.ForEach(team, first, table.dim,
+                [&](int column, float& value) { value += weight * FromHalf(Halves(row)[column]); });
+  } else {
+    sum.AddColumns(team, first, table.dim, row, weight);
+  }
+}
+
 // Writes the bag's embedding to `embedding`, and its wide weight to `wide` unless that is null. `weights` are
 // the bag's, or null.
-__device__ void PoolBag(const TableSet& tables, const Table& table, const Team& team, const uint64_t* keys,
+__device__ void PoolBag(const TableSet& tables, const Table& table, const Team& team, const KeyBatch& batch,
                         Bag bag, const float* weights, float* embedding, float* wide) {
-  const float share = PoolingWeight(table, bag);
+  const float share = PoolingWeight(table, bag.end - bag.begin);
   for (int first = 0; first == 0 || first < table.dim; first += team.ColumnsPerPass()) {
     RowPart sum;
-    for (uint32_t i = bag.begin; i < bag.end; ++i) {
-      const uint64_t key = keys[i];
-      if (key == kNoKey) continue;
-      const float weight = weights == nullptr ? share : share * weights[i - bag.begin];
-      const uint32_t slot = tables.Slot(table, key);
-      if (slot == kNoSlot) {
-        sum.ForEach(team, first, table.dim, [&](int column, float& value) {
-          value += weight * InitialEmbedding(table, key, column);
-        });
-        continue;
+    for (uint32_t start = bag.begin; start < bag.end; start += team.size) {
+      const uint32_t own = start + team.lane;
+      const Found found = own < bag.end ? LookUp(tables, table, batch, own, own) : Found();
+      const float own_weight =
+          weights == nullptr || own >= bag.end ? share : share * weights[own - bag.begin];
+      const int count = min(static_cast<int>(bag.end - start), team.size);
+      for (int owner = 0; owner < count; ++owner) {
+        const float weight = team.From(owner, own_weight);
+        AddEmbedding(tables, table, team, found, owner, weight, first, sum);
+        sum.wide += weight * team.From(owner, found.wide);
       }
-      const float* row = tables.Row(table, slot);
-      if (table.is_half) {
-        sum.ForEach(team, first, table.dim,
-                    [&](int column, float& value) { value += weight * FromHalf(Halves(row)[column]); });
-      } else {
-        sum.AddColumns(team, first, table.dim, row, weight);
-      }
-      if (table.wide != 0) sum.wide += weight * row[table.EmbeddingFloats()];
     }
     sum.ForEach(team, first, table.dim, [&](int column, float value) { embedding[column] = value; });
     if (wide != nullptr && first == 0 && team.lane == 0) *wide = sum.wide;
   }
 }
 
-__global__ void PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, int team_size) {
-  const Team team = Team::Join(team_size);
-  if (team.index >= static_cast<int64_t>(batch.examples) * tables.count) return;
-  const int example = static_cast<int>(team.index) / tables.count;
-  const int index = static_cast<int>(team.index) % tables.count;
-  const Table table = tables.tables[index];
-  const Bag bag = batch.BagOf(example, index);
-  PoolBag(tables, table, team, batch.keys, bag, batch.WeightsOf(bag, index),
-          op.input.Row(example) + table.input_column,
-          op.wide_terms.columns > 0 ? op.wide_terms.Row(example) + index : nullptr);
+__device__ void PoolSingles(const TableSet& tables, const Table& table, const Team& team,
+                            const KeyBatch& batch, const PoolOperands& op, int feed, int begin, int count) {
+  Found found;
+  if (const int own = begin + team.lane; team.lane < count) {
+    found = LookUp(tables, table, batch, batch.BagOf(own, feed).begin, batch.SingleSlotPlace(own, feed));
+    if (op.wide_terms.rows > 0) op.wide_terms.Row(feed)[own] = found.wide;
+  }
+  for (int owner = 0; owner < count; ++owner) {
+    float* embedding = op.input.Row(begin + owner) + table.input_column;
+    for (int first = 0; first < table.dim; first += team.ColumnsPerPass()) {
+      RowPart row;
+      AddEmbedding(tables, table, team, found, owner, 1, first, row);
+      row.ForEach(team, first, table.dim, [&](int column, float value) { embedding[column] = value; });
+    }
+  }
+}
+
+// A block serves one feed: first those with single keys, then those with bags.
+struct PoolGrid {
+  PoolGrid(const TableSet& tables, const KeyBatch& batch)
+      : team_size(Team::SizeFor(tables.max_dim)),
+        single_keys_per_team(std::min(team_size, kSingleKeysPerTeam)),
+        blocks_per_single(CeilDiv(batch.examples, kBlockThreads / team_size * single_keys_per_team)),
+        blocks_per_bag(CeilDiv(batch.examples, kBlockThreads / team_size)) {}
+
+  int team_size;
+  int single_keys_per_team;
+  int blocks_per_single;
+  int blocks_per_bag;
+};
+
+__global__ void PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, PoolGrid grid) {
+  const int bag_block = static_cast<int>(blockIdx.x) - batch.single_tables * grid.blocks_per_single;
+  const bool is_single = bag_block < 0;
+  const int block = is_single ? static_cast<int>(blockIdx.x) : bag_block;
+  const int blocks = is_single ? grid.blocks_per_single : grid.blocks_per_bag;
+  const int feed = block / blocks + (is_single ? 0 : batch.single_tables);
+
+  constexpr int kPieces = sizeof(Table) / sizeof(uint4);
+  __shared__ uint4 pieces[kPieces];  // NOLINT(modernize-avoid-c-arrays)
+  if (threadIdx.x < kPieces)
+    pieces[threadIdx.x] = reinterpret_cast<const uint4*>(tables.tables + feed)[threadIdx.x];
+  __syncthreads();
+  const Table table = *reinterpret_cast<const Table*>(pieces);
+
+  const Team team = Team::Join(grid.team_size);
+  const int member = (block % blocks * kBlockThreads + static_cast<int>(threadIdx.x)) / team.size;
+  if (is_single) {
+    const int begin = member * grid.single_keys_per_team;
+    PoolSingles(tables, table, team, batch, op, feed, begin,
+                min(grid.single_keys_per_team, batch.examples - begin));
+  } else if (member < batch.examples) {
+    const Bag bag = batch.BagOf(member, feed);
+    PoolBag(tables, table, team, batch, bag, batch.WeightsOf(bag, feed),
+            op.input.Row(member) + table.input_column,
+            op.wide_terms.rows > 0 ? op.wide_terms.Row(feed) + member : nullptr);
+  }
 }
 
 // A team for each key; that of a request's first key serves it.
@@ -60,7 +143,7 @@ __global__ void GatherKernel(TableSet tables, KeyBatch requests, float* replies,
   while (bag.end < requests.key_count && requests.users[bag.end] == user) ++bag.end;
   const Table table = tables.tables[LastWhere(
       0, tables.count, [&](uint32_t i) { return requests.bag_starts[i] <= bag.begin; })];
-  PoolBag(tables, table, team, requests.keys, bag, requests.WeightsOf(bag, 0), replies + user - table.dim,
+  PoolBag(tables, table, team, requests, bag, requests.WeightsOf(bag, 0), replies + user - table.dim,
           table.wide != 0 ? replies + user : nullptr);
 }
 
@@ -73,9 +156,10 @@ __global__ void CopyNumbersKernel(Matrix<const float> from, Matrix<float> to) {
 }  // namespace
 
 cudaError_t Pool(cudaStream_t stream, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) {
-  const int team_size = Team::SizeFor(tables.max_dim);
-  const int64_t bags = static_cast<int64_t>(batch.examples) * tables.count;
-  const cudaError_t error = Launch(PoolKernel, bags * team_size, stream, tables, batch, op, team_size);
+  const PoolGrid grid(tables, batch);
+  const int64_t blocks = int64_t{grid.blocks_per_single} * batch.single_tables +
+                         int64_t{grid.blocks_per_bag} * (tables.count - batch.single_tables);
+  const cudaError_t error = Launch(PoolKernel, blocks * kBlockThreads, stream, tables, batch, op, grid);
   if (error != cudaSuccess || op.numbers.columns == 0) return error;
   return Launch(CopyNumbersKernel, static_cast<int64_t>(op.numbers.rows) * op.numbers.columns, stream,
                 op.numbers, op.input.Columns(op.number_column, op.numbers.columns));

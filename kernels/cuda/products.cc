@@ -70,17 +70,18 @@ cublasStatus_t Products::MakePlan(const Product& p, Plan& plan) const {
   };
   const cublasComputeType_t compute =
       in_tf32_ && !p.a.is_bf16 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-  const cublasLtEpilogue_t epilogue = p.bias == nullptr ? CUBLASLT_EPILOGUE_DEFAULT
-                                      : p.relu          ? CUBLASLT_EPILOGUE_RELU_BIAS
-                                                        : CUBLASLT_EPILOGUE_BIAS;
   int found = 0;
   const bool is_asked =
       describe(p.a, plan.a) && describe(p.b, plan.b) && describe(p.c, plan.c) &&
       ok(cublasLtMatmulDescCreate(&plan.operation, compute, CUDA_R_32F)) &&
       ok(plan.Set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, p.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N)) &&
       ok(plan.Set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, p.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N)) &&
-      ok(plan.Set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)) &&
-      ok(plan.Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias)) &&
+      ok(plan.Set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, p.epilogue.kind)) &&
+      ok(plan.Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.epilogue.bias)) &&
+      (p.epilogue.signs == nullptr ||
+       (ok(plan.Set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, p.epilogue.signs)) &&
+        ok(plan.Set<int64_t>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD,
+                             int64_t{32} * SignFloats(p.c.columns))))) &&
       ok(cublasLtMatmulPreferenceCreate(&plan.preference)) &&
       ok(plan.Prefer<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_.size())) &&
       // Partial sums must not be rounded to the result's type.
@@ -99,12 +100,19 @@ cublasStatus_t Products::MakePlan(const Product& p, Plan& plan) const {
 
 cublasStatus_t Products::Multiply(cudaStream_t stream, const Product& p) {
   constexpr size_t kMostPlans = 4096;  // Batches that end early come in every size.
-  int64_t flags = 0;
-  for (const bool flag : {p.a_transposed, p.b_transposed, p.a.is_bf16, p.c.is_bf16, p.relu})
+  int64_t flags = p.epilogue.kind;
+  for (const bool flag : {p.a_transposed, p.b_transposed, p.a.is_bf16, p.c.is_bf16})
     flags = 2 * flags + (flag ? 1 : 0);
-  // An algorithm may rely on the alignment of the bias that it was chosen with.
-  const Shape shape = {p.c.rows,  p.c.columns, DepthOf(p), p.a.pitch,
-                       p.b.pitch, p.c.pitch,   flags,      reinterpret_cast<intptr_t>(p.bias)};
+  // An algorithm may rely on the alignment of the pointers that it was chosen with.
+  const Shape shape = {p.c.rows,
+                       p.c.columns,
+                       DepthOf(p),
+                       p.a.pitch,
+                       p.b.pitch,
+                       p.c.pitch,
+                       flags,
+                       reinterpret_cast<intptr_t>(p.epilogue.bias),
+                       reinterpret_cast<intptr_t>(p.epilogue.signs)};
   if (plans_.size() == kMostPlans) plans_.clear();
   std::unique_ptr<Plan>& plan = plans_[shape];
   if (plan == nullptr) {

@@ -12,15 +12,21 @@
 
 namespace tessera::cuda {
 
-// c = a * b, with either factor transposed; then, if cuBLAS can, a bias and a ReLU in the same kernel.
+// What cuBLAS may do in a product's own kernel.
+struct Epilogue {
+  cublasLtEpilogue_t kind = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;  // Or its gradient. Of the result's type.
+  float* signs = nullptr;      // SignFloats() for each row of the result.
+};
+
+// c = a * b, with either factor transposed.
 struct Product {
   LayerInput a;
   bool a_transposed = false;
   LayerInput b;
   bool b_transposed = false;
   LayerOutput c;
-  const void* bias = nullptr;  // Of the type of `c`.
-  bool relu = false;           // Only with a bias.
+  Epilogue epilogue;
 };
 
 // Multiplies through cuBLASLt, which is asked for an algorithm once for each shape.
@@ -36,7 +42,7 @@ class Products {
 
  private:
   struct Plan;
-  using Shape = std::array<int64_t, 8>;
+  using Shape = std::array<int64_t, 9>;
 
   cublasStatus_t MakePlan(const Product& product, Plan& plan) const;
 

@@ -3,8 +3,8 @@
 #include <cuda_runtime_api.h>
 
 #include <optional>
-
 #include <utility>
+
 #include "kernels/backend.h"
 
 namespace tessera::cuda {

@@ -30,6 +30,30 @@ struct Operands {
   }
 };
 
+// Adds the gradients of uses [begin, end), which are no more than the team's lanes. Each lane finds out about
+// one, so that no load of a gradient waits for another.
+__device__ void AddUses(const Operands& op, const Team& team, const Table& table, uint32_t begin,
+                        uint32_t end, int first, RowPart& sum) {
+  int64_t own_offset = 0;
+  float own_weight = 0;
+  float own_logit = 0;
+  if (const uint32_t use = begin + team.lane; use < end) {
+    const uint32_t user = op.groups.examples[use];
+    const int example = table.is_shared ? op.tables.ExampleOf(user) : static_cast<int>(user);
+    const int feed = table.is_shared ? op.tables.FeedOf(user) : table.feed;
+    const Table fed = table.is_shared ? op.tables.feeds[feed] : table;
+    const float share = fed.mean ? PoolingWeight(fed, op.batch.BagSize(example, feed)) : 1;
+    own_weight = op.batch.weights == nullptr ? share : share * op.groups.weights[use];
+    own_offset = example * op.gradients.input.pitch + fed.input_column;
+    if (table.wide != 0) own_logit = *op.gradients.logit.Row(example);
+  }
+  for (int owner = 0; owner < static_cast<int>(end - begin); ++owner) {
+    const float weight = team.From(owner, own_weight);
+    sum.AddColumns(team, first, table.dim, op.gradients.input.data + team.From(owner, own_offset), weight);
+    sum.wide += weight * team.From(owner, own_logit);
+  }
+}
+
 // Adds up `uses`, taking partial sums of up to `longest` uses where they exist.
 __device__ RowPart SumUses(const Operands& op, const Team& team, const Table& table, const RowUses& uses,
                            int first, uint32_t longest) {
@@ -41,14 +65,9 @@ __device__ RowPart SumUses(const Operands& op, const Team& team, const Table& ta
       length *= kUsesPerPartialSum;
     }
     if (length == 1) {
-      const uint32_t user = op.groups.examples[use];
-      const int example = table.is_shared ? op.tables.ExampleOf(user) : static_cast<int>(user);
-      const int feed = table.is_shared ? op.tables.FeedOf(user) : table.feed;
-      const Table fed = table.is_shared ? op.tables.feeds[feed] : table;
-      const float share = fed.mean ? PoolingWeight(fed, op.batch.BagOf(example, feed)) : 1;
-      const float weight = op.batch.weights == nullptr ? share : share * op.groups.weights[use];
-      sum.AddColumns(team, first, table.dim, op.gradients.input.Row(example) + fed.input_column, weight);
-      if (table.wide != 0) sum.wide += weight * *op.gradients.logit.Row(example);
+      length =
+          min(min(uses.end, RoundUp(use + 1, kUsesPerPartialSum)) - use, static_cast<uint32_t>(team.size));
+      AddUses(op, team, table, use, use + length, first, sum);
     } else {
       const float* partial = op.PartialSum(use, length);
       sum.AddColumns(team, first, table.dim, partial, 1);
@@ -74,14 +93,12 @@ __global__ void PartialSumKernel(Operands op, uint32_t length) {
   }
 }
 
+// `row` may be a copy.
 template <Rule Kind, bool IsPlain>
-__device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team& team, uint32_t index) {
+__device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team& team, uint32_t index,
+                          const RowUses& uses, const Table& table, float* row) {
   constexpr uint32_t kAnyLength = ~0U;
   constexpr bool kIsRowwise = Kind == Rule::kRowwiseAdagrad;
-  const RowUses uses = op.groups.rows[index];
-  Table table = op.tables.tables[uses.table];
-  if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
-  float* row = op.tables.Row(table, uses.slot);
   float* state = EmbeddingState(table, row);
   RowPart head = SumUses(op, team, table, uses, 0, kAnyLength);
   if (table.wide != 0 && team.lane == 0) UpdateWideWeight<IsPlain>(table, rules, head.wide, row);
@@ -129,14 +146,54 @@ __device__ void UpdateRow(const Operands& op, const RowRules& rules, const Team&
   }
 }
 
-// The number of rows is known only on the device, so a fixed grid strides over them.
+// Calls move(i) for each float of a row, so that no sector of memory is split between two accesses.
+template <typename Move>
+__device__ void ForEachFloat(const Team& team, const float* row, int floats, const Move& move) {
+  constexpr int kSectorFloats = 8;
+  const auto lead =
+      static_cast<int>(reinterpret_cast<uintptr_t>(row) / sizeof(float) % min(team.size, kSectorFloats));
+  for (int i = team.lane - lead; i < floats; i += team.size) {
+    if (i >= 0) move(i);
+  }
+}
+
+// The number of rows is known only on the device, so the teams of a fixed grid share them out. The weights,
+// wide weight and state of a short row share sectors, so it is read and written whole, through shared memory.
 template <Rule Kind, bool IsPlain>
 __global__ void UpdateRowsKernel(Operands op, RowRules rules) {
+  constexpr int kStagedPerLane = 8;
+  __shared__ float staging[kBlockThreads * kStagedPerLane];  // NOLINT(modernize-avoid-c-arrays)
   const Team team = Team::Join(op.team_size);
+  float* copy = staging + (threadIdx.x - team.lane) * size_t{kStagedPerLane};
   const uint32_t teams = gridDim.x * (kBlockThreads / team.size);
-  const uint32_t rows = *op.groups.row_count;
-  for (auto i = static_cast<uint32_t>(team.index); i < rows; i += teams) {
-    UpdateRow<Kind, IsPlain>(op, rules, team, i);
+  // Most blocks have no row, so only one of their threads asks.
+  __shared__ uint32_t rows;
+  if (threadIdx.x == 0) rows = *op.groups.row_count;
+  __syncthreads();
+  const uint32_t share = CeilDiv(rows, teams);
+  const auto begin = static_cast<uint32_t>(team.index) * share;
+  const uint32_t end = min(rows, begin + share);
+  if (begin >= end) return;
+  RowUses uses = op.groups.rows[begin];
+  // Neighbouring rows are mostly of one table, which is loaded once for them all.
+  for (uint32_t index = begin; index < end;) {
+    const uint32_t loaded = uses.table;
+    Table table = op.tables.tables[loaded];        // NOLINT(misc-const-correctness): only if it is not plain.
+    if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
+    // Replies to other ranks are tables whose slots count floats, so row_floats is not their length.
+    const bool is_staged =
+        table.row_floats >= table.WeightFloats() && table.row_floats <= kStagedPerLane * team.size;
+    const int staged = is_staged ? table.row_floats : 0;
+    while (index < end && uses.table == loaded) {
+      float* row = op.tables.Row(table, uses.slot);
+      ForEachFloat(team, row, staged, [&](int i) { copy[i] = row[i]; });
+      __syncwarp(team.Mask());
+      UpdateRow<Kind, IsPlain>(op, rules, team, index, uses, table, is_staged ? copy : row);
+      __syncwarp(team.Mask());
+      ForEachFloat(team, row, staged, [&](int i) { row[i] = copy[i]; });
+      __syncwarp(team.Mask());
+      if (++index < end) uses = op.groups.rows[index];
+    }
   }
 }
 

@@ -115,15 +115,16 @@ std::vector<std::vector<double>> TableRig::Train(const std::vector<Lookups>& bat
   const int width = layout_.embedding_width;
   const int terms = layout_.wide_terms;
   const Matrix<float> input{input_.device.data(), examples, width, width};
-  Must(lookup_->Pool(worker_, *batch_, {{}, 0, input, {wide_terms_.device.data(), examples, terms, terms}}));
+  Must(lookup_->Pool(worker_, *batch_,
+                     {{}, 0, input, {wide_terms_.device.data(), terms, examples, examples}}));
   input_.Download(backend, Stream::kCompute, share.size() * width);
   wide_terms_.Download(backend, Stream::kCompute, share.size() * terms);
   Must(backend.Finish());
   std::vector<std::vector<double>> pooled;
   for (size_t i = 0; i < share.size(); ++i) {
     float* row = &input_.host[i * width];
-    const std::span<float> wide = wide_terms_.host.subspan(i * terms, terms);
-    pooled.emplace_back(row, row + width).push_back(std::accumulate(wide.begin(), wide.end(), 0.0));
+    double& wide = pooled.emplace_back(row, row + width).emplace_back();
+    for (int term = 0; term < terms; ++term) wide += wide_terms_.host[term * share.size() + i];
     for (const Lookups::Feed& feed : share[i].feeds)
       row = std::copy(feed.gradient.begin(), feed.gradient.end(), row);
     logit_gradients_.host[i] = share[i].logit_gradient;
