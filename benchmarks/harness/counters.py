@@ -1,0 +1,162 @@
+"""A step's launches and bytes on simulated GPUs: the counters of a run, less those of a run one step shorter."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from workloads import WORKLOADS, Workload
+
+STEADY_STEP = 7  # Each of the three batches in flight has had its graphs recorded by then.
+TABLE_KERNELS = ("PoolKernel", "PartialSumKernel", "UpdateRowsKernel")
+FLOAT, KEY, SECTOR, GPUS = 4, 8, 32, 4
+
+Check = tuple[str, float, float | None, float | None]  # Name, value, least, most.
+
+
+def flatten(devices: list[dict[str, Any]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for device in devices:
+        groups = [("", device), ("kernels ", device["kernel_totals"])]
+        groups += [(kernel["name"].split("::")[-1] + " ", kernel) for kernel in device["kernels"]]
+        groups += [(f"nccl {name} ", calls) for name, calls in device["nccl"].items()]
+        for prefix, group in groups:
+            counts.update({prefix + name: value for name, value in group.items() if isinstance(value, int)})
+        for gemm in device["gemms"]:
+            # The number of examples is the only side that need not be aligned.
+            sides = (gemm["m"], gemm["n" if gemm["transposes"] == "NT" else "k"])
+            is_fit = gemm["math"] != "fp32" and all(side % 8 == 0 for side in sides)
+            counts["unfit products"] += 0 if is_fit else gemm["calls"]
+    return counts
+
+
+def count_step(simulator: str, job: str, path: Path, step: int, gpus: int = 1) -> Counter[str]:
+    def run(steps: int) -> Counter[str]:
+        with tempfile.NamedTemporaryFile() as report:
+            command = [simulator, "--gpus", str(gpus), "--report", report.name, "--", "build/bin/tessera"]
+            command += [
+                "train",
+                f"benchmarks/jobs/{job}.txtpb",
+                "--train-files",
+                str(path),
+                "--device",
+                "cuda",
+            ]
+            command += ["--ranks", str(gpus), "--train-steps", str(steps), "--set", "input.shuffle=false"]
+            command += ["--host-memory", "8GiB", "--checkpoint-steps", "0", "--json", "--verbosity", "error"]
+            summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            counts = flatten(json.loads(Path(report.name).read_text())["devices"])
+            counts["dense parameters"] = steps * summary["parameters"]["dense"]
+            return counts
+
+    with ThreadPoolExecutor() as pool:
+        longer, shorter = pool.map(run, (step, step - 1))
+    longer.subtract(shorter)
+    return longer
+
+
+def ids_of_step(workload: Workload, path: Path, step: int) -> list[list[tuple[int, str]]]:
+    """For each example, its ids with their columns."""
+    data = workload.data
+    first = int(data.has_header) + (step - 1) * workload.batch
+    lines = path.read_text().splitlines()[first : first + workload.batch]
+    rows = (line.split(data.separator)[-data.fields :] for line in lines)
+    return [[(column, value) for column, cell in enumerate(row) for value in cell.split("|")] for row in rows]
+
+
+def count_distinct(examples: list[list[tuple[int, str]]]) -> int:
+    return len({key for example in examples for key in example})
+
+
+def one_gpu(counts: Counter[str], workload: Workload, examples: list[list[tuple[int, str]]]) -> list[Check]:
+    weights = workload.dim + 1
+    row = weights + (2 if workload.is_rowwise else weights)
+    pooled = len(examples) * workload.data.fields * weights
+    # The lookup reads a row's weights. The update reads and writes them and their state.
+    distinct = count_distinct(examples)
+    first_reads = FLOAT * distinct * weights
+    least = KEY * sum(map(len, examples)) + first_reads + 2 * FLOAT * (distinct * row + pooled)
+    moved = sum(
+        counts[f"{name} distinct_sectors_{way}"] for name in TABLE_KERNELS for way in ("read", "written")
+    )
+    own_launches = counts["kernels launches"] - counts["kernels launches_from_graphs"]
+    unfused = counts["ActivateKernel launches"] + counts["SumColumnsKernel launches"]
+    checks: list[Check] = [
+        ("allocations", counts["malloc_calls"] + counts["pinned_malloc_calls"], None, 0),
+        ("pageable copies", counts["pageable_copies"], None, 0),
+        ("copies", counts["copies"], None, None),
+        ("host waits, for the step before", counts["host_synchronizations"], None, 1),
+        ("launches from the host", counts["graph_launches"] + own_launches, None, 3),
+        ("kernels, without cuBLAS's", counts["kernels launches"], None, None),
+        ("products", counts["gemm_calls"], None, None),
+        ("products off tensor cores or unaligned", counts["unfit products"], None, 0),
+        ("kernels for a bias or a ReLU", unfused, None, 0),
+        ("table bytes over the least possible", SECTOR * moved / least, None, 1.5),
+        ("the same, were a row read only once a step", SECTOR * moved / (least - first_reads), None, None),
+    ]
+    for name in TABLE_KERNELS:
+        share = counts[f"{name} sector_bytes_used"] / (SECTOR * counts[f"{name} sectors"])
+        checks.append((f"{name}: share of its sectors used", share, 0.7, None))
+    return checks
+
+
+def several_gpus(
+    counts: Counter[str], workload: Workload, examples: list[list[tuple[int, str]]]
+) -> list[Check]:
+    """Each rank fetches what others hold of its distinct rows, or of its pooled bags, and returns gradients."""
+    share = len(examples) // GPUS
+    there_and_back = 2 * FLOAT * (workload.dim + 1)
+    distinct = sum(count_distinct(examples[rank * share : (rank + 1) * share]) for rank in range(GPUS))
+    by_rows = distinct * (KEY + there_and_back)
+    by_bags = KEY * sum(map(len, examples)) + len(examples) * workload.data.fields * there_and_back
+    least = min(by_rows, by_bags) + GPUS * FLOAT * counts["dense parameters"]
+    moved = counts["nccl_bytes"] - counts["nccl ncclRecv bytes"]  # What is sent counts once.
+    return [(f"NCCL bytes on {GPUS} GPUs over the least", moved / least, None, 1.2)]
+
+
+def many_tables(simulator: str, path: Path) -> list[Check]:
+    with tempfile.NamedTemporaryFile("w", suffix=".csv") as narrow:
+        rows = [line.split(",") for line in path.read_text().splitlines()]
+        narrow.writelines(",".join(row[: 26 - 400]) + "\n" for row in rows)
+        narrow.flush()
+        few, many = (
+            count_step(simulator, "clicks1400", each, 2)["kernels launches"]
+            for each in (Path(narrow.name), path)
+        )
+    return [("kernels for 26 tables", few, None, None), ("kernels for 400 tables", many, None, few)]
+
+
+def report(title: str, checks: list[Check]) -> bool:
+    """Returns whether all hold."""
+    print(title)
+    holds = []
+    for name, value, least, most in checks:
+        holds.append((least is None or value >= least) and (most is None or value <= most))
+        bound = f"at least {least}" if least is not None else f"at most {most}" if most is not None else ""
+        print(f"  {name:<45}{value:>7.3g}  {bound}{'' if holds[-1] else '  FAILED'}", flush=True)
+    return all(holds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--simulator", required=True)
+    for name in ("criteo", "multihot", "clicks1400"):
+        parser.add_argument(f"--{name}", type=Path, required=True, help="its data")
+    arguments = parser.parse_args()
+    holds = report("clicks1400", many_tables(arguments.simulator, arguments.clicks1400))
+    for name, path in (("criteo", arguments.criteo), ("multihot", arguments.multihot)):
+        workload = WORKLOADS[name]
+        counts = count_step(arguments.simulator, name, path, STEADY_STEP)
+        checks = one_gpu(counts, workload, ids_of_step(workload, path, STEADY_STEP))
+        counts = count_step(arguments.simulator, name, path, 2, GPUS)
+        holds &= report(name, checks + several_gpus(counts, workload, ids_of_step(workload, path, 2)))
+    sys.exit(0 if holds else 1)
+
+
+if __name__ == "__main__":
+    main()
