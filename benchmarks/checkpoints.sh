@@ -24,9 +24,9 @@ for buckets in 100000 400000; do
     while read -r row; do print_row "$row"; done
 done
 
-# 10,000 rows a table are all touched within the first 200 steps.
-train criteo-small "$file" --restart --hash-buckets 10000 --train-batch-size 1024 --train-steps 1200 --checkpoint-steps 5 >/dev/null
-jq -rs "$helpers"'map(select(.step >= 200) | ."memory/resident_bytes" // empty) |
+# Memory grows in the first epoch, of 391 steps, as table rows are touched and parsed rows are kept.
+train criteo-small "$file" --restart --hash-buckets 10000 --train-batch-size 1024 --train-steps 1400 --checkpoint-steps 5 >/dev/null
+jq -rs "$helpers"'map(select(.step >= 400) | ."memory/resident_bytes" // empty) |
   "over 200 saves, resident memory is from \(min | mib) to \(max | mib) MiB"' $data/job/metrics.jsonl
 
 for run in "saving --restart --train-steps 1500" "loading --train-steps 1510"; do
