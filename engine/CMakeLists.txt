@@ -20,7 +20,7 @@ add_subdirectory(train)
 set_source_files_properties(comm/run_ranks.cc PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
 target_include_directories(tessera_engine SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(tessera_engine
-  PUBLIC tessera_kernels tessera_proto
+  PUBLIC tessera_kernels tessera_proto absl::flat_hash_map absl::time
   PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json ZLIB::ZLIB)
 tessera_precompile(tessera_engine)
 

@@ -7,4 +7,5 @@ target_sources(tessera_engine PRIVATE
   safetensors.cc
   save_model.cc
   saved_parts.cc
-  section_io.cc)
+  section_io.cc
+  upgrade.cc)

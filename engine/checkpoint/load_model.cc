@@ -149,6 +149,7 @@ absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer
     TESSERA_RETURN_IF_ERROR(parts_->ReadTensors(*weights, has_same_state));
     weights->Upload(backend);
   }
+  model.ranges().Include(saved_->manifest.lows(), saved_->manifest.highs());
   return backend.Finish();
 }
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/checkpoint/export_file.h"
+#include "engine/checkpoint/upgrade.h"
 #include "engine/features/cell.h"
 #include "engine/job/job_fields.h"
 
@@ -95,11 +96,12 @@ absl::StatusOr<pb::Manifest> ParseManifest(const std::string& text, const std::s
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
   const bool parsed = parser.ParseFromString(body, &manifest);
-  if (manifest.format_version() != kModelFormatVersion) {
-    return BadData("%s has format version %d, and this release reads version %d; %s", file,
+  if (manifest.format_version() == 0 || manifest.format_version() > kModelFormatVersion) {
+    return BadData("%s has format version %d, and this release reads up to version %d; %s", file,
                    manifest.format_version(), kModelFormatVersion, kTooNewRemedy);
   }
   if (!parsed) return BadData("%s has settings that this release does not know; %s", file, kTooNewRemedy);
+  UpgradeManifest(body, manifest);
   return manifest;
 }
 

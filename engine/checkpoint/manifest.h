@@ -12,7 +12,7 @@
 
 namespace tessera::engine {
 
-inline constexpr uint32_t kModelFormatVersion = 1;
+inline constexpr uint32_t kModelFormatVersion = 2;
 // Ends the error for a manifest that is whole, but of a later release.
 inline constexpr const char* kTooNewRemedy = "use a newer one";
 

@@ -22,13 +22,11 @@ pb::Job ModelSettings(pb::Job job) {
   job.clear_precision();
   job.clear_deterministic();
   job.clear_warm_start();
-  job.clear_defaults_version();
   job.mutable_features()->clear_ip_ranges();
   pb::Input& input = *job.mutable_input();
   input.clear_train_files();
   input.clear_max_bad_rows();
-  input.set_normalize_text(input.normalize_text());  // Older checkpoints lack these three.
-  job.mutable_model()->set_caseless_seeds(job.model().caseless_seeds());
+  job.mutable_model()->clear_table_seeds();
   for (pb::Column& column : *job.mutable_columns()) column.clear_boolean_spelling();
   pb::Training& training = *job.mutable_training();
   training.clear_length();

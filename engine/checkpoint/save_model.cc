@@ -156,6 +156,7 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
   const uint64_t generation = orders[0].generation;
   Outcome outcome{orders[0].is_full != 0};
 
+  TESSERA_RETURN_IF_ERROR(model.ranges().Share(rank_.peers));
   pb::Manifest part;
   part.set_step(request.step);
   const auto write_part = [&]() -> absl::StatusOr<uint64_t> {
@@ -184,6 +185,15 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
                ? absl::OkStatus()
                : RunFailure("a rank's list of sections is garbled");
   }));
+  auto& seeds = *manifest.mutable_job()->mutable_model()->mutable_table_seeds();
+  seeds.Clear();
+  for (const TableSpec& table : model.spec().features.tables) {
+    pb::Model::TableSeed& entry = *seeds.Add();
+    entry.set_name(table.name);
+    entry.set_seed(table.seed);
+  }
+  manifest.mutable_lows()->Assign(model.ranges().lows().begin(), model.ranges().lows().end());
+  manifest.mutable_highs()->Assign(model.ranges().highs().begin(), model.ranges().highs().end());
   if (outcome.is_full) {
     manifest.set_full_bytes(outcome.bytes);
   } else {

@@ -4,6 +4,7 @@ target_sources(tessera_engine PRIVATE
   chunk.cc
   column_index.cc
   delimited_layout.cc
+  holdout.cc
   inspect.cc
   parquet_input.cc
   parse_queue.cc

@@ -28,8 +28,15 @@ void BadRows::Add(const BadRows& more) {
   count += more.count - std::ssize(more.examples);
 }
 
+bool BlockParser::IsHeld(std::span<const std::string_view> cells) {
+  const int cell = options_.holdout_cell;
+  return options_.holdout->Holds(options_.file_number, splitter_.Place(),
+                                 cell >= 0 && cell < std::ssize(cells) ? cells[cell] : "", delimiter_);
+}
+
 size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t> rows, BadRows& bad_rows) {
   const size_t longest = encoder_->format().MaxBytes() / sizeof(uint64_t);
+  const bool reads_held_rows = options_.holdout != nullptr && options_.holdout->side == Holdout::Side::kHeld;
   size_t used = 0;
   for (RowSplitter::Row split; used + longest <= rows.size() && splitter_.Next(cells, split);) {
     auto& row = *reinterpret_cast<EncodedRow*>(&rows[used]);
@@ -37,9 +44,8 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
       if (!bad_rows.unskippable) bad_rows.unskippable = {file_, splitter_.Place(), *split.fault};
       continue;
     }
-    const Holdout& holdout = options_.holdout;
-    const bool is_held = holdout.share > 0 && holdout.Holds(options_.file_number, splitter_.Place());
-    if (holdout.reads_held_rows && !is_held) continue;
+    const bool is_held = options_.holdout != nullptr && IsHeld(split.cells);
+    if (reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
         split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, splitter_.block_text(), row);
     if (fault) {
@@ -49,7 +55,7 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
       encoder_->EncodeBad(file_->layout, split.cells, row);
     }
     // Training has encoded a held row all the same, so that it counts every bad row of its files.
-    if (is_held == holdout.reads_held_rows) used += row.bytes / sizeof(uint64_t);
+    if (is_held == reads_held_rows) used += row.bytes / sizeof(uint64_t);
   }
   return used;
 }

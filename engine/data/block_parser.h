@@ -43,13 +43,15 @@ class BlockParser {
     // For predictions, which need a line for every row. Otherwise bad rows are left out, and a row of empty
     // cells counts as a blank line.
     bool keep_every_row = false;
-    Holdout holdout;
-    uint64_t file_number = 0;  // For that.
+    const Holdout* holdout = nullptr;  // Null if it holds nothing.
+    uint64_t file_number = 0;
+    int holdout_cell = -1;
   };
 
   BlockParser() = default;
   BlockParser(const TextBlock& block, const Layout& layout, const RowEncoder& encoder, Options options)
       : file_(block.file),
+        delimiter_(layout.dialect.delimiter),
         splitter_(block, layout, options.max_row_bytes),
         encoder_(&encoder),
         options_(options) {}
@@ -59,7 +61,10 @@ class BlockParser {
   size_t Parse(std::span<std::string_view> cells, std::span<uint64_t> rows, BadRows& bad_rows);
 
  private:
+  bool IsHeld(std::span<const std::string_view> cells);
+
   const TextFile* file_ = nullptr;
+  char delimiter_ = ',';
   RowSplitter splitter_;
   const RowEncoder* encoder_ = nullptr;
   Options options_;

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "engine/data/column_index.h"
 #include "engine/data/parquet_input.h"
 #include "kernels/formulas/keyed_random.h"
 
@@ -46,6 +47,7 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
       sizes_(sizes),
       order_(order),
       most_open_(MostOpenStreams(files)) {
+  set_holdout(order.holdout);
   for (const TextFile& file : files.files) {
     if (order.shuffle && file.parquet != nullptr) {
       for (size_t part = 0; part < file.parquet->parts.size(); ++part) {
@@ -60,6 +62,14 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
       first_blocks_.push_back(first_blocks_.back() + CountBlocks(file, sizes));
     }
   }
+}
+
+// Completing the job has found the column in every layout.
+void BlockSource::set_holdout(Holdout holdout) {
+  order_.holdout = std::move(holdout);
+  holdout_cells_.clear();
+  for (int layout = 0; !order_.holdout.column.empty() && layout < std::ssize(files_.layouts); ++layout)
+    holdout_cells_.push_back(ColumnIndex(files_, layout).Find(order_.holdout.column).value_or(-1));
 }
 
 bool BlockSource::MustStream(const TextFile& file) const {

@@ -64,8 +64,9 @@ class BlockSource {
   FileSystem& file_system() const { return file_system_; }
   const ReadOrder& order() const { return order_; }
   // Before the first epoch.
-  void set_is_shared(bool is_shared) { order_.is_shared = is_shared; }
-  void set_holdout(Holdout holdout) { order_.holdout = holdout; }
+  void set_holdout(Holdout holdout);
+  // Where a layout has the column by which rows are held out; or -1.
+  int HoldoutCellOf(int layout) const { return holdout_cells_.empty() ? -1 : holdout_cells_[layout]; }
   bool has_streams() const { return !pieces_.empty(); }
   // The most memory that its streams hold.
   size_t Footprint() const;
@@ -107,6 +108,7 @@ class BlockSource {
   const TextFiles& files_;
   BlockSizes sizes_;
   ReadOrder order_;
+  std::vector<int> holdout_cells_;
 
   std::vector<const TextFile*> random_files_;
   std::vector<uint64_t> first_blocks_ = {0};  // Of each of them, and the total.

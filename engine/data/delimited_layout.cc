@@ -161,7 +161,7 @@ std::pair<size_t, bool> FindColumns(const Head& head, const TextOptions& options
   const std::span rows = std::span(lines).subspan(first + (has_header ? 1 : 0));
   if (has_header) {
     for (const std::string_view name : lines[first].cells) {
-      columns.push_back(options.normalize_text ? AsUtf8(name) : std::string(name));
+      columns.push_back(AsUtf8(name));
     }
     if (columns.size() > 1 && columns.back().empty() && MostHave(rows, columns.size() - 1, false)) {
       columns.pop_back();

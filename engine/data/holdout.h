@@ -1,21 +1,31 @@
 #pragma once
 
 #include <cstdint>
-
-#include "kernels/formulas/keyed_random.h"
+#include <optional>
+#include <string>
+#include <string_view>
 
 namespace tessera::engine {
 
-// Splits the rows of some files in two. It goes by where a row stands, so that equal rows fall on both sides
-// as they do in new data, and takes no seed, so that jobs that are compared hold out the same rows.
+// Splits the rows of some files in two. It takes no seed, so that jobs that are compared hold out the same
+// rows. See Training.holdout_by in job.proto.
 struct Holdout {
-  double share = 0;
-  bool reads_held_rows = false;  // Otherwise the others.
+  enum class Side : uint8_t { kTrained, kHeld };
 
-  // `place` is as in TextFile::counts_places.
-  bool Holds(uint64_t file, uint64_t place) const {
-    return static_cast<double>(KeyedRandom(KeyedRandom(0, file), place)) < share * 0x1p64;
-  }
+  double share = 0;
+  Side side = Side::kTrained;  // The one that is read.
+  std::string column;
+  std::optional<double> from;
+
+  // `cell` is that of `column`, or empty. A row without a group goes by where it stands, so that equal rows
+  // fall on both sides as they do in new data. `place` is as in TextFile::counts_places.
+  bool Holds(uint64_t file, uint64_t place, std::string_view cell, char delimiter) const;
 };
+
+// The hash of a cell that names a group; nothing for a missing one.
+std::optional<uint64_t> GroupOf(std::string_view cell, char delimiter);
+
+// A number, or the seconds since 1970 of a date or a time written as in ISO 8601.
+std::optional<double> TimeOf(std::string_view cell, char delimiter);
 
 }  // namespace tessera::engine

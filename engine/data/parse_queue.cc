@@ -109,9 +109,11 @@ void ParseQueue::Fetch(Lane& lane) {
     lane.chunk.status = block.status();
     if (block.ok()) {
       const auto file_number = static_cast<uint64_t>(block->file - source_.files().files.data());
+      const Holdout& holdout = source_.order().holdout;
       lane.parser = BlockParser(
           *block, source_.files().LayoutOf(*block->file), encoder_,
-          {buffers_.sizes.max_row_bytes, options_.keep_every_row, source_.order().holdout, file_number});
+          {buffers_.sizes.max_row_bytes, options_.keep_every_row, holdout.share > 0 ? &holdout : nullptr,
+           file_number, source_.HoldoutCellOf(block->file->layout)});
     }
   }
   Parse(lane);

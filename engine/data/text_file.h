@@ -44,7 +44,6 @@ struct TextOptions {
   std::vector<std::string> expected_names;
   size_t max_row_bytes = 1 << 20;
   std::optional<Syntax> syntax;  // Without it, the first lines decide.
-  bool normalize_text = true;    // See job.proto.
   // Whether the fields at the start of the first libffm file become columns too.
   bool finds_fields = false;
 };

@@ -22,8 +22,7 @@ std::vector<Table> TableShapes(const ModelSpec& spec, Use use) {
   std::vector<Table> shapes;
   shapes.reserve(spec.features.tables.size());
   for (const TableSpec& table : spec.features.tables) {
-    shapes.push_back({.seed = KeyedRandom(
-                          spec.seed, HashBytes(spec.has_caseless_seeds ? FoldName(table.name) : table.name)),
+    shapes.push_back({.seed = KeyedRandom(spec.seed, table.seed),
                       .initial_range = spec.embedding_init_range,
                       .dim = table.dim,
                       .wide = table.wide ? 1 : 0,

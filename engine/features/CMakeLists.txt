@@ -1,4 +1,5 @@
 target_sources(tessera_engine PRIVATE
+  bursts.cc
   cell.cc
   copied_rows.cc
   csv_output.cc
@@ -9,4 +10,5 @@ target_sources(tessera_engine PRIVATE
   number_encoder.cc
   sampler.cc
   short_numbers.cc
-  statistics.cc)
+  statistics.cc
+  vocabulary.cc)

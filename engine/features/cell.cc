@@ -24,6 +24,26 @@ bool ParseDecimal(std::string_view text, char point, double& value) {
 constexpr std::array<std::array<std::string_view, 2>, 3> kBooleans = {
     {{"false", "true"}, {"False", "True"}, {"FALSE", "TRUE"}}};
 
+// Such as #DIV/0! and Err:502 of spreadsheets, or the 1.#INF and -1.#IND of programs on Windows.
+bool IsErrorMark(std::string_view cell) {
+  return (cell.starts_with('#') && cell.ends_with('!')) || cell.starts_with("Err:") ||
+         cell.starts_with("1.#") || cell.starts_with("-1.#");
+}
+
+// Those of other scripts count too, so that a number in them is refused rather than taken for missing.
+bool HasDigit(std::string_view cell) {
+  constexpr std::array<std::string_view, 6> kZeros = {"0", "\u0660", "\u06F0", "\u0966", "\u0E50", "\uFF10"};
+  for (; !cell.empty(); cell.remove_prefix(1)) {
+    for (const std::string_view zero : kZeros) {
+      const size_t last = zero.size() - 1;
+      if (cell.size() > last && cell.starts_with(zero.substr(0, last)) &&
+          static_cast<uint8_t>(cell[last] - zero[last]) < 10)
+        return true;
+    }
+  }
+  return false;
+}
+
 std::string LowerCase(std::string_view text) { return absl::AsciiStrToLower({text.data(), text.size()}); }
 
 }  // namespace
@@ -36,7 +56,16 @@ NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& val
                                                          "null", "none", "?",    "-",    "\\n"};
   const bool is_missing =
       cell.size() <= 4 && std::find(kMissing.begin(), kMissing.end(), LowerCase(cell)) != kMissing.end();
-  return is_missing ? NumberKind::kMissing : NumberKind::kInvalid;
+  if (is_missing) return NumberKind::kMissing;
+  return !HasDigit(cell) || IsErrorMark(cell) ? NumberKind::kWord : NumberKind::kInvalid;
+}
+
+NumberKind ParseMeasure(std::string_view cell, char delimiter, double& value) {
+  const NumberKind kind = ParseNumber(cell, delimiter, value);
+  if (kind != NumberKind::kWord) return kind;
+  if (BooleanSpellingOf(cell) == BooleanSpelling::kNone) return NumberKind::kMissing;
+  value = cell.size() == 4 ? 1 : 0;
+  return NumberKind::kNumber;
 }
 
 BooleanSpelling BooleanSpellingOf(std::string_view cell) {

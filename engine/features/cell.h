@@ -19,7 +19,12 @@
 
 namespace tessera::engine {
 
-enum class NumberKind : uint8_t { kNumber, kMissing, kInvalid };
+enum class NumberKind : uint8_t {
+  kNumber,
+  kMissing,  // Empty, or a usual way of saying so, such as NA.
+  kWord,     // Without a digit, or a program's mark for an error. In a column of numbers it is missing too.
+  kInvalid,
+};
 
 NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& value);
 
@@ -53,6 +58,9 @@ inline NumberKind ParseNumber(std::string_view cell, char delimiter, double& val
   if (point != end) value /= kPowers[end - point - 1];
   return NumberKind::kNumber;
 }
+
+// A cell of a NUMERIC column: never kWord. True and false are 1 and 0, as a spreadsheet takes them.
+NumberKind ParseMeasure(std::string_view cell, char delimiter, double& value);
 
 inline bool IsInteger(std::string_view text) {
   if (text.starts_with('-')) text.remove_prefix(1);
@@ -148,7 +156,7 @@ inline std::optional<WeightedId> ParseWeightedId(std::string_view item, char del
   if (colon == 0 || colon == std::string_view::npos || colon + 1 == item.size()) return std::nullopt;
   double weight = 0;
   const NumberKind kind = ParseNumber(item.substr(colon + 1), delimiter, weight);
-  if (kind == NumberKind::kMissing) weight = 0;
+  if (kind != NumberKind::kNumber) weight = 0;
   if (kind == NumberKind::kInvalid || std::abs(weight) > FLT_MAX) return std::nullopt;
   return WeightedId{item.substr(0, colon), weight};
 }

@@ -32,7 +32,7 @@ struct Binding {
   struct PlainCategory {
     int cell;
     int table;
-    uint64_t buckets;
+    const KeyScheme* keys;
   };
   NumberEncoder numbers;
   std::vector<PlainCategory> plain_categories;
@@ -48,13 +48,21 @@ std::string_view CategoryText(const Binding& binding, const ColumnFeature& colum
 
 // Calls `use` with each id of a weighted bag and its weight, until it returns false. Returns the item at
 // which it stopped, for that reason or because the item is malformed; or else an empty one.
-template <typename Use>
+// The weights that are numbers go to `use_number` instead, with their columns.
+template <typename Use, typename UseNumber>
 std::string_view ForEachWeightedId(const Binding& binding, const ColumnFeature& column, std::string_view cell,
-                                   const Use& use) {
+                                   const Use& use, const UseNumber& use_number) {
   while (!cell.empty()) {
     const std::string_view item = TakeWord(cell);
     const std::optional<WeightedId> parsed = ParseWeightedId(item, binding.delimiter);
     if (!parsed) return item;
+    if (column.number_ids != nullptr && parsed->weight != 0) {
+      if (const uint64_t number = column.number_ids->NumberOf(HashCategory(parsed->id));
+          number < column.number_ids->size()) {
+        use_number(column.first_number_column + number, parsed->weight);
+        continue;
+      }
+    }
     const auto weight = static_cast<float>(column.scale.log ? SignedLog(parsed->weight) : parsed->weight);
     if (weight != 0 && !use(parsed->id, weight)) return item;
   }
@@ -201,11 +209,11 @@ class FeatureEncoder final : public RowEncoder {
     }
     if (binding.weight < 0) return std::nullopt;
     if (ParseNumber(cells[binding.weight], binding.delimiter, value) != NumberKind::kNumber || value < 0 ||
-        value > FLT_MAX) {
+        value / label.weight_scale > FLT_MAX) {
       return RowFault{binding.weight,
                       "the weight " + Quote(cells[binding.weight]) + " is not a number from 0 up"};
     }
-    row.weight = static_cast<float>(value);
+    row.weight = static_cast<float>(value / label.weight_scale);
     return std::nullopt;
   }
 
@@ -215,7 +223,7 @@ class FeatureEncoder final : public RowEncoder {
     uint64_t* keys = RowFormat::SingleKeys(row);
     const std::optional<int> bad_number = binding.numbers.Encode(cells, text, format_.Numbers(row), keys);
     for (const Binding::PlainCategory category : binding.plain_categories) {
-      keys[category.table] = BucketOf(HashInline(cells[category.cell]), category.buckets);
+      keys[category.table] = category.keys->PlainIdOf(HashInline(cells[category.cell]));
     }
     for (const int other : binding.other_columns) {
       if (bad_number && other > *bad_number) break;
@@ -297,9 +305,17 @@ class FeatureEncoder final : public RowEncoder {
       }
       return !fault;
     };
+    const auto set_number = [&](size_t own, std::optional<double> value) {
+      const ColumnFeature& number = schema_.columns[own];
+      format_.Numbers(row)[number.number] = value ? number.scale.Apply(*value) : number.scaled_missing;
+      if (number.table >= 0)
+        RowFormat::SingleKeys(row)[number.table] = value ? BinOf(number.bin_boundaries, *value) : 0;
+    };
+    for (size_t i = 0; column.number_ids != nullptr && i < column.number_ids->size(); ++i)
+      set_number(column.first_number_column + i, std::nullopt);
     if (!column.is_weighted) {
       ForEachBagValue(cell, SeparatorOf(binding, index), add);
-    } else if (const std::string_view item = ForEachWeightedId(binding, column, cell, add);
+    } else if (const std::string_view item = ForEachWeightedId(binding, column, cell, add, set_number);
                !item.empty() && !fault) {
       fault = {index, Quote(item) + " is not an id, a colon and a finite number"};
     }
@@ -324,13 +340,14 @@ class FeatureEncoder final : public RowEncoder {
     const auto extend_category = [&](std::string_view value, float factor = 1) {
       return extend(column.kind == Kind::kHashed ? HashCategory(value) : CategoryId(column, value), factor);
     };
-    if (column.is_weighted) return ForEachWeightedId(binding, column, cell, extend_category).empty();
+    if (column.is_weighted)
+      return ForEachWeightedId(binding, column, cell, extend_category, [](size_t, double) {}).empty();
     if (column.is_bag) return ForEachBagValue(cell, SeparatorOf(binding, index), extend_category);
     if (column.kind == Kind::kAddress)
       return ForEachAddressValue(column, members.front().address_part, cell, extend);
     if (column.kind != Kind::kNumber) return extend_category(CategoryText(binding, column, cell));
     double value = 0;
-    const bool present = ParseNumber(cell, binding.delimiter, value) == NumberKind::kNumber;
+    const bool present = ParseMeasure(cell, binding.delimiter, value) == NumberKind::kNumber;
     return extend(present ? BinOf(column.bin_boundaries, value) : 0);
   }
 
@@ -374,15 +391,15 @@ class FeatureEncoder final : public RowEncoder {
 };
 
 void SortColumns(const FeatureSchema& schema, Binding& binding) {
-  binding.numbers = NumberEncoder(schema.columns, binding.columns, binding.delimiter);
-  for (int i = 0; i < std::ssize(schema.columns); ++i) {
+  binding.numbers = NumberEncoder(schema.InputColumns(), binding.columns, binding.delimiter);
+  for (int i = 0; i < std::ssize(schema.InputColumns()); ++i) {
     const ColumnFeature& column = schema.columns[i];
     const bool is_as_written =
         !binding.has_decimal_commas && column.boolean_spelling == BooleanSpelling::kNone;
     const bool has_one_key = column.keys.kind == KeyScheme::Kind::kPlain && column.table >= 0 &&
                              column.table < schema.single_tables;
     if (column.kind == Kind::kHashed && is_as_written && has_one_key) {
-      binding.plain_categories.push_back({binding.columns[i], column.table, column.keys.size});
+      binding.plain_categories.push_back({binding.columns[i], column.table, &column.keys});
     } else if (column.kind != Kind::kNumber) {
       binding.other_columns.push_back(i);
     }
@@ -393,8 +410,7 @@ absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files
                              const EncoderOptions& options) {
   ColumnIndex index(files, layout);
   const Layout& own = files.layouts[layout];
-  Binding binding{.delimiter = own.dialect.delimiter,
-                  .has_decimal_commas = schema.normalizes_text && own.dialect.delimiter == ';'};
+  Binding binding{.delimiter = own.dialect.delimiter, .has_decimal_commas = own.dialect.delimiter == ';'};
   for (size_t i = 0; i < own.columns.size(); ++i) binding.list_separators.push_back(own.ListSeparatorOf(i));
   if (options.labels != EncoderOptions::Labels::kNone) {
     TESSERA_ASSIGN_OR_RETURN(binding.label, index.Find(schema.label.column));
@@ -403,7 +419,7 @@ absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files
       TESSERA_ASSIGN_OR_RETURN(binding.weight, index.Find(weight));
     }
   }
-  for (const ColumnFeature& column : schema.columns) {
+  for (const ColumnFeature& column : schema.InputColumns()) {
     TESSERA_ASSIGN_OR_RETURN(binding.columns.emplace_back(), index.Find(column.name));
     const ColumnKind kind = own.KindOf(binding.columns.back());
     const bool is_multi = column.is_bag && !column.is_weighted;

@@ -8,6 +8,7 @@
 
 #include "engine/features/cell.h"
 #include "engine/features/ip_ranges.h"
+#include "engine/features/vocabulary.h"
 #include "kernels/sparse_operands.h"
 
 namespace tessera::engine {
@@ -23,9 +24,16 @@ struct KeyScheme {
   uint64_t size = 0;  // The number of ids; for kExact and kMultiHash, the rows of a table.
   uint64_t divisor = 1;
   int tables = 1;
+  // kPlain only, or null. Its values have the first ids, and `size` counts those after them.
+  std::shared_ptr<const Vocabulary> vocabulary;
 
+  uint64_t PlainIdOf(uint64_t hash) const {
+    if (vocabulary == nullptr) return BucketOf(hash, size);
+    const uint64_t number = vocabulary->NumberOf(hash);
+    return number < vocabulary->size() ? number : number + BucketOf(hash, size);
+  }
   uint64_t IdOfHash(uint64_t hash) const {
-    return kind == Kind::kPlain || kind == Kind::kQuotientRemainder ? BucketOf(hash, size) : AsKey(hash);
+    return kind == Kind::kPlain || kind == Kind::kQuotientRemainder ? PlainIdOf(hash) : AsKey(hash);
   }
   uint64_t KeyOf(uint64_t id, int table) const {
     if (kind == Kind::kMultiHash) return BucketOf(KeyedRandom(id, table), size);
@@ -33,7 +41,7 @@ struct KeyScheme {
     return table == 0 ? id / divisor : id % divisor;
   }
   uint64_t RowsOf(int table) const {
-    if (kind != Kind::kQuotientRemainder) return size;
+    if (kind != Kind::kQuotientRemainder) return size + (vocabulary != nullptr ? vocabulary->size() : 0);
     return table == 0 ? CeilDiv(size, divisor) : divisor;
   }
 };

@@ -75,7 +75,7 @@ std::optional<int> NumberEncoder::Encode(std::span<const std::string_view> cells
     for (int i = 0; i < count; ++i) {
       const Number& number = left[i];
       if (std::isnan(values[i])) [[unlikely]] {
-        const NumberKind kind = ParseNumber(cells[number.cell], delimiter_, values[i]);
+        const NumberKind kind = ParseMeasure(cells[number.cell], delimiter_, values[i]);
         if (kind == NumberKind::kInvalid) return number.column;
         if (kind == NumberKind::kMissing) values[i] = static_cast<double>(lengths[i] = 0);
       }

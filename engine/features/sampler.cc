@@ -17,13 +17,15 @@ double Sampler::ChanceOfTaking(double lines) const {
 
 Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order,
                  int64_t rows)
-    : source_(file_system, files, sizes, order), sizes_(sizes), rows_(rows) {
+    : file_system_(file_system), source_(file_system, files, sizes, order), sizes_(sizes), rows_(rows) {
   constexpr double kUsualCompression = 3;
   for (const TextFile& file : files.files) {
     blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /
                          static_cast<double>(sizes.block_bytes));
   }
 }
+
+Sampler Sampler::OfEveryRow() const { return {file_system_, source_.files(), sizes_, {}, INT64_MAX}; }
 
 absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> columns,
                                                absl::FunctionRef<void(const Row&)> visit) {
@@ -74,11 +76,17 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
         continue;
       }
       for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = cells[positions[block.file->layout][i]];
-      if (std::all_of(chosen.begin(), chosen.end(), [](std::string_view cell) { return cell.empty(); })) {
+      if (std::ranges::all_of(row.cells, &std::string_view::empty)) {
         continue;
       }
-      ++outcome.rows;
-      visit({chosen, list_separators[block.file->layout], layout.dialect.delimiter});
+      outcome.chance = static_cast<double>(++outcome.rows) / static_cast<double>(seen + 1);
+      visit({chosen,
+             list_separators[block.file->layout],
+             layout.dialect.delimiter,
+             block.file->layout,
+             row.cells,
+             {block.file - files.files.data(), splitter.Place()}});
+      if (std::exchange(is_stopped_, false)) return outcome;
     }
   }
   outcome.saw_every_row = took_all;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,7 @@ struct ColumnFeature {
   Kind kind = Kind::kHashed;
   bool is_bag = false;
   bool is_weighted = false;  // Of a bag. Of `scale`, only `log` applies to its weights.
+  bool extrapolates = false;
   BooleanSpelling boolean_spelling = BooleanSpelling::kNone;
   int table = -1;  // The feed of the first of its tables; or -1, if it has none.
   KeyScheme keys;  // Of a number, the size counts its bins.
@@ -40,6 +42,13 @@ struct ColumnFeature {
   NumberScale scale;
   float scaled_missing = 0;
   std::vector<double> bin_boundaries;
+  // Of one that is an id's weight in a bag: that column, and the id. Those come last among the columns.
+  int bag = -1;
+  std::string id;
+
+  // Of a weighted bag, or null: the ids that are numbers, and the column of the first of them.
+  std::shared_ptr<const Vocabulary> number_ids;
+  int first_number_column = -1;
 
   std::vector<AddressPart> address_parts;
   std::string name;
@@ -69,7 +78,9 @@ struct TableSpec {
   std::string feature;         // The column, the cross or the shared table.
   double hash_codes = 0;       // How many values its feature can tell apart by hash; 0 if none can collide.
   double ipv6_hash_codes = 0;  // The same for IPv6 prefixes, which have rows of their own.
+  uint64_t known_values = 0;   // Those of its vocabulary, which cannot collide.
   int feeds = 1;
+  uint64_t seed = 0;  // See Model.table_seeds in job.proto.
 
   bool is_exact() const { return admit_count > 0; }
 };
@@ -98,6 +109,11 @@ struct LabelSpec {
   double stddev = 1;
   std::vector<std::string> classes;  // Of the softmax loss. Normalized.
 
+  double weight_scale = 1;
+  bool extrapolates = false;
+
+  // A prediction of the squared loss, in the label's own units.
+  double Unscale(float prediction) const { return prediction * stddev + mean; }
   int outputs() const { return std::max(1, static_cast<int>(classes.size())); }
 };
 
@@ -115,9 +131,13 @@ struct FeatureSchema {
   int numbers = 0;
   char multi_separator = '|';
   uint32_t max_ids_per_row = 0;
-  bool normalizes_text = false;
   bool has_half_rows = false;  // Whether the tables hold embeddings in 16 bits.
 
+  // Those that a file or a caller gives.
+  std::span<const ColumnFeature> InputColumns() const {
+    return {columns.begin(),
+            std::ranges::partition_point(columns, [](const ColumnFeature& each) { return each.bag < 0; })};
+  }
   int FeedCount() const { return static_cast<int>(feeds.empty() ? tables.size() : feeds.size()); }
   FeedSpec Feed(int feed) const { return feeds.empty() ? FeedSpec{feed, tables[feed].mean} : feeds[feed]; }
   const TableSpec& TableOfFeed(int feed) const { return tables[Feed(feed).table]; }

@@ -1,6 +1,7 @@
 #include "engine/features/statistics.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "absl/strings/ascii.h"
@@ -12,7 +13,7 @@
 namespace tessera::engine {
 namespace {
 
-constexpr uint64_t kMostInferredBuckets = 1 << 20;
+constexpr uint64_t kMostInferredBuckets = 1 << 30;
 
 // Calls visit(value, count) for each run of equal values.
 template <typename T, typename Visit>
@@ -53,7 +54,7 @@ bool IsDecoratedNumber(std::string_view cell) {
 }  // namespace
 
 void TypeGuess::Tally::Add(std::string_view cell) {
-  constexpr size_t kMostDistinct = 8;
+  constexpr size_t kMostDistinct = 32;
   ++cells;
   if (distinct.size() == kMostDistinct) return;
   const uint64_t hash = HashCategory(cell);
@@ -64,27 +65,30 @@ void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator)
   double value = 0;
   const NumberKind kind = ParseNumber(cell, delimiter, value);
   if (kind == NumberKind::kMissing) return;
-  (kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_ : words_).Add(cell);
+  (kind == NumberKind::kWord                                ? words_
+   : kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_
+                                                            : others_)
+      .Add(cell);
   if (kind == NumberKind::kInvalid && IsDecoratedNumber(cell) && decorated_++ == 0) decorated_example_ = cell;
   codes_ += static_cast<int>(IsCode(cell));
-  addresses_ += static_cast<int>(kind == NumberKind::kInvalid && ParseIpAddress(cell));
+  addresses_ += static_cast<int>(kind != NumberKind::kNumber && ParseIpAddress(cell));
   bags_ +=
-      static_cast<int>(kind == NumberKind::kInvalid && cell.find(multi_separator) != std::string_view::npos);
+      static_cast<int>(kind != NumberKind::kNumber && cell.find(multi_separator) != std::string_view::npos);
 }
 
-// A few stray words among numbers are mistakes, which the reader should report. They must not turn the column
-// into categories without a word.
+// Words among numbers say that one is missing, and a few slips are mistakes, which the reader should report.
+// Neither must turn the column into categories.
 TypeGuess::Type TypeGuess::Result() const {
-  const int64_t cells = numbers_.cells + words_.cells;
+  const int64_t cells = numbers_.cells + words_.cells + others_.cells;
   if (bags_ > 0 && 50 * bags_ >= cells) return Type::kMulti;
   if (addresses_ > 0 && 10 * addresses_ >= 9 * cells) return Type::kAddress;
-  const bool few_words =
-      words_.cells <= std::max<int64_t>(1, cells / 10) && words_.distinct.size() < numbers_.distinct.size();
-  return few_words && 100 * codes_ < cells ? Type::kNumeric : Type::kCategorical;
+  const bool few_slips = others_.cells <= std::max<int64_t>(1, (cells - words_.cells) / 10);
+  const bool few_words = words_.distinct.size() + others_.distinct.size() < numbers_.distinct.size();
+  return few_slips && few_words && 100 * codes_ < cells ? Type::kNumeric : Type::kCategorical;
 }
 
 std::optional<std::string> TypeGuess::SuspectedNumber() const {
-  const bool suspected = Result() == Type::kCategorical && decorated_ > 0 && 2 * decorated_ >= words_.cells;
+  const bool suspected = Result() == Type::kCategorical && decorated_ > 0 && 2 * decorated_ >= others_.cells;
   return suspected ? std::optional(decorated_example_) : std::nullopt;
 }
 
@@ -101,7 +105,9 @@ Moments MomentsOf(std::span<const double> values, bool log) {
   });
   const long double mean = sum / values.size();
   const auto stddev = static_cast<double>(std::sqrt(std::max(0.0L, squares / values.size() - mean * mean)));
-  return {static_cast<double>(origin + mean), std::isnormal(stddev) ? stddev : 1};
+  // Scaling must not blow up what only rounding tells apart, such as 0.3 and 0.1 + 0.2.
+  const bool varies = std::isnormal(stddev) && stddev > 8 * DBL_EPSILON * std::abs(origin);
+  return {static_cast<double>(origin + mean), varies ? stddev : 1};
 }
 
 bool HasHeavyTail(std::span<const double> values) {
@@ -167,31 +173,23 @@ double ProjectDistinct(std::span<const uint64_t> hashes, double scale) {
   return distinct == 0 ? 0 : distinct * std::pow(std::max(1.0, scale), singletons / distinct);
 }
 
-uint64_t BucketsFor(uint64_t distinct) {
-  constexpr uint64_t kBucketsPerValue = 16;
-  return std::clamp<uint64_t>(kBucketsPerValue * std::min(distinct, kMostInferredBuckets), 256,
-                              kMostInferredBuckets);
+double ProjectGrowth(std::span<uint64_t> hashes, double scale) {
+  const auto count = [](std::span<uint64_t> some) {
+    std::ranges::sort(some);
+    double distinct = 0;
+    ForEachRun<uint64_t>(some, [&](uint64_t /*hash*/, size_t /*count*/) { ++distinct; });
+    return std::max(1.0, distinct);
+  };
+  const double in_half = count(hashes.first((hashes.size() + 1) / 2));
+  const double in_all = count(hashes);
+  return in_all * std::pow(std::max(1.0, scale), std::min(1.0, std::log2(in_all / in_half)));
 }
 
-uint64_t LeastCollidingBuckets(std::span<const uint64_t> hashes, uint64_t buckets) {
-  constexpr size_t kWork = 1 << 16;
-  std::vector<uint64_t> distinct;
-  ForEachRun(hashes, [&](uint64_t hash, size_t /*count*/) { distinct.push_back(hash); });
-  const uint64_t end =
-      std::min({buckets + buckets / 4, buckets + kWork / (distinct.size() + 1), kMostInferredBuckets});
-  uint64_t best = buckets;
-  size_t fewest = SIZE_MAX;
-  for (uint64_t size = buckets; size < end && fewest > 0; ++size) {
-    size_t collisions = 0;
-    for (size_t i = 1; i < distinct.size(); ++i) {  // Buckets ascend with hashes.
-      collisions += static_cast<size_t>(BucketOf(distinct[i], size) == BucketOf(distinct[i - 1], size));
-    }
-    if (collisions < fewest) {
-      fewest = collisions;
-      best = size;
-    }
-  }
-  return best;
+// An untouched row costs only its place in the directory, but the plan must allow for it. So large tables are
+// less generous.
+uint64_t BucketsFor(uint64_t distinct) {
+  const uint64_t most = std::clamp<uint64_t>(4 * distinct, 1 << 20, kMostInferredBuckets);
+  return std::clamp<uint64_t>(16 * distinct, 256, most);
 }
 
 }  // namespace tessera::engine

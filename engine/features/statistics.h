@@ -20,7 +20,9 @@ class TypeGuess {
   // For a column of categories that were probably meant as numbers, such as "12 kg" or "$5": one of them.
   std::optional<std::string> SuspectedNumber() const;
   // Whether it has at most one value, apart from missing ones.
-  bool IsConstant() const { return numbers_.distinct.size() + words_.distinct.size() <= 1; }
+  bool IsConstant() const {
+    return numbers_.distinct.size() + words_.distinct.size() + others_.distinct.size() <= 1;
+  }
 
  private:
   // Counts cells, and distinct ones up to a few.
@@ -31,7 +33,8 @@ class TypeGuess {
   };
 
   Tally numbers_;
-  Tally words_;
+  Tally words_;  // Cells that a column of numbers takes for missing.
+  Tally others_;
   int64_t codes_ = 0;
   int64_t bags_ = 0;
   int64_t addresses_ = 0;
@@ -58,9 +61,10 @@ uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, 
 // has.
 double ProjectDistinct(std::span<const uint64_t> hashes, double scale);
 
+// How many values a column has in `scale` times as many rows, if it goes on to gain them as it did in the
+// sample's second half. Takes `hashes` in the sample's order, and sorts them.
+double ProjectGrowth(std::span<uint64_t> hashes, double scale);
 // A table size that keeps most values apart.
 uint64_t BucketsFor(uint64_t distinct);
-// The size near `buckets` at which the fewest of `hashes` collide.
-uint64_t LeastCollidingBuckets(std::span<const uint64_t> hashes, uint64_t buckets);
 
 }  // namespace tessera::engine

@@ -6,13 +6,18 @@ target_sources(tessera_engine PRIVATE
   idle_settings.cc
   infer.cc
   infer_features.cc
+  infer_holdout.cc
   infer_label.cc
   input_files.cc
   job_fields.cc
+  job_input.cc
+  number_ids.cc
+  remarks.cc
   resolve.cc
   same_job.cc
   settings.cc
   shared_tables.cc
   training_defaults.cc
   validate.cc
+  vocabularies.cc
   warm_start.cc)

@@ -36,7 +36,9 @@ TableOutlook OutlookOf(const TableSpec& table, const DataProfile& data) {
     outlook.rows_used += codes > 0 && count > 1 ? -among * std::expm1(-count / among) : std::min(count, rows);
   };
   const double ipv6 = table.ipv6_hash_codes > 0 ? std::min(values, data.distinct_ipv6.at(table.name)) : 0;
-  add(values - ipv6, table.hash_codes);
+  const double known = std::min(values, static_cast<double>(table.known_values));
+  add(known, 0);
+  add(values - known - ipv6, table.hash_codes);
   add(ipv6, table.ipv6_hash_codes);
   outlook.uses_per_row = IdsOf(table, data) / outlook.rows_used;
   return outlook;

@@ -35,7 +35,8 @@ struct Glob {
 // A column that the job mentions in another case takes the job's spelling. If that puts the label in lower
 // case, the rest follow.
 std::vector<std::string> AsTheJobSpells(std::vector<std::string> columns, const pb::Job& job) {
-  std::set<std::string> mentioned = {job.label().column(), job.label().weight_column()};
+  std::set<std::string> mentioned = {job.label().column(), job.label().weight_column(),
+                                     job.training().holdout_by()};
   for (const pb::Column& entry : job.columns()) mentioned.insert(entry.name());
   for (const pb::Cross& cross : job.crosses()) {
     for (const std::string& name : cross.columns()) mentioned.insert({name, name.substr(0, name.rfind('/'))});
@@ -81,6 +82,7 @@ absl::StatusOr<pb::Column> MergeEntries(const pb::Job& job, const std::string& n
     if (exact->has_identity_rows()) merged.clear_hash_buckets();
     if (!exact->ipv4_prefixes().empty()) merged.clear_ipv4_prefixes();
     if (!exact->ipv6_prefixes().empty()) merged.clear_ipv6_prefixes();
+    if (!exact->numbers().empty()) merged.clear_numbers();
     merged.MergeFrom(*exact);
   }
   // A glob such as * is not meant to make categories of whole bags.
@@ -136,6 +138,11 @@ absl::Status ExpandColumns(const Layout& layout, const std::string& path, pb::Jo
   }
   if (!label.weight_column().empty() && !present.contains(label.weight_column())) {
     return unknown("the weight", label.weight_column());
+  }
+  if (const std::string& name = job.training().holdout_by(); !name.empty()) {
+    if (!present.contains(name)) return unknown("--holdout-by", name);
+    if (name == label.column())
+      return BadJob("--holdout-by: %s is the label, so whole classes would be held out", Quote(name));
   }
   for (const pb::Cross& cross : job.crosses()) {
     for (const std::string& name : cross.columns()) {

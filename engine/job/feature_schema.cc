@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <map>
 #include <set>
 
@@ -25,6 +26,8 @@ LabelSpec LabelSpecOf(const pb::Job& job) {
     spec.mean = label.mean();
     spec.stddev = label.stddev();
   }
+  if (label.has_weight_scale()) spec.weight_scale = label.weight_scale();
+  spec.extrapolates = spec.is_class || label.extrapolate();
   return spec;
 }
 
@@ -47,7 +50,10 @@ KeyScheme KeySchemeOf(const Settings& own, uint64_t ids) {
     case pb::PLAIN:
       break;
   }
-  return {Scheme::kPlain, ids};
+  KeyScheme plain{Scheme::kPlain, ids};
+  if (std::optional<Vocabulary> known = Vocabulary::FromText(own.vocabulary()); known && known->size() > 0)
+    plain.vocabulary = std::make_shared<Vocabulary>(*std::move(known));
+  return plain;
 }
 
 void AddOctets(const pb::Column& column, std::vector<AddressPart>& parts) {
@@ -91,6 +97,7 @@ ColumnFeature ColumnFeatureOf(const pb::Column& column, const pb::FeatureDefault
   ColumnFeature feature{
       .is_bag = IsBag(column), .is_weighted = column.type() == pb::Column::WEIGHTED, .name = column.name()};
   feature.scale.log = column.transform() == pb::Column::LOG;
+  feature.extrapolates = column.has_extrapolate() ? column.extrapolate() : defaults.extrapolate();
   if (column.has_boolean_spelling())
     feature.boolean_spelling = static_cast<BooleanSpelling>(column.boolean_spelling());
   if (column.type() == pb::Column::NUMERIC) {
@@ -106,6 +113,7 @@ ColumnFeature ColumnFeatureOf(const pb::Column& column, const pb::FeatureDefault
   } else if (column.has_identity_rows()) {
     feature.kind = ColumnFeature::Kind::kIdentity;
     feature.keys = KeySchemeOf(column, column.identity_rows());
+    feature.keys.vocabulary = nullptr;
   } else {
     feature.keys = KeySchemeOf(column, BucketsOf(column, defaults));
   }
@@ -122,7 +130,6 @@ class SchemaBuilder {
                 .ip_ranges = ranges,
                 .multi_separator = job.input().multi_separator()[0],
                 .max_ids_per_row = static_cast<uint32_t>(job.input().max_ids_per_row()),
-                .normalizes_text = job.input().normalize_text(),
                 .has_half_rows = job.model().row_precision() == pb::Model::FP16} {}
 
   absl::StatusOr<FeatureSchema> Build() {
@@ -136,6 +143,7 @@ class SchemaBuilder {
         return BadJob("column %s: ip_encoding RANGES needs --ip-ranges", Quote(column.name()));
       }
     }
+    AddNumbersOfBags();
     for (const pb::Cross& cross : job_.crosses()) {
       TESSERA_ASSIGN_OR_RETURN(schema_.crosses.emplace_back(), CrossFeatureOf(cross));
     }
@@ -158,11 +166,40 @@ class SchemaBuilder {
       schema_.max_ids_per_row =
           std::min<uint32_t>(schema_.max_ids_per_row, schema_.FeedCount() - schema_.single_tables);
     }
+    SetSeeds();
     TESSERA_RETURN_IF_ERROR(CheckTables());
     return std::move(schema_);
   }
 
  private:
+  void AddNumbersOfBags() {
+    const auto bags = static_cast<int>(columns_.size());
+    for (int bag = 0; bag < bags; ++bag) {
+      const pb::Column& own = *columns_[bag];
+      if (own.type() != pb::Column::WEIGHTED || own.numbers().empty()) continue;
+      schema_.columns[bag].first_number_column = static_cast<int>(columns_.size());
+      std::vector<uint64_t> ids;
+      for (const pb::Column::Number& number : own.numbers()) {
+        pb::Column& column = numbers_of_bags_.emplace_back();
+        column.set_name(own.name() + "/" + number.id());
+        column.set_type(pb::Column::NUMERIC);
+        column.set_transform(number.transform());
+        column.set_mean(number.mean());
+        column.set_stddev(number.stddev());
+        column.set_bins(number.bin_boundaries_size() + 1);
+        *column.mutable_bin_boundaries() = number.bin_boundaries();
+        column.set_extrapolate(schema_.columns[bag].extrapolates);
+        columns_.push_back(&column);
+        ColumnFeature& feature = schema_.columns.emplace_back(ColumnFeatureOf(column, job_.features(), {}));
+        feature.number = schema_.numbers++;
+        feature.bag = bag;
+        feature.id = number.id();
+        ids.push_back(HashCategory(number.id()));
+      }
+      schema_.columns[bag].number_ids = std::make_shared<Vocabulary>(std::move(ids));
+    }
+  }
+
   absl::StatusOr<CrossFeature> CrossFeatureOf(const pb::Cross& cross) const {
     CrossFeature feature{.keys = KeySchemeOf(cross, BucketsOf(cross, job_.features()))};
     for (const std::string& name : cross.columns()) {
@@ -211,6 +248,7 @@ class SchemaBuilder {
     for (int i = 0; i < keys.tables; ++i) {
       TableSpec& table = schema_.tables.emplace_back(common);
       table.rows = keys.RowsOf(i);
+      if (keys.vocabulary != nullptr) table.known_values = keys.vocabulary->size();
       if (keys.kind == Scheme::kQuotientRemainder) table.name += i == 0 ? "/quotient" : "/remainder";
       if (keys.kind == Scheme::kMultiHash) absl::StrAppendFormat(&table.name, "/hash%d", i);
       if (is_hashed && keys.kind != Scheme::kExact) {
@@ -283,6 +321,14 @@ class SchemaBuilder {
     return absl::OkStatus();
   }
 
+  void SetSeeds() {
+    std::map<std::string, uint64_t> seeds;
+    for (const pb::Model::TableSeed& entry : job_.model().table_seeds()) seeds[entry.name()] = entry.seed();
+    for (TableSpec& table : schema_.tables) {
+      table.seed = seeds.emplace(table.name, HashBytes(FoldName(table.name))).first->second;
+    }
+  }
+
   absl::Status CheckTables() const {
     if (schema_.tables.empty() && schema_.numbers == 0) {
       return BadJob("there is no column to learn from, besides the label");
@@ -306,7 +352,8 @@ class SchemaBuilder {
   const pb::Job& job_;
   FeatureSchema schema_;
   std::vector<const pb::Column*> columns_;  // The settings of each of the schema's.
-  std::map<std::string, int> shared_;       // The first table of each name.
+  std::deque<pb::Column> numbers_of_bags_;
+  std::map<std::string, int> shared_;  // The first table of each name.
 };
 
 }  // namespace

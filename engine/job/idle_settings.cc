@@ -75,6 +75,10 @@ void DropScheduleSettings(pb::Job& job, Dropper& dropper) {
        "there are no evaluation files");
   drop(!training.has_eval_every() && !IsSteered(training), {"best_metric"},
        "nothing is evaluated before the end (--eval-every)");
+  drop(training.holdout() == 0, {"holdout_by"}, "no rows are held out");
+  drop(training.holdout_by().empty(), {"holdout_latest"},
+       "no column decides which rows are held out (--holdout-by)");
+  drop(!training.holdout_latest(), {"holdout_from"}, "rows are not held out by time");
   drop(!Decays(training), {"decay_steps", "decay_floor"}, "the rates do not decay (--decay)");
   drop(!training.has_plateau_factor(), {"plateau_patience"}, "the rates are never cut (--plateau-factor)");
 }
@@ -86,6 +90,7 @@ bool DropEncodingSettings(Settings& own, const std::string& prefix, bool is_hash
   const std::string reason = "its encoding is " + pb::Encoding_Name(encoding);
   dropper.Drop(encoding != pb::EXACT, own, prefix, {"capacity", "admit_count"}, reason);
   dropper.Drop(encoding == pb::EXACT, own, prefix, {"hash_buckets"}, reason);
+  dropper.Drop(encoding != pb::PLAIN, own, prefix, {"vocabulary_size", "vocabulary"}, reason);
   dropper.Drop(encoding != pb::QUOTIENT_REMAINDER, own, prefix, {"remainder_rows"}, reason);
   dropper.Drop(encoding != pb::MULTI_HASH, own, prefix, {"hashes"}, reason);
   dropper.Drop(TablesOfEncoding(own) == 1, own, prefix, {"combine"}, reason);
@@ -118,8 +123,11 @@ void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
                                (is_address ? " with " + pb::IpEncoding_Name(ip_encoding) : "");
     dropper.Drop(type != pb::Column::NUMERIC, column, prefix,
                  {"mean", "stddev", "clip", "missing_value", "bins", "bin_boundaries"}, reason);
-    dropper.Drop(type != pb::Column::NUMERIC && type != pb::Column::WEIGHTED, column, prefix, {"transform"},
-                 reason);
+    dropper.Drop(type != pb::Column::NUMERIC && type != pb::Column::WEIGHTED, column, prefix,
+                 {"transform", "extrapolate"}, reason);
+    dropper.Drop(type != pb::Column::WEIGHTED, column, prefix, {"numbers"}, reason);
+    dropper.Drop(!is_category || column.has_identity_rows(), column, prefix,
+                 {"vocabulary_size", "vocabulary"}, "it is not hashed");
     dropper.Drop(type != pb::Column::CATEGORICAL, column, prefix, {"boolean_spelling"}, reason);
     dropper.Drop(!is_category, column, prefix, {"identity_rows", "shared_table"}, reason);
     dropper.Drop(!is_category && !has_prefixes, column, prefix, {"hash_buckets", "encoding"}, reason);
@@ -166,8 +174,10 @@ std::vector<std::string> DropIdleSettings(pb::Job& job) {
                "with SOFTMAX, every class starts at 0");
   dropper.Drop(model.activation() != pb::Model::LEAKY_RELU, model, "model.", {"leaky_slope"},
                "the activation is not LEAKY_RELU");
-  dropper.Drop(model.loss() != pb::Model::SQUARED, *job.mutable_label(), "label.", {"mean", "stddev"},
-               "the loss is not SQUARED");
+  dropper.Drop(model.loss() != pb::Model::SQUARED, *job.mutable_label(), "label.",
+               {"mean", "stddev", "extrapolate"}, "the loss is not SQUARED");
+  dropper.Drop(job.label().weight_column().empty(), *job.mutable_label(), "label.", {"weight_scale"},
+               "the rows have no weights");
   DropScheduleSettings(job, dropper);
   dropper.Drop(!SavesModel(job), *job.mutable_training(), "training.",
                {"checkpoint_seconds", "keep_checkpoints"}, "--checkpoint-steps 0 saves nothing");

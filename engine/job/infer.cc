@@ -15,9 +15,12 @@
 #include "engine/features/statistics.h"
 #include "engine/job/feature_schema.h"
 #include "engine/job/infer_features.h"
+#include "engine/job/infer_holdout.h"
 #include "engine/job/infer_label.h"
+#include "engine/job/number_ids.h"
 #include "engine/job/settings.h"
 #include "engine/job/shared_tables.h"
+#include "engine/job/vocabularies.h"
 #include "kernels/host_memory.h"
 
 namespace tessera::engine {
@@ -39,11 +42,14 @@ class Inference {
       if (column.type() == pb::Column::IGNORE) continue;
       std::vector<const google::protobuf::FieldDescriptor*> given;
       pb::Column::GetReflection()->ListFields(column, &given);
-      samples_.push_back({.column = &column, .is_open = job.defaults_version() >= 2 && given.size() == 1});
+      samples_.push_back({.column = &column, .is_open = given.size() == 1});
       names_.push_back(column.name());
     }
+    if (InfersWeightScale()) names_.push_back(job.label().weight_column());
     names_.push_back(job.label().column());
     rows_ = std::min<int64_t>(job.input().sample_rows(), kMostSampleCells / std::ssize(names_));
+    // A printed job then draws the same sample, though it may ignore more columns.
+    if (rows_ < job.input().sample_rows()) job.mutable_input()->set_sample_rows(static_cast<int>(rows_));
     for (const pb::Cross& cross : job.crosses()) {
       CrossSample& crossed = crosses_.emplace_back();
       for (const std::string& name : cross.columns()) {
@@ -65,6 +71,7 @@ class Inference {
       sampler_.emplace(file_system_, files_, BlockSizesOf(job_.input()), TrainingOrderOf(job_), rows_);
       TESSERA_ASSIGN_OR_RETURN(settled, InferTypesAndLabels(*sampler_));
     }
+    TESSERA_RETURN_IF_ERROR(FindNumbersOfBags());
     const size_t bytes = (samples_.size() * rows_ + 1) * sizeof(uint64_t);
     hashed_rows_.reserve(rows_);
     TESSERA_ASSIGN_OR_RETURN(const Allocation memory, AllocateHost(bytes));
@@ -77,11 +84,22 @@ class Inference {
     report_.profile.rows = outcome.rows_in_files;
     ReconsiderTypes(outcome);
     JudgeHoldingOut();
+    if (InfersWeightScale()) job_.mutable_label()->set_weight_scale(mean_weight_ > 0 ? mean_weight_ : 1);
     constexpr uint64_t kBytesPerRow = 96;  // Its label, and what it takes to judge one column.
     report_.rows = outcome.rows;
-    report_.bytes = bytes + sampler_->Footprint() + kBytesPerRow * outcome.rows;
+    report_.bytes =
+        bytes + 2 * id_numbers_ * sizeof(double) + sampler_->Footprint() + kBytesPerRow * outcome.rows;
     InferFeatureSettings({samples_, crosses_, crossed_, rows_, outcome}, ranges_, row_source_, job_, report_);
     WarnOfOnePass();
+    ChooseLength(report_.size, job_);
+    TESSERA_RETURN_IF_ERROR(InferHoldout(*sampler_, outcome, std::span(names_).first(samples_.size()),
+                                         {static_cast<uint64_t*>(memory.get()), samples_.size() * rows_},
+                                         *job_.mutable_training()));
+    TESSERA_ASSIGN_OR_RETURN(const uint64_t tally_bytes, DrawVocabularies(*sampler_, ranges_, job_));
+    report_.bytes += tally_bytes;
+    // One rank reads the files from end to end either way, and then a line break in a cell needs no warning.
+    if (!job_.input().shuffle() && job_.machine().ranks() == 1 && !job_.input().has_quoted_line_breaks())
+      job_.mutable_input()->set_quoted_line_breaks(true);
     return report_;
   }
 
@@ -118,9 +136,8 @@ class Inference {
       input.set_quoted_line_breaks(true);
       return false;
     }
-    if (job_.defaults_version() >= 2 && !job_.model().has_loss() && job_.label().positive().empty() &&
-        job_.label().negative().empty() && job_.training().best_metric() != pb::Training::AUC &&
-        label_numbers.AreAmounts()) {
+    if (!job_.model().has_loss() && job_.label().positive().empty() && job_.label().negative().empty() &&
+        job_.training().best_metric() != pb::Training::AUC && label_numbers.AreAmounts()) {
       if (label_numbers.MayBeClasses()) {
         report_.warnings.push_back(
             absl::StrFormat("the label %s is predicted as a number. If its values are classes, give --loss "
@@ -166,7 +183,51 @@ class Inference {
       column.set_type(is_category ? pb::Column::CATEGORICAL : type);
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
+    if (const std::optional<std::string> only = labels.OnlyClass(); only && row_source_ == RowSource::kFiles)
+      TESSERA_RETURN_IF_ERROR(FindAnotherClass(sampler, *only));
     return true;
+  }
+
+  // A rare class may be missing from a sample, so the files are read up to its first row.
+  absl::Status FindAnotherClass(const Sampler& sampler, const std::string& only) const {
+    Sampler all = sampler.OfEveryRow();
+    bool is_found = false;
+    const auto look = [&](const Sampler::Row& row) {
+      const std::string_view label = LabelText(row);
+      is_found = !label.empty() && label != only && NormalizeLabel(label) != only;
+      if (is_found) all.Stop();
+    };
+    TESSERA_RETURN_IF_ERROR(all.Pass({&names_.back(), 1}, look).status());
+    if (is_found) return absl::OkStatus();
+    return BadData(
+        "every label in column %s is %s, and nothing can be learned from one class; check --label and "
+        "--train-files",
+        Quote(names_.back()), Quote(only));
+  }
+
+  bool InfersWeightScale() const {
+    return !job_.label().weight_column().empty() && !job_.label().has_weight_scale();
+  }
+
+  absl::Status FindNumbersOfBags() {
+    std::vector<pb::Column*> open;
+    for (const ColumnSample& sample : samples_) {
+      const pb::Column& column = *sample.column;
+      // A cross would lose those ids.
+      if (column.type() == pb::Column::WEIGHTED && !column.has_transform() && column.numbers().empty() &&
+          !crossed_.contains(&sample))
+        open.push_back(sample.column);
+    }
+    TESSERA_RETURN_IF_ERROR(ChooseNumberIds(*sampler_, open));
+    size_t count = 0;
+    for (ColumnSample& sample : samples_) {
+      for (const pb::Column::Number& number : sample.column->numbers())
+        sample.id_numbers[std::string(WithoutZeroFraction(number.id()))];
+      count += sample.id_numbers.size();
+    }
+    constexpr size_t kMostValues = 1 << 19;
+    values_of_an_id_ = kMostValues / std::max<size_t>(count, 1);
+    return absl::OkStatus();
   }
 
   bool EvalFilesLack(const std::string& name) const {
@@ -177,8 +238,7 @@ class Inference {
   }
 
   std::string_view CategoryText(const Sampler::Row& row, size_t cell) const {
-    const bool has_decimal_commas = row.delimiter == ';' && job_.input().normalize_text();
-    return has_decimal_commas ? WithoutZeroFractionAfterComma(row.cells[cell]) : row.cells[cell];
+    return row.delimiter == ';' ? WithoutZeroFractionAfterComma(row.cells[cell]) : row.cells[cell];
   }
   // Classes that the job spells out are compared as they are.
   std::string_view LabelText(const Sampler::Row& row) const {
@@ -226,6 +286,13 @@ class Inference {
       } else if (sample.column->type() == pb::Column::WEIGHTED) {
         for (std::string_view rest = row.cells[i]; !rest.empty();) {
           const WeightedId item = ParseWeightedId(TakeWord(rest), row.delimiter).value_or(WeightedId());
+          if (const auto number = sample.id_numbers.find(WithoutZeroFraction(item.id));
+              number != sample.id_numbers.end()) {
+            if (item.weight == 0 || number->second.size() == values_of_an_id_) continue;
+            number->second.push_back(item.weight);
+            ++id_numbers_;
+            continue;
+          }
           sample.largest_weight = std::max(sample.largest_weight, std::abs(item.weight));
           sample.weights += std::abs(item.weight);
           sample.log_weights += SignedLog(std::abs(item.weight));
@@ -238,13 +305,18 @@ class Inference {
         if (const std::optional<IpAddress> address = ParseIpAddress(row.cells[i])) {
           static_cast<uint64_t*>(sample.values)[sample.count++] = Pack(*address);
         }
-      } else if (double value = 0; ParseNumber(row.cells[i], row.delimiter, value) == NumberKind::kNumber) {
+      } else if (double value = 0; ParseMeasure(row.cells[i], row.delimiter, value) == NumberKind::kNumber) {
         static_cast<double*>(sample.values)[sample.count++] = value;
         if (row.delimiter == ';') sample.spellings.AddNumber(row.cells[i]);
       } else if (sample.is_open) {
         static_cast<double*>(sample.values)[sample.count++] = std::numeric_limits<double>::quiet_NaN();
       }
       if (IsBag(*sample.column)) sample.bag_ids += static_cast<double>(sample.ids_in_row);
+    }
+    if (double weight = 0;
+        InfersWeightScale() &&
+        ParseNumber(row.cells[samples_.size()], row.delimiter, weight) == NumberKind::kNumber && weight > 0) {
+      mean_weight_ += (weight - mean_weight_) / ++weighted_rows_;
     }
     for (CrossSample& cross : crosses_) {
       double combinations = 1;
@@ -338,11 +410,15 @@ class Inference {
   const RowSource row_source_;
   pb::Job& job_;
   std::vector<ColumnSample> samples_;
-  std::vector<std::string> names_;  // Of the samples, and then the label.
+  std::vector<std::string> names_;  // Of the samples, the weight if its scale is open, and the label.
   std::vector<CrossSample> crosses_;
   std::set<const ColumnSample*> crossed_;
   int64_t rows_ = 0;
   std::vector<HashedRow> hashed_rows_;
+  size_t values_of_an_id_ = 0;
+  size_t id_numbers_ = 0;
+  double mean_weight_ = 0;
+  double weighted_rows_ = 0;
   SampleReport report_;
   std::optional<Sampler> sampler_;
 };

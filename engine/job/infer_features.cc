@@ -10,6 +10,7 @@
 #include "engine/job/feature_schema.h"
 #include "engine/job/settings.h"
 #include "engine/job/shared_tables.h"
+#include "engine/job/vocabularies.h"
 
 namespace tessera::engine {
 namespace {
@@ -23,19 +24,20 @@ void SizeExactTable(Settings& own, double likely, double ids) {
   own.set_capacity(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted))));
 }
 
-// Sizes a hashed column or cross that may have `distinct` values. `hashes` are those that the sample has, if
-// known.
+// Sizes a hashed column or cross that may have `distinct` values. The files hold about `ids` of them.
 template <typename Settings>
-void SizeTables(Settings& own, const pb::FeatureDefaults& defaults, uint64_t distinct,
-                std::span<const uint64_t> hashes) {
-  const auto values = static_cast<int64_t>(std::min<uint64_t>(distinct, 1 << 20));
+void SizeTables(Settings& own, const pb::FeatureDefaults& defaults, uint64_t distinct, double ids) {
+  // A stream, or a warm start, brings more.
+  distinct =
+      std::min(distinct, std::bit_ceil(static_cast<uint64_t>(std::clamp<double>(ids, 1 << 18, 1 << 28))));
+  const auto values = static_cast<int64_t>(distinct);
   if (own.encoding() == pb::EXACT || own.has_hash_buckets() || defaults.has_hash_buckets()) return;
   if (own.encoding() == pb::QUOTIENT_REMAINDER) {
     own.set_hash_buckets(1024 * values);
   } else if (own.encoding() == pb::MULTI_HASH) {
     own.set_hash_buckets(std::max<int64_t>(256, values / 4));
   } else {
-    own.set_hash_buckets(static_cast<int64_t>(LeastCollidingBuckets(hashes, BucketsFor(distinct))));
+    own.set_hash_buckets(static_cast<int64_t>(BucketsFor(distinct)));
   }
 }
 
@@ -54,6 +56,7 @@ class FeatureInference {
   void Run(const Sampler::Outcome& outcome, RowSource row_source) {
     report_.size.rows = row_source == RowSource::kFiles ? report_.profile.rows : 0;
     report_.size.values_per_row = ValuesPerRow(outcome.rows);
+    ChooseVocabularySizes(job_);
     report_.bytes += SizeSharedTables(outcome);
     for (ColumnSample& sample : samples_) {
       if (sample.column->type() == pb::Column::NUMERIC) {
@@ -138,9 +141,30 @@ class FeatureInference {
     report_.profile.distinct_values[column.name()] = static_cast<double>(sample.distinct);
   }
 
+  void ResolveNumbersOfBag(ColumnSample& bag, int64_t rows) {
+    for (pb::Column::Number& number : *bag.column->mutable_numbers()) {
+      std::vector<double>& values = bag.id_numbers[std::string(WithoutZeroFraction(number.id()))];
+      if (number.has_mean() || number.has_stddev()) {
+        report_.size.inputs_per_row += 2;
+        continue;
+      }
+      pb::Column column;
+      column.set_name(bag.column->name() + "/" + number.id());
+      if (number.has_transform()) column.set_transform(number.transform());
+      *column.mutable_bin_boundaries() = number.bin_boundaries();
+      ColumnSample sample{.column = &column, .values = values.data(), .count = values.size()};
+      ResolveNumbers(sample, rows);
+      number.set_transform(column.transform());
+      number.set_mean(column.mean());
+      number.set_stddev(column.stddev());
+      *number.mutable_bin_boundaries() = column.bin_boundaries();
+    }
+  }
+
   void ResolveCategories(ColumnSample& sample, const Sampler::Outcome& outcome) {
     pb::Column& column = *sample.column;
     if (column.type() == pb::Column::WEIGHTED) {
+      ResolveNumbersOfBag(sample, outcome.rows);
       if (!column.has_pooling() && !job_.features().has_pooling()) column.set_pooling(pb::SUM);
       // No learning rate suits both ids of weight 1 and ids of weight 100,000.
       constexpr double kLargestPlainWeight = 100;
@@ -149,10 +173,8 @@ class FeatureInference {
                                                                          : pb::Column::LINEAR);
       }
     }
-    // A model from before normalize_text has learned the spellings apart.
-    if (const BooleanSpelling spelling = sample.spellings.OfBooleans(); spelling != BooleanSpelling::kNone &&
-                                                                        !column.has_boolean_spelling() &&
-                                                                        job_.input().normalize_text()) {
+    if (const BooleanSpelling spelling = sample.spellings.OfBooleans();
+        spelling != BooleanSpelling::kNone && !column.has_boolean_spelling()) {
       column.set_boolean_spelling(static_cast<pb::Column::BooleanSpelling>(spelling));
     }
     if (sample.spellings.IsVector()) {
@@ -169,9 +191,9 @@ class FeatureInference {
     // Bags may have had more values than the sample has room for.
     const double cut = std::max(1.0, sample.bag_ids / static_cast<double>(rows_));
     sample.distinct = CountDistinct(column.name(), sample.hashes(), cut, outcome);
-    SizeExactTable(column, report_.profile.distinct_values[column.name()],
-                   report_.profile.rows * std::max(1.0, column.mean_bag_size()));
-    if (!column.has_identity_rows()) SizeTables(column, job_.features(), sample.distinct, sample.hashes());
+    const double ids = report_.profile.rows * std::max(1.0, column.mean_bag_size());
+    SizeExactTable(column, report_.profile.distinct_values[column.name()], ids);
+    if (!column.has_identity_rows()) SizeTables(column, job_.features(), sample.distinct, ids);
   }
 
   // Sizes each for the values of all its columns, which then take that as given. Returns the memory that it
@@ -197,9 +219,9 @@ class FeatureInference {
       }
       const uint64_t distinct = CountDistinct(name, hashes, cut, outcome);
       pb::Column& first = *members[0]->column;
-      SizeExactTable(first, report_.profile.distinct_values[name],
-                     report_.profile.rows * ids / static_cast<double>(outcome.rows));
-      if (!first.has_identity_rows()) SizeTables(first, job_.features(), distinct, hashes);
+      ids *= report_.profile.rows / static_cast<double>(outcome.rows);
+      SizeExactTable(first, report_.profile.distinct_values[name], ids);
+      if (!first.has_identity_rows()) SizeTables(first, job_.features(), distinct, ids);
     }
     SpreadSharedSettings(job_);
     return bytes;
@@ -220,10 +242,14 @@ class FeatureInference {
   // Sorts `hashes`, notes the likeliest number in the profile, and returns a generous one.
   uint64_t CountDistinct(const std::string& name, std::span<uint64_t> hashes, double cut,
                          const Sampler::Outcome& outcome) {
-    std::sort(hashes.begin(), hashes.end());
-    report_.profile.distinct_values[name] =
-        ProjectDistinct(hashes, cut * report_.profile.rows / static_cast<double>(outcome.rows));
-    return EstimateDistinct(hashes, outcome.saw_every_row && std::ssize(hashes) < rows_, outcome.share_read);
+    const double scale = cut * report_.profile.rows / static_cast<double>(outcome.rows);
+    const double grown = ProjectGrowth(hashes, scale);
+    const double likely = report_.profile.distinct_values[name] = ProjectDistinct(hashes, scale);
+    const bool saw_all = outcome.saw_every_row && std::ssize(hashes) < rows_;
+    const uint64_t generous = EstimateDistinct(hashes, saw_all, outcome.share_read);
+    // The rows of the files are an estimate, so what follows from them moves in large steps.
+    const auto projected = static_cast<uint64_t>(std::min<double>(std::max(likely, grown), 1 << 28));
+    return saw_all || projected <= generous ? generous : std::bit_ceil(projected);
   }
 
   void ResolveAddresses(ColumnSample& sample, const Sampler::Outcome& outcome) {
@@ -255,7 +281,7 @@ class FeatureInference {
     report_.profile.distinct_values[column.name()] = all_values;
     SizeExactTable(column, most_values, report_.profile.rows);
     if (IpEncodingOf(column, job_.features()) == pb::PREFIXES)
-      SizeTables(column, job_.features(), sample.distinct, {});
+      SizeTables(column, job_.features(), sample.distinct, report_.profile.rows);
   }
 
   void ResolveCross(pb::Cross& cross, const CrossSample& sample, int64_t rows) {
@@ -273,8 +299,9 @@ class FeatureInference {
     if (is_bag) bag_ids_ += ids;
     report_.size.inputs_per_row += is_bag && IsSummed(cross) ? ids / static_cast<double>(rows) : 1;
     report_.profile.distinct_values[CrossName(cross)] = likely;
-    SizeExactTable(cross, likely, report_.profile.rows * ids / static_cast<double>(rows));
-    SizeTables(cross, job_.features(), distinct, {});
+    ids *= report_.profile.rows / static_cast<double>(rows);
+    SizeExactTable(cross, likely, ids);
+    SizeTables(cross, job_.features(), distinct, ids);
   }
 
   std::vector<ColumnSample>& samples_;

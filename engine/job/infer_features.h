@@ -26,6 +26,8 @@ struct ColumnSample {
   uint64_t distinct = 0;  // A generous estimate, for the whole column.
   std::vector<AddressPart> address_parts;
   Spellings spellings;
+  std::map<std::string, std::vector<double>, std::less<>>
+      id_numbers;  // Some values of each of Column.numbers.
 
   std::span<double> numbers() const { return {static_cast<double*>(values), count}; }
   std::span<uint64_t> hashes() const { return {static_cast<uint64_t*>(values), count}; }

@@ -15,7 +15,7 @@ namespace tessera::engine {
 void LabelNumbers::Add(std::string_view cell, char delimiter) {
   double value = 0;
   const NumberKind kind = ParseNumber(cell, delimiter, value);
-  words_ += static_cast<int>(kind == NumberKind::kInvalid);
+  words_ += static_cast<int>(kind == NumberKind::kWord || kind == NumberKind::kInvalid);
   if (kind != NumberKind::kNumber) return;
   ++numbers_;
   are_class_numbers_ &= value == std::floor(value) && value >= 0 && value <= kMaxClasses;

@@ -118,15 +118,4 @@ absl::Status SelectJobColumns(FileSystem& file_system, const pb::Job& job, std::
   return SelectColumns(file_system, others, files);
 }
 
-void KeepReadingRules(const pb::Job& saved, pb::Job& job) {
-  if (!job.has_defaults_version()) job.set_defaults_version(std::max(1, saved.defaults_version()));
-  if (!job.input().has_normalize_text())
-    job.mutable_input()->set_normalize_text(saved.input().normalize_text());
-  if (!job.model().has_caseless_seeds())
-    job.mutable_model()->set_caseless_seeds(saved.model().caseless_seeds());
-  for (const pb::Column& column : saved.columns()) {
-    if (IsIndexName(column.name()) && column.type() != pb::Column::IGNORE) ColumnEntry(job, column.name());
-  }
-}
-
 }  // namespace tessera::engine

@@ -30,7 +30,4 @@ absl::StatusOr<TextFiles> InspectInput(const Rank& rank, const pb::Job& job,
 absl::Status SelectJobColumns(FileSystem& file_system, const pb::Job& job, std::vector<std::string> others,
                               TextFiles& files);
 
-// Makes `job` read its files by the rules under which `saved` was trained, where it does not say otherwise.
-void KeepReadingRules(const pb::Job& saved, pb::Job& job);
-
 }  // namespace tessera::engine

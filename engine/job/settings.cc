@@ -127,8 +127,7 @@ TextOptions TextOptionsOf(const pb::Job& job) {
   TextOptions options{.quoting = input.quoting(),
                       .column_names = {input.column_names().begin(), input.column_names().end()},
                       .expected_names = {job.label().column()},
-                      .max_row_bytes = BlockSizesOf(input).max_row_bytes,
-                      .normalize_text = input.normalize_text()};
+                      .max_row_bytes = BlockSizesOf(input).max_row_bytes};
   for (const pb::Column& column : job.columns()) options.expected_names.push_back(column.name());
   if (!input.has_format()) return options;
   constexpr std::array kSyntaxes = {Syntax::kDelimited, Syntax::kDelimited, Syntax::kDelimited,
@@ -147,8 +146,18 @@ BlockSizes BlockSizesOf(const pb::Input& input) {
 }
 
 ReadOrder TrainingOrderOf(const pb::Job& job) {
-  return {job.input().shuffle(), job.training().seed(), job.input().quoted_line_breaks(),
-          job.input().scan_streams()};
+  // A position must mean the same on any number of ranks, so training always cuts its files as for several.
+  return {.shuffle = job.input().shuffle(),
+          .seed = job.training().seed(),
+          .quoted_line_breaks = job.input().quoted_line_breaks(),
+          .scan_streams = job.input().scan_streams(),
+          .is_shared = true};
+}
+
+Holdout HoldoutOf(const pb::Training& training, Holdout::Side side) {
+  Holdout holdout{.share = training.holdout(), .side = side, .column = training.holdout_by()};
+  if (training.holdout_latest()) holdout.from = training.holdout_from();
+  return holdout;
 }
 
 absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges) {
@@ -160,7 +169,6 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
                  .negative_slope = model.activation() == pb::Model::RELU ? kRelu : model.leaky_slope(),
                  .loss = kLosses.at(model.loss() - pb::Model::LOGISTIC),
                  .seed = job.training().seed(),
-                 .has_caseless_seeds = model.caseless_seeds(),
                  .embedding_init_range = model.embedding_init_range(),
                  .layer_init_gain = model.layer_init_gain(),
                  .initial_bias = model.initial_bias(),

@@ -35,11 +35,10 @@ bool IsSteered(const pb::Training& training);
 bool MakesChecks(const pb::Training& training);
 bool Decays(const pb::Training& training);
 
-inline constexpr int kLatestDefaults = 2;  // See Job.defaults_version.
-
 TextOptions TextOptionsOf(const pb::Job& job);
 BlockSizes BlockSizesOf(const pb::Input& input);
 ReadOrder TrainingOrderOf(const pb::Job& job);
+Holdout HoldoutOf(const pb::Training& training, Holdout::Side side);
 
 // `job` has everything inferred filled in.
 absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges);

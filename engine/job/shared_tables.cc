@@ -16,8 +16,9 @@ namespace {
 using google::protobuf::TextFormat;
 
 // What decides a table's shape and its keys. Pooling and `combine` are each column's own.
-constexpr std::array kTableSettings = {"encoding",       "identity_rows", "hash_buckets", "embedding_dim",
-                                       "remainder_rows", "hashes",        "capacity",     "admit_count"};
+constexpr std::array kTableSettings = {"encoding",        "identity_rows", "hash_buckets", "embedding_dim",
+                                       "remainder_rows",  "hashes",        "capacity",     "admit_count",
+                                       "vocabulary_size", "vocabulary"};
 
 // Empty if it is not set.
 std::string SettingOf(const pb::Column& column, const char* name) {

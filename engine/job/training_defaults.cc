@@ -47,9 +47,9 @@ float Rounded(double rate) {
 bool FindsItsLength(const pb::Job& job, DataSize size) {
   constexpr double kFewestRows = 50;  // Of fewer, a held-out part says nothing.
   const pb::Training& training = job.training();
-  return job.defaults_version() >= 2 && !HasLength(training) && !training.has_patience() &&
-         job.warm_start().empty() && (!training.has_holdout() || training.holdout() > 0) &&
-         size.rows >= kFewestRows && IsSmall(size) && !size.has_rare_class && !size.has_copies;
+  return !HasLength(training) && !training.has_patience() && job.warm_start().empty() &&
+         (!training.has_holdout() || training.holdout() > 0) && size.rows >= kFewestRows && IsSmall(size) &&
+         !size.has_rare_class && (!size.has_copies || !training.holdout_by().empty());
 }
 
 // A bin is learned from its own rows alone.
@@ -63,14 +63,14 @@ int DefaultBins(const pb::Job& job, DataSize size) {
 void ChooseLength(DataSize size, pb::Job& job) {
   const bool finds_length = FindsItsLength(job, size);
   pb::Training& training = *job.mutable_training();
-  if (job.defaults_version() >= 2 && !training.has_train_batch_size() && !training.has_train_steps()) {
+  if (!training.has_train_batch_size() && !training.has_train_steps()) {
     // Small data needs enough steps in an epoch. Large data has plenty, and large batches are faster.
     const int usual = training.train_batch_size();
     training.set_train_batch_size(finds_length ? PowerOfTwoWithin(size.rows / 32, 16, usual)
                                                : PowerOfTwoWithin(size.rows / 8192, usual, 4096));
   }
-  const bool needs_rows =
-      finds_length || training.refit() || (IsSteered(training) && job.input().eval_files().empty());
+  const bool needs_rows = finds_length || training.refit() || !training.holdout_by().empty() ||
+                          (IsSteered(training) && job.input().eval_files().empty());
   if (needs_rows && !training.has_holdout()) {
     constexpr double kFewRows = 1e4;
     constexpr double kMostHeldRows = 1e6;
@@ -102,7 +102,7 @@ absl::Status ChooseDecaySteps(DataSize size, pb::Training& training) {
 // the sum over all its ids. So the more ids a row has, the less each may move.
 void ChooseRates(DataSize size, pb::Job& job) {
   pb::Training& training = *job.mutable_training();
-  if (job.defaults_version() < 2 || training.optimizer().has_learning_rate()) return;
+  if (training.optimizer().has_learning_rate()) return;
   const auto choose = [&](Part part, double rate) {
     const pb::Optimizer::Type type = OptimizerOf(training, part).type();
     if (HasPart(job.model(), part) && type != pb::Optimizer::SGD && type != pb::Optimizer::ADAM &&
@@ -129,6 +129,11 @@ std::string DescribeLength(const pb::Training& training) {
                       FormatCount(training.train_batch_size()));
   if (training.holdout() > 0)
     absl::StrAppendFormat(&text, "; holds out %g%% of the rows", 100 * training.holdout());
+  if (!training.holdout_by().empty()) {
+    absl::StrAppendFormat(&text, ", %s %s",
+                          training.holdout_latest() ? "the latest by" : "in whole groups of",
+                          Quote(training.holdout_by()));
+  }
   if (training.has_patience()) {
     absl::StrAppendFormat(&text, "; stops after %d %s without gain%s", training.patience(),
                           training.has_eval_every() && !training.refit() ? "checks" : "epochs",

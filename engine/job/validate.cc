@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "engine/base/text.h"
 #include "engine/features/cell.h"
+#include "engine/features/vocabulary.h"
 #include "engine/job/settings.h"
 #include "kernels/dense_operands.h"
 #include "kernels/sparse_operands.h"
@@ -97,6 +98,7 @@ void CheckLabel(const pb::Job& job, Checker& check) {
     }
   }
   check.Finite("label.mean", label.mean());
+  check.Positive("label.weight_scale", label.weight_scale(), label.has_weight_scale());
   check.Positive("label.stddev", label.stddev(), label.has_stddev());
 }
 
@@ -133,6 +135,20 @@ void CheckEncoding(const std::string& prefix, const pb::Column& column, Checker&
   }
 }
 
+void CheckAscending(const std::string& prefix, const google::protobuf::RepeatedField<double>& boundaries,
+                    Checker& check) {
+  check.Require(std::adjacent_find(boundaries.begin(), boundaries.end(),
+                                   [](double a, double b) { return !(a < b); }) == boundaries.end(),
+                "%sbin_boundaries must ascend", prefix);
+}
+
+template <typename Settings>
+void CheckVocabulary(const std::string& prefix, const Settings& own, Checker& check) {
+  check.Range(prefix + "vocabulary_size", own.vocabulary_size(), 0, 1 << 20);
+  check.Require(Vocabulary::FromText(own.vocabulary()).has_value(),
+                "%svocabulary is not base64 of 64-bit hashes; leave it out", prefix);
+}
+
 void CheckFeatures(const pb::Job& job, Checker& check) {
   constexpr int kMostBins = 1 << 16;
   check.Range("features.hash_buckets (--hash-buckets)", job.features().hash_buckets(), 1, kMostIds,
@@ -157,10 +173,16 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     check.Finite(prefix + "missing_value", column.missing_value());
     check.Range(prefix + "stddev", column.stddev(), DBL_MIN, DBL_MAX, column.has_stddev());
     check.Range(prefix + "clip", column.clip(), FLT_MIN, FLT_MAX);
-    const auto& boundaries = column.bin_boundaries();
-    check.Require(std::adjacent_find(boundaries.begin(), boundaries.end(),
-                                     [](double a, double b) { return !(a < b); }) == boundaries.end(),
-                  "%sbin_boundaries must ascend", prefix);
+    CheckAscending(prefix, column.bin_boundaries(), check);
+    std::set<std::string_view> ids;
+    for (const pb::Column::Number& number : column.numbers()) {
+      const std::string own = prefix + "number " + Quote(number.id()) + ": ";
+      check.Require(ids.insert(WithoutZeroFraction(number.id())).second, "%sit is given twice", own);
+      check.Finite(own + "mean", number.mean());
+      check.Range(own + "stddev", number.stddev(), DBL_MIN, DBL_MAX);
+      CheckAscending(own, number.bin_boundaries(), check);
+    }
+    CheckVocabulary(prefix, column, check);
   }
   std::set<std::multiset<std::string>> crossed;
   for (const pb::Cross& cross : job.crosses()) {
@@ -169,6 +191,7 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     check.Require(crossed.emplace(cross.columns().begin(), cross.columns().end()).second,
                   "%sit is given twice", prefix);
     CheckTable(prefix, cross, check);
+    CheckVocabulary(prefix, cross, check);
   }
 }
 
@@ -207,6 +230,7 @@ void CheckTraining(const pb::Training& training, Checker& check) {
     check.Range(prefix + "weight_decay", optimizer.weight_decay(), 0, 1 / double{optimizer.learning_rate()});
     check.Range(prefix + "clip_norm", optimizer.clip_norm(), 0, FLT_MAX);
   }
+  check.Finite("training.holdout_from", training.holdout_from());
   check.Range("training.dropout (--dropout)", training.dropout(), 0, 0.99F);
   check.Range("training.embedding_l2 (--embedding-l2)", training.embedding_l2(), 0, FLT_MAX);
   check.Range("training.epochs (--epochs)", training.epochs(), 1, kMostSteps, training.has_epochs());
@@ -291,7 +315,6 @@ absl::Status ValidateJob(const pb::Job& job) {
   CheckTraining(job.training(), check);
   CheckSchedule(job.training(), check);
   CheckSteering(job, check);
-  check.Range("defaults_version", job.defaults_version(), 1, kLatestDefaults, job.has_defaults_version());
   check.Require(
       job.training().best_metric() != pb::Training::AUC || job.model().loss() == pb::Model::LOGISTIC,
       "only the logistic loss has an AUC, so training.best_metric contradicts it");

@@ -33,8 +33,7 @@ pb::Job ShapeOf(const pb::Job& job) {
   for (const std::string& name : job.label().classes())
     shape.mutable_label()->add_classes(NormalizeLabel(name));
   *shape.mutable_model() = job.model();
-  shape.mutable_model()->set_caseless_seeds(job.model().caseless_seeds());  // Older models lack it.
-  shape.mutable_model()->clear_row_precision();                             // Loading converts the rows.
+  shape.mutable_model()->clear_row_precision();  // Loading converts the rows.
   for (const pb::Column& column : job.columns()) {
     if (column.type() == pb::Column::IGNORE) continue;
     // Older models have no boolean_spelling, and an inferred one leaves their keys as they are.
@@ -46,7 +45,6 @@ pb::Job ShapeOf(const pb::Job& job) {
 }  // namespace
 
 void InheritSettings(const BaseJob& base, pb::Job& job) {
-  KeepReadingRules(base.job, job);
   const pb::Input& saved = base.job.input();
   pb::Input& input = *job.mutable_input();
   if (!input.has_format() && input.column_names().empty()) {

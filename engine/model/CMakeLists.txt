@@ -6,4 +6,5 @@ target_sources(tessera_engine PRIVATE
   layer_stack.cc
   model.cc
   network.cc
-  pass.cc)
+  pass.cc
+  seen_ranges.cc)

@@ -40,6 +40,7 @@ void Batch::Clear(int most_examples) {
   examples_ = 0;
   bag_keys_ = 0;
   note_bytes_ = 0;
+  prediction_limits_ = {-HUGE_VALF, HUGE_VALF};
   bag_starts_.host[0] = 0;
 }
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "engine/data/encoded_row.h"
 #include "engine/plan/memory_plan.h"
@@ -62,6 +65,9 @@ class Batch {
   void Seal();
   KeyBatch host_keys() const { return KeysIn(keys_.host, bag_starts_.host, bag_weights_.host); }
   uint64_t* mutable_host_keys() { return keys_.host.data(); }
+  Matrix<float> host_numbers() { return {numbers_.host.data(), examples_, format_.numbers, format_.numbers}; }
+  // Finite predictions are held within these, until the batch is cleared.
+  void LimitPredictions(float low, float high) { prediction_limits_ = {low, high}; }
   // Of the key at `position`, in a bag. Requires that the format has weights.
   void set_bag_weight(uint32_t position, float weight) {
     bag_weights_.host[position - static_cast<uint32_t>(examples_ * format_.single_tables)] = weight;
@@ -86,7 +92,11 @@ class Batch {
   float label(int example) const { return labels_.host[example]; }
   float weight(int example) const { return weights_.host[example]; }
   // With several outputs, the number of the likeliest class.
-  float prediction(int example) const { return predictions_.host[example]; }
+  float prediction(int example) const {
+    const float value = predictions_.host[example];
+    return std::isfinite(value) ? std::clamp(value, prediction_limits_.first, prediction_limits_.second)
+                                : value;
+  }
   // Of each class; none with one output.
   std::span<const float> probabilities(int example) const {
     return probabilities_.host.subspan(example * classes_, classes_);
@@ -111,6 +121,7 @@ class Batch {
   int examples_ = 0;
   uint32_t bag_keys_ = 0;
   uint32_t note_bytes_ = 0;
+  std::pair<float, float> prediction_limits_;
 
   Mirrored<uint64_t> keys_;
   Mirrored<uint32_t> bag_starts_;

@@ -20,6 +20,7 @@ bool StepsDiffer(const ModelSpec& spec) {
 
 Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
     : spec_(spec),
+      ranges_(spec.features),
       tables_(plan, spec, layout.tables),
       exact_(plan, tables_, layout.batches),
       lookup_((layout.tables.sharding.ranks == 1 ? PlanLocalLookup : PlanShardedLookup)(plan, tables_,
@@ -53,6 +54,17 @@ ParameterCounts Model::CountParameters() const {
     counts.wide += table.rows * (table.wide ? 1 : spec_.class_columns());
   }
   return counts;
+}
+
+absl::Status Model::Prepare(const Worker& worker, Batch& batch, Use use) {
+  if (use == Use::kTraining) {
+    ranges_.Observe(batch);
+  } else {
+    TESSERA_RETURN_IF_ERROR(ranges_.Share(worker.hosts));
+    ranges_.Clamp(batch);
+  }
+  TESSERA_RETURN_IF_ERROR(exact_.Translate(worker, batch, use));
+  return lookup_->Prepare(worker, batch, use);
 }
 
 absl::Status Model::Forward(const Worker& worker, const Batch& batch, const TrainingStep* step) {

@@ -7,6 +7,7 @@
 #include "engine/embedding/exact_translator.h"
 #include "engine/embedding/lookup.h"
 #include "engine/model/network.h"
+#include "engine/model/seen_ranges.h"
 
 namespace tessera::engine {
 
@@ -30,16 +31,14 @@ class Model {
   absl::Status Start(const Worker& worker, const std::string& spill_directory);
 
   // See Lookup::Prepare.
-  absl::Status Prepare(const Worker& worker, Batch& batch, Use use) {
-    TESSERA_RETURN_IF_ERROR(exact_.Translate(worker, batch, use));
-    return lookup_->Prepare(worker, batch, use);
-  }
+  absl::Status Prepare(const Worker& worker, Batch& batch, Use use);
   // Queue a prepared batch's predictions and losses. Train also learns from it.
   absl::Status Score(const Worker& worker, const Batch& batch) { return Forward(worker, batch, nullptr); }
   absl::Status Train(const Worker& worker, const Batch& batch, const TrainingStep& step);
 
   const ModelSpec& spec() const { return spec_; }
   EmbeddingTables& tables() { return tables_; }
+  SeenRanges& ranges() { return ranges_; }
   std::array<const DenseWeights*, 2> dense_weights() const { return network_.weights(); }
   ParameterCounts CountParameters() const;
 
@@ -48,6 +47,7 @@ class Model {
   absl::Status Forward(const Worker& worker, const Batch& batch, const TrainingStep* step);
 
   const ModelSpec& spec_;
+  SeenRanges ranges_;
   EmbeddingTables tables_;
   ExactTranslator exact_;
   std::unique_ptr<Lookup> lookup_;

@@ -56,7 +56,6 @@ struct ModelSpec {
   LossKind loss = LossKind::kLogistic;
 
   uint64_t seed = 0;
-  bool has_caseless_seeds = false;
   float embedding_init_range = 0;
   float layer_init_gain = 1;
   float initial_bias = 0;

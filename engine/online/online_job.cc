@@ -102,6 +102,9 @@ void DropSettingsForFiles(pb::Job& job, Reporter& reporter) {
   training.clear_eval_every();
   training.clear_eval_batch_size();
   training.clear_holdout();
+  training.clear_holdout_by();
+  training.clear_holdout_latest();
+  training.clear_holdout_from();
   training.clear_patience();
   training.clear_plateau_factor();
   training.clear_refit();
@@ -172,13 +175,11 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, JobH
   }
   if (resumed) base->is_resumed = true;
   pb::Input for_files = job.input();
-  if (!for_files.has_normalize_text()) for_files.set_normalize_text(true);
   std::string text;
   if (base) {
     for_files = base->job.input();
     for_files.clear_train_files();
     for_files.clear_eval_files();
-    for_files.set_normalize_text(for_files.normalize_text());
     for_files.MergeFrom(job.input());
     if (!job.input().column_names().empty()) *for_files.mutable_column_names() = job.input().column_names();
     *job.mutable_input() = for_files;
@@ -192,7 +193,6 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, JobH
   input.clear_column_names();
   input.set_quoting(true);
   input.set_shuffle(false);
-  input.set_normalize_text(for_files.normalize_text());
   const std::string name = base ? "the saved model" : kSampleName;
   input.add_train_files(name);
 

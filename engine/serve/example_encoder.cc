@@ -25,7 +25,7 @@ absl::Status CheckShape(const Examples& examples) {
 std::vector<std::string> ColumnNamesOf(const FeatureSchema& schema) {
   std::vector<std::string> names;
   names.reserve(schema.columns.size());
-  for (const ColumnFeature& column : schema.columns) names.push_back(column.name);
+  for (const ColumnFeature& column : schema.InputColumns()) names.push_back(column.name);
   return names;
 }
 

@@ -28,6 +28,8 @@ class Exporter {
   Exporter(const OpenedModel& model, RowPrecision precision) : model_(model), precision_(precision) {
     manifest_.set_format_version(kModelFormatVersion);
     manifest_.set_step(model.saved.manifest.step());
+    *manifest_.mutable_lows() = model.saved.manifest.lows();
+    *manifest_.mutable_highs() = model.saved.manifest.highs();
     pb::Job& job = *manifest_.mutable_job() = model.saved.manifest.job();
     // Where it was trained is nothing to those who serve it.
     job.clear_job_dir();
@@ -190,8 +192,9 @@ absl::Status ExportModel(FileSystem& file_system, const std::string& path, const
                            SectionWriter::Create(file_system, directory, kExportWeightsName));
   TESSERA_RETURN_IF_ERROR(exporter.Write(writer));
   TESSERA_RETURN_IF_ERROR(writer.Commit());
-  return WriteWholeFile(file_system, JoinPath(directory, kExportFeaturesName),
-                        FeatureSettingsJson(model->spec, model->saved.manifest.step(), precision));
+  return WriteWholeFile(
+      file_system, JoinPath(directory, kExportFeaturesName),
+      FeatureSettingsJson(model->spec, *model->ranges, model->saved.manifest.step(), precision));
 }
 
 }  // namespace tessera::engine

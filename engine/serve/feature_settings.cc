@@ -25,10 +25,14 @@ Json TableList(int first, size_t count) {
   return list;
 }
 
+Json JsonOf(double low, double high) { return std::isinf(low) ? Json() : Json::array({low, high}); }
+Json JsonOf(SeenRanges::Range range) { return JsonOf(range.low, range.high); }
+
 Json JsonOf(const KeyScheme& keys) {
   return {{"encoding", NameOf(keys.kind, std::array{"plain", "exact", "quotient_remainder", "multi_hash"})},
           {"size", keys.size},
-          {"divisor", keys.divisor}};
+          {"divisor", keys.divisor},
+          {"vocabulary", keys.vocabulary == nullptr ? "" : keys.vocabulary->ToText()}};
 }
 
 Json JsonOf(const AddressPart& part, const IpRangeTables& ranges) {
@@ -42,7 +46,7 @@ Json JsonOf(const AddressPart& part, const IpRangeTables& ranges) {
           {"ranges", part.ranges == nullptr ? Json() : Json(RangesName(which))}};
 }
 
-Json JsonOf(const ColumnFeature& column, const IpRangeTables& ranges) {
+Json JsonOf(const ColumnFeature& column, const SeenRanges& seen, const IpRangeTables& ranges) {
   using Kind = ColumnFeature::Kind;
   const size_t tables = column.kind == Kind::kAddress ? column.address_parts.size() : column.keys.tables;
   Json json = {{"name", column.name},
@@ -54,7 +58,10 @@ Json JsonOf(const ColumnFeature& column, const IpRangeTables& ranges) {
                  {"inverse_stddev", column.scale.inverse_stddev},
                  {"clip", std::min(column.scale.clip, std::numeric_limits<double>::max())},
                  {"if_missing", column.scaled_missing},
-                 {"bin_boundaries", column.bin_boundaries}});
+                 {"bin_boundaries", column.bin_boundaries},
+                 {"range", JsonOf(seen.OfNumber(column))},
+                 {"bag", NumberOrNull(column.bag)},
+                 {"id", column.bag < 0 ? Json() : Json(column.id)}});
   } else if (column.kind == Kind::kAddress) {
     for (const AddressPart& part : column.address_parts) json["parts"].push_back(JsonOf(part, ranges));
   } else {
@@ -80,11 +87,12 @@ Json JsonOf(const CrossFeature& cross) {
   return json;
 }
 
-Json TablesOf(const ModelSpec& spec) {
+Json TablesOf(const ModelSpec& spec, const SeenRanges& seen) {
   Json tables = Json::array();
   // One for each feed, so that a reader need not know which of them share their tensors.
   for (const Table& shape : FeedsOf(spec.features, TableShapes(spec, Use::kScoring))) {
-    const int index = spec.features.Feed(static_cast<int>(tables.size())).table;
+    const auto feed = static_cast<int>(tables.size());
+    const int index = spec.features.Feed(feed).table;
     const TableSpec& table = spec.features.tables[index];
     tables.push_back({{"name", table.name},
                       {"tensors", TablePrefix(index)},
@@ -92,6 +100,7 @@ Json TablesOf(const ModelSpec& spec) {
                       {"wide", table.wide},
                       {"pooling", shape.mean ? "mean" : "sum"},
                       {"exact", table.is_exact()},
+                      {"weight_range", JsonOf(seen.OfWeights(feed))},
                       {"seed", std::to_string(shape.seed)}});  // Many parsers would round the number.
   }
   return tables;
@@ -117,34 +126,31 @@ Json InputsOf(const FeatureSchema& features) {
 std::string TablePrefix(size_t table) { return "table" + std::to_string(table); }
 std::string RangesName(size_t ranges) { return "ranges" + std::to_string(ranges); }
 
-std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecision precision) {
+std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, int64_t step,
+                                RowPrecision precision) {
   const FeatureSchema& features = spec.features;
-  // A reader of version 1 would take these for other models.
-  const bool needs_version_2 =
-      spec.interaction.kind != InteractionSpec::Kind::kNone || spec.outputs() > 1 || features.has_half_rows;
-  Json json = {{"version", needs_version_2 ? 2 : 1},
+  const SeenRanges::Range label = seen.OfLabel();
+  Json json = {{"version", 3},
                {"step", step},
                {"precision", PrecisionName(precision)},
                {"loss", NameOf(spec.loss, std::array{"logistic", "squared", "softmax"})},
                {"label_mean", features.label.mean},
                {"label_stddev", features.label.stddev},
+               {"label_range", JsonOf(features.label.Unscale(label.low), features.label.Unscale(label.high))},
                {"multi_separator", std::string(1, features.multi_separator)},
                {"hidden_layers", spec.deep ? spec.hidden.size() : 0},
                {"negative_slope", spec.negative_slope},
                {"embedding_init_range", spec.embedding_init_range},
                {"columns", Json::array()},
                {"crosses", Json::array()},
-               {"tables", TablesOf(spec)},
-               {"inputs", InputsOf(features)}};
-  if (needs_version_2) {
-    const InteractionSpec& interaction = spec.interaction;
-    json.update({{"interaction", NameOf(interaction.kind, std::array{"none", "deepfm", "dcn", "dlrm"})},
-                 {"classes", features.label.classes},
-                 {"class_columns", spec.class_columns()},
-                 {"row_precision", features.has_half_rows ? "fp16" : "fp32"}});
-  }
+               {"tables", TablesOf(spec, seen)},
+               {"inputs", InputsOf(features)},
+               {"interaction", NameOf(spec.interaction.kind, std::array{"none", "deepfm", "dcn", "dlrm"})},
+               {"classes", features.label.classes},
+               {"class_columns", spec.class_columns()},
+               {"row_precision", features.has_half_rows ? "fp16" : "fp32"}};
   for (const ColumnFeature& column : features.columns)
-    json["columns"].push_back(JsonOf(column, features.ip_ranges));
+    json["columns"].push_back(JsonOf(column, seen, features.ip_ranges));
   for (const CrossFeature& cross : features.crosses) json["crosses"].push_back(JsonOf(cross));
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "engine/model/model_spec.h"
+#include "engine/model/seen_ranges.h"
 #include "engine/tiers/row_codec.h"
 
 namespace tessera::engine {
@@ -12,6 +13,7 @@ std::string TablePrefix(size_t table);
 std::string RangesName(size_t ranges);
 
 // An export's features.json: all but the weights that scoring in another language needs. See docs/export.md.
-std::string FeatureSettingsJson(const ModelSpec& spec, int64_t step, RowPrecision precision);
+std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, int64_t step,
+                                RowPrecision precision);
 
 }  // namespace tessera::engine

@@ -27,7 +27,7 @@ ModelInfo ContractOf(const FeatureSchema& features) {
                  {},
                  features.multi_separator,
                  features.label.is_class && features.label.outputs() == 1};
-  for (const ColumnFeature& column : features.columns) info.column_types.push_back(TypeOf(column));
+  for (const ColumnFeature& column : features.InputColumns()) info.column_types.push_back(TypeOf(column));
   return info;
 }
 

@@ -14,6 +14,8 @@ absl::Status OpenParts(FileSystem& file_system, uint64_t memory_limit, OpenedMod
   TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, model.saved));
   TESSERA_ASSIGN_OR_RETURN(model.spec, ModelSpecOf(job, ranges));
 
+  const pb::Manifest& manifest = model.saved.manifest;
+  model.ranges.emplace(model.spec.features).Include(manifest.lows(), manifest.highs());
   SavedParts parts(file_system, model.saved);
   TESSERA_ASSIGN_OR_RETURN(const std::vector<SavedParts::Table> tables, parts.Tables(model.spec));
   for (size_t t = 0; t < tables.size(); ++t) {

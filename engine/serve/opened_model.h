@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/model/network.h"
+#include "engine/model/seen_ranges.h"
 #include "engine/serve/stored_table.h"
 #include "kernels/cpu/thread_pool.h"
 
@@ -26,6 +27,7 @@ struct OpenedModel {
   std::unique_ptr<Backend> backend;
   MemoryPlan plan{DeviceKind::kCpu};
   std::optional<Network> network;
+  std::optional<SeenRanges> ranges;
 };
 
 }  // namespace tessera::engine

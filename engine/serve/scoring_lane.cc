@@ -96,6 +96,7 @@ absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
 
 absl::Status ScoringLane::Run(const ServedTables& tables) {
   batch_.Seal();
+  model_.ranges->Clamp(batch_);
   TESSERA_RETURN_IF_ERROR(GatherRows(tables));
   table_set_.values = gathered_.data();
   backend_->Pool(table_set_, batch_.keys(), model_.network->PoolInto(pass(), batch_));
@@ -114,9 +115,7 @@ absl::Status ScoringLane::Answer(const ServedTables& tables, size_t first, std::
       prediction.status = ToPublic(
           RunFailure("the prediction is not finite: the model has diverged, or a value is far too large"));
     }
-    prediction.value = !prediction.status.ok() ? NAN
-                       : label.is_class        ? value
-                                               : value * label.stddev + label.mean;
+    prediction.value = !prediction.status.ok() ? NAN : label.is_class ? value : label.Unscale(value);
     prediction.step = model_.saved.manifest.step();
     for (size_t c = 0; !probabilities.empty() && c < label.classes.size(); ++c) {
       probabilities[(first + i) * label.classes.size() + c] =
@@ -159,16 +158,17 @@ absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& ta
                                                           const Value& value) {
   const FeatureSchema& features = model_.spec.features;
   const auto is_it = [&](const ColumnFeature& each) { return each.name == column; };
-  const auto found = std::find_if(features.columns.begin(), features.columns.end(), is_it);
+  const std::span<const ColumnFeature> columns = features.InputColumns();
+  const auto found = std::ranges::find_if(columns, is_it);
   const std::vector<std::string> names = ColumnNamesOf(features);
-  if (found == features.columns.end()) {
+  if (found == columns.end()) {
     return BadJob("the model has no column %s%s", Quote(column), SuggestNearest(column, names));
   }
   if (found->table < 0 || shapes_[found->table].dim == model_.spec.class_columns()) {
     return BadJob("the column %s has no embedding in this model", Quote(column));
   }
   std::vector<Value> values(names.size());
-  values[found - features.columns.begin()] = value;
+  values[found - columns.begin()] = value;
   ExampleEncoder encoder(features, EncoderOptions::Labels::kNone);  // The lane's own stays bound.
   TESSERA_RETURN_IF_ERROR(encoder.Bind({names, values}));
   TESSERA_RETURN_IF_ERROR(encoder.Encode({names, values}, 0, row()));

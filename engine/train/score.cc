@@ -162,7 +162,7 @@ std::string HeaderLine(const Scorer& scorer) {
 
 void AppendPrediction(const LabelSpec& label, const Batch& batch, int example, std::string& text) {
   const float prediction = batch.prediction(example);
-  if (!label.is_class) return AppendNumber(prediction * label.stddev + label.mean, text);
+  if (!label.is_class) return AppendNumber(label.Unscale(prediction), text);
   if (label.classes.empty() || std::isnan(prediction)) {
     AppendNumber(prediction, text);
   } else {

@@ -6,6 +6,7 @@
 #include "engine/base/text.h"
 #include "engine/io/store_file_system.h"
 #include "engine/job/settings.h"
+#include "engine/job/vocabularies.h"
 #include "engine/plan/host.h"
 
 namespace tessera::engine {
@@ -14,6 +15,7 @@ namespace {
 // What each rank holds of its settings, in their several forms.
 constexpr uint64_t kBytesPerColumn = 3 << 10;
 constexpr uint64_t kBytesPerBoundary = 96;
+constexpr uint64_t kFormsOfAVocabulary = 12;
 constexpr uint64_t kBytesPerFile = 512;
 
 }  // namespace
@@ -73,7 +75,7 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
     return DoesNotFit("a batch of %d rows holds %s ids, and the limit is 2^31; lower the batch size",
                       batch_size, FormatCount(keys));
   }
-  order.is_shared = job_.machine().ranks() > 1;
+  order.is_shared |= job_.machine().ranks() > 1;
   order.quoted_line_breaks |=
       !order.shuffle && (job_.input().quoted_line_breaks() || files.saw_quoted_line_break);
   return &inputs_.emplace_back(
@@ -92,7 +94,8 @@ absl::Status Session::ListNeeds(Purpose purpose) {
             .reader = {BlockSizesOf(job_.input()), ParseBytes(job_.input().shuffle_window()).value_or(0),
                        inputs_.front().encoder->format()},
             .step_examples = inputs_.front().batch.examples,
-            .settings_bytes = kBytesPerColumn * (job_.columns_size() + job_.crosses_size()),
+            .settings_bytes = kBytesPerColumn * (spec_.features.columns.size() + job_.crosses_size()) +
+                              kFormsOfAVocabulary * VocabularyBytes(job_),
             .most_rows = std::move(purpose.most_rows),
             .most_examples = purpose.most_examples,
             .likely_examples = purpose.likely_examples,

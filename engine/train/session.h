@@ -22,7 +22,7 @@ class Session {
     BatchCapacity batch;
     bool was_scored = false;
 
-    bool is_held_out() const { return source.order().holdout.reads_held_rows; }
+    bool is_held_out() const { return source.order().holdout.side == Holdout::Side::kHeld; }
   };
   struct Purpose {
     Use use;

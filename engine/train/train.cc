@@ -7,6 +7,7 @@
 #include "engine/job/advice.h"
 #include "engine/job/input_files.h"
 #include "engine/job/settings.h"
+#include "engine/job/vocabularies.h"
 #include "engine/monitor/job_files.h"
 #include "engine/monitor/report.h"
 #include "engine/train/job_home.h"
@@ -26,7 +27,6 @@ class TrainingJob {
     TESSERA_ASSIGN_OR_RETURN(const std::optional<BaseJob> base, home_.FindWarmStart());
     if (base || resumed()) state_.set_inherited_rows(home_.inherited_rows());
     pb::Job given = given_;
-    if (resumed()) KeepReadingRules(resumed()->manifest.job(), given);
     if (resumed() && resumed()->manifest.job().training().refit())
       TakeLengthForRefit(*given.mutable_training());
     TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveJob(rank_, given, base ? &*base : nullptr));
@@ -40,10 +40,10 @@ class TrainingJob {
                              session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
                                                 TrainingOrderOf(job()), job().training().train_batch_size()));
     if (job().training().holdout() > 0) {
-      TESSERA_ASSIGN_OR_RETURN(holdout_input_,
-                               session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
-                                                  {.holdout = {job().training().holdout(), true}},
-                                                  EvalBatchSize(job().training())));
+      TESSERA_ASSIGN_OR_RETURN(
+          holdout_input_, session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
+                                             {.holdout = HoldoutOf(job().training(), Holdout::Side::kHeld)},
+                                             EvalBatchSize(job().training())));
     }
     if (!resolved_.eval_files.files.empty()) {
       TESSERA_ASSIGN_OR_RETURN(
@@ -213,7 +213,9 @@ class TrainingJob {
 }  // namespace
 
 absl::StatusOr<pb::Job> CompleteJob(const Rank& rank, const pb::Job& job) {
-  return TrainingJob(rank, job).Resolve();
+  TESSERA_ASSIGN_OR_RETURN(pb::Job whole, TrainingJob(rank, job).Resolve());
+  ClearVocabularies(whole);
+  return whole;
 }
 
 absl::StatusOr<PlanReport> PlanTraining(const Rank& rank, const pb::Job& job) {

@@ -61,10 +61,8 @@ TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::
         "the evaluation has changed, so the best checkpoint, of step %d, gives way to the next",
         resumed.best().step()));
   }
-  pb::DataPosition& position = *state_.mutable_position() = resumed.training().position();
-  summary_.bad_rows = position.bad_rows();
-  if (!position.has_is_shared()) position.set_is_shared(parts.train.source.order().is_shared);
-  parts.train.source.set_is_shared(position.is_shared());
+  *state_.mutable_position() = resumed.training().position();
+  summary_.bad_rows = state_.position().bad_rows();
 }
 
 bool TrainingLoop::HasStepsLeft() const {
@@ -116,7 +114,8 @@ absl::Status TrainingLoop::TrainToEnd() {
   const uint64_t bytes_before = rank.file_system.bytes_read();
   std::optional<BlockCache>& cache = parts_.session.workspace().block_cache;
   if (cache) cache->UseDisk(DiskOfferOf(parts_.job, parts_.session.report()));
-  parts_.train.source.set_holdout({steering_.is_refitting() ? 0 : training_.holdout()});
+  parts_.train.source.set_holdout(steering_.is_refitting() ? Holdout()
+                                                           : HoldoutOf(training_, Holdout::Side::kTrained));
   RowStream rows(parts_.session.worker().pool, rank.peers, parts_.session.workspace().reader,
                  parts_.train.source, *parts_.train.encoder,
                  {steering_.length().epochs, parts_.job.input().max_bad_rows(), false,

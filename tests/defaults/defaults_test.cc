@@ -70,16 +70,6 @@ TEST_F(DefaultsTest, WhatTheJobSaysStands) {
   EXPECT_FALSE(job.training().wide_optimizer().has_learning_rate());
 }
 
-TEST_F(DefaultsTest, AJobResumesUnderTheRulesThatItBeganWith) {
-  const std::string job = data_ + "--loss squared ";
-  const std::string first_rules = "--set defaults_version=1 ";
-  EXPECT_EQ(Json("train " + job + first_rules + "--job-dir job --device cpu")["train_rows"], 700);
-  EXPECT_EQ(Json("train " + job + "--job-dir job --device cpu")["train_rows"], 700);
-  Ok("train " + job + "--job-dir job --device cpu --epochs 2");
-  EXPECT_EQ(Ok("predict --model job --files test.csv --device cpu"),
-            TrainAndPredict(job + first_rules + "--epochs 2", "test.csv"));
-}
-
 TEST_F(DefaultsTest, RowsAreHeldOutOnlyWhereTheyCanTell) {
   const auto remarks_on = [&](int copies, uint64_t kinds, double positives) {
     Dice dice(1);
@@ -125,7 +115,6 @@ TEST_F(DefaultsTest, ManyIdsInARowLowerTheRates) {
 TEST(TrainingDefaultsTest, LargeDataGetsOnePassAndLargerBatches) {
   const auto chosen = [](DataSize size) {
     pb::Job job;
-    job.set_defaults_version(2);
     ChooseLength(size, job);
     return std::tuple(job.training().epochs(), job.training().holdout(), job.training().train_batch_size());
   };

@@ -92,12 +92,13 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--ip", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns of IPv4 or IPv6 addresses"},
     {"--ignore", "COLS", Arity::kRepeated, kJobCommands, "Columns", nullptr, "Columns to leave out"},
 
-    {"--hash-buckets", "N", Arity::kOne, kJobCommands, "Features", "features.hash_buckets", "Rows of each hashed table [sized from the sample]"},
+    {"--hash-buckets", "N", Arity::kOne, kJobCommands, "Features", "features.hash_buckets", "Hash every value into this many rows [a vocabulary, and rows for the rest]"},
     {"--exact", "COLS", Arity::kRepeated, kJobCommands, "Features", nullptr, "Columns or crosses whose values each get a row of their own"},
     {"--shared-table", "COLS", Arity::kRepeated, kJobCommands, "Features", nullptr, "Columns that look their values up in one table; give it once for each table"},
     {"--embedding-dim", "N", Arity::kOne, kJobCommands, "Features", "features.embedding_dim", "Width of each embedding [8]"},
     {"--cross", "a:b", Arity::kRepeated, kJobCommands, "Features", nullptr, "Learn the combinations of these columns"},
     {"--numeric-bins", "N", Arity::kOne, kJobCommands, "Features", "features.numeric_bins", "Bins for each number; 0: the number alone [32]"},
+    {"--extrapolate", "COLS", Arity::kRepeated, kJobCommands, "Features", nullptr, "Numbers, or the label, that may leave the range that was trained on"},
     {"--pooling", "NAME", Arity::kOne, kJobCommands, "Features", "features.pooling", "sum or mean, over a bag [mean]"},
 
     {"--ip-encoding", "NAME", Arity::kOne, kJobCommands, "Features", "features.ip_encoding", "prefixes, octets, or ranges for --ip-ranges alone [prefixes]"},
@@ -128,6 +129,7 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--decay", "NAME", Arity::kOne, kJobCommands, "Training", "training.decay", "How they then fall: none, linear or cosine [none]"},
     {"--decay-steps", "N", Arity::kOne, kJobCommands, "Training", "training.decay_steps", "How long they fall [to the end]"},
     {"--holdout", "FRACTION", Arity::kOne, kJobCommands, "Training", "training.holdout", "Score this share of the training rows instead of training on it"},
+    {"--holdout-by", "COL", Arity::kOne, kJobCommands, "Training", "training.holdout_by", "Hold out whole groups of this column, or its latest times [one whose values come in bursts]"},
     {"--patience", "N", Arity::kOne, kJobCommands, "Training", "training.patience", "Stop after N epochs, or --eval-every periods, without gain, and keep the best model"},
     {"--plateau-factor", "F", Arity::kOne, kJobCommands, "Training", "training.plateau_factor", "Multiply the rates by F after each one without gain"},
     {"--eval-steps", "N", Arity::kOne, kJobCommands | kEval, "Training", "training.eval_steps", "Batches to evaluate [all]"},

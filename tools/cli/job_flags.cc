@@ -24,6 +24,8 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
         column.set_type(pb::Column::CATEGORICAL);  // As its size implied.
       }
       column.clear_hash_buckets();
+      column.clear_vocabulary_size();
+      column.clear_vocabulary();
     }
     if (arguments.Has("--embedding-dim")) column.clear_embedding_dim();
     if (arguments.Has("--pooling")) column.clear_pooling();
@@ -37,7 +39,11 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     }
   }
   for (pb::Cross& cross : *job.mutable_crosses()) {
-    if (arguments.Has("--hash-buckets")) cross.clear_hash_buckets();
+    if (arguments.Has("--hash-buckets")) {
+      cross.clear_hash_buckets();
+      cross.clear_vocabulary_size();
+      cross.clear_vocabulary();
+    }
     if (arguments.Has("--pooling")) cross.clear_pooling();
   }
   // A job that refits says how to find a length.
@@ -49,12 +55,18 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
     training.clear_length();
     training.clear_refit();
     training.clear_holdout();
+    training.clear_holdout_by();
+    training.clear_holdout_latest();
+    training.clear_holdout_from();
     training.clear_patience();
     training.clear_plateau_factor();
     training.clear_plateau_patience();
     if (!training.has_eval_every() && training.best_metric() == pb::Training::LOSS)
       training.clear_best_metric();
   }
+  if (arguments.Has("--holdout") || arguments.Has("--holdout-by"))
+    job.mutable_training()->clear_holdout_from();
+  if (arguments.Has("--holdout-by")) job.mutable_training()->clear_holdout_latest();
   if (arguments.Has("--hidden")) {
     job.mutable_model()->clear_num_layers();
     job.mutable_model()->clear_first_layer_size();
@@ -162,6 +174,13 @@ absl::StatusOr<pb::Job> ApplyFlags(const Arguments& arguments, pb::Job job) {
     }
     const absl::Status status = SetField(job, setting.substr(0, equals), setting.substr(equals + 1));
     if (!status.ok()) return BadJob("--set %s: %s", setting.substr(0, equals), status.message());
+  }
+  for (const std::string& name : arguments.List("--extrapolate")) {
+    if (FoldName(name) == FoldName(job.label().column())) {
+      job.mutable_label()->set_extrapolate(true);
+    } else {
+      ColumnEntry(job, name).set_extrapolate(true);
+    }
   }
   return job;
 }

@@ -19,8 +19,9 @@ constexpr std::array kReserved = {
     "input.eval_files", "job_dir", "machine.host_memory", "machine.device_memory", "machine.beside"};
 
 // With other values of these, a metric would measure something else.
-constexpr std::array kOfTheScore = {"training.holdout", "training.eval_steps", "label.column",
-                                    "label.weight_column", "model.loss"};
+constexpr std::array kOfTheScore = {"training.holdout",      "training.holdout_by", "training.holdout_latest",
+                                    "training.holdout_from", "training.eval_steps", "label.column",
+                                    "label.weight_column",   "model.loss"};
 
 // Fields that say the same in other words, and contradict each other.
 constexpr auto kRivals = std::to_array<std::pair<std::string_view, std::string_view>>(

@@ -1,0 +1,55 @@
+#include "engine/checkpoint/upgrade.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
+
+#include <set>
+
+#include "engine/base/text.h"
+#include "engine/features/cell.h"
+
+namespace tessera::engine {
+namespace {
+
+class IgnoreRemarks final : public google::protobuf::io::ErrorCollector {
+  void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
+};
+
+void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {
+  pb::ManifestV1 old;
+  IgnoreRemarks remarks;
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);
+  parser.RecordErrorsTo(&remarks);
+  parser.ParseFromString(text, &old);
+
+  pb::Job& job = *manifest.mutable_job();
+  // Nothing is known of what it saw.
+  job.mutable_features()->set_extrapolate(true);
+  if (job.model().loss() == pb::Model::SQUARED) job.mutable_label()->set_extrapolate(true);
+  if (!job.label().weight_column().empty()) job.mutable_label()->set_weight_scale(1);
+  if (job.training().holdout() > 0) job.mutable_training()->set_holdout_by("");
+
+  std::set<std::string> tables;
+  for (const pb::Section& section : manifest.tables()) {
+    if (!tables.insert(section.name()).second) continue;
+    pb::Model::TableSeed& entry = *job.mutable_model()->add_table_seeds();
+    entry.set_name(section.name());
+    entry.set_seed(HashBytes(old.job().model().caseless_seeds() ? FoldName(section.name()) : section.name()));
+  }
+
+  // Its position counts the blocks of streams.
+  if (old.training().position().has_is_shared() && !old.training().position().is_shared() &&
+      !job.input().shuffle()) {
+    job.mutable_input()->set_quoted_line_breaks(true);
+  }
+  manifest.set_format_version(2);
+}
+
+}  // namespace
+
+void UpgradeManifest(const std::string& text, pb::Manifest& manifest) {
+  if (manifest.format_version() == 1) UpgradeVersion1(text, manifest);
+}
+
+}  // namespace tessera::engine

@@ -1,0 +1,132 @@
+#include "engine/model/seen_ranges.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/comm/wire.h"
+
+namespace tessera::engine {
+namespace {
+
+constexpr SeenRanges::Range kUnlimited{-HUGE_VALF, HUGE_VALF};
+
+// Boundaries that a job gives may lie beyond its data, and nothing is learned of those bins.
+uint64_t BinOfScaled(const ColumnFeature& column, float value) {
+  const auto& boundaries = column.bin_boundaries;
+  const auto is_below = [&](double boundary) { return column.scale.Apply(boundary) <= value; };
+  return 1 + (std::ranges::partition_point(boundaries, is_below) - boundaries.begin());
+}
+
+}  // namespace
+
+SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(schema.numbers) {
+  if (std::ranges::any_of(schema.columns, &ColumnFeature::is_weighted))
+    weighted_feeds_ = schema.FeedCount() - schema.single_tables;
+  const size_t count = schema.numbers + weighted_feeds_ + 1;
+  lows_.assign(count, HUGE_VALF);
+  highs_.assign(count, -HUGE_VALF);
+  extrapolates_.resize(count);
+  const auto free_weights = [&](int first_feed, const KeyScheme& keys) {
+    if (first_feed >= 0) std::fill_n(&extrapolates_[IndexOfFeed(first_feed)], keys.tables, 1);
+  };
+  for (const ColumnFeature& column : schema.columns) {
+    if (column.number >= 0) {
+      numbers_[column.number] = &column;
+      extrapolates_[column.number] = static_cast<char>(column.extrapolates);
+    }
+    if (column.is_weighted && column.extrapolates) free_weights(column.table, column.keys);
+  }
+  for (const CrossFeature& cross : schema.crosses) {
+    for (const CrossFeature::Member& member : cross.members) {
+      const ColumnFeature& column = schema.columns[member.column];
+      if (column.is_weighted && column.extrapolates) free_weights(cross.table, cross.keys);
+    }
+  }
+  extrapolates_.back() = static_cast<char>(schema.label.extrapolates);
+}
+
+void SeenRanges::Observe(Batch& batch) {
+  has_news_ = true;
+  const Matrix<float> numbers = batch.host_numbers();
+  const KeyBatch keys = batch.host_keys();
+  float* const lows = lows_.data();
+  float* const highs = highs_.data();
+  for (int example = 0; example < batch.examples(); ++example) {
+    if (batch.weight(example) == 0) continue;
+    const float* const row = numbers.Row(example);
+#pragma omp simd
+    for (int i = 0; i < numbers.columns; ++i) {
+      lows[i] = row[i] < lows[i] ? row[i] : lows[i];
+      highs[i] = row[i] > highs[i] ? row[i] : highs[i];
+    }
+    for (int feed = keys.single_tables; feed < keys.single_tables + weighted_feeds_; ++feed) {
+      const Bag bag = keys.BagOf(example, feed);
+      for (uint32_t i = bag.begin; i < bag.end; ++i) Widen(IndexOfFeed(feed), keys.WeightOf(i));
+    }
+    if (!schema_.label.is_class) Widen(lows_.size() - 1, batch.label(example));
+  }
+}
+
+absl::Status SeenRanges::Share(HostCommunicator& peers) {
+  if (!std::exchange(has_news_, false) || peers.ranks() == 1) return absl::OkStatus();
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> all,
+                           peers.AllGather(WireWriter().List<float>(lows_).List<float>(highs_).bytes()));
+  for (const std::string& each : all) {
+    WireReader reader(each);
+    const std::vector<float> lows = reader.List<float>();
+    Include(lows, reader.List<float>());
+  }
+  return absl::OkStatus();
+}
+
+void SeenRanges::Include(absl::Span<const float> lows, absl::Span<const float> highs) {
+  for (size_t i = 0; i < std::min({lows.size(), highs.size(), lows_.size()}); ++i) {
+    lows_[i] = std::min(lows_[i], lows[i]);
+    highs_[i] = std::max(highs_[i], highs[i]);
+  }
+}
+
+SeenRanges::Range SeenRanges::LimitsOf(size_t index) const {
+  return extrapolates_[index] == 0 && lows_[index] <= highs_[index] ? Range{lows_[index], highs_[index]}
+                                                                    : kUnlimited;
+}
+
+SeenRanges::Range SeenRanges::OfWeights(int feed) const {
+  return weighted_feeds_ > 0 && feed >= schema_.single_tables ? LimitsOf(IndexOfFeed(feed)) : kUnlimited;
+}
+
+// Scaling rounded the labels. One step inwards, and a least label of 0 cannot come back as -1e-7.
+SeenRanges::Range SeenRanges::OfLabel() const {
+  const Range seen = LimitsOf(lows_.size() - 1);
+  if (std::isinf(seen.low)) return seen;
+  const float low = std::nextafter(seen.low, seen.high);
+  return {low, std::nextafter(seen.high, low)};
+}
+
+void SeenRanges::Clamp(Batch& batch) const {
+  const Matrix<float> numbers = batch.host_numbers();
+  const KeyBatch keys = batch.host_keys();
+  for (int example = 0; example < batch.examples(); ++example) {
+    float* const row = numbers.Row(example);
+    for (int i = 0; i < numbers.columns; ++i) {
+      if (row[i] >= lows_[i] && row[i] <= highs_[i]) continue;
+      const Range limits = LimitsOf(i);
+      if (std::isinf(limits.low)) continue;
+      row[i] = std::clamp(row[i], limits.low, limits.high);
+      const ColumnFeature& column = *numbers_[i];
+      if (column.table < 0) continue;
+      uint64_t& bin = batch.mutable_host_keys()[keys.BagOf(example, column.table).begin];
+      if (bin != 0 && bin != kNoKey) bin = BinOfScaled(column, row[i]);
+    }
+    for (int feed = keys.single_tables; feed < keys.single_tables + weighted_feeds_; ++feed) {
+      const Range limits = OfWeights(feed);
+      const Bag bag = keys.BagOf(example, feed);
+      for (uint32_t i = bag.begin; i < bag.end; ++i)
+        batch.set_bag_weight(i, std::clamp(keys.WeightOf(i), limits.low, limits.high));
+    }
+  }
+  const Range label = OfLabel();
+  batch.LimitPredictions(label.low, label.high);
+}
+
+}  // namespace tessera::engine

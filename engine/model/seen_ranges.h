@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "engine/comm/host_communicator.h"
+#include "engine/features/schema.h"
+#include "engine/model/batch.h"
+
+namespace tessera::engine {
+
+// The least and the most that training has seen of each number, of each bag's weights and of the label.
+// Layers carry a trend on without end, so scoring holds all three within them, as a tree would.
+//
+// They are taken from batches rather than from the parser, which runs ahead, so that they are exactly those
+// of a step.
+class SeenRanges {
+ public:
+  struct Range {
+    float low;
+    float high;
+  };
+
+  // `schema` must outlive it.
+  explicit SeenRanges(const FeatureSchema& schema);
+
+  void Observe(Batch& batch);
+  // Takes in what the other ranks have observed. All of them call it.
+  absl::Status Share(HostCommunicator& peers);
+  // Takes in what a saved model had, as in Manifest.lows.
+  void Include(absl::Span<const float> lows, absl::Span<const float> highs);
+  const std::vector<float>& lows() const { return lows_; }
+  const std::vector<float>& highs() const { return highs_; }
+
+  void Clamp(Batch& batch) const;
+  // What Clamp applies; infinite where the job extrapolates, or nothing was seen.
+  Range OfNumber(const ColumnFeature& column) const { return LimitsOf(column.number); }
+  Range OfWeights(int feed) const;
+  Range OfLabel() const;
+
+ private:
+  Range LimitsOf(size_t index) const;
+  size_t IndexOfFeed(int feed) const { return schema_.numbers + feed - schema_.single_tables; }
+  void Widen(size_t index, float value) {
+    lows_[index] = std::min(lows_[index], value);
+    highs_[index] = std::max(highs_[index], value);
+  }
+
+  const FeatureSchema& schema_;
+  std::vector<const ColumnFeature*> numbers_;
+  int weighted_feeds_ = 0;  // All bags, or none.
+  std::vector<float> lows_;
+  std::vector<float> highs_;
+  std::vector<char> extrapolates_;
+  bool has_news_ = false;  // The same on every rank.
+};
+
+}  // namespace tessera::engine
