@@ -219,6 +219,7 @@ absl::Status OnlineRank::Save() {
   heartbeat_->SetPhase("saving");
   const Stopwatch watch;
   pb::TrainingState state;
+  *state.mutable_given_job() = given_;
   state.set_rows(summary_.train_rows);
   state.mutable_position()->set_bad_rows(summary_.bad_rows);
   Workspace& workspace = session_->workspace();

@@ -4,6 +4,7 @@ target_sources(tessera_engine PRIVATE
   job_home.cc
   metrics.cc
   planner.cc
+  resolve_training.cc
   score.cc
   session.cc
   steering.cc

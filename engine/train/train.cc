@@ -11,6 +11,7 @@
 #include "engine/monitor/job_files.h"
 #include "engine/monitor/report.h"
 #include "engine/train/job_home.h"
+#include "engine/train/resolve_training.h"
 #include "engine/train/training_loop.h"
 
 namespace tessera::engine {
@@ -23,14 +24,11 @@ class TrainingJob {
   TrainingJob(const Rank& rank, const pb::Job& given)
       : rank_(rank), given_(given), directory_(given.job_dir()), home_(rank, given), log_(rank.reporter) {}
 
-  absl::StatusOr<pb::Job> Resolve() {
-    TESSERA_ASSIGN_OR_RETURN(const std::optional<BaseJob> base, home_.FindWarmStart());
-    if (base || resumed()) state_.set_inherited_rows(home_.inherited_rows());
-    pb::Job given = given_;
-    if (resumed() && resumed()->manifest.job().training().refit())
-      TakeLengthForRefit(*given.mutable_training());
-    TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveJob(rank_, given, base ? &*base : nullptr));
-    TESSERA_RETURN_IF_ERROR(ModelSpecOf(job(), resolved_.ip_ranges).status());
+  absl::StatusOr<pb::Job> Resolve(bool will_run = false) {
+    TESSERA_ASSIGN_OR_RETURN(ResolvedTraining training, ResolveTraining(rank_, given_, home_, will_run));
+    resolved_ = std::move(training.resolved);
+    state_ = std::move(training.state);
+    refit_length_ = training.refit_length;
     return job();
   }
 
@@ -93,14 +91,6 @@ class TrainingJob {
   const pb::Job& job() const { return resolved_.job; }
   const std::optional<SavedModel>& resumed() const { return home_.resumed(); }
 
-  // A job that began by finding its own length stays the same job when it is given one.
-  void TakeLengthForRefit(pb::Training& given) {
-    if (given.has_refit() || given.length_case() == pb::Training::LENGTH_NOT_SET) return;
-    refit_length_ = {given.has_epochs() ? given.epochs() : INT64_MAX,
-                     given.has_train_steps() ? given.train_steps() : INT64_MAX};
-    given.clear_length();
-  }
-
   // A job of few steps cannot touch every row of a large table.
   uint64_t MostRows(size_t table) const {
     if (!job().training().has_train_steps()) return UINT64_MAX;
@@ -114,13 +104,7 @@ class TrainingJob {
 
   absl::Status Prepare(bool restart) {
     TESSERA_RETURN_IF_ERROR(home_.Open(restart));
-    TESSERA_RETURN_IF_ERROR(Resolve().status());
-    if (rank_.is_first() && (SavesModel(job()) || resumed())) {
-      TESSERA_ASSIGN_OR_RETURN(*state_.mutable_files(),
-                               FingerprintFiles(rank_.file_system, resolved_.train_files));
-      if (resumed())
-        TESSERA_RETURN_IF_ERROR(CheckResumable(*resumed(), resolved_, state_.files(), rank_.reporter));
-    }
+    TESSERA_RETURN_IF_ERROR(Resolve(true).status());
     TESSERA_ASSIGN_OR_RETURN(summary_.plan, Plan(MachineUse::kRun));
     TESSERA_RETURN_IF_ERROR(CheckFits(summary_.plan));
     return home_.Claim();

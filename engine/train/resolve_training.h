@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/job/resolve.h"
+#include "engine/train/job_home.h"
+#include "engine/train/steering.h"
+
+namespace tessera::engine {
+
+struct ResolvedTraining {
+  ResolvedJob resolved;
+  pb::TrainingState state;  // What its checkpoints say of where it came from.
+  std::optional<Steering::Length> refit_length;
+};
+
+// Completes a job on files: a new one, a warm start, or the one that `home` resumes. One that `will_run` is
+// also checked against its checkpoint. Every rank calls it.
+absl::StatusOr<ResolvedTraining> ResolveTraining(const Rank& rank, pb::Job given, JobHome& home,
+                                                 bool will_run);
+
+}  // namespace tessera::engine
