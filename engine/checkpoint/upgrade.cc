@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "engine/base/text.h"
+#include "engine/data/text_encoding.h"
 #include "engine/features/cell.h"
 
 namespace tessera::engine {

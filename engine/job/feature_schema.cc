@@ -8,6 +8,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/data/text_encoding.h"
 #include "engine/job/settings.h"
 #include "engine/job/shared_tables.h"
 

@@ -3,6 +3,8 @@
 #include <set>
 
 #include "engine/base/text.h"
+#include "engine/data/pipe.h"
+#include "engine/data/text_encoding.h"
 #include "engine/job/columns.h"
 #include "engine/job/remarks.h"
 #include "engine/job/settings.h"

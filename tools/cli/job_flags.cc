@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
+#include "engine/data/text_encoding.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/settings.h"
 
