@@ -1,2 +1,3 @@
 target_sources(tessera_engine PRIVATE
+  printable.cc
   text.cc)

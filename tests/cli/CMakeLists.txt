@@ -4,6 +4,7 @@ target_sources(tessera_tests PRIVATE
   encodings_test.cc
   errors_test.cc
   hosts_test.cc
+  overrides.cc
   placement_test.cc
   ranks_test.cc
   resume_test.cc

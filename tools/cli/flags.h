@@ -55,6 +55,8 @@ struct Flag {
   const char* group;
   const char* field;  // The job field that it sets as it is, if there is one.
   const char* help;
+
+  constexpr bool takes_one_value() const { return arity == Arity::kOne || arity == Arity::kRequired; }
 };
 
 // clang-format off
