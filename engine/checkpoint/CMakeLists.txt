@@ -1,4 +1,5 @@
 target_sources(tessera_engine PRIVATE
+  checkpoint_finder.cc
   export_file.cc
   load_model.cc
   manifest.cc

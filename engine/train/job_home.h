@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/checkpoint/checkpoint_finder.h"
 #include "engine/checkpoint/resume.h"
 #include "engine/monitor/heartbeat.h"
 #include "engine/train/session.h"
@@ -24,6 +25,8 @@ class JobHome {
   const std::optional<SavedModel>& resumed() const { return finder_.found(); }
   // What a job with a warm start inherits. Once it has a checkpoint, the one that it started from may go.
   absl::StatusOr<std::optional<BaseJob>> FindWarmStart();
+  // The model that it found, until Load. None for a job that resumes.
+  const std::optional<SavedModel>& warm_start() const { return warm_; }
   // The most rows that a warm start put into one table.
   uint64_t inherited_rows() const { return inherited_rows_; }
 

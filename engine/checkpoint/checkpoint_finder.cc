@@ -1,0 +1,68 @@
+#include "engine/checkpoint/checkpoint_finder.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "engine/checkpoint/load_model.h"
+#include "engine/comm/wire.h"
+
+namespace tessera::engine {
+
+absl::Status CheckpointFinder::Start() {
+  if (rank_.is_first()) {
+    TESSERA_ASSIGN_OR_RETURN(paths_, ListManifests(rank_.file_system, directory_));
+    std::reverse(paths_.begin(), paths_.end());
+  }
+  return Advance();
+}
+
+absl::Status CheckpointFinder::Advance() {
+  const uint64_t tried = found_ ? found_->manifest.generation() : UINT64_MAX;
+  WireWriter next;
+  for (; !paths_.empty() && next.bytes().empty(); paths_.pop_back()) {
+    const absl::StatusOr<SavedModel> saved = OpenSavedModel(rank_.file_system, paths_.back());
+    if (absl::IsInternal(saved.status())) return saved.status();
+    // One that a later release wrote is not damaged, and must not be trained over.
+    if (!saved.ok() && absl::EndsWith(saved.status().message(), kTooNewRemedy)) return saved.status();
+    damage_.Update(absl::IsInvalidArgument(saved.status()) ? BadData("%s is missing", paths_.back())
+                                                           : saved.status());
+    if (!saved.ok() || saved->manifest.generation() >= tried) continue;
+    // What a kill has left of a job from before a restart is not this one's past.
+    const auto is_it = [&](const pb::Checkpoint& each) {
+      return each.generation() == saved->manifest.generation();
+    };
+    if (found_ && std::none_of(listed_.begin(), listed_.end(), is_it)) continue;
+    next.Text(saved->path).Text(saved->manifest.SerializeAsString());
+  }
+  if (rank_.is_first() && next.bytes().empty() && !damage_.ok()) {
+    return BadData("%s. No older checkpoint is whole: restore the file, or start over with --restart",
+                   damage_.message());
+  }
+  TESSERA_ASSIGN_OR_RETURN(const std::string bytes, rank_.peers.Broadcast(next.bytes()));
+  if (bytes.empty()) return absl::OkStatus();
+  WireReader reader(bytes);
+  const bool is_newest = !found_;
+  found_ = {directory_, reader.Text()};
+  if (!found_->manifest.ParseFromString(reader.Text()))
+    return RunFailure("the first rank's manifest is garbled");
+  if (!is_newest) return absl::OkStatus();
+  listed_.assign(found_->manifest.older().begin(), found_->manifest.older().end());
+  listed_.push_back(found_->manifest.best());
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFinder::SkipDamaged() {
+  while (found_) {
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<std::string> damage, FindDamage(rank_, *found_));
+    if (!damage) break;
+    damage_.Update(BadData("%s", *damage));
+    TESSERA_RETURN_IF_ERROR(Advance());
+  }
+  if (!damage_.ok()) {
+    rank_.reporter.Warn(absl::StrFormat("%s. Falling back to the checkpoint of step %d, %s",
+                                        damage_.message(), found_->manifest.step(), found_->path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tessera::engine

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/manifest.h"
+#include "engine/comm/rank.h"
+
+namespace tessera::engine {
+
+// The checkpoints of a locked directory, newest first. Every rank makes the same calls.
+class CheckpointFinder {
+ public:
+  CheckpointFinder(const Rank& rank, std::string directory) : rank_(rank), directory_(std::move(directory)) {}
+
+  // Finds the newest whose manifest can be read, if the directory holds any.
+  absl::Status Start();
+  const std::optional<SavedModel>& found() const { return found_; }
+  // Falls back until all of its files are whole, and warns of the damage.
+  absl::Status SkipDamaged();
+
+ private:
+  absl::Status Advance();
+
+  const Rank& rank_;
+  const std::string directory_;
+  std::vector<std::string> paths_;  // Not tried yet, on the first rank.
+  std::optional<SavedModel> found_;
+  std::vector<pb::Checkpoint> listed_;  // By the newest.
+  absl::Status damage_;                 // The first.
+};
+
+}  // namespace tessera::engine
