@@ -28,12 +28,6 @@ void BadRows::Add(const BadRows& more) {
   count += more.count - std::ssize(more.examples);
 }
 
-bool BlockParser::IsHeld(std::span<const std::string_view> cells) {
-  const int cell = options_.holdout_cell;
-  return options_.holdout->Holds(options_.file_number, splitter_.Place(),
-                                 cell >= 0 && cell < std::ssize(cells) ? cells[cell] : "", delimiter_);
-}
-
 size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t> rows, BadRows& bad_rows) {
   const size_t longest = encoder_->format().MaxBytes() / sizeof(uint64_t);
   const bool reads_held_rows = options_.holdout != nullptr && options_.holdout->side == Holdout::Side::kHeld;
@@ -44,7 +38,9 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
       if (!bad_rows.unskippable) bad_rows.unskippable = {file_, splitter_.Place(), *split.fault};
       continue;
     }
-    const bool is_held = options_.holdout != nullptr && IsHeld(split.cells);
+    const bool is_held = options_.holdout != nullptr &&
+                         options_.holdout->Holds(options_.file_number, splitter_.Place(), split.cells,
+                                                 options_.holdout_cell, delimiter_);
     if (reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
         split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, splitter_.block_text(), row);

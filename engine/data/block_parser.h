@@ -61,8 +61,6 @@ class BlockParser {
   size_t Parse(std::span<std::string_view> cells, std::span<uint64_t> rows, BadRows& bad_rows);
 
  private:
-  bool IsHeld(std::span<const std::string_view> cells);
-
   const TextFile* file_ = nullptr;
   char delimiter_ = ',';
   RowSplitter splitter_;

@@ -6,9 +6,14 @@
 
 namespace tessera::engine {
 
-bool Holdout::Holds(uint64_t file, uint64_t place, std::string_view cell, char delimiter) const {
-  if (from) return TimeOf(cell, delimiter) >= from;
-  const std::optional<uint64_t> group = GroupOf(cell, delimiter);
+bool Holdout::Holds(uint64_t file, uint64_t place, std::span<const std::string_view> cells, int cell,
+                    char delimiter) const {
+  const std::string_view text = cell >= 0 && cell < std::ssize(cells) ? cells[cell] : "";
+  if (from) return TimeOf(text, delimiter) >= from;
+  std::optional<uint64_t> group = GroupOf(text, delimiter);
+  if (column == kAllColumns) {
+    for (const std::string_view each : cells) group = KeyedRandom(group.value_or(0), HashBytes(each));
+  }
   const uint64_t draw = group ? KeyedRandom(0, *group) : KeyedRandom(KeyedRandom(0, file), place);
   return static_cast<double>(draw) < share * 0x1p64;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -12,14 +13,17 @@ namespace tessera::engine {
 struct Holdout {
   enum class Side : uint8_t { kTrained, kHeld };
 
+  static constexpr std::string_view kAllColumns = "*";
+
   double share = 0;
   Side side = Side::kTrained;  // The one that is read.
   std::string column;
   std::optional<double> from;
 
-  // `cell` is that of `column`, or empty. A row without a group goes by where it stands, so that equal rows
-  // fall on both sides as they do in new data. `place` is as in TextFile::counts_places.
-  bool Holds(uint64_t file, uint64_t place, std::string_view cell, char delimiter) const;
+  // `cell` is the place of `column` among `cells`, or -1. A row without a group goes by where it stands, so
+  // that equal rows fall on both sides as they do in new data. `place` is as in TextFile::counts_places.
+  bool Holds(uint64_t file, uint64_t place, std::span<const std::string_view> cells, int cell,
+             char delimiter) const;
 };
 
 // The hash of a cell that names a group; nothing for a missing one.

@@ -1,9 +1,9 @@
 #include "engine/features/statistics.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "engine/features/cell.h"
 #include "engine/features/ip_address.h"
@@ -105,9 +105,7 @@ Moments MomentsOf(std::span<const double> values, bool log) {
   });
   const long double mean = sum / values.size();
   const auto stddev = static_cast<double>(std::sqrt(std::max(0.0L, squares / values.size() - mean * mean)));
-  // Scaling must not blow up what only rounding tells apart, such as 0.3 and 0.1 + 0.2.
-  const bool varies = std::isnormal(stddev) && stddev > 8 * DBL_EPSILON * std::abs(origin);
-  return {static_cast<double>(origin + mean), varies ? stddev : 1};
+  return {static_cast<double>(origin + mean), std::isnormal(stddev) ? stddev : 1};
 }
 
 bool HasHeavyTail(std::span<const double> values) {
@@ -173,16 +171,18 @@ double ProjectDistinct(std::span<const uint64_t> hashes, double scale) {
   return distinct == 0 ? 0 : distinct * std::pow(std::max(1.0, scale), singletons / distinct);
 }
 
-double ProjectGrowth(std::span<uint64_t> hashes, double scale) {
-  const auto count = [](std::span<uint64_t> some) {
-    std::ranges::sort(some);
-    double distinct = 0;
-    ForEachRun<uint64_t>(some, [&](uint64_t /*hash*/, size_t /*count*/) { ++distinct; });
-    return std::max(1.0, distinct);
-  };
-  const double in_half = count(hashes.first((hashes.size() + 1) / 2));
-  const double in_all = count(hashes);
-  return in_all * std::pow(std::max(1.0, scale), std::min(1.0, std::log2(in_all / in_half)));
+// By chance, a value that comes k times is absent from the first half once in 2^k.
+double ProjectDrift(std::span<const uint64_t> hashes, double scale) {
+  absl::flat_hash_map<uint64_t, int> counts;
+  double latecomers = 0;
+  for (size_t i = 0; i < hashes.size(); ++i)
+    latecomers += ++counts[hashes[i]] == 1 && 2 * i >= hashes.size() ? 1 : 0;
+  std::vector<double> values_by_count(32);
+  for (const auto& [hash, count] : counts) ++values_by_count[std::min(count, 31)];
+  double by_chance = 0;
+  for (int count = 1; count < 32; ++count) by_chance += std::ldexp(values_by_count[count], -count);
+  const double excess = latecomers - by_chance;
+  return excess > 3 * std::sqrt(by_chance + 1) ? 2 * excess * std::max(0.0, scale - 1) : 0;
 }
 
 // An untouched row costs only its place in the directory, but the plan must allow for it. So large tables are

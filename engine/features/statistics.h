@@ -61,9 +61,9 @@ uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, 
 // has.
 double ProjectDistinct(std::span<const uint64_t> hashes, double scale);
 
-// How many values a column has in `scale` times as many rows, if it goes on to gain them as it did in the
-// sample's second half. Takes `hashes` in the sample's order, and sorts them.
-double ProjectGrowth(std::span<uint64_t> hashes, double scale);
+// The further values that `scale` times as many rows bring if the column's values change over time, as the
+// ids of visits do. `hashes` are in the sample's order.
+double ProjectDrift(std::span<const uint64_t> hashes, double scale);
 // A table size that keeps most values apart.
 uint64_t BucketsFor(uint64_t distinct);
 

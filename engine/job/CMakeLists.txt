@@ -8,6 +8,7 @@ target_sources(tessera_engine PRIVATE
   infer_features.cc
   infer_holdout.cc
   infer_label.cc
+  infer_reading.cc
   input_files.cc
   job_fields.cc
   job_input.cc

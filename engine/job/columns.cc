@@ -139,7 +139,7 @@ absl::Status ExpandColumns(const Layout& layout, const std::string& path, pb::Jo
   if (!label.weight_column().empty() && !present.contains(label.weight_column())) {
     return unknown("the weight", label.weight_column());
   }
-  if (const std::string& name = job.training().holdout_by(); !name.empty()) {
+  if (const std::string& name = job.training().holdout_by(); !name.empty() && name != Holdout::kAllColumns) {
     if (!present.contains(name)) return unknown("--holdout-by", name);
     if (name == label.column())
       return BadJob("--holdout-by: %s is the label, so whole classes would be held out", Quote(name));

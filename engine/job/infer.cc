@@ -17,6 +17,7 @@
 #include "engine/job/infer_features.h"
 #include "engine/job/infer_holdout.h"
 #include "engine/job/infer_label.h"
+#include "engine/job/infer_reading.h"
 #include "engine/job/number_ids.h"
 #include "engine/job/settings.h"
 #include "engine/job/shared_tables.h"
@@ -67,8 +68,11 @@ class Inference {
     if (files_.saw_quoted_line_break && !job_.input().has_quoted_line_breaks()) {
       job_.mutable_input()->set_quoted_line_breaks(true);
     }
+    // Larger blocks would give it fewer places, and another sample to a printed job.
+    BlockSizes sizes = BlockSizesOf(job_.input());
+    sizes.block_bytes = std::min(sizes.block_bytes, BlockSizesOf({}).block_bytes);
     for (bool settled = false; !settled;) {
-      sampler_.emplace(file_system_, files_, BlockSizesOf(job_.input()), TrainingOrderOf(job_), rows_);
+      sampler_.emplace(file_system_, files_, sizes, TrainingOrderOf(job_), rows_);
       TESSERA_ASSIGN_OR_RETURN(settled, InferTypesAndLabels(*sampler_));
     }
     TESSERA_RETURN_IF_ERROR(FindNumbersOfBags());
@@ -84,7 +88,9 @@ class Inference {
     report_.profile.rows = outcome.rows_in_files;
     ReconsiderTypes(outcome);
     JudgeHoldingOut();
-    if (InfersWeightScale()) job_.mutable_label()->set_weight_scale(mean_weight_ > 0 ? mean_weight_ : 1);
+    if (InfersWeightScale())
+      job_.mutable_label()->set_weight_scale(
+          weighted_rows_ > 0 ? static_cast<double>(weights_ / weighted_rows_) : 1);
     constexpr uint64_t kBytesPerRow = 96;  // Its label, and what it takes to judge one column.
     report_.rows = outcome.rows;
     report_.bytes =
@@ -94,12 +100,11 @@ class Inference {
     ChooseLength(report_.size, job_);
     TESSERA_RETURN_IF_ERROR(InferHoldout(*sampler_, outcome, std::span(names_).first(samples_.size()),
                                          {static_cast<uint64_t*>(memory.get()), samples_.size() * rows_},
+                                         HasManyCopies(std::move(hashed_rows_), report_.profile.rows),
                                          *job_.mutable_training()));
     TESSERA_ASSIGN_OR_RETURN(const uint64_t tally_bytes, DrawVocabularies(*sampler_, ranges_, job_));
     report_.bytes += tally_bytes;
-    // One rank reads the files from end to end either way, and then a line break in a cell needs no warning.
-    if (!job_.input().shuffle() && job_.machine().ranks() == 1 && !job_.input().has_quoted_line_breaks())
-      job_.mutable_input()->set_quoted_line_breaks(true);
+    ChooseReading(files_, outcome, report_.size, job_);
     return report_;
   }
 
@@ -316,7 +321,8 @@ class Inference {
     if (double weight = 0;
         InfersWeightScale() &&
         ParseNumber(row.cells[samples_.size()], row.delimiter, weight) == NumberKind::kNumber && weight > 0) {
-      mean_weight_ += (weight - mean_weight_) / ++weighted_rows_;
+      weights_ += weight;
+      ++weighted_rows_;
     }
     for (CrossSample& cross : crosses_) {
       double combinations = 1;
@@ -336,16 +342,14 @@ class Inference {
         job_.model().loss() == pb::Model::LOGISTIC &&
         std::min(like_the_first, rows - like_the_first) * std::max(1.0, report_.profile.rows / rows) <
             kFewestOfAClass;
-    report_.size.has_copies = HasManyCopies(hashed_rows_, report_.profile.rows);
   }
 
   void WarnOfOnePass() {
     const DataSize& size = report_.size;
     if (FindsItsLength(job_, size) || !FindsItsLength(job_, {size.rows, size.values_per_row})) return;
     report_.warnings.push_back(
-        absl::StrFormat("%s, so held-out rows cannot tell how long to train. It makes one pass; give "
-                        "--epochs, or --patience and --eval-files",
-                        size.has_copies ? "many rows are copies of others" : "one class has very few rows"));
+        "one class has very few rows, so held-out rows cannot tell how long to train. It makes one pass; "
+        "give --epochs, or --patience and --eval-files");
   }
 
   // Looks among the open columns for numbers that are codes, and for ids of the rows, which can only be
@@ -417,7 +421,7 @@ class Inference {
   std::vector<HashedRow> hashed_rows_;
   size_t values_of_an_id_ = 0;
   size_t id_numbers_ = 0;
-  double mean_weight_ = 0;
+  long double weights_ = 0;
   double weighted_rows_ = 0;
   SampleReport report_;
   std::optional<Sampler> sampler_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <map>
 
@@ -110,6 +111,9 @@ class FeatureInference {
                           Quote(column.name()), Quote(cell)));
     }
     std::sort(values.begin(), values.end());
+    // Neither the scale nor the bins must tell 0.3 from 0.1 + 0.2.
+    if (!values.empty() && values.back() - values.front() <= 16 * DBL_EPSILON * std::abs(values.front()))
+      std::fill(values.begin() + 1, values.end(), values.front());
     const auto is_flag_value = [](double value) { return value == 0 || value == 1; };
     // Scaling would blow a rare flag up, and bins would only repeat it.
     const bool is_flag = std::all_of(values.begin(), values.end(), is_flag_value);
@@ -217,7 +221,7 @@ class FeatureInference {
         ids += own;
         cut = std::max(cut, own / static_cast<double>(rows_));
       }
-      const uint64_t distinct = CountDistinct(name, hashes, cut, outcome);
+      const uint64_t distinct = CountDistinct(name, hashes, cut, outcome, members.size());
       pb::Column& first = *members[0]->column;
       ids *= report_.profile.rows / static_cast<double>(outcome.rows);
       SizeExactTable(first, report_.profile.distinct_values[name], ids);
@@ -241,14 +245,16 @@ class FeatureInference {
 
   // Sorts `hashes`, notes the likeliest number in the profile, and returns a generous one.
   uint64_t CountDistinct(const std::string& name, std::span<uint64_t> hashes, double cut,
-                         const Sampler::Outcome& outcome) {
+                         const Sampler::Outcome& outcome, size_t columns = 1) {
     const double scale = cut * report_.profile.rows / static_cast<double>(outcome.rows);
-    const double grown = ProjectGrowth(hashes, scale);
+    // One column after another would look like a drift.
+    const double drift = columns == 1 ? ProjectDrift(hashes, scale) : 0;
+    std::ranges::sort(hashes);
     const double likely = report_.profile.distinct_values[name] = ProjectDistinct(hashes, scale);
     const bool saw_all = outcome.saw_every_row && std::ssize(hashes) < rows_;
     const uint64_t generous = EstimateDistinct(hashes, saw_all, outcome.share_read);
     // The rows of the files are an estimate, so what follows from them moves in large steps.
-    const auto projected = static_cast<uint64_t>(std::min<double>(std::max(likely, grown), 1 << 28));
+    const auto projected = static_cast<uint64_t>(std::min<double>(likely + drift, 1 << 28));
     return saw_all || projected <= generous ? generous : std::bit_ceil(projected);
   }
 

@@ -86,11 +86,17 @@ absl::Status ChooseFirstHeldTime(Sampler& sampler, const Sampler::Outcome& outco
 }  // namespace
 
 absl::Status InferHoldout(Sampler& sampler, const Sampler::Outcome& outcome,
-                          std::span<const std::string> columns, std::span<uint64_t> room,
+                          std::span<const std::string> columns, std::span<uint64_t> room, bool has_copies,
                           pb::Training& training) {
   if (training.holdout() == 0) return absl::OkStatus();
-  if (training.has_holdout_by())
-    return training.holdout_by().empty() ? absl::OkStatus() : ChooseFirstHeldTime(sampler, outcome, training);
+  if (training.has_holdout_by()) {
+    const bool is_column = !training.holdout_by().empty() && training.holdout_by() != Holdout::kAllColumns;
+    return is_column ? ChooseFirstHeldTime(sampler, outcome, training) : absl::OkStatus();
+  }
+  if (has_copies) {
+    training.set_holdout_by(std::string(Holdout::kAllColumns));
+    return absl::OkStatus();
+  }
   TESSERA_ASSIGN_OR_RETURN(*training.mutable_holdout_by(), FindBurstyColumn(sampler, outcome, columns, room));
   if (!training.holdout_by().empty()) training.set_holdout_latest(false);
   return absl::OkStatus();

@@ -49,7 +49,7 @@ bool FindsItsLength(const pb::Job& job, DataSize size) {
   const pb::Training& training = job.training();
   return !HasLength(training) && !training.has_patience() && job.warm_start().empty() &&
          (!training.has_holdout() || training.holdout() > 0) && size.rows >= kFewestRows && IsSmall(size) &&
-         !size.has_rare_class && (!size.has_copies || !training.holdout_by().empty());
+         !size.has_rare_class;
 }
 
 // A bin is learned from its own rows alone.
@@ -129,7 +129,9 @@ std::string DescribeLength(const pb::Training& training) {
                       FormatCount(training.train_batch_size()));
   if (training.holdout() > 0)
     absl::StrAppendFormat(&text, "; holds out %g%% of the rows", 100 * training.holdout());
-  if (!training.holdout_by().empty()) {
+  if (training.holdout_by() == Holdout::kAllColumns) {
+    text += ", each with its copies";
+  } else if (!training.holdout_by().empty()) {
     absl::StrAppendFormat(&text, ", %s %s",
                           training.holdout_latest() ? "the latest by" : "in whole groups of",
                           Quote(training.holdout_by()));

@@ -17,9 +17,8 @@ struct DataSize {
   double values_per_row = 0;  // Numbers and ids.
   // The same as the model sees them: each times its weight, and without the flags that are 0.
   double inputs_per_row = 0;
-  // Held-out rows would then say too little, or be trained on all the same.
+  // Held-out rows would then say too little.
   bool has_rare_class = false;
-  bool has_copies = false;
 };
 
 // Whether the job is left to find its own length, by holding rows out.

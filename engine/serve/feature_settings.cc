@@ -60,7 +60,7 @@ Json JsonOf(const ColumnFeature& column, const SeenRanges& seen, const IpRangeTa
                  {"if_missing", column.scaled_missing},
                  {"bin_boundaries", column.bin_boundaries},
                  {"range", JsonOf(seen.OfNumber(column))},
-                 {"bag", NumberOrNull(column.bag)},
+                 {"from_bag", NumberOrNull(column.bag)},
                  {"id", column.bag < 0 ? Json() : Json(column.id)}});
   } else if (column.kind == Kind::kAddress) {
     for (const AddressPart& part : column.address_parts) json["parts"].push_back(JsonOf(part, ranges));

@@ -1,5 +1,9 @@
 target_sources(tessera_tests PRIVATE
   defaults_test.cc
+  holdout_test.cc
   integer_codes_test.cc
+  seen_ranges_test.cc
   steering_test.cc
-  stopping_test.cc)
+  stopping_test.cc
+  values_test.cc
+  vocabulary_test.cc)

@@ -82,8 +82,7 @@ TEST_F(DefaultsTest, RowsAreHeldOutOnlyWhereTheyCanTell) {
     return Run("init --train-files rows.csv").err;
   };
   EXPECT_THAT(remarks_on(1, 100, 0.5), HasSubstr("holds out 20%"));
-  EXPECT_THAT(remarks_on(3, 1000000, 0.5),
-              testing::AllOf(HasSubstr("copies of others"), HasSubstr("Training: 1 epoch")));
+  EXPECT_THAT(remarks_on(3, 1000000, 0.5), HasSubstr("of the rows, each with its copies"));
   EXPECT_THAT(remarks_on(1, 100, 0.02),
               testing::AllOf(HasSubstr("very few rows"), HasSubstr("Training: 1 epoch")));
 }

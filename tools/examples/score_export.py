@@ -7,14 +7,17 @@
 It is written to be ported, not to be fast, and expects rows that `tessera predict` accepts.
 """
 
+import base64
 import bisect
 import csv
 import ipaddress
 import json
 import math
 import re
+import struct
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +31,7 @@ Vector = NDArray[np.float64]
 Weighted = list[tuple[int, float]]  # Keys or ids, each with its weight.
 
 NONE = 2**64 - 1  # Also the mask that makes Python's integers wrap round.
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\\n"}
+BOOLEANS = ("false", "False", "FALSE", "true", "True", "TRUE")
 
 
 def mix(s: int, i: int) -> int:
@@ -50,8 +53,17 @@ def hash_text(text: str) -> int:
     return xxhash.xxh3_64_intdigest(plain(text).encode(errors="surrogateescape"))
 
 
+@cache
+def vocabulary(text: str) -> dict[int, int]:
+    """The id of each hash."""
+    return {h: i for i, (h,) in enumerate(struct.iter_unpack("<Q", base64.b64decode(text)))}
+
+
 def id_of_hash(entry: Entry, h: int) -> int:
-    return min(h, NONE - 1) if entry["encoding"] in ("exact", "multi_hash") else bucket(h, entry["size"])
+    if entry["encoding"] in ("exact", "multi_hash"):
+        return min(h, NONE - 1)
+    known = vocabulary(entry.get("vocabulary", ""))
+    return known.get(h, len(known) + bucket(h, entry["size"]))
 
 
 def id_of_value(column: Entry, value: str) -> int:
@@ -82,9 +94,34 @@ def transform(column: Entry, x: float) -> float:
     return math.copysign(math.log1p(abs(x)), x) if column["log"] else x
 
 
+def parse_number(text: str) -> float | None:
+    """None if it is missing."""
+    return float(text) if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) else None
+
+
+def weighted_items(cell: str) -> list[tuple[str, float]]:
+    items = (item.rpartition(":") for item in re.findall(r"[^ \t\r]+", cell))
+    return [(plain(value), x) for value, _, text in items if (x := parse_number(text))]
+
+
+def within(limits: list[float] | None, x: float) -> float:
+    return min(max(x, limits[0]), limits[1]) if limits else x
+
+
 def scale_number(column: Entry, x: float) -> float:
-    y = transform(column, x)
-    return float(np.clip((y - column["mean"]) * column["inverse_stddev"], -column["clip"], column["clip"]))
+    y = (transform(column, x) - column["mean"]) * column["inverse_stddev"]
+    return float(np.float32(within([-column["clip"], column["clip"]], y)))
+
+
+def encode_number(column: Entry, x: float | None) -> tuple[float, int, int]:
+    """The model's number, the key of the column's table, and the bin that crosses take."""
+    boundaries = column["bin_boundaries"]
+    scaled = column["if_missing"] if x is None else scale_number(column, x)
+    number = within(column.get("range"), scaled)
+    bin_ = 0 if x is None else 1 + bisect.bisect_right(boundaries, x)
+    if x is None or number == scaled:
+        return number, bin_, bin_
+    return number, 1 + sum(scale_number(column, b) <= number for b in boundaries), bin_
 
 
 def parse_address(cell: str) -> int:
@@ -98,8 +135,8 @@ def parse_address(cell: str) -> int:
 class Model:
     def __init__(self, directory: Path) -> None:
         self.features: Entry = json.loads((directory / "features.json").read_bytes())
-        if self.features["version"] > 2:
-            sys.exit(f"{directory} is of version {self.features['version']}, and this script knows 1 and 2")
+        if self.features["version"] > 3:
+            sys.exit(f"{directory} is of version {self.features['version']}, and this script knows 1 to 3")
         self.tensors = load_file(directory / "model.safetensors")
 
     def address_part(self, part: Entry, cell: str) -> tuple[int, int] | None:
@@ -129,17 +166,18 @@ class Model:
         value = min(mix(mix(0, prefix >> 64), prefix & NONE), NONE - 1)
         return value, value if part["exact"] else v4_rows + bucket(value, part["rows"] - v4_rows)
 
-    def values(self, column: Entry, cell: str) -> list[tuple[str, float]]:
+    def values(self, c: int, cell: str) -> list[tuple[str, float]]:
         """The values of a hashed or an identity column, with their weights."""
+        column = self.features["columns"][c]
         if column["weighted"]:
-            items = (item.rpartition(":") for item in re.findall(r"[^ \t\r]+", cell))
+            numbers = {plain(n["id"]) for n in self.features["columns"] if n.get("from_bag") == c}
             return [
-                (v, transform(column, float(x))) for v, _, x in items if x.lower() not in MISSING and float(x)
+                (value, transform(column, x)) for value, x in weighted_items(cell) if value not in numbers
             ]
         if column["bag"]:
             pieces = (piece.strip(" \t\r") for piece in cell.split(self.features["multi_separator"]))
             return [(piece, 1) for piece in pieces if piece]
-        if column["booleans"] and cell in ("false", "False", "FALSE", "true", "True", "TRUE"):
+        if column["booleans"] and cell in BOOLEANS:
             cell = column["booleans"][cell.lower() == "true"]
         return [(cell, 1)] if cell or column["type"] == "hashed" else []
 
@@ -149,12 +187,16 @@ class Model:
         keys: dict[int, Weighted] = {}
         lists: dict[tuple[int, int | None], Weighted] = {}  # What a column, or a part of it, gives a cross.
         for c, column in enumerate(self.features["columns"]):
-            cell, tables = row[column["name"]], column["tables"]
+            bag, tables = column.get("from_bag"), column["tables"]
+            cell = row[(column if bag is None else self.features["columns"][bag])["name"]]
             if column["type"] == "number":
-                missing = cell.lower() in MISSING
-                numbers.append(column["if_missing"] if missing else scale_number(column, float(cell)))
-                bin_ = 0 if missing else 1 + bisect.bisect_right(column["bin_boundaries"], float(cell))
-                keys |= {t: [(bin_, 1)] for t in tables}
+                if bag is not None:
+                    x = dict(weighted_items(cell)).get(plain(column["id"]))
+                else:
+                    x = float(cell.lower() == "true") if cell in BOOLEANS else parse_number(cell)
+                number, key, bin_ = encode_number(column, x)
+                numbers.append(number)
+                keys |= {t: [(key, 1)] for t in tables}
                 lists[c, None] = [(bin_, 1)]
             elif column["type"] == "address":
                 parts = [self.address_part(part, cell) for part in column["parts"]]
@@ -162,7 +204,7 @@ class Model:
                 lists |= {(c, i): [(part[0] if part else NONE, 1)] for i, part in enumerate(parts)}
                 lists[c, None] = [(mix(i, part[0]), 1) for i, part in enumerate(parts) if part]
             else:
-                values = self.values(column, cell)
+                values = self.values(c, cell)
                 ids = [(id_of_value(column, value), weight) for value, weight in values]
                 keys |= keys_of_ids(column, ids)
                 if column["type"] == "hashed":
@@ -189,7 +231,8 @@ class Model:
         name, dim = table["tensors"], table["dim"]
         known = self.tensors[f"{name}/keys"]
         embedding, wide = np.zeros(dim), 0.0
-        for key, weight in keys:
+        for key, given in keys:
+            weight = within(table.get("weight_range"), given)
             # Given a plain int, NumPy may compare as doubles, which cannot tell large keys apart.
             at = int(np.searchsorted(known, np.uint64(key)))
             if at < len(known) and int(known[at]) == key:
@@ -269,7 +312,8 @@ class Model:
 
         logits = logits + self.deep(embeddings, np.array(numbers))
         if features["loss"] == "squared":
-            return np.array(logits * features["label_stddev"] + features["label_mean"])
+            value = logits[0] * features["label_stddev"] + features["label_mean"]
+            return np.array([within(features.get("label_range"), value)])
         if features["loss"] == "logistic":
             return np.array(1 / (1 + np.exp(np.minimum(-logits, 700))))  # More would overflow.
         shares = np.exp(logits - logits.max())

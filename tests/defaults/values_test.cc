@@ -1,0 +1,98 @@
+// Cells, weights and labels that mean the same however they are written.
+#include "engine/features/cell.h"
+#include "tests/defaults/defaults_fixture.h"
+
+namespace tessera::engine::test {
+namespace {
+
+using ValuesTest = PlainJobTest;
+
+constexpr std::array kWords = {"unknown", "n.a.",   "inf",     "-Infinity", "#DIV/0!",
+                               "#VALUE!", "#NAME?", "Err:502", "-1.#IND",   "k.\u00a0A."};
+
+TEST(MeasureTest, WordsAreMissingAndSlipsAreNot) {
+  double value = 0;
+  for (const char* word : kWords) EXPECT_EQ(ParseMeasure(word, ',', value), NumberKind::kMissing) << word;
+  for (const char* slip : {"12o", "1,5", "$5", "1e999", "\uFF11\uFF12", "\u0663"})
+    EXPECT_EQ(ParseMeasure(slip, ',', value), NumberKind::kInvalid) << slip;
+  EXPECT_EQ(ParseMeasure("TRUE", ',', value), NumberKind::kNumber);
+  EXPECT_EQ(value, 1);
+}
+
+TEST_F(ValuesTest, WordsAmongNumbersGiveTheModelOfEmptyCells) {
+  const auto train_with = [&](bool has_words) {
+    dice_ = Dice(1);
+    WriteRows("train.csv", "label,x", 900, [&](int i) {
+      const std::string x = absl::StrFormat("%.2f", dice_.Normal());
+      return absl::StrFormat("%d,%s", Label(2 * std::stod(x)),
+                             i % 3 != 0  ? x
+                             : has_words ? kWords.at(i / 3 % kWords.size())
+                                         : "");
+    });
+    EXPECT_EQ(Train("--epochs 1")["train_rows"], 900);
+    return Score("x,other\n1.5,a\n,a\nnone given,a\n#REF!,a\n");
+  };
+  const std::vector<double> clean = train_with(false);
+  EXPECT_THAT(clean, testing::ElementsAre(testing::Gt(clean[1]), clean[1], clean[1], clean[1]));
+  EXPECT_EQ(train_with(true), clean);
+  ExpectEveryReaderToAgree();
+  scratch_.Write("slip.csv", "x\n12o\n");
+  ExpectFailure("predict --model job --files slip.csv", 3, {"'12o'", "line 2"});
+}
+
+TEST_F(ValuesTest, SparseValuesFarFromZeroLearnAsInCsv) {
+  std::array<std::string, 3> files = {"label,year,town\n"};
+  for (int i = 0; i < 3000; ++i) {
+    const double year = 2000 + 8 * dice_.Normal();
+    const uint64_t town = dice_.Below(10);
+    const int label = Label((year - 2000) / 5 + (town % 2 == 0 ? 0.5 : -0.5));
+    absl::StrAppendFormat(files.data(), "%d,%.2f,t%d\n", label, year, town);
+    absl::StrAppendFormat(&files[1], "%d 1:%.2f %d:1\n", label, year, 2 + town);
+    absl::StrAppendFormat(&files[2], "%d 0:1:%.2f 1:%d:1\n", label, year, 2 + town);
+  }
+  const auto loss_of = [&](const std::string& rows) -> double {
+    scratch_.Write("train.csv", rows);
+    Train("--epochs 3");
+    return Json("eval --model job --files train.csv --device cpu")["log_loss"];
+  };
+  const double right = loss_of(files[0]);
+  EXPECT_NEAR(loss_of(files[2]), right, 0.01);
+  EXPECT_NEAR(loss_of(files[1]), right, 0.01);
+  const std::vector<double> p =
+      Score("features,other\n1:1990 2:1,a\n2:1,a\n1:2010 2:1,a\n1:3000 2:1,a\n1:4000 2:1,a\n");
+  EXPECT_THAT(p, testing::ElementsAre(testing::Lt(0.4), testing::_, testing::Gt(0.8), p[4], p[3]));
+  ExpectEveryReaderToAgree();
+}
+
+TEST_F(ValuesTest, OnlyTheRatiosOfWeightsMatter) {
+  const auto train_with = [&](double scale) {
+    dice_ = Dice(1);
+    // Enough for several blocks, whose borders move with the length of the weights.
+    WriteRows("train.csv", "label,x,w", 9000, [&](int i) {
+      const double x = dice_.Normal();
+      return absl::StrFormat("%d,%.3f,%.12g", Label(x), x, scale * (1 + i % 3));
+    });
+    Train("--weight w --epochs 1");
+    return Score("x\n-1\n0\n2\n");
+  };
+  const std::vector<double> expected = train_with(1);
+  EXPECT_GT(expected[2], 0.7);
+  for (const double scale : {1.0 / 18000, 1e9})
+    EXPECT_THAT(train_with(scale), testing::Pointwise(testing::DoubleNear(1e-4), expected)) << scale;
+}
+
+TEST_F(ValuesTest, OneClassIsRefusedButARareOneIsLookedFor) {
+  const auto write = [&](int positive_row) {
+    WriteRows("train.csv", "label,x", 500,
+              [&](int i) { return absl::StrFormat("%d,%d.5", i == positive_row ? 1 : 0, i % 7); });
+  };
+  write(-1);
+  ExpectFailure("train --train-files train.csv --job-dir job", 3, {"'label' is '0'", "one class"});
+  ExpectFailure("train --train-files train.csv --job-dir job --loss softmax --set label.classes=0,1,2", 3,
+                {"one class"});
+  write(499);
+  EXPECT_EQ(Train("--no-shuffle --set input.sample_rows=50")["train_rows"], 500);
+}
+
+}  // namespace
+}  // namespace tessera::engine::test
