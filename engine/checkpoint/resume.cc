@@ -2,47 +2,14 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/load_model.h"
-#include "engine/comm/wire.h"
-#include "engine/job/job_fields.h"
-#include "engine/job/settings.h"
 
 namespace tessera::engine {
 namespace {
 
 constexpr const char* kRemedy =
     "Use another --job-dir, with --warm-start to keep the weights; or --restart to start over";
-
-// The job without what leaves the model of each step as it is. Files are compared by their contents.
-pb::Job ModelSettings(pb::Job job) {
-  job.clear_job_dir();
-  job.clear_machine();
-  job.clear_precision();
-  job.clear_deterministic();
-  job.clear_warm_start();
-  job.mutable_features()->clear_ip_ranges();
-  pb::Input& input = *job.mutable_input();
-  input.clear_train_files();
-  input.clear_max_bad_rows();
-  job.mutable_model()->clear_table_seeds();
-  for (pb::Column& column : *job.mutable_columns()) column.clear_boolean_spelling();
-  pb::Training& training = *job.mutable_training();
-  training.clear_length();
-  training.set_holdout(training.holdout());
-  if (!IsSteered(training) || training.holdout() > 0) {
-    input.clear_eval_files();
-    training.clear_eval_steps();
-  }
-  if (!training.has_eval_steps()) training.clear_eval_batch_size();
-  if (!MakesChecks(training) || training.refit()) training.clear_eval_every();
-  if (!MakesChecks(training)) training.clear_best_metric();
-  training.clear_checkpoint_steps();
-  training.clear_checkpoint_seconds();
-  training.clear_keep_checkpoints();
-  return job;
-}
 
 // Empty if they are the same.
 std::string DescribeChange(const Fingerprints& before, const Fingerprints& now, Reporter& reporter) {
@@ -65,11 +32,36 @@ std::string DescribeChange(const Fingerprints& before, const Fingerprints& now, 
   return "";
 }
 
-bool HasRanges(const pb::Manifest& manifest, const IpRangeTables& ranges) {
-  return std::equal(ranges.begin(), ranges.end(), manifest.ip_ranges().begin(), manifest.ip_ranges().end(),
-                    [](const auto& table, const pb::Section& section) {
-                      return HashBytes(table->stored()) == section.checksum();
-                    });
+// A model without ranges extrapolates for want of them, which is no reason for its heirs to.
+pb::Job InheritableJob(const pb::Manifest& manifest) {
+  pb::Job job = manifest.job();
+  if (manifest.lows().empty()) {
+    job.mutable_features()->clear_extrapolate();
+    job.mutable_label()->clear_extrapolate();
+  }
+  return job;
+}
+
+// Serialized; empty if it is gone.
+absl::StatusOr<std::string> FindParentJob(const Rank& rank, const SavedModel& saved) {
+  const std::string& path = saved.manifest.job().warm_start();
+  const uint64_t hash = saved.manifest.training().parent_hash();
+  const absl::StatusOr<SavedModel> parent = OpenSavedModel(rank.file_system, path);
+  if (!parent.ok()) {
+    if (!absl::IsInvalidArgument(parent.status())) {
+      rank.reporter.Warn(absl::StrFormat("cannot tell whether %s (--warm-start) has been trained again: %s",
+                                         path, parent.status().message()));
+    }
+    return "";
+  }
+  if (HashOfWeights(parent->manifest) == hash) return InheritableJob(parent->manifest).SerializeAsString();
+  // A job that started from its own directory has taken its parent's place.
+  if (parent->manifest.job().warm_start() == path && parent->manifest.training().parent_hash() == hash)
+    return "";
+  return BadJob(
+      "%s holds a job that started from %s (--warm-start), which has since been trained again. --restart "
+      "starts over from the new model; or use another --job-dir",
+      saved.directory, path);
 }
 
 }  // namespace
@@ -101,8 +93,7 @@ absl::StatusOr<Fingerprints> FingerprintFiles(FileSystem& file_system, const Tex
   return prints;
 }
 
-absl::Status CheckResumable(const SavedModel& saved, const ResolvedJob& resolved, const Fingerprints& files,
-                            Reporter& reporter) {
+absl::Status CheckSameData(const SavedModel& saved, const Fingerprints& files, Reporter& reporter) {
   const pb::Manifest& manifest = saved.manifest;
   if (!manifest.has_training())
     return BadJob("%s does not say where its training stopped. %s", saved.path, kRemedy);
@@ -111,17 +102,48 @@ absl::Status CheckResumable(const SavedModel& saved, const ResolvedJob& resolved
     return BadJob("%s holds a job whose training files have changed: %s. %s", saved.directory, change,
                   kRemedy);
   }
-  std::vector<std::string> differing =
-      DifferingFields(ModelSettings(manifest.job()), ModelSettings(resolved.job));
-  if (!HasRanges(manifest, resolved.ip_ranges)) differing.emplace_back("features.ip_ranges");
-  if (differing.empty()) return absl::OkStatus();
-  return BadJob("%s holds the model of a job that differs in %s. %s", saved.directory, QuoteSome(differing),
+  return absl::OkStatus();
+}
+
+absl::Status CheckUnchanged(const SavedModel& saved, const std::vector<std::string>& changed) {
+  if (changed.empty()) return absl::OkStatus();
+  return BadJob("%s holds the model of a job that differs in %s. %s", saved.directory, QuoteSome(changed),
                 kRemedy);
+}
+
+absl::Status CheckSameRanges(const SavedModel& saved, const IpRangeTables& ranges) {
+  const auto is_stored_as = [](const auto& table, const pb::Section& section) {
+    return HashBytes(table->stored()) == section.checksum();
+  };
+  const auto& sections = saved.manifest.ip_ranges();
+  return std::equal(ranges.begin(), ranges.end(), sections.begin(), sections.end(), is_stored_as)
+             ? absl::OkStatus()
+             : CheckUnchanged(saved, {"features.ip_ranges"});
+}
+
+// Every step moves the dense weights, and only they are stored alike by any number of ranks and saves.
+uint64_t HashOfWeights(const pb::Manifest& manifest) {
+  auto hash = static_cast<uint64_t>(manifest.step());
+  for (const pb::Section& tensor : manifest.tensors()) {
+    hash = KeyedRandom(hash, tensor.checksum());
+  }
+  return hash;
+}
+
+absl::StatusOr<std::optional<BaseJob>> CheckParent(const Rank& rank, const SavedModel& saved) {
+  if (!saved.manifest.training().has_parent_hash()) return std::nullopt;
+  const absl::StatusOr<std::string> found = rank.is_first() ? FindParentJob(rank, saved) : "";
+  TESSERA_RETURN_IF_ERROR(rank.peers.FirstFailure(found.status()));
+  TESSERA_ASSIGN_OR_RETURN(const std::string bytes, rank.peers.Broadcast(*found));
+  if (bytes.empty()) return std::nullopt;
+  BaseJob parent{saved.manifest.job().warm_start()};
+  if (!parent.job.ParseFromString(bytes)) return RunFailure("the first rank's job is garbled");
+  return parent;
 }
 
 absl::StatusOr<BaseJob> BaseJobOf(FileSystem& file_system, const SavedModel& saved) {
   TESSERA_ASSIGN_OR_RETURN(IpRangeTables ranges, LoadIpRanges(file_system, saved));
-  return BaseJob{saved.directory, saved.manifest.job(), std::move(ranges)};
+  return BaseJob{saved.directory, InheritableJob(saved.manifest), std::move(ranges)};
 }
 
 }  // namespace tessera::engine

@@ -15,6 +15,19 @@ class IgnoreRemarks final : public google::protobuf::io::ErrorCollector {
   void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
 };
 
+// An export does not tell, and a stream has no end.
+bool HadStepsLeft(const pb::Manifest& manifest) {
+  const pb::Training& training = manifest.job().training();
+  if (!manifest.has_training() || manifest.job().input().train_files().empty()) return false;
+  const pb::SteeringState& found = manifest.training().steering();
+  const int64_t epoch = manifest.training().position().epoch();
+  if (!training.refit() && !training.has_patience())
+    return training.has_train_steps() ? manifest.step() < training.train_steps() : epoch < training.epochs();
+  if (!found.has_end_step() || !training.refit()) return !found.has_end_step();
+  return found.best_epochs() > 0 ? epoch < found.best_epochs()
+                                 : manifest.step() - found.end_step() < found.best_step();
+}
+
 void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {
   pb::ManifestV1 old;
   IgnoreRemarks remarks;
@@ -43,6 +56,7 @@ void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {
       !job.input().shuffle()) {
     job.mutable_input()->set_quoted_line_breaks(true);
   }
+  if (HadStepsLeft(manifest)) manifest.set_is_unfinished(true);
   manifest.set_format_version(2);
 }
 

@@ -57,7 +57,14 @@ absl::Status InferOnFirstRank(const Rank& rank, RowSource row_source, ResolvedJo
   return absl::OkStatus();
 }
 
-// A default that changes in a later release must not change what a saved job means.
+void RemarkOnJob(const ResolvedJob& resolved, RowSource row_source, Reporter& reporter) {
+  RemarkOnColumns(resolved, reporter);
+  if (row_source == RowSource::kFiles) reporter.Note(DescribeLength(resolved.job.training()));
+  reporter.Note(DescribeRates(resolved.job));
+}
+
+}  // namespace
+
 void PinEveryDefault(pb::Job& job) {
   pb::Model& model = *job.mutable_model();
   const std::vector<int> hidden = HiddenLayers(model);
@@ -79,27 +86,31 @@ void PinEveryDefault(pb::Job& job) {
   DropIdleSettings(job);
 }
 
-}  // namespace
-
-absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
-                                       RowSource row_source) {
-  Reporter& reporter = rank.reporter;
+absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const BaseJob* warm_start) {
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, job));
   ResolvedJob resolved{std::move(job)};
   if (warm_start != nullptr) {
     if (resolved.job.features().ip_ranges().empty()) resolved.ip_ranges = warm_start->ip_ranges;
-    InheritSettings(*warm_start, resolved.job);
+    InheritSettings(warm_start->job, resolved.job);
   }
   Pipes pipes;
   TESSERA_RETURN_IF_ERROR(InspectJobFiles(rank, warm_start, pipes, resolved));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.train_files));
   TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, resolved.eval_files));
-  const TextFiles& files = resolved.train_files;
-  TESSERA_RETURN_IF_ERROR(ExpandColumns(files.layouts[0], files.files[0].path, resolved.job));
-  if (warm_start != nullptr) {
+  return resolved;
+}
+
+absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row_source,
+                      ResolvedJob& resolved) {
+  Reporter& reporter = rank.reporter;
+  const Layout& layout = resolved.train_files.layouts[0];
+  const std::string& path = resolved.train_files.files[0].path;
+  if (warm_start == nullptr) {
+    TESSERA_RETURN_IF_ERROR(ExpandColumns(layout, path, resolved.job));
+  } else {
     TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> unused,
-                             InheritColumns(*warm_start, resolved.job));
+                             InheritColumns(*warm_start, layout, path, resolved.job));
     if (!unused.empty())
       reporter.Warn(absl::StrFormat("%s lacks these columns, so they are not used: %s", warm_start->source,
                                     QuoteSome(unused)));
@@ -108,18 +119,40 @@ absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const Base
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
   RemarkOnFiles(resolved, reporter);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));
+  auto inherited = (warm_start != nullptr ? resolved.job : pb::Job::default_instance()).columns();
   TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, row_source, resolved));
+  // What the base's own sample left unset, such as a constant's bins, is part of what its weights mean.
+  if (warm_start != nullptr) resolved.job.mutable_columns()->Swap(&inherited);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));  // It may have ignored more.
 
-  WarnOfSome(resolved.sample.warnings, reporter);
-  WarnOfSome(DropIdleSettings(resolved.job), reporter);
+  const std::vector<std::string> idle = DropIdleSettings(resolved.job);
   PinEveryDefault(resolved.job);
   resolved.ip_ranges.resize(resolved.job.features().ip_ranges_size());
-  if (warm_start != nullptr && !warm_start->is_resumed)
+  if (warm_start != nullptr)
     TESSERA_RETURN_IF_ERROR(CheckSameModel(*warm_start, resolved.job, resolved.ip_ranges));
-  RemarkOnColumns(resolved, reporter);
-  if (row_source == RowSource::kFiles) reporter.Note(DescribeLength(resolved.job.training()));
-  reporter.Note(DescribeRates(resolved.job));
+  WarnOfSome(resolved.sample.warnings, reporter);
+  WarnOfSome(idle, reporter);
+  RemarkOnJob(resolved, row_source, reporter);
+  return absl::OkStatus();
+}
+
+absl::Status MeasureJob(const Rank& rank, RowSource row_source, ResolvedJob& resolved) {
+  TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));
+  RemarkOnFiles(resolved, rank.reporter);
+  TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));
+  pb::Job complete = resolved.job;
+  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, row_source, resolved));
+  resolved.job = std::move(complete);
+  WarnOfSome(resolved.sample.warnings, rank.reporter);
+  RemarkOnJob(resolved, row_source, rank.reporter);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
+                                       RowSource row_source) {
+  if (warm_start != nullptr) TESSERA_RETURN_IF_ERROR(CheckSettingsApply(*warm_start, job));
+  TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved, InspectJob(rank, std::move(job), warm_start));
+  TESSERA_RETURN_IF_ERROR(InferJob(rank, warm_start, row_source, resolved));
   return resolved;
 }
 

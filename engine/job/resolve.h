@@ -21,4 +21,17 @@ struct ResolvedJob {
 absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
                                        RowSource row_source = RowSource::kFiles);
 
+// Its two halves. The first only finds the files, which may be pipes that cannot be read again.
+absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const BaseJob* warm_start);
+absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row_source,
+                      ResolvedJob& resolved);
+
+// In place of the second, for a job that is complete: it stays as it is, and only the plan learns from the
+// sample.
+absl::Status MeasureJob(const Rank& rank, RowSource row_source, ResolvedJob& resolved);
+
+// Spells out the schema's defaults that apply, so that a later release's do not change what a saved job
+// means.
+void PinEveryDefault(pb::Job& job);
+
 }  // namespace tessera::engine

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "engine/data/text_file.h"
 #include "engine/features/ip_ranges.h"
 #include "proto/job.pb.h"
 
@@ -13,15 +14,28 @@ struct BaseJob {
   std::string source;  // For messages.
   pb::Job job;         // Resolved.
   IpRangeTables ip_ranges;
-  bool is_resumed = false;  // Then it is for CheckResumable to compare the two.
 };
 
-// Fills in all but the columns, wherever `job` is silent.
-void InheritSettings(const BaseJob& base, pb::Job& job);
+// `top` keeps the fields that it has, lists included, and gets the others from `base`.
+template <typename Message>
+void Underlay(Message base, Message& top) {
+  std::vector<const google::protobuf::FieldDescriptor*> given;
+  Message::GetReflection()->ListFields(top, &given);
+  for (const auto* field : given) Message::GetReflection()->ClearField(&base, field);
+  top.MergeFrom(base);
+}
 
-// Does the same for the columns, once they are expanded, and ignores those that the base lacks. Returns their
-// names.
-absl::StatusOr<std::vector<std::string>> InheritColumns(const BaseJob& base, pb::Job& job);
+// Fills in all but the columns and their defaults, wherever `job` is silent. What it gives for every part or
+// table replaces what the base has for each.
+void InheritSettings(const pb::Job& base, pb::Job& job);
+
+// Then expands the columns and does the same for them. Ignores those that the base lacks, and returns their
+// names. `path` names the layout's file in errors.
+absl::StatusOr<std::vector<std::string>> InheritColumns(const BaseJob& base, const Layout& layout,
+                                                        const std::string& path, pb::Job& job);
+
+// Refuses a job, as it was given, with settings that only the base's type of model makes idle.
+absl::Status CheckSettingsApply(const BaseJob& base, pb::Job given);
 
 // Refuses a resolved job to which the base's weights would not mean the same.
 absl::Status CheckSameModel(const BaseJob& base, const pb::Job& job, const IpRangeTables& ranges);

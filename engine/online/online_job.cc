@@ -4,8 +4,11 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/text.h"
+#include "engine/checkpoint/job_changes.h"
+#include "engine/checkpoint/load_model.h"
 #include "engine/job/columns.h"
 #include "engine/job/job_fields.h"
+#include "engine/job/remarks.h"
 #include "engine/job/settings.h"
 #include "engine/job/validate.h"
 #include "engine/serve/example_encoder.h"
@@ -14,6 +17,7 @@ namespace tessera::engine {
 namespace {
 
 constexpr const char* kSampleName = "the sample";
+constexpr const char* kSavedName = "the saved model";
 
 // Inference reads files, so the sample is shown to it as one.
 class FileSystemWithSample final : public ForwardingFileSystem {
@@ -93,21 +97,7 @@ std::string StandInSample(const pb::Job& saved, const pb::Label& given) {
 
 void DropSettingsForFiles(pb::Job& job, Reporter& reporter) {
   const pb::Job given = job;
-  job.mutable_input()->clear_train_files();
-  job.mutable_input()->clear_eval_files();
-  job.mutable_input()->clear_max_bad_rows();
-  pb::Training& training = *job.mutable_training();
-  training.clear_length();
-  training.clear_eval_steps();
-  training.clear_eval_every();
-  training.clear_eval_batch_size();
-  training.clear_holdout();
-  training.clear_holdout_by();
-  training.clear_holdout_latest();
-  training.clear_holdout_from();
-  training.clear_patience();
-  training.clear_plateau_factor();
-  training.clear_refit();
+  ClearSettingsForFiles(job);
   for (const std::string& field : DifferingFields(given, job)) {
     reporter.Warn(field + " has no effect: the caller feeds this job");
   }
@@ -156,24 +146,52 @@ void CopyFileSettings(const pb::Input& from, pb::Input& to) {
   PinDefaults(to);
 }
 
+// The job as it reads a sample's text, under the given name.
+pb::Job ReadingSample(pb::Job job, const std::string& name) {
+  pb::Input& input = *job.mutable_input();
+  input.set_format(pb::Input::TSV);
+  input.clear_column_names();
+  input.set_quoting(true);
+  input.set_shuffle(false);
+  input.add_train_files(name);
+  return job;
+}
+
+absl::StatusOr<ResolvedJob> Resume(const Rank& rank, const SavedModel& saved, const pb::Job& given) {
+  const pb::Job& complete = saved.manifest.job();
+  if (!complete.input().train_files().empty()) {
+    return BadJob(
+        "%s holds a job that trains on files. To go on from its model, give it as warm_start, with another "
+        "job_dir",
+        given.job_dir());
+  }
+  TESSERA_RETURN_IF_ERROR(CheckSameData(saved, {}, rank.reporter));
+  TESSERA_RETURN_IF_ERROR(CheckUnchanged(saved, ChangedSettings(saved.manifest, given)));
+  TESSERA_RETURN_IF_ERROR(CheckParent(rank, saved).status());
+  const pb::Job job = ContinuedJob(complete, given);
+
+  FileSystemWithSample with_sample(rank.file_system, kSavedName, StandInSample(complete, {}));
+  MeteredFileSystem file_system(with_sample, [] {});
+  const Rank reader{rank.peers, file_system, rank.reporter, rank.ranks_in_process};
+  TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved, InspectJob(reader, ReadingSample(job, kSavedName), nullptr));
+  if (given.features().ip_ranges().empty()) {
+    TESSERA_ASSIGN_OR_RETURN(resolved.ip_ranges, LoadIpRanges(rank.file_system, saved));
+  }
+  WarnOfSome(IdleSettings(complete, given, resolved.train_files.layouts[0]), rank.reporter);
+  TESSERA_RETURN_IF_ERROR(MeasureJob(reader, RowSource::kStream, resolved));
+  TESSERA_RETURN_IF_ERROR(CheckSameRanges(saved, resolved.ip_ranges));
+  resolved.job = job;
+  return resolved;
+}
+
 }  // namespace
 
 absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, JobHome& home,
                                              const Examples& sample) {
   DropSettingsForFiles(job, rank.reporter);
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
-  const std::optional<SavedModel>& resumed = home.resumed();
-  if (resumed && !resumed->manifest.job().input().train_files().empty()) {
-    return BadJob(
-        "%s holds a job that trains on files. To go on from its model, give it as warm_start, with another "
-        "job_dir",
-        job.job_dir());
-  }
-  TESSERA_ASSIGN_OR_RETURN(std::optional<BaseJob> base, home.FindWarmStart());
-  if (resumed && !base) {
-    TESSERA_ASSIGN_OR_RETURN(base, BaseJobOf(rank.file_system, *resumed));
-  }
-  if (resumed) base->is_resumed = true;
+  TESSERA_ASSIGN_OR_RETURN(const std::optional<BaseJob> base, home.FindWarmStart());
+  if (home.resumed()) return Resume(rank, *home.resumed(), job);
   pb::Input for_files = job.input();
   std::string text;
   if (base) {
@@ -188,21 +206,14 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, JobH
   } else {
     TESSERA_ASSIGN_OR_RETURN(text, StartFromSample(rank, sample, job));
   }
-  pb::Input& input = *job.mutable_input();
-  input.set_format(pb::Input::TSV);
-  input.clear_column_names();
-  input.set_quoting(true);
-  input.set_shuffle(false);
-  const std::string name = base ? "the saved model" : kSampleName;
-  input.add_train_files(name);
+  const std::string name = base ? kSavedName : kSampleName;
 
   FileSystemWithSample with_sample(rank.file_system, name, std::move(text));
   MeteredFileSystem file_system(with_sample, [] {});
   TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved,
-                           ResolveJob({rank.peers, file_system, rank.reporter, rank.ranks_in_process}, job,
-                                      base ? &*base : nullptr, RowSource::kStream));
+                           ResolveJob({rank.peers, file_system, rank.reporter, rank.ranks_in_process},
+                                      ReadingSample(job, name), base ? &*base : nullptr, RowSource::kStream));
   CopyFileSettings(for_files, *resolved.job.mutable_input());
-  if (resumed) TESSERA_RETURN_IF_ERROR(CheckResumable(*resumed, resolved, {}, rank.reporter));
   return resolved;
 }
 

@@ -14,8 +14,11 @@ struct ResolvedTraining {
   std::optional<Steering::Length> refit_length;
 };
 
+// What a job's checkpoints say of where it came from, but for its files. After JobHome::FindWarmStart.
+pb::TrainingState OriginOf(const pb::Job& given, const JobHome& home);
+
 // Completes a job on files: a new one, a warm start, or the one that `home` resumes. One that `will_run` is
-// also checked against its checkpoint. Every rank calls it.
+// given the fingerprints of its files. Every rank calls it.
 absl::StatusOr<ResolvedTraining> ResolveTraining(const Rank& rank, pb::Job given, JobHome& home,
                                                  bool will_run);
 

@@ -114,6 +114,26 @@ TEST_F(TrainerTest, ResumesWithoutASampleToTheUnbrokenModel) {
   EXPECT_EQ(Get(Trainer::Create(JobIn("broken"), rows_->All(), {}, tessera::Start::kRestart)).steps(), 0);
 }
 
+TEST_F(TrainerTest, RefusesADroppedSettingAndAParentThatWasTrainedAgain) {
+  PredictionsOfAFileJob();
+  scratch_.Write("warm.txtpb", "warm_start: '" + scratch_.Path("file") + "'");
+  const auto job = [&](const std::map<std::string, std::string>& settings) {
+    return JobIn("online", settings, "warm.txtpb");
+  };
+  const std::map<std::string, std::string> settings = {{"training.optimizer.learning_rate", "0.3"}};
+  {
+    Trainer trainer = Get(Trainer::Create(job(settings), {}));
+    Get(trainer.Learn(rows_->Slice(0, 50)));
+    Succeed(trainer.Save());
+  }
+  ExpectError(Trainer::Create(job({}), {}).status(), Code::kBadJob, {"'training.optimizer.learning_rate'"});
+  auto more = settings;
+  more.insert({{"machine.ranks", "2"}, {"training.dropout", "0"}});
+  EXPECT_EQ(Get(Trainer::Create(job(more), {})).rows(), 50);
+  Ok("train whole.txtpb --device cpu --train-steps 11 --job-dir file");
+  ExpectError(Trainer::Create(job(settings), {}).status(), Code::kBadJob, {"trained again"});
+}
+
 TEST_F(TrainerTest, GoesOnFromAJobOnFilesAndEvaluatesAsItDoes) {
   PredictionsOfAFileJob();
   ExpectError(Trainer::Create(JobIn("file"), {}).status(), Code::kBadJob, {"trains on files", "warm_start"});

@@ -4,6 +4,7 @@ target_sources(tessera_tests PRIVATE
   encodings_test.cc
   errors_test.cc
   hosts_test.cc
+  job_changes_test.cc
   overrides.cc
   placement_test.cc
   ranks_test.cc
@@ -11,4 +12,5 @@ target_sources(tessera_tests PRIVATE
   status_test.cc
   stored_data_test.cc
   tiers_test.cc
-  train_test.cc)
+  train_test.cc
+  warm_start_test.cc)

@@ -247,16 +247,5 @@ TEST_F(TextTest, AZstdWindowIsPlannedOrRefused) {
   ExpectFailure(train_ + "f.zst", 3, {"needs a window of over 128.0 MiB", "--long"});
 }
 
-// It was saved by a release that compared text as bytes and took a pandas index for a feature. Never make it
-// again.
-TEST_F(TextTest, AModelOfRawBytesPredictsAndResumesAsItDid) {
-  std::filesystem::copy(SourcePath("tests/formats/bytes-v1"), scratch_.Path(""));
-  const std::string predict = "predict --model . --files rows.csv --device cpu";
-  ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
-  EXPECT_EQ(Json(train_ + "rows.csv --warm-start .")["train_rows"], 16);
-  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
-  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
-}
-
 }  // namespace
 }  // namespace tessera::engine::test

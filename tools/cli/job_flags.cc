@@ -68,6 +68,8 @@ void MakeRoomForFlags(const Arguments& arguments, pb::Job& job) {
   if (arguments.Has("--holdout") || arguments.Has("--holdout-by"))
     job.mutable_training()->clear_holdout_from();
   if (arguments.Has("--holdout-by")) job.mutable_training()->clear_holdout_latest();
+  if (arguments.Has("--weight") && arguments.Last("--weight") != job.label().weight_column())
+    job.mutable_label()->clear_weight_scale();
   if (arguments.Has("--hidden")) {
     job.mutable_model()->clear_num_layers();
     job.mutable_model()->clear_first_layer_size();
