@@ -11,6 +11,7 @@ target_sources(tessera_tests PRIVATE
   resume_test.cc
   status_test.cc
   stored_data_test.cc
+  stored_jobs_test.cc
   tiers_test.cc
   train_test.cc
   warm_start_test.cc)
