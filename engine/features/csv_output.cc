@@ -7,8 +7,8 @@ namespace tessera::engine {
 char* WriteCsvCell(std::string_view cell, char* out, ListSeparators list) {
   const std::string_view visible = cell.substr(std::min(cell.find_first_not_of(" \t\r\n"), cell.size()));
   double number = 0;
-  const bool is_formula =
-      visible.find_first_of("=+-@") == 0 && ParseNumber(visible, ',', number) == NumberKind::kInvalid;
+  const bool is_formula = visible.find_first_of("=+-@") == 0 && visible != "-" &&
+                          ParseNumber(visible, ',', number) != NumberKind::kNumber;
   constexpr std::string_view kSpecial = "\",;\t\r\n";
   const bool is_list = list.read != 0 && cell.find(list.read) != std::string_view::npos;
   const bool quoted = cell.find_first_of(kSpecial) != std::string_view::npos || cell.starts_with(' ') ||

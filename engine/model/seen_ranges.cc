@@ -25,6 +25,7 @@ SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(
   const size_t count = schema.numbers + weighted_feeds_ + 1;
   lows_.assign(count, HUGE_VALF);
   highs_.assign(count, -HUGE_VALF);
+  extrapolates_.assign(schema.numbers, 1);  // Until its column says otherwise.
   extrapolates_.resize(count);
   const auto free_weights = [&](int first_feed, const KeyScheme& keys) {
     if (first_feed >= 0) std::fill_n(&extrapolates_[IndexOfFeed(first_feed)], keys.tables, 1);

@@ -104,7 +104,7 @@ TEST_F(ModelTypesTest, AnUnknownClassIsABadRowAndOtherClassesAreNotSwappedIn) {
   ExpectFailure(train_ + "--loss softmax --set label.classes=a,b", 3,
                 {"train.csv", "'c' is none of the 2 classes"});
   Ok(train_ + "--loss softmax --train-steps 1 --model-type wide");
-  scratch_.Write("odd.csv", "a,b,x\na1,b1,one\n");
+  scratch_.Write("odd.csv", "a,b,x\na1,b1,1o\n");
   EXPECT_THAT(Ok("predict --model job --device cpu --files odd.csv --max-bad-rows 1"),
               testing::EndsWith("\n\"\",,,\n"));
   const Outcome evaluation = Run("eval --model job --device cpu --files test.csv");

@@ -128,6 +128,7 @@ TEST_F(EncodingsTest, InitPrintsAJobThatTrainsTheSame) {
 
 TEST_F(EncodingsTest, ACheckpointHoldsNothingOfLaterBatches) {
   const std::string job = "train --device cpu --restart " + everything_;
+  scratch_.Write("train.csv", AddressTable(32 * 39, 1, true));
   Ok(job + "--job-dir short --train-steps 20 --no-shuffle");
   scratch_.Write("bad.csv", AddressTable(32 * 39, 1, true) + "oops\n");
   scratch_.Write("job.txtpb", Ok("init --no-shuffle " + everything_));

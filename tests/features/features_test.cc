@@ -60,7 +60,10 @@ TEST(CellTest, ReadsNumbersAsStrtodDoes) {
   for (const char* text : {"", "?", "NA", "nan", "NULL", "-"}) {
     EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kMissing) << text;
   }
-  for (const char* text : {"abc", "1x", "inf", "1e999", "1,5", "+-1", "1.2.3", ".", "-.", "0x10", "1 2"}) {
+  for (const char* text : {"abc", "inf", ".", "-."}) {
+    EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kWord) << text;
+  }
+  for (const char* text : {"1x", "1e999", "1,5", "+-1", "1.2.3", "0x10", "1 2"}) {
     EXPECT_EQ(ParseNumber(text, ',', value), NumberKind::kInvalid) << text;
   }
   EXPECT_EQ(ParseNumber("1,5", ';', value), NumberKind::kNumber);
@@ -259,7 +262,7 @@ TEST_F(EncoderTest, NamesTheBadCell) {
   EXPECT_THAT(Encode({"1", "1", "1\x1b", "", "", ""}), HasSubstr("2: '1\\x1b' is not a finite number"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "7", ""}), HasSubstr("4: '7' is not an id from 0 to 6"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "-1", ""}), HasSubstr("4: '-1' is not an id"));
-  EXPECT_THAT(Encode({"1", "1", "x", "", "-1", ""}), HasSubstr("2: 'x' is not a finite number"));
+  EXPECT_THAT(Encode({"1", "1", "1x", "", "-1", ""}), HasSubstr("2: '1x' is not a finite number"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|50"}), HasSubstr("5: '50' is not an id"));
   EXPECT_THAT(Encode({"1", "1", "1", "", "", "1|2|3|4|5|6|7|8|9"}),
               HasSubstr("5: the row's bags hold over 8 ids"));

@@ -113,7 +113,8 @@ TEST_F(ParquetInputTest, PartitionDirectoriesBecomeColumns) {
   }
   // A directory that the path spells out is there for a model that needs it, but no feature of a new one.
   EXPECT_EQ(Lines(Ok(predict_ + "t/label=0/day=a%2Fb")).size(), 301U);
-  EXPECT_THAT(Run(train_ + "t/label=0/day=a%2Fb").err, HasSubstr("'day': IGNORE"));
+  EXPECT_THAT(Run(train_ + "t/label=0/day=a%2Fb t/label=1/day=__HIVE_DEFAULT_PARTITION__").err,
+              HasSubstr("'day': IGNORE"));
 }
 
 TEST_F(ParquetInputTest, AListsValuesMayHoldTheSeparator) {

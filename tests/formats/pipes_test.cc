@@ -78,8 +78,8 @@ TEST_F(PipesTest, AreScoredWithoutACopy) {
 
 TEST_F(PipesTest, NameTheLineOfABadRow) {
   TrainAndPredict(job_ + "--train-files train.csv", "test.csv");
-  scratch_.Write("bad.csv", "A title\n" + MixedTable(6000, 1) + "1,2,\"a\"\"\n\",,1\n\n1,x,red,,1\n");
-  const std::string place = "standard input, line 6006, column 2 ('x'): 'x'";
+  scratch_.Write("bad.csv", "A title\n" + MixedTable(6000, 1) + "1,2,\"a\"\"\n\",,1\n\n1,1x,red,,1\n");
+  const std::string place = "standard input, line 6006, column 2 ('x'): '1x'";
   ExpectFailure(Piped("bad.csv", predict_ + "-"), 3, {place});
   ExpectFailure(Piped("bad.csv", "train --checkpoint-steps 0 " + job_ + "--train-files -"), 3, {place});
 }

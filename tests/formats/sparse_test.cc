@@ -69,7 +69,8 @@ TEST_F(SparseTest, AWideLogitIsTheSumOfValuesTimesWeights) {
 TEST_F(SparseTest, UnscaledValuesAreTamed) {
   scratch_.Write("train", Rows(2000, 1, "1", "2", 1e6));
   scratch_.Write("test", Rows(300, 2, "1", "2", 1e6));
-  EXPECT_THAT(Run(train_ + "train").err, HasSubstr("log of the weights"));
+  EXPECT_THAT(Run(train_ + "train").err, HasSubstr("2 of its ids as numbers"));
+  EXPECT_GT(Auc("--set columns.features.transform=LOG"), 0.85);
   EXPECT_GT(Auc(""), 0.85);
 }
 

@@ -220,12 +220,12 @@ TEST_F(TextTest, OneColumnNeverServesTwoThatDifferInCase) {
 TEST_F(TextTest, PredictKeepsTheLinesOfBadRowsAndDefusesWhatItCopies) {
   Train("clean.csv");
   scratch_.Write("odd.csv", Windows1252(Join({table_[0]}) +
-                                        "1,1,=Köln,40,7,a,1\n1,x,\"a \"\"b\"\", c\",40,7,a,1\n1,1,@A1\n"));
+                                        "1,1,=Köln,40,7,a,1\n1,1x,\"a \"\"b\"\", c\",40,7,a,1\n1,1,@A1\n"));
   const Outcome outcome = Run(predict_ + "odd.csv --keep city --max-bad-rows 2");
   EXPECT_THAT(Lines(outcome.out), testing::ElementsAre("city,prediction", testing::StartsWith("'=Köln,0."),
                                                        R"("a ""b"", c",)", "'@A1,"));
   EXPECT_THAT(outcome.err, HasSubstr("skipped 2 bad rows"));
-  EXPECT_THAT(outcome.err, HasSubstr("line 3, column 2 ('größe'): 'x'"));
+  EXPECT_THAT(outcome.err, HasSubstr("line 3, column 2 ('größe'): '1x'"));
 }
 
 TEST_F(TextTest, LimitsAreRefusedByName) {
