@@ -56,6 +56,7 @@ void Normalize(pb::Job& job) {
                 columns.end());
   for (pb::Column& column : columns) {
     column.set_encoding(column.encoding());
+    column.set_vocabulary(column.vocabulary());
     if (!column.has_extrapolate()) column.set_extrapolate(job.features().extrapolate());
   }
 }
@@ -176,6 +177,9 @@ std::vector<std::string> ModelDifferences(const pb::Job& saved, const pb::Job& o
     CopyFreeSettings(saved.training(), saved, job);  // They decide which of the others are idle.
     PinEveryDefault(job);
     Normalize(job);
+    // In order, a stream gives the same rows.
+    if (!saved.input().shuffle() && saved.input().quoted_line_breaks())
+      job.mutable_input()->set_quoted_line_breaks(true);
     return ModelSettings(saved.training(), job);
   };
   const pb::Job ours = comparable(saved);

@@ -56,7 +56,7 @@ TEST_F(StoredJobsTest, UnshuffledJobsResumeAtTheirRowOnOneRank) {
 }
 
 TEST_F(StoredJobsTest, UnshuffledJobsResumeAtTheirRowOnSeveralRanks) {
-  ExpectResumes("wide", wide_ + " --ranks 3", 11);
+  ExpectResumes("wide", wide_ + " --ranks 3 --set input.quoted_line_breaks=false", 11);
   ExpectResumes("deepfm", deepfm_ + " --ranks 3", 11);
 }
 
