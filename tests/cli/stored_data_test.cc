@@ -36,6 +36,15 @@ TEST_F(SavedModelTest, AStoredCrossNetworkStillResumes) {
   ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-4);
 }
 
+// With ranges and vocabularies, beyond both of which the new rows go.
+TEST_F(SavedModelTest, AStoredRegressionOfVersion2StillResumes) {
+  std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v2"), scratch_.Path(""));
+  const std::string predict = "predict --model . --files new.csv --device cpu";
+  ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-5);
+  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
+  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-4);
+}
+
 TEST_F(SavedModelTest, AJobWithRetiredFieldsStillTrains) {
   std::filesystem::copy(SourcePath("tests/fixtures/init-v1"), scratch_.Path(""));
   EXPECT_EQ(Json("train job.txtpb --job-dir job")["steps"], 5);
