@@ -19,6 +19,19 @@ add_subdirectory(tables)
 add_subdirectory(tiers)
 add_subdirectory(train)
 add_subdirectory(tune)
+
+set(TESSERA_TESTS_NAMED "" CACHE STRING "Build only the files with a test or suite whose name matches this")
+get_target_property(sources tessera_tests SOURCES)
+foreach(source ${sources})
+  if(TESSERA_TESTS_NAMED AND source MATCHES "_test\\.cc$")
+    file(STRINGS ${source} wanted REGEX "^TEST[_FP]*\\(.*(${TESSERA_TESTS_NAMED})")
+    if(NOT wanted)
+      list(REMOVE_ITEM sources ${source})
+    endif()
+  endif()
+endforeach()
+set_target_properties(tessera_tests PROPERTIES SOURCES "${sources}")
+
 set_source_files_properties(cli/cli_fixture.cc PROPERTIES
   COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(tessera_tests PRIVATE -O1)  # Builds in half the time.
