@@ -16,6 +16,7 @@ target_sources(tessera_engine PRIVATE
   row_stream.cc
   shuffle_window.cc
   sparse_text.cc
+  table_folders.cc
   text_block.cc
   text_encoding.cc
   text_file.cc)

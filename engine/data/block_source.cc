@@ -48,6 +48,7 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
       order_(order),
       most_open_(MostOpenStreams(files)) {
   set_holdout(order.holdout);
+  pieces_.reserve(files.files.size());
   for (const TextFile& file : files.files) {
     if (order.shuffle && file.parquet != nullptr) {
       for (size_t part = 0; part < file.parquet->parts.size(); ++part) {
@@ -93,6 +94,11 @@ size_t BlockSource::Footprint() const {
                                         : std::min(most_open_, pieces_.size()) * largest);
 }
 
+size_t BlockSource::ListBytes() const {
+  // A list that grows is held twice for a moment.
+  return 2 * (pieces_.size() * sizeof(Piece) + random_files_.size() * 2 * sizeof(uint64_t));
+}
+
 absl::StatusOr<BlockStream> BlockSource::OpenStream(const Piece& piece, std::span<char> buffer) const {
   if (piece.stream) {
     TESSERA_ASSIGN_OR_RETURN(std::optional<BlockStream> fork, piece.stream->Fork());
@@ -121,7 +127,8 @@ absl::Status BlockSource::CutStreams(std::span<char> buffer) {
       Piece rest = whole;
       rest.file_bytes -= std::min(whole.file_bytes, stream.file_position());
       rest.skipped_blocks = blocks;
-      TESSERA_ASSIGN_OR_RETURN(rest.stream, stream.Fork());
+      TESSERA_ASSIGN_OR_RETURN(std::optional<BlockStream> fork, stream.Fork());
+      if (fork) rest.stream = std::make_shared<BlockStream>(*std::move(fork));
       pieces_.back().file_bytes -= rest.file_bytes;
       pieces_.back().blocks = blocks - pieces_.back().skipped_blocks;
       pieces_.push_back(std::move(rest));
@@ -172,7 +179,8 @@ absl::StatusOr<std::optional<BlockSource::Ticket>> BlockSource::NextFromStreams(
       opened.turn = turn_;
       opened.is_replayed = log_ != nullptr && log_->CanReplay(opened.name_part);
       if (opened.is_replayed) continue;
-      TESSERA_ASSIGN_OR_RETURN(opened.stream, OpenStream(piece, buffer));
+      TESSERA_ASSIGN_OR_RETURN(BlockStream stream, OpenStream(piece, buffer));
+      opened.stream = std::make_shared<BlockStream>(std::move(stream));
     }
     if (open_.empty()) return std::nullopt;
     const auto piece = std::min_element(open_.begin(), open_.end(),

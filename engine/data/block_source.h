@@ -70,6 +70,8 @@ class BlockSource {
   bool has_streams() const { return !pieces_.empty(); }
   // The most memory that its streams hold.
   size_t Footprint() const;
+  // And its lists, which grow with the files.
+  size_t ListBytes() const;
 
   // These two take one caller at a time. `buffer` has BlockSizes::BufferBytes().
   // Streams that `log` can replay are not read, and their tickets cannot be redeemed.
@@ -88,13 +90,13 @@ class BlockSource {
   struct Piece {
     const TextFile* file = nullptr;
     uint64_t file_bytes = 0;
-    uint64_t blocks = UINT64_MAX;       // Or to the end of the file.
-    std::optional<BlockStream> stream;  // Absent until opened, for a piece that starts its file.
-    double turn = 0;                    // Grows by 1 over the piece. The least is read next.
-    uint64_t next_index = 0;            // Of its blocks.
-    std::optional<size_t> part;         // Of a Parquet file.
-    uint64_t skipped_blocks = 0;        // Before its start, where no stream could be kept there.
-    uint32_t name_part = 0;             // See BlockName.
+    uint64_t blocks = UINT64_MAX;         // Or to the end of the file.
+    std::shared_ptr<BlockStream> stream;  // Null until opened, for a piece that starts its file.
+    double turn = 0;                      // Grows by 1 over the piece. The least is read next.
+    uint64_t next_index = 0;              // Of its blocks.
+    std::optional<size_t> part;           // Of a Parquet file.
+    uint64_t skipped_blocks = 0;          // Before its start, where no stream could be kept there.
+    uint32_t name_part = 0;               // See BlockName.
     bool is_replayed = false;
   };
 

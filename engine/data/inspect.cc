@@ -3,11 +3,13 @@
 #include <array>
 #include <string_view>
 
+#include "absl/container/flat_hash_set.h"
 #include "engine/base/text.h"
 #include "engine/data/delimited_layout.h"
 #include "engine/data/parquet_input.h"
 #include "engine/data/pipe.h"
 #include "engine/data/sparse_text.h"
+#include "engine/data/table_folders.h"
 #include "engine/data/text_encoding.h"
 #include "engine/data/text_file.h"
 
@@ -114,13 +116,46 @@ class FileStart {
   bool has_more_ = true;
 };
 
+// With the size, since some file systems give all files one inode.
+std::string IdentityOf(const FileInfo& info) { return absl::StrFormat("%s:%d", info.identity, info.size); }
+
 class Inspection {
  public:
   Inspection(FileSystem& file_system, const TextOptions& options)
       : file_system_(file_system), options_(options), fields_(FieldsNamed(options.expected_names)) {}
 
+  absl::Status FindEvaluatedFiles() {
+    for (const std::string& pattern : options_.evaluated) {
+      TESSERA_ASSIGN_OR_RETURN(const bool is_pipe, IsPipe(file_system_, pattern));
+      if (is_pipe) {
+        evaluated_.insert(NameOfPipe(pattern));
+        continue;
+      }
+      TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                               ExpandPaths(file_system_, {&pattern, 1}));
+      for (const std::string& path : paths) {
+        TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system_.Stat(path));
+        evaluated_.insert(IdentityOf(info));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Growing by doubling would hold the list three times for a moment.
+  void Expect(size_t files) {
+    if (all_.files.empty()) all_.files.reserve(files);
+  }
+
   // `pattern` is what the user gave for `file`.
-  absl::Status Add(TextFile file, const std::string& pattern) {
+  absl::Status Add(TextFile file, const std::string& identity, const std::string& pattern) {
+    if (!found_.insert(identity).second && !options_.keeps_repeats) {
+      if (!evaluated_.contains(identity)) all_.repeated.push_back(file.path);
+      return absl::OkStatus();
+    }
+    if (evaluated_.contains(identity)) {
+      all_.evaluated.push_back(file.path);
+      return absl::OkStatus();
+    }
     const HeldFile pipe = file.held;
     // It is held open meanwhile, since on an object store each opening is a request.
     TESSERA_ASSIGN_OR_RETURN(file.held.file, file.OpenBytes(file_system_));
@@ -194,6 +229,8 @@ class Inspection {
   FileSystem& file_system_;
   const TextOptions& options_;
   std::set<uint64_t> fields_;
+  absl::flat_hash_set<std::string> evaluated_;  // Identities, like those found.
+  absl::flat_hash_set<std::string> found_;
   TextFiles all_;
 };
 
@@ -204,37 +241,28 @@ bool IsMarker(std::string_view path) {
          name.starts_with("_committed_") || name.starts_with("_started_");
 }
 
-// Only its log says which of its files still count.
-absl::Status RefuseDeltaTable(FileSystem& file_system, const std::string& pattern,
-                              const std::vector<std::string>& paths) {
-  if (std::ranges::none_of(
-          paths, [&](const std::string& path) { return path != pattern && path.ends_with(".parquet"); })) {
-    return absl::OkStatus();
-  }
-  const std::string fixed = pattern.substr(0, pattern.find_first_of("*?[{"));
-  const std::string folder = fixed == pattern ? pattern + "/" : fixed.substr(0, fixed.rfind('/') + 1);
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo log,
-                           file_system.Stat(JoinPath(folder.empty() ? "." : folder, "_delta_log")));
-  if (log.kind != FileInfo::Kind::kDirectory) return absl::OkStatus();
-  return BadData("%s is a Delta table, whose folder also holds deleted rows; save it as plain Parquet",
-                 pattern);
-}
-
 }  // namespace
 
 absl::StatusOr<TextFiles> InspectFiles(FileSystem& file_system, std::span<const std::string> patterns,
                                        const TextOptions& options,
                                        const std::map<std::string, HeldFile>& pipes) {
   Inspection inspection(file_system, options);
+  TESSERA_RETURN_IF_ERROR(inspection.FindEvaluatedFiles());
+  std::vector<std::string> named;
   for (const std::string& pattern : patterns) {
     if (const auto pipe = pipes.find(pattern); pipe != pipes.end()) {
       const std::string name = NameOfPipe(pattern);
-      TESSERA_RETURN_IF_ERROR(inspection.Add(
-          {.path = name, .identity = name, .size = pipe->second.size, .held = pipe->second}, name));
+      TESSERA_RETURN_IF_ERROR(
+          inspection.Add({.path = name, .size = pipe->second.size, .held = pipe->second}, name, name));
       continue;
     }
     TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ExpandPaths(file_system, {&pattern, 1}));
-    TESSERA_RETURN_IF_ERROR(RefuseDeltaTable(file_system, pattern, paths));
+    if (paths[0] == pattern) {
+      named.push_back(pattern);
+    } else {
+      TESSERA_RETURN_IF_ERROR(RefuseTables(file_system, paths));
+    }
+    inspection.Expect(std::max(paths.size(), patterns.size()));
     const auto is_unfinished = [](const std::string& path) {
       return path.starts_with("_temporary/") || path.find("/_temporary/") != std::string::npos;
     };
@@ -242,9 +270,11 @@ absl::StatusOr<TextFiles> InspectFiles(FileSystem& file_system, std::span<const 
       if ((path != pattern && IsMarker(path)) || (is_unfinished(path) && !is_unfinished(pattern + "/")))
         continue;
       TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
-      TESSERA_RETURN_IF_ERROR(inspection.Add({path, info.identity, info.size}, pattern));
+      TESSERA_RETURN_IF_ERROR(inspection.Add({path, info.size}, IdentityOf(info), pattern));
     }
   }
+  // A shell makes a list of a glob. One file alone is surely the one that is meant.
+  if (named.size() > 1) TESSERA_RETURN_IF_ERROR(RefuseTables(file_system, named));
   return inspection.Take();
 }
 

@@ -175,6 +175,7 @@ absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string
 }
 
 absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string> needed, TextFiles& files) {
+  if (std::ranges::count(files.layouts, Syntax::kParquet, &Layout::syntax) == 0) return absl::OkStatus();
   std::set<std::string> folded;
   for (const std::string& name : needed) folded.insert(FoldName(name));
   std::vector<std::vector<size_t>> choices;

@@ -49,6 +49,21 @@ uint64_t TextFiles::MostRows() const {
   return rows;
 }
 
+uint64_t TextFiles::Footprint() const {
+  constexpr uint64_t kBytesPerAllocation = 32;
+  uint64_t bytes = 0;
+  for (const TextFile& file : files) {
+    bytes += sizeof(file) + file.path.size() + file.title.size() + 2 * kBytesPerAllocation;
+    if (file.parquet == nullptr) continue;
+    const ParquetInput& input = *file.parquet;
+    bytes += sizeof(input) + input.parts.capacity() * sizeof(ParquetInput::Part) +
+             input.selection.columns.capacity() * sizeof(int) + 4 * kBytesPerAllocation;
+    for (const std::string& constant : input.selection.constants)
+      bytes += 2 * sizeof(std::string) + constant.size();
+  }
+  return bytes;
+}
+
 int TextFiles::AddLayout(Layout layout) {
   const auto number = std::find(layouts.begin(), layouts.end(), layout) - layouts.begin();
   if (number == std::ssize(layouts)) layouts.push_back(std::move(layout));

@@ -46,6 +46,10 @@ struct TextOptions {
   std::optional<Syntax> syntax;  // Without it, the first lines decide.
   // Whether the fields at the start of the first libffm file become columns too.
   bool finds_fields = false;
+  // The evaluation files, as the user gave them. They are left out, under whatever path they are found.
+  std::vector<std::string> evaluated;
+  // Whether a file that is found twice is also read twice.
+  bool keeps_repeats = false;
 };
 
 // What the files of one layout share.
@@ -79,7 +83,6 @@ struct ParquetInput;
 
 struct TextFile {
   std::string path;
-  std::string identity;
   uint64_t size = 0;
   bool compressed = false;   // Its size says nothing of its rows.
   int layout = 0;            // In TextFiles::layouts.
@@ -109,12 +112,17 @@ struct TextFiles {
   std::vector<Layout> layouts;
   bool saw_quoted_line_break = false;
   bool looks_like_criteo = false;  // The first file's first line does.
+  // The paths that were left out: as evaluation files, and as files that had been found before.
+  std::vector<std::string> evaluated;
+  std::vector<std::string> repeated;
 
   const Layout& LayoutOf(const TextFile& file) const { return layouts[file.layout]; }
   const TextFile& FirstFileOf(int layout) const;
   int MostColumns() const;
   // A bound; UINT64_MAX if there is none.
   uint64_t MostRows() const;
+  // The memory that this list takes.
+  uint64_t Footprint() const;
   // The number of `layout`, which is added if it is new.
   int AddLayout(Layout layout);
 };

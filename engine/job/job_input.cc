@@ -10,6 +10,14 @@
 #include "engine/job/settings.h"
 
 namespace tessera::engine {
+namespace {
+
+std::string SomePaths(const std::vector<std::string>& paths) {
+  return paths.size() == 1 ? paths[0]
+                           : absl::StrFormat("%s and %s more", paths[0], FormatCount(paths.size() - 1));
+}
+
+}  // namespace
 
 absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes& pipes,
                              ResolvedJob& resolved) {
@@ -22,8 +30,15 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
        (warm_start != nullptr ? warm_start->job : pb::Job::default_instance()).columns()) {
     options.expected_names.push_back(column.name());
   }
+  options.evaluated = ToVector(job.input().eval_files());
   TESSERA_ASSIGN_OR_RETURN(resolved.train_files,
                            InspectInput(rank, job, patterns, options, Passes::kSeveral, pipes));
+  if (resolved.train_files.files.empty() && !resolved.train_files.evaluated.empty()) {
+    return BadJob(
+        "no training file remains once the evaluation files are left out (%s); give other --eval-files, or "
+        "none, and --holdout to score a share of the rows",
+        SomePaths(resolved.train_files.evaluated));
+  }
   if (resolved.train_files.files.empty()) return BadData("%s is empty", NameOfPipe(patterns[0]));
   if (resolved.train_files.looks_like_criteo && !job.input().has_format() &&
       job.input().column_names().empty()) {
@@ -31,6 +46,7 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
     return InspectJobFiles(rank, warm_start, pipes, resolved);
   }
   options.finds_fields = false;
+  options.evaluated.clear();
   if (const Layout& first = resolved.train_files.layouts[0]; first.syntax == Syntax::kLibffm) {
     options.expected_names = first.columns;
   }
@@ -55,20 +71,13 @@ absl::Status SelectNeededColumns(FileSystem& file_system, ResolvedJob& resolved)
 }
 
 void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
+  std::vector<std::string> warnings;
   for (const TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
     for (const std::string& remark : DescribeTitles(*files)) reporter.Note(remark);
-  }
-  std::vector<std::string> warnings;
-  std::set<std::string> trained_on;
-  for (const TextFile& file : resolved.train_files.files) {
-    if (!trained_on.insert(file.identity).second) {
-      warnings.push_back(file.path + " is given twice, so its rows count twice");
-    }
-  }
-  for (const TextFile& file : resolved.eval_files.files) {
-    if (trained_on.contains(file.identity)) {
-      warnings.push_back(file.path + " is both trained on and evaluated, which flatters the metrics");
-    }
+    if (!files->evaluated.empty())
+      reporter.Note("Left out of training, as evaluation files: " + SomePaths(files->evaluated));
+    if (!files->repeated.empty())
+      warnings.push_back("a file that is given twice is read once; left out: " + SomePaths(files->repeated));
   }
   const Layout& first = resolved.train_files.layouts[0];
   const auto folder_of = [](const TextFile& file) { return file.path.substr(0, file.path.rfind('/') + 1); };

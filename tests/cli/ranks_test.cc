@@ -134,10 +134,11 @@ TEST_P(RanksTest, MetricsAreGlobalWhenARankSeesOnlyNegatives) {
   std::sort(lines.begin() + 1, lines.end());
   std::string sorted;
   for (const std::string& line : lines) sorted += line + "\n";
+  scratch_.Write("sorted.csv", sorted);
   scratch_.Write("test.csv", sorted);
   ASSERT_EQ(lines[70][0], '0');
   const auto summary =
-      ExpectSameModel(4, "--train-files test.csv --eval-files test.csv --weight w --no-shuffle --epochs 3");
+      ExpectSameModel(4, "--train-files sorted.csv --eval-files test.csv --weight w --no-shuffle --epochs 3");
   std::vector<Scored> scored;
   for (const double prediction : Predictions(expected_)) {
     const std::string& line = lines[scored.size() + 1];
@@ -184,7 +185,7 @@ TEST_P(RanksTest, AModelLoadsOnAnyRanksAndRepeatsItsBits) {
 }
 
 TEST_P(RanksTest, AnErrorIsToldOnceWithItsExitCode) {
-  scratch_.Write("train.csv", MixedTable(3000, 1) + "1,oops,red,t1,1\n");
+  scratch_.Write("train.csv", MixedTable(3000, 1) + "1,1x,red,t1,1\n");
   const std::string train =
       "train --holdout 0 --job-dir job --train-files train.csv --label y --numeric x --set "
       "input.block_size=4KiB ";

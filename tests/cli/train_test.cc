@@ -164,8 +164,9 @@ TEST_F(TrainTest, ACrossLetsAWideModelLearnExclusiveOr) {
     absl::StrAppendFormat(&text, "%s,a%d,b%d\n", i % 2 != i / 2 % 2 ? "Yes" : "no", i % 2, i / 2 % 2);
   }
   scratch_.Write("xor.csv", text);
+  scratch_.Write("too.csv", text);
   const std::string train =
-      "train --holdout 0 --train-files xor.csv --eval-files xor.csv --model-type wide --checkpoint-steps 0 "
+      "train --holdout 0 --train-files xor.csv --eval-files too.csv --model-type wide --checkpoint-steps 0 "
       "--device cpu";
   EXPECT_LT(Json(train)["eval"]["auc"], 0.8);
   EXPECT_EQ(Json(train + " --cross a:b")["eval"]["auc"], 1);
@@ -196,7 +197,7 @@ TEST_F(TrainTest, BagsBeyondThePlanEndABatchEarlyAndLoseNothing) {
 
 TEST_F(TrainTest, PredictKeepsALineForEveryRow) {
   Ok(train_);
-  scratch_.Write("new.csv", "tags,id,color,x\nt1,=cmd(),red,1\nt1,b,red,oops\n,\"c,d\",,\n");
+  scratch_.Write("new.csv", "tags,id,color,x\nt1,=cmd(),red,1\nt1,b,red,1x\n,\"c,d\",,\n");
   const std::vector<std::string> lines =
       Lines(Ok("predict --model job --files new.csv --keep 'i*' --max-bad-rows 1"));
   EXPECT_THAT(lines, testing::ElementsAre("id,prediction", testing::StartsWith("'=cmd(),0."), "b,",

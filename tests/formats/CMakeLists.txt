@@ -1,4 +1,5 @@
 target_sources(tessera_tests PRIVATE
+  file_choice_test.cc
   other_programs_test.cc
   parquet_input_test.cc
   pipes_test.cc

@@ -1,0 +1,68 @@
+#include "engine/data/table_folders.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "engine/base/text.h"
+
+namespace tessera::engine {
+namespace {
+
+// Empty for a folder that is no table's top.
+absl::StatusOr<std::string> KindOfTable(FileSystem& file_system, const std::string& folder) {
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo delta, file_system.Stat(JoinPath(folder, "_delta_log")));
+  if (delta.kind == FileInfo::Kind::kDirectory) return "a Delta";
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo hudi,
+                           file_system.Stat(JoinPath(folder, ".hoodie/hoodie.properties")));
+  if (hudi.kind == FileInfo::Kind::kFile) return "a Hudi";
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo iceberg, file_system.Stat(JoinPath(folder, "metadata")));
+  if (iceberg.kind != FileInfo::Kind::kDirectory) return "";
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                           file_system.List(JoinPath(folder, "metadata")));
+  const auto is_a_version = [](const std::string& name) {
+    return MatchesGlob("v[0-9]*.metadata.json*", name) || MatchesGlob("[0-9]*.metadata.json*", name);
+  };
+  return std::ranges::any_of(names, is_a_version) ? "an Iceberg" : "";
+}
+
+// Without links and dots, so that its start spells the folders above it.
+std::string RealFolder(const std::string& folder) {
+  std::error_code ignored;
+  return IsUrl(folder) ? folder : std::filesystem::canonical(folder.empty() ? "." : folder, ignored).string();
+}
+
+// Empty above the root or a bucket.
+std::string FolderAbove(const std::string& folder) {
+  const size_t last = folder.find_last_not_of('/');
+  if (last == std::string::npos) return "";
+  const std::string above = folder.substr(0, folder.rfind('/', last) + 1);
+  return above.ends_with("://") ? "" : above;
+}
+
+}  // namespace
+
+absl::Status RefuseTables(FileSystem& file_system, std::span<const std::string> files) {
+  std::set<std::string> spellings;
+  std::set<std::string> checked;
+  for (const std::string& file : files) {
+    const auto [spelling, is_new] = spellings.insert(file.substr(0, file.rfind('/') + 1));
+    if (!is_new) continue;
+    for (std::string folder = RealFolder(*spelling);
+         !folder.empty() && checked.insert(JoinPath(folder, "")).second; folder = FolderAbove(folder)) {
+      const absl::StatusOr<std::string> kind = KindOfTable(file_system, folder);
+      // Users often may see nothing above their own folder.
+      if (absl::StrContains(kind.status().message(), "ermission denied")) continue;
+      TESSERA_RETURN_IF_ERROR(kind.status());
+      if (kind->empty()) continue;
+      return BadData(
+          "%s is %s table, whose files, such as %s, also hold deleted rows; save its rows elsewhere as plain "
+          "Parquet",
+          folder, *kind, file);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tessera::engine
