@@ -1,6 +1,7 @@
 target_sources(tessera_engine PRIVATE
   checkpoint_finder.cc
   export_file.cc
+  file_groups.cc
   job_changes.cc
   load_model.cc
   manifest.cc

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/text.h"
+#include "engine/checkpoint/file_groups.h"
 #include "engine/checkpoint/load_model.h"
 
 namespace tessera::engine {
@@ -97,7 +98,7 @@ absl::Status CheckSameData(const SavedModel& saved, const Fingerprints& files, R
   const pb::Manifest& manifest = saved.manifest;
   if (!manifest.has_training())
     return BadJob("%s does not say where its training stopped. %s", saved.path, kRemedy);
-  if (const std::string change = DescribeChange(manifest.training().files(), files, reporter);
+  if (const std::string change = DescribeChange(Grouped(manifest.training().files()), files, reporter);
       !change.empty()) {
     return BadJob("%s holds a job whose training files have changed: %s. %s", saved.directory, change,
                   kRemedy);

@@ -72,7 +72,7 @@ absl::Status CheckBudget(const char* space, const char* flag, const MemoryBudget
       budget.limit_is_given
           ? absl::StrFormat("raise %s to", std::strchr(flag, ' ') == nullptr ? flag : "what is left")
           : "run where there is",
-      CeilDiv<uint64_t>(budget.planned, 1 << 20), advice);
+      budget.enough >> 20, advice);
 }
 
 std::string DescribePlace(const PlannedTable& table) {
@@ -149,7 +149,8 @@ std::string DescribeEncodings(const PlanReport& plan) {
   for (const EncodingAdvice& advice : plan.advice) {
     if (advice.options.empty()) continue;
     absl::StrAppendFormat(&text,
-                          "\nSmaller encodings of %s, which change the model. Add the flags to try one:\n",
+                          "\nSmaller encodings of %s, which change the model. To try one, add its flags, or "
+                          "change those that you gave:\n",
                           Quote(advice.table));
     for (const EncodingAdvice::Option& option : advice.options) {
       absl::StrAppendFormat(&text, "  %11s  %s (%s parameters)\n  %11s    %s\n", FormatBytes(option.bytes),

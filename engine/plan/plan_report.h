@@ -21,6 +21,7 @@ struct MemoryBudget {
   uint64_t planned = 0;
   uint64_t peak = 0;  // Once the job has run.
   std::vector<MemoryPlan::Item> items;
+  uint64_t enough = 0;  // A limit to advise, in whole MiB, if this one is too low.
 
   bool fits() const { return limit == 0 || planned <= limit; }
 };

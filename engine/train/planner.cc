@@ -12,6 +12,7 @@ namespace {
 // Host memory that is not ours to allocate, from measured runs with a margin.
 constexpr uint64_t kProgramBytes = 14 << 20;    // Code, libraries and the heap's small objects.
 constexpr uint64_t kGrowthBytes = 3 << 20;      // Code that has not run yet when the plan is made.
+constexpr uint64_t kBytesPerRank = 512 << 10;   // The heap of each further one in a process.
 constexpr uint64_t kBytesPerSection = 1 << 10;  // Of a manifest, in its several forms.
 // Libraries as first loaded, where they cannot be measured, and what they add later.
 constexpr uint64_t kCudaHostBytes = 384 << 20;
@@ -69,12 +70,21 @@ class Survey {
       const uint64_t total = process.Total(Space::kHost);
       left.insert(left.end(), per_process,
                   (room.host_limit - std::min(room.host_limit, total)) / per_process);
-      const uint64_t while_sampling = program + room.sample_bytes;
-      process.Allow(Space::kHost, {"the inference sample, beyond all this", "lower input.sample_rows"},
+      const uint64_t while_sampling = program + room.sample_bytes + per_process * needs_.finding_bytes;
+      process.Allow(Space::kHost,
+                    {"the inference sample, beyond all this", "lower input.sample_rows, or join small files"},
                     while_sampling - std::min(while_sampling, total));
       KeepFullest(process, Space::kHost, {room.host_limit, room.host_limit_is_given, first}, report.host);
     }
     return left;
+  }
+
+  // Whether the first process has no room even before its ranks ask for any. That costs no time for each
+  // table.
+  bool IsHopeless() const {
+    MemoryPlan process(needs_.device);
+    AllowForProgram(std::span(fleet_.rooms).first(fleet_.shares_a_process ? fleet_.ranks() : 1), process);
+    return process.Total(Space::kHost) > fleet_.rooms[0].host_limit;
   }
 
  private:
@@ -88,9 +98,13 @@ class Survey {
   // Returns the program's own size.
   uint64_t AllowForProgram(std::span<const RankRoom> rooms, MemoryPlan& plan) const {
     const uint64_t ranks = fleet_.ranks();
-    uint64_t program = kProgramBytes + rooms.size() * needs_.settings_bytes;
+    const size_t tables = needs_.spec->features.tables.size();
+    const uint64_t further_rank = kBytesPerRank + needs_.settings_bytes;
+    uint64_t program = kProgramBytes + needs_.settings_bytes + needs_.held_manifest_bytes +
+                       (rooms.size() - 1) * further_rank;
     uint64_t resident = 0;
     for (const RankRoom& room : rooms) resident = std::max(resident, room.resident_bytes + kGrowthBytes);
+    resident += fleet_.unstarted_ranks * further_rank;
     if (needs_.device == DeviceKind::kCpu) {
       program = std::max(program, resident);
     } else {
@@ -101,11 +115,15 @@ class Survey {
                  {measured ? "CUDA's libraries" : "CUDA's libraries (an estimate)", "use --device cpu"},
                  loaded + nccl + kCudaHostGrowthBytes);
     }
-    plan.Allow(Space::kHost, {"the program and its settings"}, program);
+    plan.Allow(Space::kHost,
+               {"the program and its settings",
+                program > 2 * kProgramBytes ? "use fewer columns, or join small files" : ""},
+               program);
     plan.Allow(Space::kHost, {"object stores"}, needs_.store_bytes);
     plan.Allow(Space::kHost, {"saving and loading"},
-               kBytesPerSection * ranks * placements_.size() *
-                   (1 + (needs_.has_checkpoints ? MostIncrements(placements_.size(), fleet_.ranks()) : 0)));
+               kBytesPerSection * ranks * tables *
+                   (1 + (needs_.has_checkpoints ? MostIncrements(tables, fleet_.ranks()) : 0)));
+    plan.Allow(Space::kHost, {"saving and loading"}, needs_.saved_manifest_bytes);
     if (rooms.size() < ranks) {
       plan.Allow(Space::kHost, {"MPI's buffers (an estimate)"},
                  (fleet_.has_mpi ? 0 : kMpiBytes) + kMpiGrowthBytes + kMpiGrowthBytesPerPeer * ranks);
@@ -202,6 +220,24 @@ JobPlan PlaceToFit(const Needs& needs, const Fleet& fleet, bool may_add_tiers) {
     if (plan.report.fits()) break;
   }
   return plan;
+}
+
+// Limits with which the job is sure to fit. A process's measured size varies from run to run, and other
+// limits may place the tables otherwise, so each is tried.
+void FindEnough(const Needs& needs, Fleet fleet, PlanReport& report) {
+  constexpr uint64_t kMib = 1 << 20;
+  constexpr int kMostTries = 8;
+  for (RankRoom& room : fleet.rooms) room.resident_bytes += kMib + room.resident_bytes / 16;
+  PlanReport tried = report;
+  for (int i = 0; i < kMostTries && !tried.fits(); ++i) {
+    if (!tried.host.fits()) report.host.enough = RoundUp(tried.host.planned, kMib);
+    if (!tried.gpu.fits()) report.gpu.enough = RoundUp(tried.gpu.planned, kMib);
+    for (RankRoom& room : fleet.rooms) {
+      room.host_limit = std::max(room.host_limit, report.host.enough);
+      room.device_limit = std::max(room.device_limit, report.gpu.enough);
+    }
+    tried = PlaceToFit(needs, fleet, true).report;
+  }
 }
 
 // What a rank's cache may take beyond the least.
@@ -340,6 +376,7 @@ JobPlan PlanJob(const Needs& needs, const Fleet& fleet) {
   plan.report.may_spill = fleet.rooms[0].may_spill;
   DescribeTablesAndTraffic(needs, fleet.ranks(), plan);
   DescribeTiers(needs, fleet.ranks(), plan);
+  if (!plan.report.fits()) FindEnough(needs, fleet, plan.report);
   if (!plan.report.fits() || plan.report.lowest_tier() > LowestTier::kDevice) {
     plan.report.half_rows = TryHalfRows(needs, fleet);
   }
@@ -361,6 +398,8 @@ std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const Fleet& fleet
       if (shares_a_process && ranks > 1 && (needs.device == DeviceKind::kCpu || !fleet.shares_a_process))
         continue;
       const Fleet other{std::vector(ranks, smallest), shares_a_process, fleet.has_mpi, fleet.has_nccl};
+      const JobPlan unplaced;
+      if (Survey(needs, other, unplaced).IsHopeless()) continue;
       if (PlaceToFit(needs, other, false).report.fits()) return RankAdvice{ranks, !shares_a_process};
     }
     return std::nullopt;

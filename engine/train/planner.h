@@ -16,6 +16,7 @@ struct Fleet {
   // Whether the rooms were measured with these transports running.
   bool has_mpi = false;
   bool has_nccl = false;
+  int unstarted_ranks = 0;  // Threads for which one rank plans, and which its measured size therefore lacks.
 
   int ranks() const { return static_cast<int>(rooms.size()); }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/checkpoint/file_groups.h"
 #include "engine/checkpoint/job_changes.h"
 #include "engine/checkpoint/load_model.h"
 #include "engine/job/remarks.h"
@@ -76,8 +77,9 @@ absl::Status Resume(const Rank& rank, const SavedModel& saved, pb::Job given, Re
   ResolvedJob& resolved = training.resolved;
   TESSERA_ASSIGN_OR_RETURN(resolved, InspectAsSaved(rank, saved, given));
   if (rank.is_first()) {
-    TESSERA_ASSIGN_OR_RETURN(*training.state.mutable_files(),
+    TESSERA_ASSIGN_OR_RETURN(const Fingerprints files,
                              FingerprintFiles(rank.file_system, resolved.train_files));
+    *training.state.mutable_files() = Grouped(files);
   }
   TESSERA_RETURN_IF_ERROR(rank.peers.FirstFailure(
       rank.is_first() ? CheckSameData(saved, training.state.files(), rank.reporter) : absl::OkStatus()));
@@ -129,8 +131,9 @@ absl::StatusOr<ResolvedTraining> ResolveTraining(const Rank& rank, pb::Job given
   TESSERA_ASSIGN_OR_RETURN(training.resolved, ResolveJob(rank, std::move(given), base ? &*base : nullptr));
   TESSERA_RETURN_IF_ERROR(ModelSpecOf(resolved.job, resolved.ip_ranges).status());
   if (will_run && rank.is_first() && SavesModel(resolved.job)) {
-    TESSERA_ASSIGN_OR_RETURN(*training.state.mutable_files(),
+    TESSERA_ASSIGN_OR_RETURN(const Fingerprints files,
                              FingerprintFiles(rank.file_system, resolved.train_files));
+    *training.state.mutable_files() = Grouped(files);
   }
   return training;
 }

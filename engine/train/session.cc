@@ -1,9 +1,13 @@
 #include "engine/train/session.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "engine/base/text.h"
+#include "engine/checkpoint/file_groups.h"
 #include "engine/io/store_file_system.h"
 #include "engine/job/settings.h"
 #include "engine/job/vocabularies.h"
@@ -16,7 +20,20 @@ namespace {
 constexpr uint64_t kBytesPerColumn = 3 << 10;
 constexpr uint64_t kBytesPerBoundary = 96;
 constexpr uint64_t kFormsOfAVocabulary = 12;
-constexpr uint64_t kBytesPerFile = 512;
+
+// How many lists of the files' paths there are at most, from measured runs. A rank holds some while it finds
+// and checks the files, and a process the shorter ones of checkpoints.
+constexpr uint64_t kListsToFindFiles = 3;
+constexpr uint64_t kListsToResume = 2;  // And one for each rank.
+constexpr uint64_t kListsToSave = 8;
+
+uint64_t ListBytes(const TextFiles& files, size_t most_files = SIZE_MAX) {
+  constexpr uint64_t kBytesPerFile = 160;
+  uint64_t bytes = 0;
+  for (const TextFile& file : std::span(files.files).first(std::min(most_files, files.files.size())))
+    bytes += kBytesPerFile + file.path.size();
+  return bytes;
+}
 
 }  // namespace
 
@@ -108,11 +125,21 @@ absl::Status Session::ListNeeds(Purpose purpose) {
     needs_.settings_bytes += kBytesPerBoundary * column.bin_boundaries.size();
   }
   for (const auto& ranges : spec_.features.ip_ranges) needs_.settings_bytes += ranges->stored().size();
+  std::set<const TextFiles*> lists;  // Held-out rows come from the training files.
   for (const Input& input : inputs_) {
     if (input.batch.examples > needs_.batch.examples) needs_.batch = input.batch;
     needs_.reader.columns = std::max(needs_.reader.columns, input.source.files().MostColumns());
-    needs_.settings_bytes += kBytesPerFile * input.source.files().files.size();
     needs_.stream_bytes += input.source.Footprint();
+    needs_.settings_bytes += input.source.ListBytes();
+    if (!lists.insert(&input.source.files()).second) continue;
+    needs_.settings_bytes += input.source.files().Footprint();
+    needs_.finding_bytes += kListsToFindFiles * ListBytes(input.source.files());
+  }
+  if (needs_.use == Use::kTraining && needs_.has_checkpoints) {
+    const uint64_t list = ListBytes(inputs_.front().source.files(), kMostFingerprints);
+    needs_.settings_bytes += list;
+    needs_.held_manifest_bytes = kListsToResume * list;
+    needs_.saved_manifest_bytes = kListsToSave * list;
   }
   const int ranks_here = rank_.ranks_in_process < rank_.peers.ranks() ? 1 : job_.machine().ranks();
   needs_.store_bytes = StoreFootprint(rank_.file_system, needs_.use == Use::kTraining ? job_.job_dir() : "",
@@ -126,9 +153,15 @@ absl::StatusOr<PlanReport> Session::Plan(Purpose purpose) {
   TESSERA_RETURN_IF_ERROR(ListNeeds(std::move(purpose)));
   TESSERA_RETURN_IF_ERROR(
       rank_.peers.Agree(absl::OkStatus()));  // The process's other ranks have got this far.
-  machine_.room.resident_bytes = rank_.is_guest ? 0 : ResidentBytes();
+  if (!rank_.is_guest) {
+    malloc_trim(0);  // What the heap keeps of earlier work varies, and no buffer would reuse it.
+    machine_.room.resident_bytes = ResidentBytes();
+  }
   const bool is_launched = rank_.ranks_in_process < rank_.peers.ranks();
-  fleet_ = {.shares_a_process = !is_launched, .has_mpi = is_launched, .has_nccl = machine_.nccl != nullptr};
+  fleet_ = {.shares_a_process = !is_launched,
+            .has_mpi = is_launched,
+            .has_nccl = machine_.nccl != nullptr,
+            .unstarted_ranks = job_.machine().ranks() - rank_.peers.ranks()};
   TESSERA_ASSIGN_OR_RETURN(fleet_.rooms, rank_.peers.AllGatherValues(machine_.room));
   fleet_.rooms.resize(job_.machine().ranks(), machine_.room);
   plan_ = PlanJob(needs_, fleet_);

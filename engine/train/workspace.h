@@ -29,6 +29,11 @@ struct Needs {
   uint64_t stream_bytes = 0;
   uint64_t store_bytes = 0;     // For a process.
   uint64_t settings_bytes = 0;  // Each rank's copies of the job, the schema and the list of files.
+  uint64_t finding_bytes = 0;   // What each held while it found the files, and has freed.
+  // For a process: the list of training files in checkpoints. What it holds of that when the plan is made, as
+  // when it resumes, and what a save adds.
+  uint64_t held_manifest_bytes = 0;
+  uint64_t saved_manifest_bytes = 0;
   std::vector<PlacementWish> wishes;
   // The most rows that will exist in a share of a table.
   std::function<uint64_t(size_t table, KeyShare share)> most_rows;

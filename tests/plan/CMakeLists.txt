@@ -1,2 +1,3 @@
 target_sources(tessera_tests PRIVATE
+  limits_test.cc
   plan_test.cc)
