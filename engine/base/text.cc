@@ -12,6 +12,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "engine/base/printable.h"
 
 namespace tessera::engine {
 namespace {
@@ -35,15 +37,8 @@ std::string Quote(std::string_view text) {
   constexpr size_t kLongest = 60;
   size_t shown = std::min(text.size(), kLongest);
   while (shown > 0 && shown < text.size() && (text[shown] & 0xC0) == 0x80) --shown;  // Keeps UTF-8 whole.
-  std::string quoted = "'";
-  for (const char c : text.substr(0, shown)) {
-    if (absl::ascii_iscntrl(c)) {
-      absl::StrAppendFormat(&quoted, "\\x%02x", c);
-    } else {
-      quoted += c;
-    }
-  }
-  return quoted + (shown < text.size() ? "...'" : "'");
+  return "'" + absl::StrReplaceAll(Printable(text.substr(0, shown)), {{"\n", "\\x0a"}}) +
+         (shown < text.size() ? "...'" : "'");
 }
 
 std::string QuoteSome(std::span<const std::string> names) {
@@ -61,6 +56,9 @@ std::string SuggestNearest(std::string_view name, std::span<const std::string> c
   const std::string* nearest = nullptr;
   size_t least = name.size() / 2 + 1;
   for (const std::string& candidate : candidates) {
+    // A whole file may have been taken for one name.
+    constexpr size_t kLongest = 256;
+    if (std::max(name.size(), candidate.size()) > kLongest) continue;
     if (const size_t distance = EditDistance(name, candidate); distance < least) {
       least = distance;
       nearest = &candidate;

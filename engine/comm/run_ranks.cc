@@ -4,6 +4,7 @@
 
 #include <array>
 #include <deque>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -40,6 +41,11 @@ absl::Status Greet(HostCommunicator& peers) {
   return absl::OkStatus();
 }
 
+absl::Status NoThread() {
+  return DoesNotFit(
+      "the system refused another thread; lower --threads or --ranks, or raise `ulimit -v` and `ulimit -u`");
+}
+
 class LocalRank {
  public:
   LocalRank(Link& link, double timeout_seconds, FileSystem& file_system, Reporter& reporter, int neighbours)
@@ -67,6 +73,8 @@ class LocalRank {
   absl::Status Attempt(absl::FunctionRef<absl::Status(const Rank&)> body) try {
     TESSERA_RETURN_IF_ERROR(Greet(peers_));
     return body(rank_);
+  } catch (const std::system_error& error) {
+    return error.code() == std::errc::resource_unavailable_try_again ? NoThread() : FailureOf(error);
   } catch (const std::exception& error) {
     return FailureOf(error);
   }
@@ -129,8 +137,8 @@ PeerWatch::Verdict RunRanks(std::span<Link* const> links, double timeout_seconds
     try {
       for (size_t i = 1; i < ranks.size(); ++i) threads.emplace_back([&, i] { ranks[i].Run(body); });
       ranks[0].Run(body);
-    } catch (const std::system_error& error) {
-      ranks[0].watch().Conclude(RunFailure("cannot start a thread: %s", error.what())).IgnoreError();
+    } catch (const std::system_error&) {
+      ranks[0].watch().Conclude(NoThread()).IgnoreError();
     }
   }
   return VerdictOf(ranks).value_or(PeerWatch::Verdict{});

@@ -4,6 +4,7 @@
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/message_differencer.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <span>
@@ -14,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
+#include "engine/io/settings_file.h"
 
 namespace tessera::engine {
 namespace {
@@ -133,13 +135,30 @@ absl::Status SetPath(pb::Job& job, Message& message, std::span<const std::string
   return SetPath(job, *reflection.MutableRepeatedMessage(&message, field, index), path.subspan(2), value);
 }
 
+// Parsers quote the token at fault, however long it is.
+std::string Shortened(const std::string& message) {
+  constexpr size_t kLongest = 300;
+  return message.size() <= kLongest ? message : message.substr(0, kLongest) + "...";
+}
+
+// A field that is gone. Protobuf's text reader passes over those too.
+bool IsRetired(const Descriptor& type, const std::string& name) {
+  std::string with_underscores;
+  for (const char c : name) {
+    if (absl::ascii_isupper(c)) with_underscores += '_';
+    with_underscores += absl::ascii_tolower(c);
+  }
+  return type.IsReservedName(with_underscores);
+}
+
 // Protobuf's own JSON reader names neither the path of a mistake nor the nearest field.
 absl::Status MergeJson(const nlohmann::json& object, const std::string& path, Message& message) {
   const auto at = [](const std::string& where, const absl::Status& status) {
-    return status.ok() ? status : BadJob("at %s: %s", where, status.message());
+    return status.ok() ? status : BadJob("at %s: %s", Shortened(where), status.message());
   };
   if (!object.is_object()) return at(path, BadJob("expected an object"));
   for (const auto& [name, given] : object.items()) {
+    if (IsRetired(*message.GetDescriptor(), name)) continue;
     const std::string where = path + name;
     const auto field = FindField(*message.GetDescriptor(), name);
     TESSERA_RETURN_IF_ERROR(at(where, field.status()));
@@ -163,11 +182,32 @@ absl::Status MergeJson(const nlohmann::json& object, const std::string& path, Me
   return absl::OkStatus();
 }
 
+// Of brackets. Each takes stack, in the text reader and when a JSON value is copied.
+constexpr int kMostLevels = 32;
+
+absl::Status CheckJsonDepth(std::string_view text, const std::string& source) {
+  int levels = 0;
+  bool is_in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') is_in_string = !is_in_string;
+    if (is_in_string) {
+      i += static_cast<size_t>(c == '\\');
+    } else if (c == ']' || c == '}') {
+      --levels;
+    } else if ((c == '[' || c == '{') && ++levels > kMostLevels) {
+      return BadJob("%s, line %d: over %d brackets are open, which no job needs; `tessera init` prints one",
+                    source, std::ranges::count(text.substr(0, i), '\n') + 1, kMostLevels);
+    }
+  }
+  return absl::OkStatus();
+}
+
 class FirstError final : public google::protobuf::io::ErrorCollector {
  public:
   void AddError(int line, int column, const std::string& message) override {
     if (!text.empty()) return;
-    text = absl::StrFormat("line %d, column %d: %s", line + 1, column + 1, message);
+    text = absl::StrFormat("line %d, column %d: %s", line + 1, column + 1, Shortened(message));
     // Message type "tessera.pb.Input" has no field named "x".
     const std::vector<std::string> parts = absl::StrSplit(message, '"');
     if (parts.size() != 5 || parts[2] != " has no field named ") return;
@@ -204,15 +244,17 @@ pb::Column& ColumnEntry(pb::Job& job, const std::string& name) {
 }
 
 absl::StatusOr<pb::Job> ParseJob(const std::string& text, const std::string& source) {
+  TESSERA_RETURN_IF_ERROR(CheckSettingsSize(source, text.size(), kMostJobBytes));
   pb::Job job;
   const std::string body = text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
   if (absl::StripLeadingAsciiWhitespace(body).substr(0, 1) == "{") {
+    TESSERA_RETURN_IF_ERROR(CheckJsonDepth(body, source));
     nlohmann::json object;
     try {
       object = nlohmann::json::parse(body);
     } catch (const nlohmann::json::exception& error) {
       const std::string what = error.what();  // Starts with the library's code for it, in brackets.
-      return BadJob("%s: %s", source, what.substr(what.find(' ') + 1));
+      return BadJob("%s: %s", source, Shortened(what.substr(what.find(' ') + 1)));
     }
     const absl::Status status = MergeJson(object, "", job);
     if (!status.ok()) return BadJob("%s, %s", source, status.message());
@@ -221,6 +263,7 @@ absl::StatusOr<pb::Job> ParseJob(const std::string& text, const std::string& sou
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
+  parser.SetRecursionLimit(kMostLevels);
   if (!parser.ParseFromString(body, &job)) return BadJob("%s, %s", source, error.text);
   return job;
 }

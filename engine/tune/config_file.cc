@@ -1,11 +1,14 @@
 #include "engine/tune/config_file.h"
 
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -14,6 +17,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
+#include "engine/io/settings_file.h"
 #include "engine/tune/parameter.h"
 
 namespace tessera::engine {
@@ -24,6 +28,7 @@ template <typename Value>
 using Choices = std::vector<std::pair<std::string, Value>>;
 
 constexpr int kMostTrials = 10000;
+constexpr int kMostMerges = 16;
 
 // Google's APIs take both maxTrials and max_trials.
 std::string Folded(const std::string& name) {
@@ -52,7 +57,7 @@ class Mapping {
  public:
   // Adds to `ignored` those of its keys that are among `idle`.
   static absl::StatusOr<Mapping> Of(const YAML::Node& node, const std::string& name, Names known,
-                                    const Names& idle, Names& ignored) {
+                                    const Names& idle, Names& ignored, int merges = 0) {
     if (!node.IsMap()) return At(node, "%s must hold keys, such as '%s:'", name, known[0]);
     known.insert(known.end(), idle.begin(), idle.end());
     Mapping mapping(node, name);
@@ -78,7 +83,10 @@ class Mapping {
       // Going only backwards rules out a cycle.
       if (other.Mark().pos >= node.Mark().pos)
         return At(node, "'<<' takes one earlier anchor, as in '<<: *a'");
-      TESSERA_ASSIGN_OR_RETURN(Mapping defaults, Of(other, name, known, idle, ignored));
+      if (merged.size() > 1) return At(node, "'<<' is given twice in %s", name);
+      if (merges == kMostMerges)
+        return At(node, "'<<' leads through over %d anchors; use fewer", kMostMerges);
+      TESSERA_ASSIGN_OR_RETURN(Mapping defaults, Of(other, name, known, idle, ignored, merges + 1));
       mapping.entries_.merge(defaults.entries_);
     }
     return mapping;
@@ -292,7 +300,38 @@ absl::StatusOr<YAML::Node> FindHyperparameters(const YAML::Node& root, Names& ig
   return input.Get("hyperparameters");
 }
 
+class IgnoreEvents final : public YAML::EventHandler {
+  using Mark = YAML::Mark;
+  using Style = YAML::EmitterStyle::value;
+  void OnDocumentStart(const Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {}
+  void OnAlias(const Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {}
+  void OnScalar(const Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                const std::string& /*value*/) override {}
+  void OnSequenceStart(const Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                       Style /*style*/) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                  Style /*style*/) override {}
+  void OnMapEnd() override {}
+};
+
+// At a stray comma, such as starts a CSV file from pandas, yaml-cpp finds empty documents for ever.
+bool HasEndlessDocuments(const std::string& text) {
+  constexpr int kMostDocuments = 100;
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  IgnoreEvents handler;
+  for (int i = 0; i < kMostDocuments; ++i) {
+    if (!parser.HandleNextDocument(handler)) return false;
+  }
+  return true;
+}
+
 absl::StatusOr<pb::SearchSpace> ReadSpace(const std::string& text, Names& warnings) try {
+  if (HasEndlessDocuments(text))
+    return BadJob("line 1: this is not one YAML document; look for a stray comma");
   std::vector<YAML::Node> documents;
   std::ranges::copy_if(YAML::LoadAll(text), std::back_inserter(documents),
                        [](const YAML::Node& each) { return !each.IsNull(); });
@@ -322,6 +361,9 @@ absl::StatusOr<pb::SearchSpace> ReadSpace(const std::string& text, Names& warnin
     *space.add_parameters() = parameter;
   }
   return space;
+} catch (const YAML::DeepRecursion& error) {
+  return BadJob("line %d: hundreds of lists or mappings are open, which no search needs; close them",
+                error.mark.line + 1);
 } catch (const YAML::Exception& error) {
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
   const std::string& line = lines[std::clamp<int64_t>(error.mark.line, 0, std::ssize(lines) - 1)];
@@ -334,6 +376,7 @@ absl::StatusOr<pb::SearchSpace> ReadSpace(const std::string& text, Names& warnin
 
 absl::StatusOr<pb::SearchSpace> ParseSearchSpace(const std::string& text, const std::string& source,
                                                  Reporter& reporter) {
+  TESSERA_RETURN_IF_ERROR(CheckSettingsSize(source, text.size(), kMostSearchBytes));
   Names warnings;
   // YAML ends a line at a lone CR too, but yaml-cpp does not.
   absl::StatusOr<pb::SearchSpace> space =

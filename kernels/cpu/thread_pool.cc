@@ -107,15 +107,22 @@ struct ThreadPool::Loop {
 };
 
 ThreadPool::ThreadPool(int threads) {
-  for (int i = 1; i < threads; ++i) {
-    workers_.emplace_back([this, i] {
-      thread_number = i;
-      HelpUntil([this] { return stopping_.load(); });
-    });
+  try {
+    for (int i = 1; i < threads; ++i) {
+      workers_.emplace_back([this, i] {
+        thread_number = i;
+        HelpUntil([this] { return stopping_.load(); });
+      });
+    }
+  } catch (...) {
+    Stop();  // No destructor runs, and a thread that is not joined ends the process.
+    throw;
   }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { Stop(); }
+
+void ThreadPool::Stop() {
   stopping_ = true;
   AnnounceChange(Lock(mutex_));
   for (std::thread& worker : workers_) worker.join();

@@ -20,6 +20,7 @@ class ThreadPool {
   enum class Priority : uint8_t { kNormal, kUrgent };
 
   // `threads` counts the caller, which works whenever it waits. All tasks must end before destruction.
+  // Throws std::system_error if the system refuses a thread.
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
@@ -41,6 +42,7 @@ class ThreadPool {
  private:
   struct Loop;
 
+  void Stop();
   bool RunSomething();
   void AnnounceChange(std::unique_lock<std::mutex> lock);
   void AwaitChange(uint64_t seen);

@@ -1,4 +1,5 @@
 target_sources(tessera_tests PRIVATE
+  absurd_input_test.cc
   advice_test.cc
   cli_fixture.cc
   encodings_test.cc

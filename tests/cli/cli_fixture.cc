@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/generate/dice.h"
 #include "kernels/plugin.h"
+#include "tests/cli/overrides.h"
 #include "tests/support/exact_auc.h"
 
 namespace tessera::engine::test {
@@ -21,8 +22,10 @@ namespace tessera::engine::test {
 pid_t CliTest::Start(const Command& command) const {
   std::string shell = "sh";
   std::string option = "-c";
-  std::string script = absl::StrFormat(R"(cd "$0" && exec >.out 2>.err %s %s %s)", command.launcher,
-                                       command.is_tessera ? Program("tessera") : "", command.arguments);
+  std::string script =
+      absl::StrFormat(R"(cd "$0" && exec >.out 2>.err %s %s %s)", command.launcher,
+                      command.is_tessera ? Program("tessera") : "",
+                      command.is_tessera ? WithoutOverriddenFlags(command.arguments) : command.arguments);
   std::string directory = scratch_.Path("");
   const std::array<char*, 5> arguments = {shell.data(), option.data(), script.data(), directory.data()};
   pid_t process = 0;

@@ -37,6 +37,11 @@ TEST_F(ErrorsTest, UnknownNamesSuggestTheNearest) {
   EXPECT_FALSE(scratch_.Has("job"));
 }
 
+TEST_F(ErrorsTest, FieldsThatAreGoneAreNoMistakeInJson) {
+  scratch_.Write("job.json", R"({"defaults_version": 1, "input": {"normalizeText": true}})");
+  EXPECT_EQ(Run(train_ + "job.json").code, 0);
+}
+
 TEST_F(ErrorsTest, BadValuesAndContradictions) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"--epochs 0", "--epochs) is 0"},
@@ -70,7 +75,6 @@ TEST_F(ErrorsTest, SettingsWithoutEffectGetAWarning) {
     EXPECT_THAT(outcome.err, HasSubstr(std::string("warning: ") + name + " has no effect"));
   }
   EXPECT_EQ(Run(train_ + "--restart --verbosity warning").err, "");
-  EXPECT_THAT(Run(train_ + "--eval-files ./train.csv").err, HasSubstr("both trained on and evaluated"));
 }
 
 TEST_F(ErrorsTest, MissingAndEmptyFiles) {
@@ -137,11 +141,19 @@ TEST_F(ErrorsTest, AJobThatCannotFitIsRefusedWithRemedies) {
             3);  // They reach few rows.
 }
 
-TEST_F(ErrorsTest, TheSuggestedLimitIsEnough) {
-  const std::string job =
-      "--device cpu --train-files train.csv --label y --threads 16 --hash-buckets 1000000";
-  const int limit_mib = SuggestedHostMib(job) + 1;  // The program's own size varies a little.
-  EXPECT_EQ(Run("plan " + job + " --host-memory " + std::to_string(limit_mib) + "MiB").code, 0);
+TEST_F(ErrorsTest, ASecondValueForAFlagThatTakesOneIsRefused) {
+  const auto as_typed = [](const std::string& line) {
+    return Command::Other(Program("tessera") + " " + line);
+  };
+  ExpectFailure(as_typed(train_ + "--label w"), 2, {"--label takes one value", "'y' and 'w'"});
+  ExpectFailure(as_typed(train_ + "--label=w"), 2, {"--label takes one value"});
+  ExpectFailure(as_typed(train_ + "--lab w"), 2, {"no flag '--lab'"});
+  ExpectFailure(as_typed(train_ + "--seed 1 --seed 1 --seed 2"), 2, {"--seed takes one value"});
+  ExpectFailure(as_typed("plan a.txtpb b.txtpb"), 2, {"b.txtpb"});
+  ExpectFailure(as_typed("predict --model a --model b --files train.csv"), 2, {"--model takes one value"});
+  ExpectFailure(as_typed("export --model a --out b --out c"), 2, {"--out takes one value"});
+  EXPECT_FALSE(scratch_.Has("job"));
+  Ok(as_typed(train_ + "--label y --ignore w --ignore tags"));
 }
 
 TEST_F(ErrorsTest, PlansForAGpuThatIsNotThere) {

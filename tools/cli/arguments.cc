@@ -4,6 +4,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "absl/strings/ascii.h"
@@ -105,6 +106,11 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     const auto is_flag = [](const std::string& value) { return value.size() > 2 && value.starts_with("--"); };
     if (std::any_of(option.results().begin(), option.results().end(), is_flag)) {
       return BadJob("%s needs a value: %s", flag.name, flag.value);
+    }
+    const auto change = std::ranges::adjacent_find(option.results(), std::not_equal_to());
+    if (flag.takes_one_value() && change != option.results().end()) {
+      return BadJob("%s takes one value, but is given %s and %s; keep one", flag.name, Quote(change[0]),
+                    Quote(change[1]));
     }
   }
   return arguments;

@@ -9,13 +9,16 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <exception>
 #include <map>
+#include <new>
 #include <system_error>
 
 #include "absl/debugging/failure_signal_handler.h"
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/ascii.h"
 #include "engine/api/convert.h"
+#include "engine/base/printable.h"
 #include "engine/base/text.h"
 
 namespace tessera::engine::cli {
@@ -38,6 +41,19 @@ void OnStopSignal(int number) {
   }
 }
 
+// Memory may run out on a thread that has nobody to report to.
+[[noreturn]] void OnUncaughtException() {
+  try {
+    if (const std::exception_ptr thrown = std::current_exception()) std::rethrow_exception(thrown);
+  } catch (const std::bad_alloc&) {
+    std::fputs("error: the system refused memory; lower --threads, or raise `ulimit -v`\n", stderr);
+    std::_Exit(ExitCode(absl::ResourceExhaustedError("")));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+  }
+  std::abort();
+}
+
 constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
@@ -48,6 +64,7 @@ void TraceFatalSignals(const char* program) {
   absl::InitializeSymbolizer(program);
   absl::InstallFailureSignalHandler({.call_previous_handler = true});
   sigaction(SIGTERM, &termination, nullptr);
+  std::set_terminate(OnUncaughtException);
 }
 
 void CatchStopSignals() {
@@ -102,7 +119,7 @@ absl::Status Console::SetVerbosity(const std::string& level) {
 void Console::Print(Level level, std::string_view prefix, std::string_view text) {
   if (level > verbosity_) return;
   std::string line = bar_is_shown_ ? kClearLine : "";
-  line.append(prefix).append(text) += '\n';
+  line.append(prefix).append(Printable(text)) += '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);
   bar_is_shown_ = false;
 }
@@ -112,7 +129,8 @@ void Console::Warn(const std::string& text) { Print(kWarning, "warning: ", text)
 void Console::Note(const std::string& text) { Print(kInfo, "", text); }
 
 void Console::GiveUp(const absl::Status& failure) {
-  absl::FPrintF(stderr, "%serror: %s\n", is_terminal_ ? kClearLine : "", failure.message());
+  absl::FPrintF(stderr, "%serror: %s\n", is_terminal_ ? kClearLine : "",
+                Printable(std::string(failure.message())));
   std::_Exit(ExitCode(failure));
 }
 
@@ -139,6 +157,8 @@ void Console::Report(const Progress& progress) {
 }
 
 absl::Status WriteStandardOutput(std::string_view bytes) {
+  std::string shown;
+  if (isatty(STDOUT_FILENO) != 0) bytes = shown = Printable(bytes);
   if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0) {
     return absl::OkStatus();
   }

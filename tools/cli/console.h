@@ -46,7 +46,7 @@ class Console final : public Reporter {
   double last_line_seconds_ = 0;
 };
 
-// Results go here. Unlike printf, it notices a full disk.
+// Results go here. Unlike printf, it notices a full disk. A terminal gets no control characters.
 absl::Status WriteStandardOutput(std::string_view bytes);
 
 }  // namespace tessera::engine::cli

@@ -41,7 +41,7 @@ inline constexpr std::array<CommandInfo, 9> kCommands = {{
 
 enum class Arity : uint8_t {
   kNone,
-  kOne,       // The last one counts.
+  kOne,       // Another value is refused.
   kRequired,  // The same, and it must be given.
   kRepeated,  // One each time the flag is given.
   kMany,      // Any number each time.
