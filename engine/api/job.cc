@@ -1,6 +1,7 @@
 #include "tessera/job.h"
 
 #include "engine/api/internals.h"
+#include "engine/io/settings_file.h"
 #include "engine/io/store_file_system.h"
 #include "engine/job/job_fields.h"
 
@@ -29,7 +30,8 @@ StatusOr<Job> Job::Parse(std::string_view text) {
 
 StatusOr<Job> Job::Load(const std::string& path) {
   return engine::Guarded([&]() -> absl::StatusOr<Job> {
-    TESSERA_ASSIGN_OR_RETURN(const std::string text, engine::ReadWholeFile(*engine::OpenFileSystem(), path));
+    TESSERA_ASSIGN_OR_RETURN(const std::string text, engine::ReadSettingsFile(*engine::OpenFileSystem(), path,
+                                                                              engine::kMostJobBytes));
     TESSERA_ASSIGN_OR_RETURN(pb::Job fields, engine::ParseJob(text, path));
     return Internals::JobOf(std::move(fields));
   });

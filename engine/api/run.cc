@@ -3,6 +3,7 @@
 #include "engine/api/internals.h"
 #include "engine/data/pipe.h"
 #include "engine/io/output_file.h"
+#include "engine/monitor/output_guard.h"
 #include "engine/train/score.h"
 #include "engine/train/summary_text.h"
 #include "engine/train/train.h"
@@ -49,13 +50,11 @@ absl::StatusOr<std::unique_ptr<engine::WritableFile>> OpenOutput(const Rank& ran
   std::erase_if(named,
                 [&](const std::string& name) { return IsPipe(rank.file_system, name).value_or(false); });
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> inputs, ExpandPaths(rank.file_system, named));
-  TESSERA_ASSIGN_OR_RETURN(const engine::FileInfo replaced, rank.file_system.Stat(output.path));
-  for (const std::string& input : inputs) {
-    TESSERA_ASSIGN_OR_RETURN(const engine::FileInfo info, rank.file_system.Stat(input));
-    if (!info.identity.empty() && info.identity == replaced.identity) {
-      return engine::BadJob("--out %s would replace an input file; choose another name", output.path);
-    }
-  }
+  for (const auto* paths : {&inputs, &scoring.files})
+    TESSERA_RETURN_IF_ERROR(CheckIsNoneOf(rank.file_system, output.path, *paths, "an input file"));
+  TESSERA_RETURN_IF_ERROR(CheckIsNoModelFile(rank.file_system, output.path));
+  TESSERA_ASSIGN_OR_RETURN(const engine::SavedModel saved, OpenSavedModel(rank.file_system, scoring.model));
+  TESSERA_RETURN_IF_ERROR(CheckIsNotOfModel(rank.file_system, output.path, saved));
   return CreateOutput(rank.file_system, output.path);
 }
 

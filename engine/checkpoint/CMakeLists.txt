@@ -5,6 +5,7 @@ target_sources(tessera_engine PRIVATE
   job_changes.cc
   load_model.cc
   manifest.cc
+  model_reader.cc
   resume.cc
   row_transfer.cc
   safetensors.cc

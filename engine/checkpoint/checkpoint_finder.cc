@@ -8,9 +8,10 @@
 
 namespace tessera::engine {
 
-absl::Status CheckpointFinder::Start() {
+absl::Status CheckpointFinder::Start(const std::string& newest) {
   if (rank_.is_first()) {
     TESSERA_ASSIGN_OR_RETURN(paths_, ListManifests(rank_.file_system, directory_));
+    if (!paths_.empty()) paths_[0] = newest;
     std::reverse(paths_.begin(), paths_.end());
   }
   return Advance();
@@ -20,7 +21,7 @@ absl::Status CheckpointFinder::Advance() {
   const uint64_t tried = found_ ? found_->manifest.generation() : UINT64_MAX;
   WireWriter next;
   for (; !paths_.empty() && next.bytes().empty(); paths_.pop_back()) {
-    const absl::StatusOr<SavedModel> saved = OpenSavedModel(rank_.file_system, paths_.back());
+    const absl::StatusOr<SavedModel> saved = OpenManifest(rank_.file_system, paths_.back());
     if (absl::IsInternal(saved.status())) return saved.status();
     // One that a later release wrote is not damaged, and must not be trained over.
     if (!saved.ok() && absl::EndsWith(saved.status().message(), kTooNewRemedy)) return saved.status();
@@ -48,6 +49,7 @@ absl::Status CheckpointFinder::Advance() {
   if (!is_newest) return absl::OkStatus();
   listed_.assign(found_->manifest.older().begin(), found_->manifest.older().end());
   listed_.push_back(found_->manifest.best());
+  listed_.push_back(found_->manifest.stand_in());
   return absl::OkStatus();
 }
 

@@ -14,8 +14,9 @@ class CheckpointFinder {
  public:
   CheckpointFinder(const Rank& rank, std::string directory) : rank_(rank), directory_(std::move(directory)) {}
 
-  // Finds the newest whose manifest can be read, if the directory holds any.
-  absl::Status Start();
+  // Finds the newest whose manifest can be read, if the directory holds any. `newest` is the path that the
+  // newest should have; only the first rank's counts.
+  absl::Status Start(const std::string& newest);
   const std::optional<SavedModel>& found() const { return found_; }
   // Falls back until all of its files are whole, and warns of the damage.
   absl::Status SkipDamaged();

@@ -69,11 +69,7 @@ absl::Status ModelLoader::CountRows(const TableSpec& spec, SavedTable& table) co
   std::vector<uint64_t> seen(ranks);
   std::string piece;
   uint64_t turn = 0;
-  for (const pb::Section* section : spec.is_exact() ? table.keys : table.rows) {
-    if (section->key_step() % ranks == 0) {
-      table.counts[section->key_offset() % ranks] += section->rows();
-      continue;
-    }
+  const auto read = [&](const pb::Section* section) -> absl::Status {
     TESSERA_ASSIGN_OR_RETURN(const SectionReader reader, parts_->Open(*section));
     const size_t row_bytes = RowTransfer::StoredBytes(section->row_floats());
     const uint64_t piece_rows = CeilDiv(kPieceBytes, row_bytes);
@@ -87,8 +83,20 @@ absl::Status ModelLoader::CountRows(const TableSpec& spec, SavedTable& table) co
         ++seen[SharedBy(spec, key) % ranks];
       }
     }
+    return absl::OkStatus();
+  };
+  bool has_read = false;
+  absl::Status status;
+  for (const pb::Section* section : spec.is_exact() ? table.keys : table.rows) {
+    if (section->key_step() % ranks == 0) {
+      table.counts[section->key_offset() % ranks] += section->rows();
+    } else if (section->rows() > 0) {
+      has_read = true;
+      if (status.ok()) status = read(section);
+    }
   }
-  if (turn == 0) return absl::OkStatus();
+  if (!has_read) return absl::OkStatus();
+  TESSERA_RETURN_IF_ERROR(peers.FirstFailure(status));
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> all,
                            peers.AllGather(WireWriter().List<uint64_t>(seen).bytes()));
   for (const std::string& counts : all) {

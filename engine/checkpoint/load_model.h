@@ -19,7 +19,8 @@ class ModelLoader {
   // Checks the manifest against `spec`, that of the saved job. The references must outlive the loader.
   static absl::StatusOr<ModelLoader> Open(const Rank& rank, const SavedModel& saved, const ModelSpec& spec);
 
-  // For scoring: counts the rows that each rank would get of a split table. Every rank calls it.
+  // For scoring: counts the rows that each rank would get of a split table. Every rank calls it, and
+  // gets the same failure.
   absl::Status CountRows();
   // A row that has changed since the last full save counts each time.
   uint64_t RowsIn(size_t table, KeyShare share) const;

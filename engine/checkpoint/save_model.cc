@@ -130,6 +130,17 @@ pb::Manifest Checkpointer::Follow(const Request& request, uint64_t generation, b
   } else if (last_.has_best()) {
     *next.mutable_best() = last_.best();
   }
+  if (!request.is_unfinished) return next;
+  next.set_is_unfinished(true);
+  if (request.stands_in) {
+    describe(next, *next.mutable_stand_in());
+  } else if (next.has_best() && job_.training().has_patience() && !job_.training().refit()) {
+    *next.mutable_stand_in() = next.best();
+  } else if (last_.has_stand_in()) {
+    *next.mutable_stand_in() = last_.stand_in();
+  } else if (last_.has_generation() && !last_.is_unfinished()) {
+    describe(last_, *next.mutable_stand_in());
+  }
   return next;
 }
 
@@ -153,8 +164,33 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
       last_.parents_size() >= MostIncrements(model.spec().features.tables.size(), rank_.peers.ranks());
   TESSERA_ASSIGN_OR_RETURN(const std::vector<Order> orders,
                            rank_.peers.AllGatherValues(Order{*next, is_due ? 1U : 0U}));
-  const uint64_t generation = orders[0].generation;
-  Outcome outcome{orders[0].is_full != 0};
+  absl::StatusOr<Outcome> outcome =
+      Write(request, orders[0].generation, orders[0].is_full != 0, backend, model, transfer);
+  if (!outcome.ok() && rank_.is_first()) CleanUp(orders[0].generation);
+  return outcome;
+}
+
+// A save may fail after it has become the newest checkpoint, and must then stay.
+void Checkpointer::CleanUp(uint64_t generation) const {
+  const std::string& directory = job_.job_dir();
+  const absl::StatusOr<SavedModel> newest =
+      OpenManifest(rank_.file_system, spared_ ? RestartManifestPath(directory) : ManifestPath(directory));
+  if (newest.ok() ? newest->manifest.generation() < generation : absl::IsInvalidArgument(newest.status()))
+    RemoveFailedSaves(rank_.file_system, directory, generation).IgnoreError();  // The save's failure is told.
+}
+
+absl::Status Checkpointer::Finish() {
+  if (!last_.is_unfinished()) return rank_.peers.FirstFailure(absl::OkStatus());
+  last_.clear_is_unfinished();
+  last_.clear_stand_in();
+  return rank_.peers.FirstFailure(CommitManifest(rank_.file_system, job_.job_dir(), last_, spared_));
+}
+
+absl::StatusOr<Checkpointer::Outcome> Checkpointer::Write(const Request& request, uint64_t generation,
+                                                          bool is_full, Backend& backend, Model& model,
+                                                          const RowTransfer& transfer) {
+  const std::string& directory = job_.job_dir();
+  Outcome outcome{is_full};
 
   TESSERA_RETURN_IF_ERROR(model.ranges().Share(rank_.peers));
   pb::Manifest part;
@@ -200,7 +236,10 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Save(const Request& request,
     manifest.set_increment_bytes(manifest.increment_bytes() + outcome.bytes);
   }
   TESSERA_RETURN_IF_ERROR(rank_.peers.FirstFailure(
-      rank_.is_first() ? CommitManifest(rank_.file_system, directory, manifest) : absl::OkStatus()));
+      rank_.is_first() ? CommitManifest(rank_.file_system, directory, manifest, spared_) : absl::OkStatus()));
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<int64_t> steps,
+                           rank_.peers.AllGatherValues(ModelStep(manifest)));
+  outcome.model_step = steps[0];
   if (rank_.is_first()) last_ = std::move(manifest);
   needs_full_save_ = false;
   return outcome;

@@ -39,7 +39,7 @@ absl::StatusOr<SectionReader> SavedParts::Open(const pb::Section& section) {
   const std::string path = JoinPath(saved_.directory, section.file());
   const auto damaged = [&](const char* how) { return SectionReader(nullptr, path, section).Damaged(how); };
   if (section.file().find('/') != std::string::npos) return damaged("it lies outside the model's directory");
-  OpenFile& opened = files_[section.file()];
+  DataFile& opened = files_[section.file()];
   if (opened.file == nullptr) {
     TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system_.Stat(path));
     if (info.kind != FileInfo::Kind::kFile) return damaged("the file is missing");

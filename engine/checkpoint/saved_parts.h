@@ -23,7 +23,8 @@ class SavedParts {
   };
 
   // `saved` must outlive it, and all that it returns.
-  SavedParts(FileSystem& file_system, const SavedModel& saved) : file_system_(file_system), saved_(saved) {}
+  SavedParts(FileSystem& file_system, const SavedModel& saved)
+      : file_system_(file_system), saved_(saved), files_(saved.held) {}
 
   absl::StatusOr<SectionReader> Open(const pb::Section& section);
   // Checks the manifest against `spec`, that of the saved job.
@@ -32,16 +33,11 @@ class SavedParts {
   absl::Status ReadTensors(const DenseWeights& weights, bool with_state);
 
  private:
-  struct OpenFile {
-    std::shared_ptr<const ReadableFile> file;
-    uint64_t size = 0;
-  };
-
   absl::Status Mismatch(const std::string& name) const;
 
   FileSystem& file_system_;
   const SavedModel& saved_;
-  std::map<std::string, OpenFile> files_;
+  std::map<std::string, DataFile> files_;
 };
 
 // The range tables that a saved model's features need.

@@ -7,6 +7,7 @@
 #include "engine/features/statistics.h"
 #include "engine/generate/workloads.h"
 #include "engine/io/output_file.h"
+#include "engine/monitor/output_guard.h"
 #include "kernels/formulas/loss.h"
 
 namespace tessera::engine {
@@ -56,6 +57,7 @@ absl::StatusOr<GeneratedFile> Generate(FileSystem& file_system, const GenerateOp
     reporter.Warn(
         absl::StrFormat("it takes %s rows to reach every table row", FormatCount(workload->RowsToCover())));
   }
+  TESSERA_RETURN_IF_ERROR(CheckIsNoModelFile(file_system, options.path));
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, CreateOutput(file_system, options.path));
 
   const PlantedModel model(*CreateWorkload(options.workload, false));

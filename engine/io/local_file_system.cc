@@ -1,22 +1,30 @@
 #include <fcntl.h>
 #include <glob.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <system_error>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "engine/io/file_system.h"
 
 namespace tessera::engine {
 namespace {
 
 absl::Status IoError(const char* operation, const std::string& path, int error = errno) {
-  return RunFailure("cannot %s %s: %s", operation, path, std::generic_category().message(error));
+  const char* const remedy = error == ENOSPC || error == EDQUOT ? "; free some space, or write elsewhere"
+                             : error == EFBIG ? "; raise `ulimit -f`, or write to another file system"
+                                              : "";
+  return RunFailure("cannot %s %s: %s%s", operation, path, std::generic_category().message(error), remedy);
 }
 
 class LocalReadableFile final : public ReadableFile {
@@ -41,17 +49,62 @@ class LocalReadableFile final : public ReadableFile {
   std::string path_;
 };
 
-// Writes to `draft`, and renames that to `path`. Without a draft, `path` is a device or a pipe.
+constexpr const char* kOwnDescriptors = "/proc/self/fd";
+
+// Where a name leads. /dev/stdout and its like lead to a file that is already open.
+struct Destination {
+  std::string path;
+  std::optional<int> descriptor;
+};
+
+Destination FollowLinks(const std::string& name) {
+  constexpr int kMostLinks = 40;
+  std::filesystem::path path = name;
+  std::error_code error;
+  for (int i = 0; i < kMostLinks && std::filesystem::is_symlink(path, error); ++i) {
+    const std::filesystem::path folder = std::filesystem::canonical(path.parent_path() / ".", error);
+    if (int number = 0;
+        folder.string().starts_with("/proc/") && absl::SimpleAtoi(path.filename().string(), &number)) {
+      const bool is_own = folder == std::filesystem::canonical(kOwnDescriptors, error);
+      return {path, is_own ? std::optional(number) : std::nullopt};
+    }
+    path = path.parent_path() / std::filesystem::read_symlink(path, error);
+  }
+  return {path};
+}
+
+std::string FolderOf(const std::string& path) { return std::filesystem::path(path).parent_path() / "."; }
+
+// As far as this process may. Where it cannot keep the group, no other group gets that one's rights.
+void CopyPermissions(const std::string& path, const struct stat& status, int descriptor) {
+  const bool keeps_group = fchown(descriptor, status.st_uid, status.st_gid) == 0 ||
+                           fchown(descriptor, static_cast<uid_t>(-1), status.st_gid) == 0;
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  std::string list(4096, '\0');
+  if (const ssize_t size = getxattr(path.c_str(), kAccessList, list.data(), list.size()); size > 0) {
+    fsetxattr(descriptor, kAccessList, list.data(), size, 0);
+  } else {
+    fremovexattr(descriptor, kAccessList);
+  }
+  fchmod(descriptor, status.st_mode & (keeps_group ? 0777 : 0707));
+}
+
+// Writes to `draft`, and renames that to `path`. Without a draft, it writes in place. Where the file system
+// allows, a draft gets its name only once it is whole, so that no kill leaves a part of it.
 class LocalWritableFile final : public WritableFile {
  public:
-  LocalWritableFile(int descriptor, std::string path, std::string draft)
-      : descriptor_(descriptor), path_(std::move(path)), draft_(std::move(draft)) {}
+  LocalWritableFile(int descriptor, std::string path, std::string draft = "", bool is_named = true)
+      : descriptor_(descriptor), path_(std::move(path)), draft_(std::move(draft)), is_named_(is_named) {
+    if (!draft_.empty()) getrlimit(RLIMIT_FSIZE, &size_limit_);
+  }
   ~LocalWritableFile() override {
     close(descriptor_);
-    if (!draft_.empty()) unlink(draft_.c_str());
+    if (!draft_.empty() && is_named_) unlink(draft_.c_str());
   }
 
   absl::Status Append(std::string_view bytes) override {
+    // The system would answer with a signal, which kills a program that has not thought of it.
+    if (size_ + bytes.size() > size_limit_.rlim_cur) return IoError("write", path_, EFBIG);
     while (!bytes.empty()) {
       const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) return IoError("write", path_);
@@ -66,8 +119,7 @@ class LocalWritableFile final : public WritableFile {
     if (fdatasync(descriptor_) != 0) return IoError("sync", path_);
     TESSERA_RETURN_IF_ERROR(Publish());
     // The new name is durable once its directory is. Not every file system can sync one.
-    const std::filesystem::path parent = std::filesystem::path(path_).parent_path();
-    const int directory = open(parent.empty() ? "." : parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int directory = open(FolderOf(path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory < 0) return absl::OkStatus();
     const int error = fsync(directory) == 0 || errno == EINVAL ? 0 : errno;
     close(directory);
@@ -75,7 +127,15 @@ class LocalWritableFile final : public WritableFile {
   }
 
   absl::Status Publish() override {
-    if (!draft_.empty() && rename(draft_.c_str(), path_.c_str()) != 0) return IoError("replace", path_);
+    if (draft_.empty()) return absl::OkStatus();
+    if (!is_named_) {
+      const std::string open_file = absl::StrFormat("%s/%d", kOwnDescriptors, descriptor_);
+      unlink(draft_.c_str());
+      if (linkat(AT_FDCWD, open_file.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+        return IoError("create", path_);
+      is_named_ = true;
+    }
+    if (rename(draft_.c_str(), path_.c_str()) != 0) return IoError("replace", path_);
     draft_.clear();
     return absl::OkStatus();
   }
@@ -103,6 +163,8 @@ class LocalWritableFile final : public WritableFile {
   int descriptor_;
   std::string path_;
   std::string draft_;
+  bool is_named_;
+  rlimit size_limit_{RLIM_INFINITY, RLIM_INFINITY};
   off_t size_ = 0;
   off_t flushing_ = 0;
 };
@@ -162,26 +224,32 @@ class Local final : public FileSystem {
   }
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& name) override {
-    // Renaming over a link, a pipe or a device would replace it rather than write to it. /dev/stdout is a
-    // link too, but to a file that is already open.
-    std::error_code error;
-    const bool is_link_to_file = std::filesystem::is_symlink(name, error) &&
-                                 std::filesystem::is_regular_file(name, error) &&
-                                 !name.starts_with("/dev/") && !name.starts_with("/proc/");
-    const std::string path = is_link_to_file ? std::filesystem::canonical(name, error).string() : name;
-    struct stat status{};
-    const bool in_place = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-    const std::string draft = in_place ? "" : absl::StrFormat("%s%s%d", path, kDraftSuffix, getpid());
-    const int descriptor =
-        open((in_place ? path : draft).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    // Renaming over a link, a pipe or a device would replace it rather than write to it.
+    const auto [path, open_as] = FollowLinks(name);
+    struct stat old{};
+    const bool exists = lstat(path.c_str(), &old) == 0;
+    if (open_as || (exists && !S_ISREG(old.st_mode))) {
+      const int descriptor =
+          open_as ? fcntl(*open_as, F_DUPFD_CLOEXEC, 0) : open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+      if (descriptor < 0) return IoError("create", name);
+      return std::make_unique<LocalWritableFile>(descriptor, name);
+    }
+    const std::string draft = absl::StrFormat("%s%s%d%03d", path, kDraftSuffix, getpid(), ++drafts_ % 1000);
+    const mode_t mode = exists ? 0600 : 0666;
+    int descriptor = access(kOwnDescriptors, X_OK) == 0
+                         ? open(FolderOf(path).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode)
+                         : -1;
+    const bool is_named = descriptor < 0;
+    if (is_named) descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
     if (descriptor < 0) return IoError("create", path);
-    return std::make_unique<LocalWritableFile>(descriptor, path, draft);
+    if (exists) CopyPermissions(path, old, descriptor);
+    return std::make_unique<LocalWritableFile>(descriptor, path, draft, is_named);
   }
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Extend(const std::string& path) override {
     const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     if (descriptor < 0) return IoError("open", path);
-    return std::make_unique<LocalWritableFile>(descriptor, path, "");
+    return std::make_unique<LocalWritableFile>(descriptor, path);
   }
 
   absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& path) override {
@@ -218,12 +286,15 @@ class Local final : public FileSystem {
   absl::Status Remove(const std::string& path) override {
     return unlink(path.c_str()) == 0 || errno == ENOENT ? absl::OkStatus() : IoError("remove", path);
   }
+
+ private:
+  std::atomic<uint32_t> drafts_ = 0;  // Keeps those of two threads apart.
 };
 
 }  // namespace
 
 FileSystem& LocalFileSystem() {
-  static Local local;  // Has no state.
+  static Local local;
   return local;
 }
 

@@ -1,5 +1,6 @@
 #include "engine/io/output_file.h"
 
+#include <unistd.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -47,6 +48,10 @@ absl::StatusOr<std::unique_ptr<WritableFile>> CreateOutput(FileSystem& file_syst
   TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file, file_system.Create(path));
   if (path.ends_with(".gz")) return std::make_unique<GzipWriter>(std::move(file));
   return file;
+}
+
+void RemoveIfEmpty(const std::string& directory) {
+  if (!IsUrl(directory)) rmdir(directory.c_str());
 }
 
 }  // namespace tessera::engine

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 #include <set>
+#include <thread>
 
 #include "engine/base/status.h"
+#include "engine/base/stopwatch.h"
+#include "engine/checkpoint/export_file.h"
 #include "engine/checkpoint/manifest.h"
+#include "engine/io/output_file.h"
 #include "engine/job/validate.h"
 #include "engine/monitor/job_files.h"
+#include "engine/monitor/metrics_log.h"
 
 namespace tessera::engine {
 namespace {
@@ -14,6 +19,8 @@ namespace {
 // Those of `whole`, and the drafts of those and of `drafts`.
 absl::Status RemoveNamed(FileSystem& file_system, const std::string& directory,
                          const std::set<std::string>& whole, const std::set<std::string>& drafts) {
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(directory));
+  if (info.kind != FileInfo::Kind::kDirectory) return absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(directory));
   for (const std::string& name : names) {
     const std::string finished = WithoutDraftSuffix(name);
@@ -32,13 +39,31 @@ absl::Status CheckNothingIsInTheWay(const std::string& directory, const std::vec
   if (std::any_of(names.begin(), names.end(), is_from_a_job)) return absl::OkStatus();
   for (const std::string& name : names) {
     const std::string path = JoinPath(directory, name);
-    if (name == kSummaryName || name == kReportName || name == kMetricsName ||
+    if (name == kSummaryName || name == kReportName || name == kMetricsName || name == kExportWeightsName ||
         path == ManifestPath(directory) || path == BestManifestPath(directory)) {
       return BadJob("%s is not a job's, and this one would replace it. Move it, or use another --job-dir",
                     path);
     }
   }
   return absl::OkStatus();
+}
+
+// Watches for a change, since clocks may differ between hosts.
+bool HasLiveHeartbeat(FileSystem& file_system, const std::string& directory) {
+  const std::string path = JoinPath(JoinPath(directory, kHeartbeatFolder), HeartbeatName(0));
+  const absl::StatusOr<std::string> first = ReadWholeFile(file_system, path);
+  const auto is_running = [&](const std::string& folder) {
+    return file_system.Stat(JoinPath(folder, kReserveName)).value_or(FileInfo()).kind ==
+           FileInfo::Kind::kFile;
+  };
+  if (!first.ok() || !(is_running(directory) || is_running(JoinPath(directory, kRestartFolder))))
+    return false;
+  constexpr double kSecondsToWatch = 3;
+  for (const Stopwatch watch; watch.seconds() < kSecondsToWatch;
+       std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    if (ReadWholeFile(file_system, path) != first) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -56,23 +81,38 @@ absl::StatusOr<std::unique_ptr<FileLock>> LockJobDirectory(FileSystem& file_syst
   }
   absl::StatusOr<std::unique_ptr<FileLock>> lock = file_system.Lock(JoinPath(directory, kLockName));
   if (absl::IsUnimplemented(lock.status())) {
-    reporter.Warn(
-        absl::StrFormat("%s, so nothing keeps a second job out of %s", lock.status().message(), directory));
-    return nullptr;
+    if (!HasLiveHeartbeat(file_system, directory)) {
+      reporter.Warn(absl::StrFormat("%s, so only heartbeats keep a second job out of %s",
+                                    lock.status().message(), directory));
+      return nullptr;
+    }
+  } else if (!lock.ok() || *lock != nullptr) {
+    return lock;
   }
-  if (!lock.ok() || *lock != nullptr) return lock;
   return BadJob(
       "another job is running in %s, and `tessera status` says where. Stop it, or use another --job-dir",
       directory);
 }
 
-absl::Status ForgetLastRun(FileSystem& file_system, const std::string& directory) {
-  const std::string heartbeats = JoinPath(directory, kHeartbeatFolder);
-  TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(heartbeats));
+absl::Status ForgetHeartbeats(FileSystem& file_system, const std::string& directory) {
   std::set<std::string> names;
   for (int rank = 0; rank < kMaxRanks; ++rank) names.insert(HeartbeatName(rank));
-  TESSERA_RETURN_IF_ERROR(RemoveNamed(file_system, heartbeats, names, {}));
+  return RemoveNamed(file_system, JoinPath(directory, kHeartbeatFolder), names, {});
+}
+
+absl::Status ForgetOutcome(FileSystem& file_system, const std::string& directory) {
   return RemoveNamed(file_system, directory, {kSummaryName, kReportName}, {kMetricsName});
+}
+
+absl::Status RemoveRecords(FileSystem& file_system, const std::string& directory) {
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(directory));
+  if (info.kind != FileInfo::Kind::kDirectory) return absl::OkStatus();
+  TESSERA_RETURN_IF_ERROR(ForgetOutcome(file_system, directory));
+  TESSERA_RETURN_IF_ERROR(ForgetHeartbeats(file_system, directory));
+  TESSERA_RETURN_IF_ERROR(MetricsLog::Remove(file_system, directory));
+  RemoveIfEmpty(JoinPath(directory, kHeartbeatFolder));
+  RemoveIfEmpty(directory);
+  return absl::OkStatus();
 }
 
 }  // namespace tessera::engine

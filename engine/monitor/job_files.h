@@ -12,9 +12,15 @@ inline constexpr const char* kReportName = "report.html";
 inline constexpr const char* kMetricsName = "metrics.jsonl";
 inline constexpr const char* kBoardFolder = "tensorboard";
 inline constexpr const char* kHeartbeatFolder = "heartbeats";
+// Keeps room for the summary on a disk that fills up, from the start of a run to its end.
+inline constexpr const char* kReserveName = "summary.json.partial-0";
+// Takes the records of a run that has not replaced the directory's model, so that those of that model stay.
+inline constexpr const char* kRestartFolder = "_restart";
 // Of a search, whose directory is not a job's.
 inline constexpr const char* kSearchName = "search.txtpb";
 inline constexpr const char* kTrialsLockName = "trials.lock";
+inline constexpr const char* kBestJobName = "best.txtpb";
+inline constexpr const char* kTrialName = "trial.txtpb";
 
 inline std::string HeartbeatName(int rank) { return absl::StrFormat("rank%d.json", rank); }
 

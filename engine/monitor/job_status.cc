@@ -143,14 +143,21 @@ absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::stri
   // In this order, a job that ends meanwhile is not taken for a killed one.
   const absl::StatusOr<bool> is_locked = file_system.IsLocked(JoinPath(directory, kLockName));
   if (!is_locked.ok() && !absl::IsUnimplemented(is_locked.status())) return is_locked.status();
-  const Json summary = ReadObject(file_system, JoinPath(directory, kSummaryName));
+  const std::string aside = JoinPath(directory, kRestartFolder);
+  const bool is_restart =
+      std::ranges::any_of(file_system.List(aside).value_or(std::vector<std::string>()),
+                          [](const std::string& name) { return name.starts_with(kSummaryName); });
+  const Json summary = ReadObject(file_system, JoinPath(is_restart ? aside : directory, kSummaryName));
   const Json beats = ReadHeartbeats(file_system, directory);
-  const absl::StatusOr<SavedModel> saved = OpenSavedModel(file_system, directory);
+  const absl::StatusOr<SavedModel> saved =
+      OpenManifest(file_system, is_restart ? RestartManifestPath(directory) : directory);
   const bool is_running = is_locked.value_or(summary.is_null() && !beats.empty() && Age(beats[0]) < 60);
 
   Json status = {{"status", is_running ? "running" : "killed"},
                  {"step", beats.empty() ? Json(0) : beats[0].at("step")},
-                 {"checkpoint_step", saved.ok() ? Json(saved->manifest.step()) : Json()}};
+                 {"checkpoint_step", saved.ok() ? Json(saved->manifest.step()) : Json()},
+                 {"model_step", saved.ok() ? Json(ModelStep(saved->manifest)) : Json()},
+                 {"keeps_earlier_model", is_restart}};
   if (saved.ok() && !is_running && status["step"] < status["checkpoint_step"])
     status["step"] = status["checkpoint_step"];
   std::string text;
@@ -160,7 +167,7 @@ absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::stri
     text = DescribeEnd(summary, status);
   } else if (!beats.empty()) {
     text = ExplainKill(beats, status);
-  } else if (saved.ok()) {
+  } else if (saved.ok() || is_restart) {
     status["status"] = "unknown";
     text = "There is a model, but no trace of the run that saved it.\n";
   } else {
@@ -170,6 +177,12 @@ absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::stri
     absl::StrAppendFormat(&text, "The last checkpoint is of step %s%s.\n",
                           FormatCount(saved->manifest.step()),
                           is_running ? "" : ", from which the job that saved it resumes");
+  }
+  if (is_restart) {
+    text += "The directory's model, summary, report and metrics are still those of the earlier job.\n";
+  } else if (saved.ok() && saved->manifest.has_stand_in()) {
+    absl::StrAppendFormat(&text, "Until the job finishes, its model is that of step %s.\n",
+                          FormatCount(ModelStep(saved->manifest)));
   }
   if (absl::IsDataLoss(saved.status())) absl::StrAppendFormat(&text, "%s\n", saved.status().message());
   status["heartbeats"] = beats;

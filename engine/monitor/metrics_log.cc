@@ -5,6 +5,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/stopwatch.h"
+#include "engine/io/output_file.h"
 #include "engine/monitor/job_files.h"
 #include "proto/tensorboard.pb.h"
 
@@ -31,6 +32,15 @@ std::string RecordOf(const pb::BoardEvent& event) {
   const std::string payload = event.SerializeAsString();
   const std::string length = bytes_of(uint64_t{payload.size()});
   return length + bytes_of(MaskedCrc(length)) + payload + bytes_of(MaskedCrc(payload));
+}
+
+absl::Status RemoveEvents(FileSystem& file_system, const std::string& folder) {
+  for (const std::string& name : file_system.List(folder).value_or(std::vector<std::string>())) {
+    if (name.starts_with(kEventsPrefix) && WithoutDraftSuffix(name).ends_with(kEventsSuffix)) {
+      TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(folder, name)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -92,16 +102,14 @@ absl::Status MetricsLog::Replay(const ReadableFile& file, int64_t last_step) {
 
 // Both files start afresh, so that neither shows a step twice.
 absl::Status MetricsLog::Rewrite(FileSystem& file_system, const std::string& job_directory,
-                                 int64_t last_step) {
+                                 const std::string& earlier, int64_t last_step) {
+  lines_.reset();
+  events_.reset();
+  curves_.clear();
   const std::string lines = JoinPath(job_directory, kMetricsName);
   const std::string folder = JoinPath(job_directory, kBoardFolder);
   TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(folder));
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system.List(folder));
-  for (const std::string& name : names) {
-    if (name.starts_with(kEventsPrefix) && WithoutDraftSuffix(name).ends_with(kEventsSuffix)) {
-      TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(folder, name)));
-    }
-  }
+  TESSERA_RETURN_IF_ERROR(RemoveEvents(file_system, folder));
   const std::string events =
       JoinPath(folder, absl::StrFormat("%s%.0f%s", kEventsPrefix, WallTime(), kEventsSuffix));
   TESSERA_ASSIGN_OR_RETURN(lines_, file_system.Create(lines));
@@ -110,10 +118,10 @@ absl::Status MetricsLog::Rewrite(FileSystem& file_system, const std::string& job
   header.set_time(WallTime());
   header.set_file_version("brain.Event:2");
   TESSERA_RETURN_IF_ERROR(events_->Append(RecordOf(header)));
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(lines));
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(JoinPath(earlier, kMetricsName)));
   if (info.kind == FileInfo::Kind::kFile && last_step > 0) {
-    TESSERA_ASSIGN_OR_RETURN(const auto earlier, file_system.Open(lines));
-    TESSERA_RETURN_IF_ERROR(Replay(*earlier, last_step));
+    TESSERA_ASSIGN_OR_RETURN(const auto file, file_system.Open(JoinPath(earlier, kMetricsName)));
+    TESSERA_RETURN_IF_ERROR(Replay(*file, last_step));
   }
   TESSERA_RETURN_IF_ERROR(lines_->Publish());
   TESSERA_RETURN_IF_ERROR(events_->Publish());
@@ -122,8 +130,16 @@ absl::Status MetricsLog::Rewrite(FileSystem& file_system, const std::string& job
   return absl::OkStatus();
 }
 
-void MetricsLog::Open(FileSystem& file_system, const std::string& job_directory, int64_t last_step) {
-  GiveUpUnless(Rewrite(file_system, job_directory, last_step));
+void MetricsLog::Open(FileSystem& file_system, const std::string& job_directory, const std::string& earlier,
+                      int64_t last_step) {
+  GiveUpUnless(Rewrite(file_system, job_directory, earlier, last_step));
+}
+
+absl::Status MetricsLog::Remove(FileSystem& file_system, const std::string& job_directory) {
+  const std::string folder = JoinPath(job_directory, kBoardFolder);
+  TESSERA_RETURN_IF_ERROR(RemoveEvents(file_system, folder));
+  RemoveIfEmpty(folder);
+  return file_system.Remove(JoinPath(job_directory, kMetricsName));
 }
 
 void MetricsLog::Add(int64_t step, const Values& values) { GiveUpUnless(Write(step, WallTime(), values)); }

@@ -23,8 +23,11 @@ class MetricsLog {
 
   explicit MetricsLog(Reporter& reporter) : reporter_(reporter) {}
 
-  // Until then it writes nothing. Keeps what earlier runs logged up to `last_step`.
-  void Open(FileSystem& file_system, const std::string& job_directory, int64_t last_step);
+  // Until then it writes nothing. Keeps what was logged up to `last_step` in the directory `earlier`.
+  void Open(FileSystem& file_system, const std::string& job_directory, const std::string& earlier,
+            int64_t last_step);
+  // Removes a log's files, and no others.
+  static absl::Status Remove(FileSystem& file_system, const std::string& job_directory);
   void Add(int64_t step, const Values& values);
   // Empty for a name that was never logged.
   Curve CurveOf(const std::string& name) const;
@@ -37,7 +40,8 @@ class MetricsLog {
     int64_t stride = 1;
   };
 
-  absl::Status Rewrite(FileSystem& file_system, const std::string& job_directory, int64_t last_step);
+  absl::Status Rewrite(FileSystem& file_system, const std::string& job_directory, const std::string& earlier,
+                       int64_t last_step);
   absl::Status Replay(const ReadableFile& file, int64_t last_step);
   absl::Status Write(int64_t step, double time, const Values& values);
   void GiveUpUnless(const absl::Status& status);

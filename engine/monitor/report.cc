@@ -33,6 +33,7 @@ td, th { padding: .25em .6em; text-align: right; border-bottom: 1px solid var(--
 td:first-child, th:first-child { text-align: left; white-space: normal; }
 .bar { width: 45%; } .bar div { height: .8em; background: #2878d0; }
 pre { white-space: pre-wrap; border-left: 4px solid #d03030; padding-left: 1em; }
+pre.warning { border-color: #d9a41f; }
 </style>
 )";
 
@@ -53,6 +54,8 @@ std::string Facts(const Summary& summary) {
     add(eval.log_loss ? "log loss" : "RMSE", absl::StrFormat("%.4f", eval.log_loss.value_or(*eval.rmse)));
   if (summary.holdout && summary.holdout->auc)
     add("held-out AUC", absl::StrFormat("%.4f", *summary.holdout->auc));
+  if (summary.model_step && summary.model_step != summary.steps)
+    add("model", "step " + FormatCount(*summary.model_step));
   if (summary.best) add("best checkpoint", "step " + FormatCount(summary.best->step));
   return html + "</div>\n" +
          (summary.error.empty() ? "" : absl::StrCat("<pre>", EscapeHtml(summary.error), "</pre>\n"));
@@ -164,18 +167,27 @@ std::string Tables(const Summary& summary) {
 
 const char* PageHead() { return kHead; }
 
+std::string WarningsHtml(const std::vector<std::string>& warnings) {
+  std::string html = warnings.empty() ? "" : "<h2>Warnings</h2>\n";
+  for (const std::string& warning : warnings)
+    absl::StrAppend(&html, R"(<pre class="warning">)", EscapeHtml(warning), "</pre>\n");
+  return html;
+}
+
 std::string ReportPage(const pb::Job& job, const Summary& summary, const MetricsLog& log) {
   const std::string title = "Tessera: " + EscapeHtml(job.job_dir());
-  std::string files = "Trained on " + absl::StrJoin(job.input().train_files(), ", ") + ", to predict " +
-                      job.label().column() + ".";
+  const auto& paths = job.input().train_files();
+  std::string files = "Trained on " + (paths.empty() ? "a stream" : absl::StrJoin(paths, ", ")) +
+                      ", to predict " + job.label().column() + ".";
   if (!job.input().eval_files().empty())
     files += " Evaluated on " + absl::StrJoin(job.input().eval_files(), ", ") + ".";
   if (summary.resumed_from > 0)
     files += " Times and hit rates are of the run from step " + FormatCount(summary.resumed_from) + ".";
   return absl::StrCat(kHead, "<title>", title, "</title>\n<h1>", title, "</h1>\n<p>", EscapeHtml(files),
-                      "</p>\n", Facts(summary), R"(<div class="charts">)", Charts(summary, log), "</div>\n",
-                      Time(summary.seconds), Memory("Host", summary.plan.host),
-                      Memory("GPU", summary.plan.gpu), Tables(summary), "</html>\n");
+                      "</p>\n", Facts(summary), WarningsHtml(summary.warnings), R"(<div class="charts">)",
+                      Charts(summary, log), "</div>\n", Time(summary.seconds),
+                      Memory("Host", summary.plan.host), Memory("GPU", summary.plan.gpu), Tables(summary),
+                      "</html>\n");
 }
 
 }  // namespace tessera::engine

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/monitor/metrics_log.h"
 #include "engine/train/summary.h"
@@ -10,6 +11,9 @@ namespace tessera::engine {
 
 // The start of a page, with the styles that charts need.
 const char* PageHead();
+
+// Nothing if there are none.
+std::string WarningsHtml(const std::vector<std::string>& warnings);
 
 // A page that needs no script and no other file.
 std::string ReportPage(const pb::Job& job, const Summary& summary, const MetricsLog& log);

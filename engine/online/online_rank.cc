@@ -6,7 +6,7 @@
 
 #include "engine/api/convert.h"
 #include "engine/job/settings.h"
-#include "engine/monitor/job_files.h"
+#include "engine/monitor/report.h"
 #include "engine/online/online_job.h"
 #include "engine/train/rate_schedule.h"
 
@@ -232,7 +232,8 @@ absl::Status OnlineRank::Save() {
   saved_step_ = summary_.steps;
   saved_bad_rows_ = summary_.bad_rows;
   summary_.saved_model = true;
-  return absl::OkStatus();
+  // A stream has no end to wait for, so each of its saves is a finished model.
+  return rank_.peers.FirstFailure(home_.TakeOverRecords());
 }
 
 absl::Status OnlineRank::Finish(const absl::Status& outcome) {
@@ -245,7 +246,9 @@ absl::Status OnlineRank::Finish(const absl::Status& outcome) {
   const RankUsage peaks = session_->MeasurePeaks();
   summary_.plan.host.peak = peaks.host_peak;
   summary_.plan.gpu.peak = peaks.device_peak;
-  return WriteWholeFile(rank_.file_system, JoinPath(job().job_dir(), kSummaryName), ToJson(summary_));
+  summary_.warnings = warnings_.warnings();
+  if (saved_step_ >= 0) summary_.model_step = saved_step_;
+  return home_.Record(summary_, ReportPage(job(), summary_, MetricsLog(warnings_)));
 }
 
 }  // namespace tessera::engine

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/base/stopwatch.h"
+#include "engine/base/warning_log.h"
 #include "engine/checkpoint/save_model.h"
 #include "engine/job/resolve.h"
 #include "engine/serve/example_encoder.h"
@@ -18,7 +19,11 @@ namespace tessera::engine {
 class OnlineRank {
  public:
   // The references must outlive it.
-  OnlineRank(const Rank& rank, const pb::Job& job) : rank_(rank), given_(job), home_(rank, job) {}
+  OnlineRank(const Rank& rank, const pb::Job& job)
+      : warnings_(rank.reporter),
+        rank_{rank.peers, rank.file_system, warnings_, rank.ranks_in_process, rank.is_guest},
+        given_(job),
+        home_(rank_, job) {}
 
   absl::Status Start(const Examples& sample, bool restart);
   // Whether every rank's batch has the shape and the columns for `use`. The ranks go on after a refusal.
@@ -49,7 +54,8 @@ class OnlineRank {
   absl::Status Run(Batch& batch, Use use, const TrainingStep& step);
   absl::Status ForEachStep(const Examples& examples, Use use, std::vector<BadExample>& bad, Retire retire);
 
-  const Rank& rank_;
+  WarningLog warnings_;
+  const Rank rank_;
   const pb::Job& given_;
   JobHome home_;
   ResolvedJob resolved_;

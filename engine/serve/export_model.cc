@@ -4,6 +4,9 @@
 
 #include "engine/base/text.h"
 #include "engine/checkpoint/export_file.h"
+#include "engine/checkpoint/model_reader.h"
+#include "engine/io/output_file.h"
+#include "engine/monitor/output_guard.h"
 #include "engine/plan/host.h"
 #include "engine/serve/feature_settings.h"
 #include "engine/serve/opened_model.h"
@@ -28,6 +31,7 @@ class Exporter {
   Exporter(const OpenedModel& model, RowPrecision precision) : model_(model), precision_(precision) {
     manifest_.set_format_version(kModelFormatVersion);
     manifest_.set_step(model.saved.manifest.step());
+    if (model.saved.manifest.is_unfinished()) manifest_.set_is_unfinished(true);
     *manifest_.mutable_lows() = model.saved.manifest.lows();
     *manifest_.mutable_highs() = model.saved.manifest.highs();
     pb::Job& job = *manifest_.mutable_job() = model.saved.manifest.job();
@@ -179,22 +183,47 @@ absl::Status CheckDestination(FileSystem& file_system, const std::string& direct
   return absl::OkStatus();
 }
 
+// A killed export leaves drafts only on a file system where every file must have a name.
+absl::Status RemoveDrafts(FileSystem& file_system, const std::string& directory) {
+  for (const std::string& name : file_system.List(directory).value_or(std::vector<std::string>())) {
+    const std::string whole = WithoutDraftSuffix(name);
+    if (whole != name && (whole == kExportWeightsName || whole == kExportFeaturesName))
+      TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(directory, name)));
+  }
+  return absl::OkStatus();
+}
+
+// Both files are whole before either takes its place.
+absl::Status Write(FileSystem& file_system, const SavedModel& saved, const std::string& directory,
+                   RowPrecision precision) {
+  for (const char* name : {kExportWeightsName, kExportFeaturesName})
+    TESSERA_RETURN_IF_ERROR(CheckIsNotOfModel(file_system, JoinPath(directory, name), saved));
+  TESSERA_ASSIGN_OR_RETURN(const auto model, OpenedModel::Open(file_system, saved, AvailableHostBytes()));
+  Exporter exporter(*model, precision);
+  TESSERA_RETURN_IF_ERROR(exporter.Survey());
+  TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(directory));
+  TESSERA_RETURN_IF_ERROR(RemoveDrafts(file_system, directory));
+  TESSERA_ASSIGN_OR_RETURN(SectionWriter writer,
+                           SectionWriter::Create(file_system, directory, kExportWeightsName));
+  TESSERA_ASSIGN_OR_RETURN(const auto features, file_system.Create(JoinPath(directory, kExportFeaturesName)));
+  TESSERA_RETURN_IF_ERROR(
+      features->Append(FeatureSettingsJson(model->spec, *model->ranges, saved.manifest.step(), precision)));
+  TESSERA_RETURN_IF_ERROR(exporter.Write(writer));
+  TESSERA_RETURN_IF_ERROR(writer.Commit());
+  return features->Commit();
+}
+
 }  // namespace
 
 absl::Status ExportModel(FileSystem& file_system, const std::string& path, const std::string& directory,
                          RowPrecision precision) {
   TESSERA_RETURN_IF_ERROR(CheckDestination(file_system, directory));
-  TESSERA_ASSIGN_OR_RETURN(const auto model, OpenedModel::Open(file_system, path, AvailableHostBytes()));
-  Exporter exporter(*model, precision);
-  TESSERA_RETURN_IF_ERROR(exporter.Survey());
-  TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(directory));
-  TESSERA_ASSIGN_OR_RETURN(SectionWriter writer,
-                           SectionWriter::Create(file_system, directory, kExportWeightsName));
-  TESSERA_RETURN_IF_ERROR(exporter.Write(writer));
-  TESSERA_RETURN_IF_ERROR(writer.Commit());
-  return WriteWholeFile(
-      file_system, JoinPath(directory, kExportFeaturesName),
-      FeatureSettingsJson(model->spec, *model->ranges, model->saved.manifest.step(), precision));
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo before, file_system.Stat(directory));
+  absl::Status status = ReadModel(file_system, path, [&](const SavedModel& saved) {
+    return Write(file_system, saved, directory, precision);
+  });
+  if (!status.ok() && before.kind == FileInfo::Kind::kMissing) RemoveIfEmpty(directory);
+  return status;
 }
 
 }  // namespace tessera::engine

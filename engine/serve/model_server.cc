@@ -6,6 +6,7 @@
 #include <map>
 
 #include "engine/base/text.h"
+#include "engine/checkpoint/model_reader.h"
 #include "engine/io/store_file_system.h"
 #include "engine/plan/host.h"
 #include "engine/serve/scoring_lane.h"
@@ -130,9 +131,19 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Open(std::unique_ptr<F
 
 absl::StatusOr<std::shared_ptr<ModelServer::Version>> ModelServer::OpenVersion(
     const std::string& path) const {
+  std::shared_ptr<Version> version;
+  TESSERA_RETURN_IF_ERROR(ReadModel(*file_system_, path, [&](const SavedModel& saved) {
+    TESSERA_ASSIGN_OR_RETURN(version, LoadVersion(saved));
+    return absl::OkStatus();
+  }));
+  return version;
+}
+
+absl::StatusOr<std::shared_ptr<ModelServer::Version>> ModelServer::LoadVersion(
+    const SavedModel& saved) const {
   const uint64_t limit = options_.memory_limit;
   TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<const OpenedModel> model,
-                           OpenedModel::Open(*file_system_, path, limit));
+                           OpenedModel::Open(*file_system_, saved, limit));
   TESSERA_ASSIGN_OR_RETURN(const RowFormat format, RowFormatOf(model->spec.features));
   const uint64_t lane_bytes = ScoringLane(*model, format).planned_bytes();
   if (lane_bytes / sizeof(float) >= kNoSlot) {
@@ -149,12 +160,12 @@ absl::StatusOr<std::shared_ptr<ModelServer::Version>> ModelServer::OpenVersion(
         FormatBytes(lane_bytes));
   }
   auto version = std::make_shared<Version>(std::move(model), format, fixed_bytes, limit);
-  if (!IsUrl(path)) return version;
+  if (!IsUrl(saved.path)) return version;
   // Unlike a file that is open, an object can be replaced under its reader. So no request may read from one.
   if (version->tables.tables_on_disk() > 0) {
     return DoesNotFit(
         "%s is in an object store, so its tables must fit the limit of %s; raise that, or copy it to a disk",
-        path, FormatBytes(limit));
+        saved.directory, FormatBytes(limit));
   }
   TESSERA_RETURN_IF_ERROR(version->WaitUntilLoaded());
   return version;
@@ -236,6 +247,7 @@ ModelInfo ModelServer::Info() const {
   const std::shared_ptr<Version> version = Current();
   ModelInfo info = contract_;
   info.step = version->model->saved.manifest.step();
+  info.is_finished = !version->model->saved.manifest.is_unfinished();
   info.memory_bytes = version->planned_bytes;
   info.tables_on_disk = version->tables.tables_on_disk();
   return info;

@@ -9,6 +9,8 @@
 
 namespace tessera::engine {
 
+struct SavedModel;
+
 // Scores on any number of threads, while one model gives way to the next; tessera/model.h has the contract.
 //
 // A call takes a slot, which has buffers and its own reference to the model. So calls on different cores
@@ -33,6 +35,7 @@ class ModelServer {
 
   ModelServer(std::unique_ptr<FileSystem> file_system, ModelOptions options);
   absl::StatusOr<std::shared_ptr<Version>> OpenVersion(const std::string& path) const;
+  absl::StatusOr<std::shared_ptr<Version>> LoadVersion(const SavedModel& saved) const;
   std::shared_ptr<Version> Current() const;
   Slot& LockSlot(std::unique_lock<std::mutex>& lock);
   absl::Status MakeReady(Slot& slot) const;

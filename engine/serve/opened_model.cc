@@ -39,19 +39,13 @@ absl::Status OpenParts(FileSystem& file_system, uint64_t memory_limit, OpenedMod
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<const OpenedModel>> OpenedModel::Open(FileSystem& file_system,
-                                                                     const std::string& path,
+                                                                     const SavedModel& saved,
                                                                      uint64_t memory_limit) {
-  // A job that is running may remove a checkpoint's files just after its manifest was read.
-  absl::Status failure;
-  for (std::optional<uint64_t> tried;;) {
-    auto model = std::make_unique<OpenedModel>();
-    TESSERA_ASSIGN_OR_RETURN(model->saved, OpenSavedModel(file_system, path));
-    const uint64_t generation = model->saved.manifest.generation();
-    if (std::exchange(tried, generation) == generation) return failure;
-    failure = OpenParts(file_system, memory_limit, *model);
-    if (failure.ok()) return model;
-    if (absl::IsResourceExhausted(failure) || absl::IsInvalidArgument(failure)) return failure;
-  }
+  auto model = std::make_unique<OpenedModel>();
+  model->saved = saved;
+  TESSERA_RETURN_IF_ERROR(OpenParts(file_system, memory_limit, *model));
+  model->saved.held.clear();  // The tables hold those that they need.
+  return model;
 }
 
 uint64_t OpenedModel::HeldBytes() const {

@@ -15,7 +15,7 @@ namespace tessera::engine {
 struct OpenedModel {
   // Refuses layers beyond `memory_limit`.
   static absl::StatusOr<std::unique_ptr<const OpenedModel>> Open(FileSystem& file_system,
-                                                                 const std::string& path,
+                                                                 const SavedModel& saved,
                                                                  uint64_t memory_limit);
   uint64_t HeldBytes() const;
 

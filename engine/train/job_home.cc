@@ -4,7 +4,9 @@
 #include <map>
 
 #include "engine/base/text.h"
+#include "engine/checkpoint/job_changes.h"
 #include "engine/checkpoint/load_model.h"
+#include "engine/checkpoint/model_reader.h"
 #include "engine/job/same_job.h"
 #include "engine/job/settings.h"
 #include "engine/monitor/job_directory.h"
@@ -23,6 +25,30 @@ uint64_t MostRowsInATable(const pb::Manifest& manifest) {
   return most;
 }
 
+bool HasSettingsOf(const pb::Job& given, const pb::Manifest& saved) {
+  return given.input().train_files().empty() == saved.job().input().train_files().empty() &&
+         ChangedSettings(saved, given).empty();
+}
+
+// A job may resume with another length, or with its files elsewhere, so these only tell two jobs apart.
+bool HasFilesAndLengthOf(const pb::Job& given, const pb::Manifest& saved) {
+  const bool knows_given = saved.training().has_given_job();
+  const pb::Job& before = knows_given ? saved.training().given_job() : saved.job();
+  const auto length = [](const pb::Job& job) {
+    return std::pair(job.training().epochs(), job.training().train_steps());
+  };
+  const bool is_silent = given.training().length_case() == pb::Training::LENGTH_NOT_SET;
+  return std::ranges::equal(given.input().train_files(), before.input().train_files()) &&
+         (is_silent ? !knows_given || before.training().length_case() == pb::Training::LENGTH_NOT_SET
+                    : length(given) == length(before));
+}
+
+bool MeansTheRestart(const pb::Job& given, const pb::Manifest& restarted, const pb::Manifest& standing) {
+  if (restarted.generation() < standing.generation() || !HasSettingsOf(given, restarted)) return false;
+  return HasFilesAndLengthOf(given, restarted) || !HasFilesAndLengthOf(given, standing) ||
+         !HasSettingsOf(given, standing);
+}
+
 }  // namespace
 
 JobHome::JobHome(const Rank& rank, const pb::Job& given)
@@ -31,6 +57,42 @@ JobHome::JobHome(const Rank& rank, const pb::Job& given)
 absl::Status JobHome::Lock() {
   if (std::exchange(has_tried_lock_, true)) return absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(lock_, LockJobDirectory(rank_.file_system, directory_, rank_.reporter));
+  return absl::OkStatus();
+}
+
+std::string JobHome::RecordsPath() const {
+  return is_beside() ? JoinPath(directory_, kRestartFolder) : directory_;
+}
+
+std::string JobHome::NewestPath() const {
+  return resumes_restart_ ? RestartManifestPath(directory_) : ManifestPath(directory_);
+}
+
+// The directory may hold two jobs: the one whose model it has, and a restart that was stopped.
+absl::Status JobHome::ChooseLine() {
+  struct Line {
+    uint64_t generation = 0;
+    bool is_beside = false;
+    bool resumes_restart = false;
+  };
+  const auto choose = [&]() -> absl::StatusOr<Line> {
+    const absl::StatusOr<SavedModel> restarted =
+        OpenManifest(rank_.file_system, RestartManifestPath(directory_));
+    if (absl::IsInternal(restarted.status())) return restarted.status();
+    if (!restart_ && !restarted.ok() && SavesModel(given_)) return Line();
+    const absl::StatusOr<SavedModel> standing = OpenManifest(rank_.file_system, ManifestPath(directory_));
+    if (absl::IsInternal(standing.status())) return standing.status();
+    const pb::Manifest& model = standing.ok() ? standing->manifest : pb::Manifest::default_instance();
+    const bool resumes_restart =
+        !restart_ && restarted.ok() && MeansTheRestart(given_, restarted->manifest, model);
+    const bool is_worth_keeping = !model.is_unfinished() || model.has_stand_in();
+    const bool is_kept = standing.ok() && (!SavesModel(given_) || (restart_ && is_worth_keeping));
+    return Line{model.generation(), resumes_restart || is_kept, resumes_restart};
+  };
+  TESSERA_ASSIGN_OR_RETURN(const Line own, rank_.is_first() ? choose() : Line());
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Line> lines, rank_.peers.AllGatherValues(own));
+  if (lines[0].is_beside) spared_ = lines[0].generation;
+  resumes_restart_ = lines[0].resumes_restart;
   return absl::OkStatus();
 }
 
@@ -51,7 +113,8 @@ absl::Status JobHome::Open(bool restart) {
                   directory_);
   }
   if (existed_ && rank_.is_first()) TESSERA_RETURN_IF_ERROR(Lock());
-  if (existed_ && !restart) TESSERA_RETURN_IF_ERROR(finder_.Start());
+  if (existed_) TESSERA_RETURN_IF_ERROR(ChooseLine());
+  if (existed_ && !restart) TESSERA_RETURN_IF_ERROR(finder_.Start(NewestPath()));
   inherited_rows_ = manifest().training().inherited_rows();
   return absl::OkStatus();
 }
@@ -64,10 +127,31 @@ absl::StatusOr<std::optional<BaseJob>> JobHome::FindWarmStart() {
         directory_, given_.warm_start());
   }
   if (!resumed()) {
-    TESSERA_ASSIGN_OR_RETURN(warm_, OpenSavedModel(rank_.file_system, given_.warm_start()));
+    TESSERA_ASSIGN_OR_RETURN(warm_, OpenOnAllRanks(rank_, given_.warm_start()));
+    WarnIfUnfinished(*warm_, rank_.reporter);
     inherited_rows_ = MostRowsInATable(warm_->manifest);
   }
   return BaseJobOf(rank_.file_system, resumed() ? *resumed() : *warm_);
+}
+
+// What a save that was killed has left would otherwise stay until one succeeds, for which it may leave no
+// room.
+absl::Status JobHome::RemoveLeftovers() const {
+  if (restart_ && !is_beside()) return absl::OkStatus();  // Nothing has read what is there.
+  TESSERA_ASSIGN_OR_RETURN(const uint64_t listed, NewestGeneration(rank_.file_system, directory_));
+  return RemoveFailedSaves(rank_.file_system, directory_,
+                           std::max({listed, manifest().generation(), spared_.value_or(0)}) + 1);
+}
+
+absl::Status JobHome::BeginRecords() const {
+  FileSystem& file_system = rank_.file_system.base();
+  TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(RecordsPath()));
+  TESSERA_RETURN_IF_ERROR(ForgetOutcome(file_system, RecordsPath()));
+  constexpr size_t kReserveBytes = 8 << 10;
+  TESSERA_ASSIGN_OR_RETURN(const auto reserve, file_system.Create(JoinPath(RecordsPath(), kReserveName)));
+  TESSERA_RETURN_IF_ERROR(reserve->Append(std::string(kReserveBytes, ' ')));
+  TESSERA_RETURN_IF_ERROR(reserve->Publish());
+  return is_beside() ? absl::OkStatus() : ForgetOutcome(file_system, JoinPath(directory_, kRestartFolder));
 }
 
 absl::Status JobHome::Claim() {
@@ -80,12 +164,19 @@ absl::Status JobHome::Claim() {
       return BadJob("another job has saved a model in %s since this one started", directory_);
   }
   TESSERA_RETURN_IF_ERROR(CheckSameDirectory(rank_, directory_));
-  if (rank_.is_first()) TESSERA_RETURN_IF_ERROR(ForgetLastRun(rank_.file_system, directory_));
   has_claimed_ = true;
-  // Otherwise they stay until the first save.
-  if (rank_.is_first() && restart_ && !SavesModel(given_) && !warm_)
-    TESSERA_RETURN_IF_ERROR(RemoveCheckpoints(rank_.file_system, directory_));
+  if (rank_.is_first()) {
+    TESSERA_RETURN_IF_ERROR(RemoveLeftovers());
+    TESSERA_RETURN_IF_ERROR(ForgetHeartbeats(rank_.file_system, directory_));
+    TESSERA_RETURN_IF_ERROR(rank_.file_system.CreateDirectories(JoinPath(directory_, kHeartbeatFolder)));
+    TESSERA_RETURN_IF_ERROR(BeginRecords());
+  }
   return rank_.peers.Agree(absl::OkStatus());
+}
+
+void JobHome::OpenLog(MetricsLog& log, int64_t last_step) const {
+  if (rank_.is_first() && !directory_.empty())
+    log.Open(rank_.file_system, RecordsPath(), RecordsPath(), last_step);
 }
 
 std::unique_ptr<Heartbeat> JobHome::StartHeartbeat(const Session& session) const {
@@ -115,7 +206,29 @@ absl::Status JobHome::Load(Session& session, Heartbeat& heartbeat) {
                                       warm_ ? "Starting with the weights at" : "Resuming from",
                                       FormatCount(saved.manifest.step()), saved.path));
   heartbeat.SetProgress({.step = manifest().step()});
+  if (warm_) warm_->held.clear();
   return absl::OkStatus();
+}
+
+// The restart's manifest goes last, so that after a kill the same command does this again.
+absl::Status JobHome::TakeOver(MetricsLog& log) {
+  if (!is_beside() || !SavesModel(given_)) return absl::OkStatus();
+  FileSystem& file_system = rank_.file_system;
+  absl::StatusOr<SavedModel> finished = SavedModel();
+  if (rank_.is_first()) finished = OpenManifest(file_system, RestartManifestPath(directory_));
+  TESSERA_RETURN_IF_ERROR(rank_.peers.FirstFailure(
+      finished.ok() && rank_.is_first() ? PublishManifest(file_system, directory_, finished->manifest)
+                                        : finished.status()));
+  const std::string aside = RecordsPath();
+  TESSERA_RETURN_IF_ERROR(TakeOverRecords());
+  if (!rank_.is_first()) return absl::OkStatus();
+  log.Open(file_system, directory_, aside, INT64_MAX);
+  return RemoveUnlisted(file_system, directory_, finished->manifest);
+}
+
+absl::Status JobHome::TakeOverRecords() {
+  if (!std::exchange(spared_, std::nullopt) || !rank_.is_first()) return absl::OkStatus();
+  return BeginRecords();
 }
 
 bool JobHome::MayRecord(const absl::Status& failure) {
@@ -125,7 +238,25 @@ bool JobHome::MayRecord(const absl::Status& failure) {
     return false;
   if (!Lock().ok() || lock_ == nullptr) return false;
   const absl::StatusOr<std::vector<std::string>> manifests = ListManifests(rank_.file_system, directory_);
-  return manifests.ok() && manifests->empty() && ForgetLastRun(rank_.file_system, directory_).ok();
+  return manifests.ok() && manifests->empty() && ForgetHeartbeats(rank_.file_system, directory_).ok();
+}
+
+absl::Status JobHome::Record(const Summary& summary, const std::string& report) {
+  FileSystem& file_system = rank_.file_system;
+  const std::string path = JoinPath(RecordsPath(), kSummaryName);
+  const std::string reserve = JoinPath(RecordsPath(), kReserveName);
+  absl::Status status = WriteWholeFile(file_system, path, ToJson(summary));
+  const absl::Status freed = file_system.Remove(reserve);
+  if (!status.ok() && !WriteWholeFile(file_system, path, ToJson(summary)).ok()) {
+    const std::string error = summary.error.empty() ? std::string(status.message()) : summary.error;
+    WriteWholeFile(file_system, path, BriefJson(summary.steps, error)).IgnoreError();
+    return status;
+  }
+  TESSERA_RETURN_IF_ERROR(freed);
+  TESSERA_RETURN_IF_ERROR(WriteWholeFile(file_system, JoinPath(RecordsPath(), kReportName), report));
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo restart, file_system.Stat(RestartManifestPath(directory_)));
+  if (is_beside() || restart.kind != FileInfo::Kind::kMissing) return absl::OkStatus();
+  return RemoveRecords(file_system, JoinPath(directory_, kRestartFolder));
 }
 
 }  // namespace tessera::engine

@@ -7,6 +7,7 @@
 #include "engine/checkpoint/checkpoint_finder.h"
 #include "engine/checkpoint/resume.h"
 #include "engine/monitor/heartbeat.h"
+#include "engine/monitor/metrics_log.h"
 #include "engine/train/session.h"
 #include "engine/train/summary.h"
 
@@ -15,6 +16,9 @@ namespace tessera::engine {
 // A training job's directory, and the saved model that it starts from, if any. Every rank makes the same
 // calls, in the order in which they stand here. Nothing that the directory holds changes before Claim, and a
 // job that is refused does not create it.
+//
+// A restart runs beside a model that is worth keeping, and so does a job that saves none: its records go to a
+// folder of their own, and its checkpoints have their own newest manifest, until TakeOver.
 class JobHome {
  public:
   // The references must outlive it.
@@ -33,6 +37,10 @@ class JobHome {
   // Once the job is known to be able to run.
   absl::Status Claim();
   bool has_claimed() const { return has_claimed_; }
+  bool is_beside() const { return spared_.has_value(); }
+  // The generation of the model that it runs beside.
+  std::optional<uint64_t> spared() const { return spared_; }
+  void OpenLog(MetricsLog& log, int64_t last_step) const;
   std::unique_ptr<Heartbeat> StartHeartbeat(const Session& session) const;
   // Gives a started session the saved weights, if there are any. Falls back from a damaged checkpoint.
   absl::Status Load(Session& session, Heartbeat& heartbeat);
@@ -40,20 +48,34 @@ class JobHome {
   const pb::Manifest& manifest() const {
     return resumed() ? resumed()->manifest : pb::Manifest::default_instance();
   }
-  bool has_fallen_back() const { return resumed() && resumed()->path != ManifestPath(directory_); }
+  bool has_fallen_back() const { return resumed() && resumed()->path != NewestPath(); }
+
+  // Once it has saved a finished model: makes that the directory's, with its records.
+  absl::Status TakeOver(MetricsLog& log);
+  // The same for a job whose save has replaced the model by itself, and which has no log.
+  absl::Status TakeOverRecords();
 
   // A failure before the directory was claimed is recorded only where it hides no other job's outcome, and a
   // refusal never is.
   bool MayRecord(const absl::Status& failure);
+  // On one rank. Leaves a summary even on a full disk.
+  absl::Status Record(const Summary& summary, const std::string& report);
 
  private:
   absl::Status Lock();
+  absl::Status ChooseLine();
+  absl::Status RemoveLeftovers() const;
+  absl::Status BeginRecords() const;
+  std::string RecordsPath() const;
+  std::string NewestPath() const;
 
   const Rank& rank_;
   const pb::Job& given_;
   const std::string directory_;
   bool restart_ = false;
   bool existed_ = false;
+  std::optional<uint64_t> spared_;
+  bool resumes_restart_ = false;
   std::unique_ptr<FileLock> lock_;
   bool has_tried_lock_ = false;
   bool has_claimed_ = false;

@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/load_model.h"
-#include "engine/checkpoint/manifest.h"
+#include "engine/checkpoint/model_reader.h"
 #include "engine/data/pipe.h"
 #include "engine/data/text_encoding.h"
 #include "engine/features/cell.h"
@@ -86,15 +86,10 @@ absl::StatusOr<std::vector<std::string>> ExpandKept(const std::vector<std::strin
 
 // A saved model, loaded and bound to the files.
 struct Scorer {
-  absl::Status Load(const Rank& rank, const ScoringJob& request, EncoderOptions::Labels labels,
-                    const std::vector<std::string>& kept_patterns) {
+  absl::Status Load(const Rank& rank, const ScoringJob& request, const SavedModel& saved,
+                    EncoderOptions::Labels labels, const std::vector<std::string>& kept_patterns) {
     FileSystem& file_system = rank.file_system;
-    if (request.files.empty()) return BadJob("there is nothing to score; give --files");
-    TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(file_system, request.model));
     const pb::Manifest& manifest = saved.manifest;
-    TESSERA_RETURN_IF_ERROR(CheckSameText(
-        rank, "model",
-        absl::StrFormat("step %d, hash %016x", manifest.step(), HashBytes(manifest.SerializeAsString()))));
     TESSERA_RETURN_IF_ERROR(CheckSameText(rank, "--keep", absl::StrJoin(kept_patterns, ",")));
     TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, request.settings));
     TESSERA_ASSIGN_OR_RETURN(job, JobForScoring(manifest.job(), request.settings));
@@ -116,17 +111,19 @@ struct Scorer {
     TESSERA_RETURN_IF_ERROR(SelectJobColumns(
         file_system, job, labels == EncoderOptions::Labels::kNone ? kept_columns : label_columns, files));
 
-    TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, saved));
-    TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, ranges, MachineUse::kRun));
+    const absl::StatusOr<IpRangeTables> ranges = LoadIpRanges(file_system, saved);
+    TESSERA_RETURN_IF_ERROR(read_failure = rank.peers.FirstFailure(ranges.status()));
+    TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, *ranges, MachineUse::kRun));
     TESSERA_ASSIGN_OR_RETURN(
         input, session->AddInput(files, {labels, kept_columns}, {}, EvalBatchSize(job.training())));
     TESSERA_ASSIGN_OR_RETURN(ModelLoader loader, ModelLoader::Open(rank, saved, session->spec()));
-    TESSERA_RETURN_IF_ERROR(loader.CountRows());
+    TESSERA_RETURN_IF_ERROR(read_failure = loader.CountRows());
     const auto saved_rows = [&](size_t table, KeyShare share) { return loader.RowsIn(table, share); };
     TESSERA_RETURN_IF_ERROR(
         session->Plan({Use::kScoring, labels != EncoderOptions::Labels::kNone, saved_rows}).status());
     TESSERA_RETURN_IF_ERROR(session->Start());
-    return loader.Load(session->worker().backend, session->workspace().model, session->workspace().transfer);
+    return read_failure = rank.peers.FirstFailure(loader.Load(
+               session->worker().backend, session->workspace().model, session->workspace().transfer));
   }
 
   pb::Job job;
@@ -134,7 +131,31 @@ struct Scorer {
   std::vector<std::string> kept_columns;
   std::unique_ptr<Session> session;
   Session::Input* input = nullptr;
+  absl::Status read_failure;  // Of the model's files. It is the same on all ranks, so they can begin again.
 };
+
+absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const ScoringJob& request,
+                                                   EncoderOptions::Labels labels,
+                                                   const std::vector<std::string>& kept_patterns) {
+  if (request.files.empty()) return BadJob("there is nothing to score; give --files");
+  const bool can_read_again = std::ranges::none_of(request.files, [&](const std::string& name) {
+    return !IsUrl(name) && IsPipe(rank.file_system, name).value_or(true);
+  });
+  for (int tried = 1;; ++tried) {
+    TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenOnAllRanks(rank, request.model));
+    auto scorer = std::make_unique<Scorer>();
+    const absl::Status status = scorer->Load(rank, request, saved, labels, kept_patterns);
+    if (status.ok()) {
+      WarnIfUnfinished(saved, rank.reporter);
+      return scorer;
+    }
+    if (scorer->read_failure.ok() || tried == kMostModelsTried) return status;
+    const bool tries_again =
+        rank.is_first() && can_read_again && WasReplaced(rank.file_system, request.model, saved, status);
+    TESSERA_ASSIGN_OR_RETURN(const std::vector<int> orders, rank.peers.AllGatherValues(tries_again ? 1 : 0));
+    if (orders[0] == 0) return status;
+  }
+}
 
 // Followed by a comma.
 void AppendCell(const std::string& cell, std::string& text) {
@@ -206,17 +227,16 @@ absl::Status WritePredictions(const Rank& rank, const Scorer& scorer, WritableFi
 }  // namespace
 
 absl::StatusOr<Metrics> Evaluate(const Rank& rank, const ScoringJob& job) {
-  Scorer scorer;
-  TESSERA_RETURN_IF_ERROR(rank.peers.Agree(scorer.Load(rank, job, EncoderOptions::Labels::kEvaluation, {})));
-  return rank.peers.Agree(scorer.session->Evaluate(*scorer.input));
+  TESSERA_ASSIGN_OR_RETURN(const auto scorer,
+                           rank.peers.Agree(LoadScorer(rank, job, EncoderOptions::Labels::kEvaluation, {})));
+  return rank.peers.Agree(scorer->session->Evaluate(*scorer->input));
 }
 
 absl::Status Predict(const Rank& rank, const ScoringJob& job, const std::vector<std::string>& kept_columns,
                      WritableFile& output) {
-  Scorer scorer;
-  TESSERA_RETURN_IF_ERROR(
-      rank.peers.Agree(scorer.Load(rank, job, EncoderOptions::Labels::kNone, kept_columns)));
-  return rank.peers.Agree(WritePredictions(rank, scorer, output));
+  TESSERA_ASSIGN_OR_RETURN(const auto scorer, rank.peers.Agree(LoadScorer(
+                                                  rank, job, EncoderOptions::Labels::kNone, kept_columns)));
+  return rank.peers.Agree(WritePredictions(rank, *scorer, output));
 }
 
 }  // namespace tessera::engine

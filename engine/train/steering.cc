@@ -110,8 +110,7 @@ void Steering::Record(int64_t step, int64_t epochs, const Metrics& metrics) {
     state_.set_best_score(*score);
     state_.set_best_epochs(epochs);
   }
-  const bool goes_by_best = (keeps_best() || training_.refit()) && state_.has_best_step();
-  if (training_.holdout() > 0 && (is_best || !goes_by_best)) *state_.mutable_holdout() = ScoresOf(metrics);
+  if (training_.holdout() > 0 && (is_best || !goes_by_best())) *state_.mutable_holdout() = ScoresOf(metrics);
 
   const double gained = state_.gained_score();
   if (is_best && (!state_.has_gained_score() || std::abs(*score - gained) > kLeastGain * gained)) {

@@ -45,6 +45,8 @@ class Steering {
   // On every rate, in the step of that number.
   float RateFactor(int64_t step) const;
   std::optional<Metrics> holdout() const;
+  // The step whose model scored that.
+  int64_t holdout_step() const { return goes_by_best() ? state_.best_step() : state_.checked_step(); }
 
   bool IsBest(const Metrics& metrics) const;
   // `epochs` is 0 unless one has just ended.
@@ -54,6 +56,8 @@ class Steering {
   void ReturnTo(pb::SteeringState best);
 
  private:
+  bool goes_by_best() const { return (keeps_best() || training_.refit()) && state_.has_best_step(); }
+
   const pb::Training& training_;
   pb::SteeringState state_;
   std::optional<Length> refit_length_;

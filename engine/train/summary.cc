@@ -127,10 +127,12 @@ const char* StatusName(Summary::Status status) {
 std::string ToJson(const Summary& summary) {
   Json json = {
       {"status", StatusName(summary.status)},
+      {"warnings", summary.warnings},
       {"device", DeviceName(summary.plan.device)},
       {"ranks", summary.plan.ranks.size()},
       {"threads", summary.threads},
       {"steps", summary.steps},
+      {"model_step", summary.model_step ? Json(*summary.model_step) : Json()},
       {"resumed_from", summary.resumed_from},
       {"train_rows", summary.train_rows},
       {"bad_rows", summary.bad_rows},
@@ -154,6 +156,14 @@ std::string ToJson(const Summary& summary) {
       {"exact_tables", JsonOf(summary.exact_tables)}};
   if (!summary.error.empty()) json["error"] = summary.error;
   return Print(json);
+}
+
+std::string BriefJson(int64_t steps, const std::string& error) {
+  constexpr size_t kLongest = 600;  // A byte can take six.
+  return Print({{"status", StatusName(Summary::Status::kFailed)},
+                {"warnings", Json::array()},
+                {"steps", steps},
+                {"error", error.substr(0, kLongest)}});
 }
 
 std::string ToJson(const PlanReport& plan) {

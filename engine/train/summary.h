@@ -16,13 +16,16 @@ struct Summary {
 
   Status status = Status::kFinished;
   std::string error;
-  int threads = 0;  // Of a rank.
+  std::vector<std::string> warnings;  // Of this run.
+  int threads = 0;                    // Of a rank.
   int64_t steps = 0;
   int64_t train_rows = 0;    // Over all epochs.
   int64_t bad_rows = 0;      // In the training files, each counted once.
   int64_t resumed_from = 0;  // A step.
   int64_t rows_of_this_run = 0;
   bool saved_model = false;
+  std::optional<int64_t> model_step;  // Of the model that this job has left, whose scores these are.
+  bool keeps_earlier_model = false;   // The directory's model is still that of an earlier run.
   struct Best {
     int64_t step = 0;
     double score = 0;
@@ -73,6 +76,8 @@ struct Summary {
 
 const char* StatusName(Summary::Status status);
 std::string ToJson(const Summary& summary);
+// The least that tells of a failure, in under 4 KiB.
+std::string BriefJson(int64_t steps, const std::string& error);
 std::string ToJson(const PlanReport& plan);
 std::string ToJson(const Metrics& metrics);
 

@@ -44,6 +44,20 @@ std::string Describe(const char* verb, const Metrics& metrics) {
   return text;
 }
 
+std::string DescribeModel(const Summary& summary, const std::string& directory) {
+  const bool is_finished = summary.status == Summary::Status::kFinished;
+  if (summary.keeps_earlier_model) {
+    return absl::StrFormat("The model in %s is still the earlier one, %s\n", directory,
+                           summary.saved_model
+                               ? "until this job finishes; without --restart, the same command resumes it"
+                               : "since this run has saved none");
+  }
+  if (!summary.saved_model) return "";
+  if (is_finished || !summary.model_step) return "Saved the model in " + directory + "\n";
+  return absl::StrFormat("Saved the unfinished job in %s. Until it finishes, its model is that of step %s\n",
+                         directory, FormatCount(*summary.model_step));
+}
+
 }  // namespace
 
 std::string DescribeMetrics(const Metrics& metrics) { return Describe("Evaluated", metrics); }
@@ -58,7 +72,7 @@ std::string DescribeSummary(const Summary& summary, const std::string& directory
   if (summary.early_stopping && !summary.early_stopping->refit && summary.early_stopping->best_step > 0) {
     absl::StrAppendFormat(&text, "The model is that of step %s, which did best\n",
                           FormatCount(summary.early_stopping->best_step));
-  } else if (summary.best) {
+  } else if (summary.best && !summary.keeps_earlier_model) {
     absl::StrAppendFormat(&text, "The best checkpoint is of step %s: model-best.txtpb\n",
                           FormatCount(summary.best->step));
   }
@@ -71,7 +85,7 @@ std::string DescribeSummary(const Summary& summary, const std::string& directory
                           FormatBytes(budget->peak), FormatBytes(budget->planned),
                           FormatBytes(budget->limit));
   }
-  return summary.saved_model ? text + "Saved the model in " + directory + "\n" : text;
+  return text + DescribeModel(summary, directory);
 }
 
 }  // namespace tessera::engine

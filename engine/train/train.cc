@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "engine/base/text.h"
+#include "engine/base/warning_log.h"
 #include "engine/comm/wire.h"
 #include "engine/job/advice.h"
 #include "engine/job/input_files.h"
 #include "engine/job/settings.h"
 #include "engine/job/vocabularies.h"
-#include "engine/monitor/job_files.h"
 #include "engine/monitor/report.h"
 #include "engine/train/job_home.h"
 #include "engine/train/resolve_training.h"
@@ -22,7 +22,11 @@ uint64_t SaturatedSum(uint64_t a, uint64_t b) { return a > UINT64_MAX - b ? UINT
 class TrainingJob {
  public:
   TrainingJob(const Rank& rank, const pb::Job& given)
-      : rank_(rank), given_(given), directory_(given.job_dir()), home_(rank, given), log_(rank.reporter) {}
+      : warnings_(rank.reporter),
+        rank_{rank.peers, rank.file_system, warnings_, rank.ranks_in_process, rank.is_guest},
+        given_(given),
+        home_(rank_, given),
+        log_(warnings_) {}
 
   absl::StatusOr<pb::Job> Resolve(bool will_run = false) {
     TESSERA_ASSIGN_OR_RETURN(ResolvedTraining training, ResolveTraining(rank_, given_, home_, will_run));
@@ -116,13 +120,12 @@ class TrainingJob {
     TESSERA_RETURN_IF_ERROR(home_.Load(*session_, *heartbeat));
     summary_.seconds.start = since_start_.seconds();
     TrainingLoop loop({rank_, job(), *session_, *train_input_, holdout_input_, eval_input_, *heartbeat, log_,
-                       summary_, refit_length_},
+                       summary_, refit_length_, home_.spared()},
                       home_.manifest(), state_, home_.has_fallen_back());
-    if (rank_.is_first() && !directory_.empty())
-      log_.Open(rank_.file_system, directory_, summary_.resumed_from);
+    home_.OpenLog(log_, summary_.resumed_from);
     absl::Status status = loop.Run();
     usage_ = loop.usage();
-    return status;
+    return status.ok() ? home_.TakeOver(log_) : status;
   }
 
   absl::Status Measure() {
@@ -159,6 +162,8 @@ class TrainingJob {
       summary_.status = Summary::Status::kFailed;
       summary_.error = std::string(status.message());
     }
+    summary_.warnings = warnings_.warnings();
+    summary_.keeps_earlier_model = home_.is_beside();
     if (session_ != nullptr) {
       summary_.threads = session_->room().threads;
       for (const RankUsage& usage :
@@ -170,16 +175,12 @@ class TrainingJob {
     const std::optional<PeerWatch::Verdict> verdict = rank_.peers.watch().verdict();
     if (!(verdict ? verdict->is_ours_to_tell : rank_.is_first()) || !home_.MayRecord(status))
       return absl::OkStatus();
-    absl::Status written =
-        WriteWholeFile(rank_.file_system, JoinPath(directory_, kSummaryName), ToJson(summary_));
-    written.Update(WriteWholeFile(rank_.file_system, JoinPath(directory_, kReportName),
-                                  ReportPage(home_.has_claimed() ? job() : given_, summary_, log_)));
-    return written;
+    return home_.Record(summary_, ReportPage(home_.has_claimed() ? job() : given_, summary_, log_));
   }
 
-  const Rank& rank_;
+  WarningLog warnings_;
+  const Rank rank_;
   const pb::Job& given_;
-  const std::string directory_;
   JobHome home_;
   pb::TrainingState state_;
   ResolvedJob resolved_;

@@ -42,7 +42,7 @@ TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::
     : parts_(parts),
       training_(parts.job.training()),
       summary_(parts.summary),
-      checkpointer_(parts.rank, parts.job, parts.rank.is_first() ? resumed : pb::Manifest()),
+      checkpointer_(parts.rank, parts.job, parts.rank.is_first() ? resumed : pb::Manifest(), parts.spared),
       state_(std::move(state)),
       steering_(training_, resumed),
       saved_step_(has_fallen_back ? -1 : resumed.step()) {
@@ -53,6 +53,7 @@ TrainingLoop::TrainingLoop(const Parts& parts, const pb::Manifest& resumed, pb::
   summary_.train_rows = has_settled ? steering_.state().end_rows() : resumed.training().rows();
   summary_.holdout = steering_.holdout();
   summary_.saved_model = resumed.has_training() && SavesModel(parts.job);
+  if (summary_.saved_model) summary_.model_step = ModelStep(resumed);
   state_.set_rows(resumed.training().rows());
   if (resumed.has_best() && (steering_.is_checking() || has_settled || ScoreAlike(resumed, parts.job))) {
     summary_.best = {resumed.best().step(), resumed.best().score()};
@@ -72,6 +73,21 @@ bool TrainingLoop::HasStepsLeft() const {
 }
 
 absl::Status TrainingLoop::Run() {
+  absl::Status status = TrainAndSettle();
+  if (!status.ok()) DropScoresOfOtherModels();
+  return status;
+}
+
+// A job that ends early leaves a model that may not be the one that it scored last.
+void TrainingLoop::DropScoresOfOtherModels() {
+  if (!summary_.model_step) return;
+  const int64_t step = *summary_.model_step;
+  const pb::SteeringState& found = steering_.state();
+  if (step != evaluated_step_) summary_.eval = step == found.best_step() ? best_eval_ : std::nullopt;
+  if (step != steering_.holdout_step()) summary_.holdout.reset();
+}
+
+absl::Status TrainingLoop::TrainAndSettle() {
   since_first_read_ = since_save_ = {};
   if (steering_.has_settled()) {
     TESSERA_RETURN_IF_ERROR(Evaluate());
@@ -88,6 +104,10 @@ absl::Status TrainingLoop::Run() {
     summary_.early_stopping = {found.end_step(), found.best_step(), found.best_epochs(), training_.refit()};
   }
   if (must_stop_) return absl::CancelledError();
+  if (SavesModel(parts_.job)) {
+    TESSERA_RETURN_IF_ERROR(checkpointer_.Finish());
+    summary_.model_step = steering_.has_settled() && summary_.best ? summary_.best->step : summary_.steps;
+  }
   if (summary_.steps == summary_.resumed_from) {
     parts_.rank.reporter.Note(
         found.has_stalled() && !training_.refit()
@@ -277,10 +297,11 @@ absl::Status TrainingLoop::EvaluateAndSave(Pause pause) {
   const bool checks = !must_stop_ && steering_.is_checking() && steering_.state().checked_step() != step &&
                       ((is_periodic && ChecksPeriodically(training_)) || pause.epochs > 0 || pause.is_last);
   const bool evaluates = !must_stop_ && parts_.eval != nullptr && (is_periodic || is_result);
+  const bool is_unfinished = !is_result || must_stop_;
   // An evaluation that has never run may fail, which must not cost the model.
   const bool risks_model = evaluates || (checks && !steering_.will_refit());
   if (risks_model && !has_scored_ && SavesModel(parts_.job) && saved_step_ != step) {
-    TESSERA_RETURN_IF_ERROR(Save(step, std::nullopt));
+    TESSERA_RETURN_IF_ERROR(Save({.step = step, .is_unfinished = is_unfinished}));
   }
   if (evaluates) TESSERA_RETURN_IF_ERROR(Evaluate());
   std::optional<double> best_score;
@@ -290,12 +311,16 @@ absl::Status TrainingLoop::EvaluateAndSave(Pause pause) {
     const std::optional<double> score = ScoreOf(training_, *summary_.eval);
     if (score && (!summary_.best || IsBetter(training_, *score, summary_.best->score))) best_score = score;
   }
+  const bool is_best_check = checks && !must_stop_ && steering_.state().best_step() == step;
+  if (is_best_check) best_eval_ = evaluated_step_ == step ? summary_.eval : std::nullopt;
+  const bool stands_in = is_best_check && steering_.will_refit();
   const bool saves = is_result || (pause.is_last && must_stop_) || save_is_due_ ||
                      IsMultiple(step, training_.checkpoint_steps());
   // A finished job that is run again must not have to check again.
   const bool has_news = saved_step_ != step || (checks && !must_stop_);
-  if (!SavesModel(parts_.job) || !(best_score || (saves && has_news))) return absl::OkStatus();
-  return Save(step, best_score);
+  if (!SavesModel(parts_.job) || !(best_score || stands_in || (saves && has_news))) return absl::OkStatus();
+  return Save(
+      {.step = step, .best_score = best_score, .is_unfinished = is_unfinished, .stands_in = stands_in});
 }
 
 // Returns the score, if this step is to be saved as the best.
@@ -309,10 +334,8 @@ absl::StatusOr<std::optional<double>> TrainingLoop::Check(int64_t epochs) {
   }
   if (must_stop_ || !metrics) return std::nullopt;
   const bool is_best = steering_.IsBest(*metrics);
-  if (is_best && steering_.keeps_best() && !SavesModel(parts_.job)) {
-    TESSERA_RETURN_IF_ERROR(Evaluate());
-    best_eval_ = summary_.eval;
-  }
+  // There will be no checkpoint to go back to.
+  if (is_best && steering_.keeps_best() && !SavesModel(parts_.job)) TESSERA_RETURN_IF_ERROR(Evaluate());
   if (logged_step_ != summary_.steps) TESSERA_RETURN_IF_ERROR(Log());  // Under the rates that it had.
   steering_.Record(summary_.steps, epochs, *metrics);
   summary_.holdout = steering_.holdout();
@@ -377,7 +400,7 @@ absl::Status TrainingLoop::SettleOnBest() {
   if (best.step != summary_.steps) {
     parts_.heartbeat.SetPhase("loading");
     TESSERA_ASSIGN_OR_RETURN(const std::string path, checkpointer_.BestPath());
-    TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(rank.file_system, path));
+    TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenManifest(rank.file_system, path));
     TESSERA_ASSIGN_OR_RETURN(const std::optional<std::string> damage, FindDamage(rank, saved));
     if (damage) return BadData("the best checkpoint: %s. Restore the file, or use --restart", *damage);
     TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader, ModelLoader::Open(rank, saved, parts_.session.spec()));
@@ -392,21 +415,24 @@ absl::Status TrainingLoop::SettleOnBest() {
     summary_.eval.reset();
     evaluated_step_ = -1;
   }
-  TESSERA_RETURN_IF_ERROR(Save(best.step, summary_.best ? std::optional(best.score) : std::nullopt));
+  TESSERA_RETURN_IF_ERROR(
+      Save({.step = best.step, .best_score = summary_.best ? std::optional(best.score) : std::nullopt}));
   return Evaluate();
 }
 
-absl::Status TrainingLoop::Save(int64_t step, std::optional<double> best_score) {
+absl::Status TrainingLoop::Save(Checkpointer::Request request) {
   parts_.heartbeat.SetPhase("saving");
   parts_.heartbeat.SetProgress(progress_);
   const Stopwatch watch;
   if (MakesChecks(training_)) *state_.mutable_steering() = steering_.state();
+  request.training = state_;
   Workspace& workspace = parts_.session.workspace();
-  TESSERA_ASSIGN_OR_RETURN(const Checkpointer::Outcome outcome,
-                           checkpointer_.Save({step, state_, best_score}, parts_.session.worker().backend,
-                                              workspace.model, workspace.transfer));
-  saved_step_ = step;
-  if (best_score) summary_.best = {step, *best_score};
+  TESSERA_ASSIGN_OR_RETURN(
+      const Checkpointer::Outcome outcome,
+      checkpointer_.Save(request, parts_.session.worker().backend, workspace.model, workspace.transfer));
+  saved_step_ = request.step;
+  if (request.best_score) summary_.best = {request.step, *request.best_score};
+  summary_.model_step = outcome.model_step;
   summary_.saved_model = true;
   summary_.seconds.save += watch.seconds();
   save_is_due_ = false;

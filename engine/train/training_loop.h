@@ -28,6 +28,7 @@ class TrainingLoop {
     MetricsLog& log;
     Summary& summary;
     std::optional<Steering::Length> refit_length;
+    std::optional<uint64_t> spared;  // See CommitManifest.
   };
 
   // `resumed` is empty for a new job. `state` has the files and the inherited rows. After a fall-back,
@@ -51,6 +52,8 @@ class TrainingLoop {
 
   bool HasStepsLeft() const;
   bool ChecksEachEpoch() const { return steering_.is_checking() && !ChecksPeriodically(training_); }
+  absl::Status TrainAndSettle();
+  void DropScoresOfOtherModels();
   absl::Status TrainModel();
   absl::Status TrainToEnd();
   absl::Status TrainOn(RowStream& rows);
@@ -62,7 +65,7 @@ class TrainingLoop {
   absl::StatusOr<std::optional<double>> Check(int64_t epochs);
   absl::StatusOr<std::optional<Metrics>> Score(Session::Input& input);
   absl::Status Evaluate();
-  absl::Status Save(int64_t step, std::optional<double> best_score);
+  absl::Status Save(Checkpointer::Request request);
   absl::Status BeginRefit();
   absl::Status SettleOnBest();
 
@@ -72,7 +75,7 @@ class TrainingLoop {
   Checkpointer checkpointer_;
   pb::TrainingState state_;
   Steering steering_;
-  std::optional<Metrics> best_eval_;  // For a job that keeps its best model, but saves none to go back to.
+  std::optional<Metrics> best_eval_;  // Of the best check's model, if this run has evaluated it.
   RankUsage usage_;
 
   // The same on every rank.

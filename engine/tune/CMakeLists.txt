@@ -13,6 +13,7 @@ add_library(tessera_tune STATIC
   search_report.cc
   search_status.cc
   trial.cc
+  trial_folder.cc
   trial_output.cc
   trial_room.cc
   trial_runner.cc

@@ -120,6 +120,7 @@ std::string ToJson(const SearchResults& results) {
   const pb::SearchSpace& space = results.search.space();
   const pb::Trial* best = BestTrial(space, results.trials);
   Json json = {{"status", results.status},
+               {"warnings", results.warnings},
                {"metric", space.metric()},
                {"goal", space.maximizes() ? "maximize" : "minimize"},
                {"scored_on", ScoredOn(results.search.job())},

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "engine/tune/trial.h"
 
@@ -15,6 +16,7 @@ struct SearchResults {
   std::string
       status;  // "finished", "interrupted" or "failed"; for `tessera status` also "running" or "killed".
   std::string error;
+  std::vector<std::string> warnings;  // Of this run.
 
   // Of this run, on the host, or under a launcher for a process on each.
   struct Memory {

@@ -27,7 +27,7 @@ uint64_t GrowthBytes(const pb::Search& search) {
 
 class Coordinator {
  public:
-  Coordinator(const SearchOptions& options, Reporter& reporter)
+  Coordinator(const SearchOptions& options, WarningLog& reporter)
       : options_(options),
         space_(options.search.space()),
         reporter_(reporter),
@@ -58,7 +58,9 @@ class Coordinator {
     absl::Status status;
     while (true) {
       if (status.ok() && reporter_.StopRequested()) {
-        status = absl::CancelledError("interrupted; the same command resumes the search");
+        status = absl::CancelledError(
+            options_.restart ? "interrupted; without --restart, the same command resumes the search"
+                             : "interrupted; the same command resumes the search");
         std::ranges::for_each(runners_, &TrialRunner::Interrupt);
         reporter_.Note("Stopping, once the trials have saved");
       }
@@ -69,7 +71,13 @@ class Coordinator {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     if (status.ok()) status = Verdict();
+    if (status.ok()) status = directory_.TakeOver(results_.trials);
+    results_.directory = directory_.path();
     status.Update(WriteResults(status));
+    if (directory_.is_beside()) {
+      reporter_.Note(options_.search.job().job_dir() + " still holds the earlier search, and its best model");
+      if (std::ranges::none_of(results_.trials, &pb::Trial::has_started)) status.Update(directory_.Discard());
+    }
     return {std::move(results_), status};
   }
 
@@ -186,6 +194,7 @@ class Coordinator {
   absl::Status WriteResults(const absl::Status& status) {
     results_.status = status.ok() ? "finished" : absl::IsCancelled(status) ? "interrupted" : "failed";
     if (results_.status == "failed") results_.error = std::string(status.message());
+    results_.warnings = reporter_.warnings();
     absl::Status written =
         WriteWholeFile(LocalFileSystem(), directory_.PathOf(kReportName), SearchReportPage(results_));
     results_.memory = {room_.host_bytes() + room_.own_bytes(), results_.memory.planned, room_.own_bytes(),
@@ -196,7 +205,7 @@ class Coordinator {
 
   const SearchOptions& options_;
   const pb::SearchSpace& space_;
-  Reporter& reporter_;
+  WarningLog& reporter_;
   SearchResults results_;
   SearchDirectory directory_;
   TrialRoom room_;
@@ -209,7 +218,7 @@ class Coordinator {
 
 }  // namespace
 
-absl::StatusOr<SearchOutcome> RunSearch(const SearchOptions& options, Reporter& reporter) {
+absl::StatusOr<SearchOutcome> RunSearch(const SearchOptions& options, WarningLog& reporter) {
   Coordinator coordinator(options, reporter);
   TESSERA_RETURN_IF_ERROR(coordinator.Open());
   return coordinator.Run();

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/reporter.h"
 #include "engine/base/status.h"
+#include "engine/base/warning_log.h"
 #include "engine/tune/results.h"
 
 namespace tessera::engine {
@@ -28,6 +28,6 @@ struct SearchOutcome {
 
 // Runs or resumes a search, and leaves its results in its directory. An error means that it could not begin.
 // When it returns, or its process dies, every process that it started ends.
-absl::StatusOr<SearchOutcome> RunSearch(const SearchOptions& options, Reporter& reporter);
+absl::StatusOr<SearchOutcome> RunSearch(const SearchOptions& options, WarningLog& reporter);
 
 }  // namespace tessera::engine

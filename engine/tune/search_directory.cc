@@ -14,7 +14,9 @@
 #include "engine/base/text.h"
 #include "engine/checkpoint/manifest.h"
 #include "engine/checkpoint/resume.h"
+#include "engine/io/output_file.h"
 #include "engine/job/job_fields.h"
+#include "engine/job/settings.h"
 #include "engine/monitor/job_directory.h"
 #include "engine/monitor/job_files.h"
 #include "kernels/formulas/keyed_random.h"
@@ -23,8 +25,6 @@ namespace tessera::engine {
 namespace {
 
 constexpr const char* kTrialsFolder = "trials";
-constexpr const char* kTrialName = "trial.txtpb";
-constexpr const char* kBestDraftFolder = "best.partial";
 constexpr const char* kRemedy = "Use another --job-dir, or --restart";
 
 bool Exists(const std::string& path) {
@@ -39,25 +39,33 @@ bool IsInside(const std::string& path, const std::string& directory) {
   return !way.empty() && *way.begin() != "..";
 }
 
-absl::Status Check(const std::error_code& error, const char* operation, const std::string& path) {
-  return error ? RunFailure("cannot %s %s: %s", operation, path, error.message()) : absl::OkStatus();
+bool HasBest(const std::string& directory) {
+  const std::string best = JoinPath(directory, kBestFolder);
+  return Exists(JoinPath(best, kTrialName)) || Exists(ManifestPath(best));
 }
 
-absl::Status RemoveAll(const std::string& path) {
-  std::error_code error;
-  std::filesystem::remove_all(path, error);
-  return Check(error, "remove", path);
-}
-
-absl::Status LinkAll(const std::string& from, const std::string& to) {
-  using Options = std::filesystem::copy_options;
-  std::error_code error;
-  for (const Options how : {Options::create_hard_links, Options::none}) {
-    TESSERA_RETURN_IF_ERROR(RemoveAll(to));
-    std::filesystem::copy(from, to, Options::recursive | how, error);
-    if (!error) break;
+// The search's file goes first, so that after a kill no trial is taken for the next search's. The user's
+// files stay.
+absl::Status RemoveTrials(const std::string& directory) {
+  FileSystem& files = LocalFileSystem();
+  for (const char* name : {kSearchName, kSummaryName, kReportName})
+    TESSERA_RETURN_IF_ERROR(files.Remove(JoinPath(directory, name)));
+  const std::string trials = JoinPath(directory, kTrialsFolder);
+  for (const std::string& name : files.List(trials).value_or(std::vector<std::string>())) {
+    if (int number = 0;
+        absl::SimpleAtoi(name, &number) && JoinPath(kTrialsFolder, name) == TrialFolder(number))
+      TESSERA_RETURN_IF_ERROR(RemoveTrialFolder(JoinPath(trials, name)));
   }
-  return Check(error, "copy the best model to", to);
+  RemoveIfEmpty(trials);
+  return absl::OkStatus();
+}
+
+absl::Status RemoveSearch(const std::string& directory) {
+  TESSERA_RETURN_IF_ERROR(RemoveTrials(directory));
+  TESSERA_RETURN_IF_ERROR(RemoveTrialFolder(JoinPath(directory, kBestFolder)));
+  TESSERA_RETURN_IF_ERROR(LocalFileSystem().Remove(JoinPath(directory, kBestJobName)));
+  RemoveIfEmpty(directory);
+  return absl::OkStatus();
 }
 
 absl::Status ReadMessage(const std::string& path, google::protobuf::Message& message) {
@@ -102,9 +110,35 @@ std::vector<std::string> Differences(pb::Search a, pb::Search b) {
                           google::protobuf::util::MessageDifferencer::Equals)) {
     names.emplace_back("params");
   }
+  if (SavesModel(a.job()) != SavesModel(b.job())) names.emplace_back("whether trials save a model");
   if (a.space().metric() != b.space().metric()) names.emplace_back("hyperparameterMetricTag");
   if (a.space().maximizes() != b.space().maximizes()) names.emplace_back("goal");
   return names;
+}
+
+// One that never got to train, as for a mistyped flag, has nothing to lose.
+bool HasTrained(const std::optional<StoredSearch>& stored) {
+  return stored && std::ranges::any_of(stored->trials, &pb::Trial::has_started);
+}
+
+absl::Status CheckSameSearch(const std::string& directory, const pb::Search& stored,
+                             const pb::Search& search) {
+  const std::vector<std::string> differences = Differences(stored, search);
+  if (!differences.empty())
+    return BadJob("%s holds a search that differs in %s. %s", directory, QuoteSome(differences), kRemedy);
+  if (stored.has_input_hash() && stored.input_hash() != search.input_hash())
+    return BadJob("%s holds a search whose input files have changed or gone. %s", directory, kRemedy);
+  if (stored.has_parent_hash() && search.has_parent_hash() && stored.parent_hash() != search.parent_hash()) {
+    return BadJob("%s holds a search that started from %s, which has since been trained again. %s", directory,
+                  search.job().warm_start(), kRemedy);
+  }
+  return absl::OkStatus();
+}
+
+bool IsWorthKeeping(const std::string& directory) {
+  const auto is_under_way = [](const pb::Trial& trial) { return trial.has_started() && !HasEnded(trial); };
+  const std::optional<StoredSearch> stored = ReadSearch(directory).value_or(std::nullopt);
+  return HasBest(directory) || (stored && std::ranges::any_of(stored->trials, is_under_way));
 }
 
 }  // namespace
@@ -146,7 +180,8 @@ SearchDirectory::~SearchDirectory() {
 absl::Status SearchDirectory::WaitForOldTrials(Reporter& reporter) {
   const std::string path = PathOf(kTrialsLockName);
   trials_descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (trials_descriptor_ < 0) return Check({errno, std::generic_category()}, "create", path);
+  if (trials_descriptor_ < 0)
+    return RunFailure("cannot create %s: %s", path, std::generic_category().message(errno));
   constexpr int kMostLooks = 1200;
   for (int look = 0; flock(trials_descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++look) {
     if (look == 0) reporter.Note("Waiting for the last run's trials to end");
@@ -158,21 +193,9 @@ absl::Status SearchDirectory::WaitForOldTrials(Reporter& reporter) {
   return absl::OkStatus();
 }
 
-// The trials go first and at once, so that a kill leaves none to be taken for the next search's.
-absl::Status SearchDirectory::Clear() const {
-  TESSERA_RETURN_IF_ERROR(RemoveAll(PathOf(kBestDraftFolder)));
-  std::error_code error;
-  if (Exists(PathOf(kTrialsFolder)))
-    std::filesystem::rename(PathOf(kTrialsFolder), PathOf(kBestDraftFolder), error);
-  TESSERA_RETURN_IF_ERROR(Check(error, "remove", PathOf(kTrialsFolder)));
-  for (const char* name : {kBestJobName, kBestFolder, kBestDraftFolder})
-    TESSERA_RETURN_IF_ERROR(RemoveAll(PathOf(name)));
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Reporter& reporter) {
   FileSystem& files = LocalFileSystem();
-  for (const char* name : {kTrialsFolder, kBestFolder, kBestDraftFolder, kBestJobName, kSummaryName,
+  for (const char* name : {kTrialsFolder, kBestFolder, kRestartFolder, kBestJobName, kSummaryName,
                            kReportName, kHeartbeatFolder, kSearchName}) {
     if (Exists(PathOf(name)) && !Exists(PathOf(kTrialsLockName)))
       return BadJob("%s is not a search's, and this one needs the name. Move it, or use another --job-dir",
@@ -187,24 +210,32 @@ absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Re
   TESSERA_ASSIGN_OR_RETURN(lock_, LockJobDirectory(files, path_, reporter));
   TESSERA_RETURN_IF_ERROR(WaitForOldTrials(reporter));
   if (const std::optional<uint64_t> hash = HashInput(search.job().input())) search.set_input_hash(*hash);
-  std::optional<StoredSearch> stored;
-  if (!restart) {
+  if (const std::string& parent = search.job().warm_start(); !parent.empty() && !IsUrl(parent)) {
+    if (const absl::StatusOr<SavedModel> saved = OpenSavedModel(files, parent); saved.ok())
+      search.set_parent_hash(HashOfWeights(saved->manifest));
+  }
+  const std::string aside = JoinPath(root_, kRestartFolder);
+  std::optional<StoredSearch> stored = restart ? std::nullopt : ReadSearch(aside).value_or(std::nullopt);
+  if (restart ? IsWorthKeeping(root_)
+              : HasTrained(stored) && CheckSameSearch(aside, stored->search, search).ok()) {
+    path_ = aside;
+  } else if (!restart) {
     TESSERA_ASSIGN_OR_RETURN(stored, ReadSearch(path_));
   }
-  // A search that never got to train, as for a mistyped flag, has nothing to lose.
-  if (stored && std::ranges::any_of(stored->trials, &pb::Trial::has_started)) {
-    const std::vector<std::string> differences = Differences(stored->search, search);
-    if (!differences.empty())
-      return BadJob("%s holds a search that differs in %s. %s", path_, QuoteSome(differences), kRemedy);
-    if (stored->search.has_input_hash() && stored->search.input_hash() != search.input_hash())
-      return BadJob("%s holds a search whose input files have changed or gone. %s", path_, kRemedy);
-  } else if (!restart && Exists(PathOf(kBestFolder))) {
+  if (HasTrained(stored)) {
+    TESSERA_RETURN_IF_ERROR(CheckSameSearch(path_, stored->search, search));
+    if (!search.has_parent_hash() && stored->search.has_parent_hash())
+      search.set_parent_hash(stored->search.parent_hash());
+  } else if (!restart && HasBest(path_)) {
     return BadJob("%s holds a search's best model, but its trials are gone, so it cannot resume. %s", path_,
                   kRemedy);
   } else {
     stored = StoredSearch();
-    TESSERA_RETURN_IF_ERROR(Clear());
+    TESSERA_RETURN_IF_ERROR(RemoveSearch(path_));
+    TESSERA_RETURN_IF_ERROR(files.CreateDirectories(path_));
   }
+  // It marks the folder as a search's.
+  if (is_beside()) TESSERA_RETURN_IF_ERROR(WriteWholeFile(files, PathOf(kTrialsLockName), ""));
   for (const char* name : {kSummaryName, kReportName}) TESSERA_RETURN_IF_ERROR(files.Remove(PathOf(name)));
   TESSERA_RETURN_IF_ERROR(WriteWholeFile(files, PathOf(kSearchName), PrintMessage(search)));
   return std::move(stored->trials);
@@ -219,13 +250,7 @@ absl::Status SearchDirectory::PublishBest(const pb::Trial& trial, const pb::Job&
   const std::string best = PathOf(kBestFolder);
   pb::Trial there;
   if (!ReadMessage(JoinPath(best, kTrialName), there).ok() || there.number() != trial.number()) {
-    TESSERA_RETURN_IF_ERROR(LinkAll(PathOf(trial), PathOf(kBestDraftFolder)));
-    // The record goes first, so that a folder that is half removed passes for no trial's.
-    TESSERA_RETURN_IF_ERROR(RemoveAll(JoinPath(best, kTrialName)));
-    TESSERA_RETURN_IF_ERROR(RemoveAll(best));
-    std::error_code error;
-    std::filesystem::rename(PathOf(kBestDraftFolder), best, error);
-    TESSERA_RETURN_IF_ERROR(Check(error, "replace", best));
+    TESSERA_RETURN_IF_ERROR(CopyTrialFolder(PathOf(trial), best));
   }
   return WriteWholeFile(
       LocalFileSystem(), PathOf(kBestJobName),
@@ -235,6 +260,30 @@ absl::Status SearchDirectory::PublishBest(const pb::Trial& trial, const pb::Job&
 
 absl::Status SearchDirectory::RemoveModel(const pb::Trial& trial) const {
   return RemoveCheckpoints(LocalFileSystem(), PathOf(trial));
+}
+
+// The restart stays whole until the end, so that after a kill the same command does this again.
+absl::Status SearchDirectory::TakeOver(const Trials& trials) {
+  const std::string best = JoinPath(root_, kBestFolder);
+  if (!is_beside() || (Exists(ManifestPath(best)) && !Exists(ManifestPath(PathOf(kBestFolder)))))
+    return absl::OkStatus();
+  FileSystem& files = LocalFileSystem();
+  TESSERA_RETURN_IF_ERROR(RemoveTrials(root_));
+  TESSERA_RETURN_IF_ERROR(CopyTrialFolder(PathOf(kBestFolder), best));
+  for (const pb::Trial& trial : trials)
+    TESSERA_RETURN_IF_ERROR(CopyTrialFolder(PathOf(trial), JoinPath(root_, TrialFolder(trial.number()))));
+  for (const char* name : {kBestJobName, kSearchName}) {
+    TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(files, PathOf(name)));
+    TESSERA_RETURN_IF_ERROR(WriteWholeFile(files, JoinPath(root_, name), text));
+  }
+  absl::Status status = Discard();
+  path_ = root_;
+  return status;
+}
+
+absl::Status SearchDirectory::Discard() const {
+  TESSERA_RETURN_IF_ERROR(LocalFileSystem().Remove(PathOf(kTrialsLockName)));
+  return RemoveSearch(path_);
 }
 
 }  // namespace tessera::engine

@@ -8,12 +8,11 @@
 #include "engine/io/file_system.h"
 #include "engine/monitor/job_files.h"
 #include "engine/tune/trial.h"
+#include "engine/tune/trial_folder.h"
 
 namespace tessera::engine {
 
-inline constexpr const char* kBestJobName = "best.txtpb";
 inline constexpr const char* kBestFolder = "best";
-inline constexpr const char* kTrialLogName = "log.txt";
 
 // Within a search's directory.
 std::string TrialFolder(int number);
@@ -27,9 +26,10 @@ struct StoredSearch {
 absl::StatusOr<std::optional<StoredSearch>> ReadSearch(const std::string& directory);
 
 // The directory of the search that this process runs. A kill at any moment leaves one that resumes.
+// A restart runs in a folder of its own, beside the search that it will replace, until TakeOver.
 class SearchDirectory {
  public:
-  explicit SearchDirectory(std::string path) : path_(std::move(path)) {}
+  explicit SearchDirectory(std::string path) : root_(path), path_(std::move(path)) {}
   SearchDirectory(const SearchDirectory&) = delete;
   SearchDirectory& operator=(const SearchDirectory&) = delete;
   ~SearchDirectory();
@@ -39,6 +39,7 @@ class SearchDirectory {
   // While this is open in any process, the next run waits, so that no two run the same trial.
   int trials_descriptor() const { return trials_descriptor_; }
 
+  const std::string& path() const { return path_; }
   std::string PathOf(const std::string& name) const { return JoinPath(path_, name); }
   std::string PathOf(const pb::Trial& trial) const { return PathOf(TrialFolder(trial.number())); }
   std::string PathOf(const pb::Trial& trial, const std::string& name) const {
@@ -50,10 +51,16 @@ class SearchDirectory {
   absl::Status PublishBest(const pb::Trial& trial, const pb::Job& job) const;
   absl::Status RemoveModel(const pb::Trial& trial) const;
 
+  bool is_beside() const { return path_ != root_; }
+  // Once it has finished: replaces the earlier search, unless that has a model and this one has none.
+  absl::Status TakeOver(const Trials& trials);
+  // For a restart that never got to train.
+  absl::Status Discard() const;
+
  private:
   absl::Status WaitForOldTrials(Reporter& reporter);
-  absl::Status Clear() const;
 
+  const std::string root_;
   std::string path_;
   std::unique_ptr<FileLock> lock_;
   int trials_descriptor_ = -1;

@@ -138,7 +138,8 @@ std::string SearchReportPage(const SearchResults& results) {
   }
   absl::StrAppend(&html, "</div>\n",
                   results.error.empty() ? "" : "<pre>" + EscapeHtml(results.error) + "</pre>\n",
-                  R"(<div class="charts">)", DrawProgress(results, shown), DrawCurves(space, shown));
+                  WarningsHtml(results.warnings), R"(<div class="charts">)", DrawProgress(results, shown),
+                  DrawCurves(space, shown));
   for (int i = 0; i < space.parameters_size(); ++i) html += DrawParameter(space, i, shown);
   return absl::StrCat(html, "</div>\n<h2>",
                       shown.size() < ranked.size() ? absl::StrCat("The best ", kMostShown, " trials")

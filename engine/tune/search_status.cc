@@ -1,5 +1,6 @@
 #include "engine/tune/search_status.h"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "engine/monitor/job_files.h"
@@ -7,15 +8,29 @@
 #include "engine/tune/search_directory.h"
 
 namespace tessera::engine {
+namespace {
+
+// The directory itself, or a restart beside its search: whichever ran last.
+std::string LastSearchIn(const std::string& directory) {
+  const std::string aside = JoinPath(directory, kRestartFolder);
+  std::error_code error;  // What is missing has the earliest time.
+  const auto began = [&](const std::string& folder) {
+    return std::filesystem::last_write_time(JoinPath(folder, kSearchName), error);
+  };
+  return began(aside) > began(directory) ? aside : directory;
+}
+
+}  // namespace
 
 bool HoldsSearch(const std::string& directory) {
-  return LocalFileSystem().Stat(JoinPath(directory, kSearchName)).value_or(FileInfo()).kind ==
+  return LocalFileSystem().Stat(JoinPath(LastSearchIn(directory), kSearchName)).value_or(FileInfo()).kind ==
          FileInfo::Kind::kFile;
 }
 
-absl::StatusOr<JobStatus> ReadSearchStatus(const std::string& directory) {
+absl::StatusOr<JobStatus> ReadSearchStatus(const std::string& root) {
   // In this order, a search that ends meanwhile is not taken for a killed one.
-  const absl::StatusOr<bool> is_locked = LocalFileSystem().IsLocked(JoinPath(directory, kLockName));
+  const absl::StatusOr<bool> is_locked = LocalFileSystem().IsLocked(JoinPath(root, kLockName));
+  const std::string directory = LastSearchIn(root);
   const std::string text = ReadWholeFile(LocalFileSystem(), JoinPath(directory, kSummaryName)).value_or("");
   TESSERA_ASSIGN_OR_RETURN(std::optional<StoredSearch> stored, ReadSearch(directory));
   if (!stored) return BadJob("no search has run in %s", directory);
@@ -26,17 +41,21 @@ absl::StatusOr<JobStatus> ReadSearchStatus(const std::string& directory) {
   const bool is_running = is_locked.value_or(!has_summary);
   results.status = is_running ? "running" : has_summary ? summary["status"].get<std::string>() : "killed";
   if (!is_running && has_summary && summary["error"].is_string()) results.error = summary["error"];
+  for (const nlohmann::json& warning : has_summary ? summary["warnings"] : nlohmann::json()) {
+    if (warning.is_string()) results.warnings.push_back(warning);
+  }
   for (pb::Trial& trial : results.trials) {
     if (!is_running && trial.status() == pb::Trial::RUNNING) trial.set_status(pb::Trial::INTERRUPTED);
   }
   const bool resumes = results.status == "killed" || results.status == "interrupted";
   return JobStatus{
-      absl::StrFormat("The search %s %s, with %s; maxTrials is %d.%s\n%s%s",
+      absl::StrFormat("The search %s %s, with %s; maxTrials is %d.%s%s\n%s%s",
                       is_running ? "is"
                       : resumes  ? "was"
                                  : "has",
                       results.status, CountTrials(results.trials), results.search.space().max_trials(),
                       resumes ? " The same command resumes it." : "",
+                      directory == root ? "" : " It is a restart, and best/ is still the earlier search's.",
                       results.error.empty() ? "" : results.error + "\n", DescribeTrials(results)),
       ToJson(results)};
 }

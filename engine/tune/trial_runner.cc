@@ -9,10 +9,6 @@
 namespace tessera::engine {
 namespace {
 
-constexpr const char* kTrialJobName = "job.txtpb";
-constexpr const char* kPlanName = "plan.json";
-constexpr const char* kOutputName = "output.txt";
-
 bool HasSucceeded(const ChildProcess::Ending& ending) { return ending.code == 0 && ending.signal == 0; }
 
 }  // namespace
@@ -41,7 +37,7 @@ absl::Status TrialRunner::StartProcess(const char* command, const pb::Job& job) 
   TESSERA_RETURN_IF_ERROR(WriteWholeFile(LocalFileSystem(), file, PrintMessage(job)));
   const bool is_plan = stage_ != Stage::kTraining;
   ChildProcess::Command child{.words = context_.options.launcher,
-                              .out = directory.PathOf(trial_, is_plan ? kPlanName : kOutputName),
+                              .out = directory.PathOf(trial_, is_plan ? kTrialPlanName : kTrialOutputName),
                               .log = directory.PathOf(trial_, kTrialLogName),
                               .held_descriptor = directory.trials_descriptor(),
                               .is_launcher = !context_.options.launcher.empty()};
@@ -87,10 +83,18 @@ absl::Status TrialRunner::StartPlan(bool is_idle) {
   return StartProcess("plan", job_);
 }
 
+void TrialRunner::PassOnWarnings() {
+  constexpr size_t kMostWarnings = 20;
+  for (const std::string& warning : log_->Warnings()) {
+    if (context_.warnings.size() < kMostWarnings && context_.warnings.insert(warning).second)
+      context_.reporter.Warn(absl::StrFormat("trial %d: %s", trial_.number(), warning));
+  }
+}
+
 absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
   TrialRoom& room = context_.room;
   room.NotePlanPeak(ending.peak_bytes);
-  const absl::StatusOr<TrialPlan> plan = ReadPlan(context_.directory.PathOf(trial_, kPlanName));
+  const absl::StatusOr<TrialPlan> plan = ReadPlan(context_.directory.PathOf(trial_, kTrialPlanName));
   if (!was_planned_idle_ && room.WasCrowded(plan.ok() ? std::optional(*plan) : std::nullopt)) {
     waits_for_idle_ = true;
     stage_ = Stage::kToPlan;
@@ -104,11 +108,7 @@ absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
     trial_.mutable_device()->set_planned(plan_.device.planned());
   }
   if (HasSucceeded(ending)) {
-    constexpr size_t kMostWarnings = 10;
-    for (const std::string& warning : log_->Warnings()) {
-      if (context_.warnings.size() < kMostWarnings && context_.warnings.insert(warning).second)
-        context_.reporter.Warn(absl::StrFormat("trial %d: %s", trial_.number(), warning));
-    }
+    PassOnWarnings();
     stage_ = Stage::kToTrain;
     return plan.status();
   }
@@ -182,6 +182,7 @@ void TrialRunner::EndTraining(const ChildProcess::Ending& ending) {
   const char* const scored_on = ScoredOn(job_);
   stage_ = Stage::kDone;
   trial_.set_ended(WallTime());
+  PassOnWarnings();
   curve_.Update(trial_);
   ReadSummary(folder, scored_on, space_.metric(), trial_);
   if (trial_.has_metric()) {

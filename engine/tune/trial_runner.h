@@ -50,6 +50,7 @@ class TrialRunner {
   absl::Status StartProcess(const char* command, const pb::Job& job);
   void NoteWait(const std::string& need);
   absl::Status StartPlan(bool is_idle);
+  void PassOnWarnings();
   absl::Status EndPlan(const ChildProcess::Ending& ending);
   void EndPlanWithoutParameters(const ChildProcess::Ending& ending);
   absl::Status StartTraining(bool is_idle);

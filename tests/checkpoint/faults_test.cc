@@ -8,6 +8,8 @@
 #include "engine/comm/run_ranks.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/settings.h"
+#include "engine/monitor/heartbeat.h"
+#include "engine/monitor/job_directory.h"
 #include "engine/train/train.h"
 #include "tests/cli/cli_fixture.h"
 #include "tests/support/backends.h"
@@ -63,12 +65,24 @@ TEST_F(FaultsTest, WhicheverOperationFailsTheJobGoesOnFromAWholeCheckpoint) {
       if (!faulty.has_failed()) break;
       ASSERT_THAT(status.ToString(), HasSubstr("cannot ")) << failing;
       ASSERT_THAT(scratch_.Read("job/summary.json"), HasSubstr("job/model"));
+      const uint64_t newest =
+          Value(OpenManifest(LocalFileSystem(), scratch_.Path("job"))).manifest.generation();
+      ASSERT_EQ(Value(NextGeneration(LocalFileSystem(), scratch_.Path("job"))), newest + 1) << "a part stays";
       Must(TrainOn(LocalFileSystem(), ranks, 20, warnings));
       ASSERT_EQ(warnings.all, "") << failing;
       ASSERT_EQ(Predict(), expected) << failing;
     }
     EXPECT_GT(failing, 36);
   }
+}
+
+TEST_F(FaultsTest, WhatAKilledSaveLeftGoesBeforeTheNextNeedsTheRoom) {
+  Ok("train job.txtpb");
+  const std::vector<std::string> before = scratch_.List("job");
+  for (const std::string name : {"model-000004.rank1.bin", "model-000004.rank0.bin.partial-7"})
+    scratch_.Write("job/" + name, "part");
+  Ok("train job.txtpb");
+  EXPECT_EQ(scratch_.List("job"), before);
 }
 
 TEST_F(FaultsTest, DamageIsNamedAndTrainingFallsBack) {
@@ -99,6 +113,25 @@ TEST_F(FaultsTest, DamageIsNamedAndTrainingFallsBack) {
   std::filesystem::remove(scratch_.Path("job/model-000001.rank0.bin"));
   ExpectFailure("train job.txtpb --ranks 2", 3,
                 {"model-000001.rank0.bin", "No older checkpoint is whole", "--restart"});
+}
+
+TEST(JobDirectoryTest, WithoutLocksAHeartbeatKeepsASecondJobOut) {
+  struct WithoutLocks final : ForwardingFileSystem {
+    using ForwardingFileSystem::ForwardingFileSystem;
+    absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& /*path*/) override {
+      return absl::UnimplementedError("no locks");
+    }
+  } files(LocalFileSystem());
+  const Scratch scratch;
+  for (const std::string name : {"job.lock", "summary.json.partial-0", "heartbeats/rank0.json"})
+    scratch.Write(name, "");
+  Warnings warnings;
+  {
+    const Heartbeat heartbeat(files, scratch.Path(""), {});
+    EXPECT_THAT(LockJobDirectory(files, scratch.Path(""), warnings).status().ToString(),
+                HasSubstr("another job is running"));
+  }
+  EXPECT_TRUE(LockJobDirectory(files, scratch.Path(""), warnings).ok());
 }
 
 TEST(SavedJobTest, ARangeTableLargerThanItsFileIsRefused) {

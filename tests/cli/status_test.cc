@@ -103,7 +103,6 @@ TEST_F(StatusTest, UsersFilesSurviveARestart) {
   Ok(train_ + "--restart --hidden 3");
   Ok(train_ + "--restart --checkpoint-steps 0");
   for (const std::string name : names) EXPECT_EQ(scratch_.Read("job/" + name), "mine");
-  EXPECT_FALSE(scratch_.Has("job/model.txtpb"));
 }
 
 TEST_F(StatusTest, LogsShowEachStepOnceAndInTensorBoardsFraming) {
@@ -125,10 +124,37 @@ TEST_F(StatusTest, LogsShowEachStepOnceAndInTensorBoardsFraming) {
             "1800000000000000a37f4b22");
 }
 
+TEST_F(StatusTest, AKilledRestartLeavesTheEarlierJob) {
+  Ok(train_);
+  const std::string model = scratch_.Read("job/model.txtpb");
+  const std::string summary = scratch_.Read("job/summary.json");
+  Ok(Command::Other("rm -r job/heartbeats"));
+  const pid_t process = StartEndless("--restart --checkpoint-steps 2");
+  kill(process, SIGKILL);
+  Wait(process);
+  EXPECT_THAT(Ok("status job"), testing::AllOf(HasSubstr("Killed"), HasSubstr("those of the earlier job")));
+  EXPECT_EQ(scratch_.Read("job/model.txtpb"), model);
+  EXPECT_EQ(scratch_.Read("job/summary.json"), summary);
+}
+
+TEST_F(StatusTest, EveryWarningIsInTheSummaryAndTheReport) {
+  EXPECT_EQ(Json(train_)["warnings"], nlohmann::json::array());
+  scratch_.Write("train.csv", MixedTable(300, 1) + "<b>\n");
+  const Outcome outcome =
+      Run(train_ + "--restart --ranks 2 --max-bad-rows 1 --decay-steps 5 --verbosity warning");
+  std::string recorded;
+  const auto summary = nlohmann::json::parse(scratch_.Read("job/summary.json"));
+  for (const std::string warning : summary["warnings"]) recorded += "warning: " + warning + "\n";
+  EXPECT_EQ(recorded, outcome.err);
+  EXPECT_THAT(scratch_.Read("job/report.html"),
+              testing::AllOf(HasSubstr("skipped 1 bad row"), HasSubstr("decay_steps has no effect")));
+}
+
 TEST_F(StatusTest, NamesInTheReportStayText) {
   scratch_.Write("<b>.csv",
                  absl::StrReplaceAll(MixedTable(300, 1), {{"color", "<script>alert(1)</script>"}}));
-  Ok("train --job-dir job --train-files '<b>.csv' --eval-files '<b>.csv' --label y --device cpu");
+  scratch_.Write("copy.csv", scratch_.Read("<b>.csv"));
+  Ok("train --job-dir job --train-files '<b>.csv' --eval-files copy.csv --label y --device cpu");
   const std::string page = scratch_.Read("job/report.html");
   EXPECT_THAT(page, testing::AllOf(HasSubstr("&lt;script&gt;alert(1)"), HasSubstr("&lt;b&gt;.csv"),
                                    Not(HasSubstr("<script"))));

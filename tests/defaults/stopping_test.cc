@@ -106,8 +106,9 @@ TEST_F(StoppingTest, HeldOutRowsAreNotLearned) {
   std::string text = "label,key\n";
   for (int i = 0; i < 400; ++i) absl::StrAppendFormat(&text, "%d,k%d\n", i % 2, i);
   scratch_.Write("f.csv", text);
+  scratch_.Write("g.csv", text);
   const auto summary = Json(
-      "train --train-files f.csv --eval-files f.csv --exact key --epochs 5 --holdout 0.5 --model-type wide "
+      "train --train-files f.csv --eval-files g.csv --exact key --epochs 5 --holdout 0.5 --model-type wide "
       "--checkpoint-steps 0 --device cpu");
   EXPECT_EQ(summary["holdout"]["auc"], 0.5);
   EXPECT_GT(summary["eval"]["auc"], 0.8);

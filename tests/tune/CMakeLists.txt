@@ -3,6 +3,7 @@ target_sources(tessera_tests PRIVATE
   memory_test.cc
   processes_test.cc
   proposal_test.cc
+  replacing_test.cc
   search_test.cc
   tune_fixture.cc
   weak_trials_test.cc)

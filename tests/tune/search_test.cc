@@ -94,9 +94,10 @@ TEST_F(TuneTest, ItGoesOnAfterTrialsThatDivergeOrAreRefused) {
   EXPECT_THAT(Statuses(), ElementsAre("failed", "diverged", "finished"));
   EXPECT_THAT(Summary()["trials"][0]["explanation"], HasSubstr("learning_rate"));
   ConfigureGrid("learning-rate", "-1, 1e30, 0.01", "maxFailedTrials: 1");
-  ExpectFailure(flags + " --restart", 1, {"maxFailedTrials is 1"});
-  EXPECT_THAT(Statuses(), ElementsAre("failed"));
-  EXPECT_FALSE(scratch_.Has("search/best"));
+  ExpectFailure("tune --config c.yaml --job-dir other --epochs 2 --optimizer sgd" + data_, 1,
+                {"maxFailedTrials is 1"});
+  EXPECT_EQ(Summary("other")["trials"].size(), 1U);
+  EXPECT_FALSE(scratch_.Has("other/best"));
 }
 
 TEST_F(TuneTest, AMistakeThatAllTrialsShareEndsItAtOnce) {

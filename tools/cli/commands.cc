@@ -6,7 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "engine/api/internals.h"
+#include "engine/base/printable.h"
 #include "engine/base/text.h"
+#include "engine/checkpoint/model_reader.h"
 #include "engine/generate/generate.h"
 #include "engine/io/store_file_system.h"
 #include "engine/monitor/job_status.h"
@@ -19,7 +21,7 @@ namespace {
 struct Context {
   bool is_first() const { return options.cluster->rank() == 0; }
   absl::Status Print(std::string_view text) const {
-    return is_first() ? WriteStandardOutput(text) : absl::OkStatus();
+    return is_first() ? WriteStandardOutput(Printable(text)) : absl::OkStatus();
   }
   template <typename Result>
   absl::Status PrintResult(const Result& result) const {
@@ -73,6 +75,8 @@ absl::Status RunExport(const Context& c) {
     return BadJob("--precision: %s is not one of 'fp32', 'fp16', 'int8'", Quote(name));
   const std::string directory = c.arguments.Last("--out");
   TESSERA_RETURN_IF_ERROR(FromPublic(Export(c.arguments.Last("--model"), directory, precision->second)));
+  if (const absl::StatusOr<SavedModel> written = OpenManifest(*OpenFileSystem(), directory); written.ok())
+    WarnIfUnfinished(*written, c.console);
   return c.Print(
       absl::StrFormat("Exported the model to %s, with %s embeddings\n", directory, precision->first));
 }

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <exception>
 #include <thread>
 
 #include "engine/api/convert.h"
 #include "engine/comm/watchdog.h"
+#include "engine/io/settings_file.h"
 #include "engine/io/store_file_system.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/validate.h"
@@ -33,7 +35,8 @@ absl::StatusOr<Request> ReadRequest(int argc, const char* const* argv, Console& 
   if ((arguments.command & (kPlan | kInit | kStatus | kExport)) == 0) CatchStopSignals();
   if ((arguments.command & kReadingCommands) == 0) return request;
   if (arguments.Has("JOB")) {
-    TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(*OpenFileSystem(), arguments.Last("JOB")));
+    TESSERA_ASSIGN_OR_RETURN(const std::string text,
+                             ReadSettingsFile(*OpenFileSystem(), arguments.Last("JOB"), kMostJobBytes));
     TESSERA_ASSIGN_OR_RETURN(request.file, ParseJob(text, arguments.Last("JOB")));
   }
   TESSERA_ASSIGN_OR_RETURN(const pb::Job job, ApplyFlags(arguments, request.file));
@@ -87,6 +90,7 @@ int Run(int argc, const char* const* argv, Console& console) try {
 
 int main(int argc, char** argv) {
   tessera::engine::cli::TraceFatalSignals(argv[0]);
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, and says why.
   tessera::engine::cli::Console console;
   return tessera::engine::cli::Run(argc, argv, console);
 }

@@ -5,8 +5,10 @@
 #include <csignal>
 #include <filesystem>
 
+#include "engine/base/printable.h"
 #include "engine/base/text.h"
 #include "engine/data/pipe.h"
+#include "engine/io/settings_file.h"
 #include "engine/io/store_file_system.h"
 #include "engine/job/job_fields.h"
 #include "engine/job/settings.h"
@@ -73,12 +75,14 @@ absl::Status CheckSearchable(const pb::Search& search) {
 }  // namespace
 
 absl::Status RunTune(const Arguments& arguments, const pb::Job& file, Console& console) {
+  WarningLog reporter(console);
   SearchOptions options{.restart = arguments.Has("--restart")};
   const std::string source = arguments.Last("--config");
-  TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(*OpenFileSystem(), source));
-  TESSERA_ASSIGN_OR_RETURN(*options.search.mutable_space(), ParseSearchSpace(text, source, console));
+  TESSERA_ASSIGN_OR_RETURN(const std::string text,
+                           ReadSettingsFile(*OpenFileSystem(), source, kMostSearchBytes));
+  TESSERA_ASSIGN_OR_RETURN(*options.search.mutable_space(), ParseSearchSpace(text, source, reporter));
   TESSERA_ASSIGN_OR_RETURN(const ParameterFlags flags,
-                           ParameterFlags::Create(arguments, file, options.search.space(), source, console));
+                           ParameterFlags::Create(arguments, file, options.search.space(), source, reporter));
   options.job_with = [&](std::span<const std::string> values) { return Scorable(flags.JobWith(values)); };
   TESSERA_ASSIGN_OR_RETURN(*options.search.mutable_job(), options.job_with({}));
   TESSERA_RETURN_IF_ERROR(CheckSearchable(options.search));
@@ -86,9 +90,9 @@ absl::Status RunTune(const Arguments& arguments, const pb::Job& file, Console& c
   options.program = std::filesystem::read_symlink("/proc/self/exe");
   std::signal(SIGCHLD, SIG_DFL);  // A parent may have left it ignored, which would hide how children end.
 
-  TESSERA_ASSIGN_OR_RETURN(const SearchOutcome outcome, RunSearch(options, console));
-  TESSERA_RETURN_IF_ERROR(WriteStandardOutput(arguments.Has("--json") ? ToJson(outcome.results)
-                                                                      : DescribeTrials(outcome.results)));
+  TESSERA_ASSIGN_OR_RETURN(const SearchOutcome outcome, RunSearch(options, reporter));
+  TESSERA_RETURN_IF_ERROR(WriteStandardOutput(
+      Printable(arguments.Has("--json") ? ToJson(outcome.results) : DescribeTrials(outcome.results))));
   return outcome.status;
 }
 

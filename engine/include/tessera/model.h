@@ -41,6 +41,7 @@ struct ModelInfo {
   int64_t step = 0;           // How long it was trained.
   uint64_t memory_bytes = 0;  // The most that it will hold.
   int tables_on_disk = 0;     // For lack of memory.
+  bool is_finished = true;    // Otherwise its job is running or was stopped, and this is its model so far.
 };
 
 struct Prediction {

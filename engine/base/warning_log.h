@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "engine/base/reporter.h"
+
+namespace tessera::engine {
+
+// Passes everything on, and keeps the warnings for the summary and the report: each once, and only so many,
+// since a stream may train for ever.
+class WarningLog final : public Reporter {
+ public:
+  // `reporter` must outlive it.
+  explicit WarningLog(Reporter& reporter) : reporter_(reporter) {}
+
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  void Note(const std::string& text) override { reporter_.Note(text); }
+  void Warn(const std::string& text) override {
+    constexpr size_t kMost = 1000;
+    if (warnings_.size() < kMost && std::ranges::count(warnings_, text) == 0) warnings_.push_back(text);
+    reporter_.Warn(text);
+  }
+  void Report(const Progress& progress) override { reporter_.Report(progress); }
+  bool StopRequested() override { return reporter_.StopRequested(); }
+  void GiveUp(const absl::Status& failure) override { reporter_.GiveUp(failure); }
+
+ private:
+  Reporter& reporter_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace tessera::engine
