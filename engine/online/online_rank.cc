@@ -9,6 +9,7 @@
 #include "engine/monitor/report.h"
 #include "engine/online/online_job.h"
 #include "engine/train/rate_schedule.h"
+#include "engine/train/resolve_training.h"
 
 namespace tessera::engine {
 
@@ -218,8 +219,7 @@ absl::Status OnlineRank::Save() {
   if (saved_step_ == summary_.steps && saved_bad_rows_ == summary_.bad_rows) return absl::OkStatus();
   heartbeat_->SetPhase("saving");
   const Stopwatch watch;
-  pb::TrainingState state;
-  *state.mutable_given_job() = given_;
+  pb::TrainingState state = OriginOf(given_, home_);
   state.set_rows(summary_.train_rows);
   state.mutable_position()->set_bad_rows(summary_.bad_rows);
   Workspace& workspace = session_->workspace();
