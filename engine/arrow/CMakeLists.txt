@@ -1,5 +1,6 @@
 if(TESSERA_HAS_ARROW)
   add_library(tessera_arrow MODULE
+    ../base/printable.cc
     ../base/text.cc
     arrow_store.cc
     bounded_pool.cc
