@@ -73,7 +73,6 @@ void CatchStopSignals() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, and says why.
 }
 
 int StopSignal() { return stop_signal; }
