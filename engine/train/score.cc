@@ -96,6 +96,7 @@ struct Scorer {
 
     TextOptions text = TextOptionsOf(job);
     if (labels == EncoderOptions::Labels::kNone) {
+      text.keeps_repeats = true;  // Each row that was given gets its line.
       text.optional_names = {job.label().column()};
       if (!job.label().weight_column().empty()) text.optional_names.push_back(job.label().weight_column());
     }
