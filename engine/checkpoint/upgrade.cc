@@ -43,6 +43,8 @@ void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {
   if (!job.label().weight_column().empty()) job.mutable_label()->set_weight_scale(1);
   if (job.training().holdout() > 0) job.mutable_training()->set_holdout_by("");
 
+  if (!old.job().input().normalize_text()) job.mutable_input()->set_encoding(pb::Input::BYTES);
+
   std::set<std::string> tables;
   for (const pb::Section& section : manifest.tables()) {
     if (!tables.insert(section.name()).second) continue;

@@ -172,7 +172,7 @@ class Inspection {
     if (layout->columns.size() > kMaxColumns) {
       return BadData("%s has over %d columns, which is the limit", file.path, kMaxColumns);
     }
-    layout->decodes_windows_1252 = true;
+    layout->is_raw = options_.is_raw;
     file.layout = all_.AddLayout(*std::move(layout));
     all_.files.push_back(std::move(file));
     return absl::OkStatus();

@@ -14,7 +14,7 @@ RowSplitter::RowSplitter(const TextBlock& block, const Layout& layout, size_t ma
       layout_(&layout),
       max_row_bytes_(max_row_bytes),
       is_sparse_(layout.syntax == Syntax::kLibsvm || layout.syntax == Syntax::kLibffm),
-      must_decode_(layout.decodes_windows_1252 && !IsUtf8({block.text.data(), block.text.size()})),
+      must_decode_(!layout.is_raw && !IsUtf8({block.text.data(), block.text.size()})),
       records_(block.text, layout.dialect) {}
 
 bool RowSplitter::Next(std::span<std::string_view> cells, Row& row) {

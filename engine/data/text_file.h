@@ -43,6 +43,7 @@ struct TextOptions {
   // Names that tell a header from the title lines above it, and the libffm fields that are columns.
   std::vector<std::string> expected_names;
   size_t max_row_bytes = 1 << 20;
+  bool is_raw = false;           // As in Layout.
   std::optional<Syntax> syntax;  // Without it, the first lines decide.
   // Whether the fields at the start of the first libffm file become columns too.
   bool finds_fields = false;
@@ -62,7 +63,7 @@ struct Layout {
   std::map<std::string, std::string> unreadable;  // Of Parquet: further columns, and their types.
   std::vector<uint64_t> fields;                   // Of libffm: those that are columns, ascending.
   bool has_trailing_delimiter = false;  // In the rows but not in the header. A last column stands for it.
-  bool decodes_windows_1252 = false;
+  bool is_raw = false;                  // See Input.encoding in job.proto.
 
   ColumnKind KindOf(size_t column) const { return kinds.empty() ? ColumnKind::kPlain : kinds[column]; }
   // 0 for a column that is no list.

@@ -410,7 +410,8 @@ absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files
                              const EncoderOptions& options) {
   ColumnIndex index(files, layout);
   const Layout& own = files.layouts[layout];
-  Binding binding{.delimiter = own.dialect.delimiter, .has_decimal_commas = own.dialect.delimiter == ';'};
+  Binding binding{.delimiter = own.dialect.delimiter,
+                  .has_decimal_commas = !own.is_raw && own.dialect.delimiter == ';'};
   for (size_t i = 0; i < own.columns.size(); ++i) binding.list_separators.push_back(own.ListSeparatorOf(i));
   if (options.labels != EncoderOptions::Labels::kNone) {
     TESSERA_ASSIGN_OR_RETURN(binding.label, index.Find(schema.label.column));

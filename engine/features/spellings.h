@@ -33,12 +33,16 @@ class Spellings {
   void AddNumber(std::string_view cell) {
     const std::string_view digits = cell.substr(cell.starts_with('-') ? 1 : 0);
     const size_t point = digits.find('.');
-    if (point == std::string_view::npos) return;
+    if (point == std::string_view::npos) {
+      has_plain_numbers_ |= digits != "0";
+      return;
+    }
     has_other_points_ |= point == 0 || point > 3 || digits[0] == '0' || digits.size() != point + 4;
     thousands_ = has_other_points_ ? "" : cell;
   }
-  // A cell such as "1.234", if every point could separate thousands; otherwise empty.
-  const std::string& SuspectedThousands() const { return thousands_; }
+  // A cell such as "1.234", if every point could separate thousands and it matters, since other cells have
+  // none.
+  std::string SuspectedThousands() const { return has_plain_numbers_ ? thousands_ : ""; }
 
  private:
   BooleanSpelling booleans_ = BooleanSpelling::kNone;
@@ -47,6 +51,7 @@ class Spellings {
   int64_t fractions_ = 0;
   std::string thousands_;
   bool has_other_points_ = false;
+  bool has_plain_numbers_ = false;
 };
 
 }  // namespace tessera::engine

@@ -116,7 +116,7 @@ void DropFeatureSettings(pb::Job& job, Dropper& dropper) {
     const pb::IpEncoding ip_encoding = IpEncodingOf(column, job.features());
     const bool has_prefixes = is_address && ip_encoding == pb::PREFIXES;
     has_bags |= IsBag(column);
-    has_numbers |= type == pb::Column::NUMERIC;
+    has_numbers |= type == pb::Column::NUMERIC || !column.numbers().empty();
     has_addresses |= is_address;
     const std::string prefix = "column " + Quote(column.name()) + ": ";
     const std::string reason = "it is " + pb::Column::Type_Name(type) +

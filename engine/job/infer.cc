@@ -86,6 +86,7 @@ class Inference {
                              sampler_->Pass(names_, [&](const Sampler::Row& row) { AddValues(row); }));
 
     report_.profile.rows = outcome.rows_in_files;
+    TESSERA_RETURN_IF_ERROR(CheckPoints());
     ReconsiderTypes(outcome);
     JudgeHoldingOut();
     if (InfersWeightScale())
@@ -331,6 +332,18 @@ class Inference {
       }
       cross.combinations += combinations;
     }
+  }
+
+  absl::Status CheckPoints() const {
+    for (const ColumnSample& sample : samples_) {
+      const std::string cell = sample.spellings.SuspectedThousands();
+      if (!sample.is_open || cell.empty()) continue;
+      return BadData(
+          "in column %s, %s may be a fraction or have a point between thousands. Save the file without such "
+          "points, or give the column to --numeric if they are fractions",
+          Quote(sample.column->name()), Quote(cell));
+    }
+    return absl::OkStatus();
   }
 
   void JudgeHoldingOut() {

@@ -55,6 +55,7 @@ class FeatureInference {
         report_(report) {}
 
   void Run(const Sampler::Outcome& outcome, RowSource row_source) {
+    further_ = row_source == RowSource::kFiles ? 1 : 1000;
     report_.size.rows = row_source == RowSource::kFiles ? report_.profile.rows : 0;
     report_.size.values_per_row = ValuesPerRow(outcome.rows);
     ChooseVocabularySizes(job_);
@@ -104,12 +105,6 @@ class FeatureInference {
   void ResolveNumbers(ColumnSample& sample, int64_t rows) {
     pb::Column& column = *sample.column;
     const std::span<double> values = sample.numbers();
-    if (const std::string& cell = sample.spellings.SuspectedThousands(); !cell.empty()) {
-      report_.warnings.push_back(
-          absl::StrFormat("in column %s, %s is read as a fraction; if its point separates thousands, save "
-                          "the file without such points",
-                          Quote(column.name()), Quote(cell)));
-    }
     std::sort(values.begin(), values.end());
     // Neither the scale nor the bins must tell 0.3 from 0.1 + 0.2.
     if (!values.empty() && values.back() - values.front() <= 16 * DBL_EPSILON * std::abs(values.front()))
@@ -248,9 +243,10 @@ class FeatureInference {
                          const Sampler::Outcome& outcome, size_t columns = 1) {
     const double scale = cut * report_.profile.rows / static_cast<double>(outcome.rows);
     // One column after another would look like a drift.
-    const double drift = columns == 1 ? ProjectDrift(hashes, scale) : 0;
+    const double drift = columns == 1 ? ProjectDrift(hashes, scale * further_) : 0;
     std::ranges::sort(hashes);
-    const double likely = report_.profile.distinct_values[name] = ProjectDistinct(hashes, scale);
+    report_.profile.distinct_values[name] = ProjectDistinct(hashes, scale);
+    const double likely = ProjectDistinct(hashes, scale * further_);
     const bool saw_all = outcome.saw_every_row && std::ssize(hashes) < rows_;
     const uint64_t generous = EstimateDistinct(hashes, saw_all, outcome.share_read);
     // The rows of the files are an estimate, so what follows from them moves in large steps.
@@ -318,6 +314,8 @@ class FeatureInference {
   pb::Job& job_;
   SampleReport& report_;
   double bag_ids_ = 0;
+  double further_ =
+      1;  // How many times as many rows a table is sized for, since a stream goes on after its sample.
 };
 
 }  // namespace

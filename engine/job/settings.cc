@@ -128,6 +128,7 @@ TextOptions TextOptionsOf(const pb::Job& job) {
                       .column_names = {input.column_names().begin(), input.column_names().end()},
                       .expected_names = {job.label().column()},
                       .max_row_bytes = BlockSizesOf(input).max_row_bytes};
+  options.is_raw = input.encoding() == pb::Input::BYTES;
   for (const pb::Column& column : job.columns()) options.expected_names.push_back(column.name());
   if (!input.has_format()) return options;
   constexpr std::array kSyntaxes = {Syntax::kDelimited, Syntax::kDelimited, Syntax::kDelimited,

@@ -111,6 +111,7 @@ void InheritSettings(const pb::Job& base, pb::Job& job) {
   }
   if (saved.has_multi_separator() && !input.has_multi_separator())
     input.set_multi_separator(saved.multi_separator());
+  if (saved.has_encoding() && !input.has_encoding()) input.set_encoding(saved.encoding());
   Underlay(base.label(), *job.mutable_label());
   // --extrapolate cannot know a label that the job leaves to its base, and takes it for a column.
   auto& columns = *job.mutable_columns();

@@ -1,7 +1,6 @@
 // Data that the tests do not make: models saved by earlier releases, and public data sets.
 #include <filesystem>
 
-#include "absl/strings/str_replace.h"
 #include "tests/cli/public_data_fixture.h"
 #include "tests/support/exact_auc.h"
 #include "tests/support/ranks.h"
@@ -50,23 +49,16 @@ TEST_F(SavedModelTest, AJobWithRetiredFieldsStillTrains) {
   EXPECT_EQ(Json("train job.txtpb --job-dir job")["steps"], 5);
 }
 
-// Its release compared text as bytes, and took a pandas index for a feature. Text in UTF-8 is still those
-// bytes, and so is a decimal comma outside a file with semicolons.
-TEST_F(SavedModelTest, AModelOfRawBytesStillScoresUtf8AndResumes) {
+// Its release compared text as bytes, and took a pandas index for a feature.
+TEST_F(SavedModelTest, AModelOfRawBytesPredictsAndResumesAsItDid) {
   std::filesystem::copy(SourcePath("tests/formats/bytes-v1"), scratch_.Path(""));
-  const std::vector<std::string> rows = Lines(scratch_.Read("rows.csv"));
-  const std::vector<std::string> predictions = Lines(scratch_.Read("predictions.csv"));
-  std::string text;
-  std::string expected;
-  for (size_t i = 0; i < rows.size(); i += 3) {
-    text += absl::StrReplaceAll(rows[i], {{";", "\t"}}) + "\n";
-    expected += predictions[i] + "\n";
-  }
-  scratch_.Write("oslo.tsv", text);
-  ExpectClose(Ok("predict --model . --files oslo.tsv --device cpu"), expected, 1e-6);
+  const std::string predict = "predict --model . --files rows.csv --device cpu";
+  ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
+  EXPECT_THAT(Ok(predict + " --keep 'gr*'"), testing::HasSubstr("K\xF6ln"));
   EXPECT_EQ(Json("train --device cpu --job-dir warm --train-files rows.csv --warm-start .")["train_rows"],
             16);
   EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
+  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
 }
 
 class PublicDataTest : public PublicDataFixture {

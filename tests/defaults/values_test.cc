@@ -40,6 +40,12 @@ TEST_F(ValuesTest, WordsAmongNumbersGiveTheModelOfEmptyCells) {
   ExpectFailure("predict --model job --files slip.csv", 3, {"'12o'", "line 2"});
 }
 
+TEST_F(ValuesTest, PointsThatMaySeparateThousandsAreNotGuessedAt) {
+  scratch_.Write("train.csv", "label;price\n1;1.234\n0;987\n1;12.500\n0;15\n");
+  ExpectFailure("init --train-files train.csv", 3, {"'price'", "'12.500' may be a fraction", "--numeric"});
+  EXPECT_NEAR(Init("--train-files train.csv --numeric price").columns(0).mean(), 253.9335, 1e-9);
+}
+
 TEST_F(ValuesTest, SparseValuesFarFromZeroLearnAsInCsv) {
   std::array<std::string, 3> files = {"label,year,town\n"};
   for (int i = 0; i < 3000; ++i) {

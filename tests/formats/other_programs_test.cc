@@ -71,11 +71,8 @@ TEST_F(OtherProgramsTest, SparksLeftoversAreNotTrainedOn) {
 }
 
 TEST_F(OtherProgramsTest, LikelyMistakesGetAWarning) {
-  scratch_.Write("odd.csv", "label;sum;rate;vector\n1;1.234;0.125;0.5|0.25\n0;987;1.250;1.5|0.75\n");
-  const std::string warnings = Warnings("odd.csv --multi vector --numeric sum,rate");
-  EXPECT_THAT(warnings, HasSubstr("in column 'sum', '1.234' is read as a fraction"));
-  EXPECT_THAT(warnings, testing::Not(HasSubstr("in column 'rate'")));
-  EXPECT_THAT(warnings, HasSubstr("column 'vector' holds lists of fractions"));
+  scratch_.Write("odd.csv", "label;rate;vector\n1;0.125;0.5|0.25\n0;1.250;1.5|0.75\n");
+  EXPECT_THAT(Warnings("odd.csv --multi vector"), HasSubstr("column 'vector' holds lists of fractions"));
 }
 
 }  // namespace
