@@ -98,7 +98,13 @@ std::optional<Metrics> Steering::holdout() const {
 
 bool Steering::IsBest(const Metrics& metrics) const {
   const std::optional<double> score = ScoreOf(training_, metrics);
-  return score && (!state_.has_best_score() || IsBetter(training_, *score, state_.best_score()));
+  if (!score) return false;
+  if (!state_.has_best_score() || IsBetter(training_, *score, state_.best_score())) return true;
+  // Where the loss turns between two epochs, noise picks one. A refit has more rows, and so bears the later.
+  constexpr double kAsGood = 1.005;
+  return training_.refit() && training_.best_metric() == pb::Training::LOSS &&
+         *score <= kAsGood * state_.best_score() && state_.holdout().has_auc() &&
+         metrics.auc > state_.holdout().auc();
 }
 
 void Steering::Record(int64_t step, int64_t epochs, const Metrics& metrics) {
@@ -107,14 +113,16 @@ void Steering::Record(int64_t step, int64_t epochs, const Metrics& metrics) {
   const bool is_best = score && IsBest(metrics);
   if (is_best) {
     state_.set_best_step(step);
-    state_.set_best_score(*score);
+    if (!state_.has_best_score() || IsBetter(training_, *score, state_.best_score()))
+      state_.set_best_score(*score);
     state_.set_best_epochs(epochs);
   }
   if (training_.holdout() > 0 && (is_best || !goes_by_best())) *state_.mutable_holdout() = ScoresOf(metrics);
 
   const double gained = state_.gained_score();
-  if (is_best && (!state_.has_gained_score() || std::abs(*score - gained) > kLeastGain * gained)) {
-    state_.set_gained_score(*score);
+  if (is_best &&
+      (!state_.has_gained_score() || std::abs(state_.best_score() - gained) > kLeastGain * gained)) {
+    state_.set_gained_score(state_.best_score());
     state_.set_checks_without_gain(0);
     return;
   }

@@ -156,7 +156,7 @@ inline constexpr auto kFlags = std::to_array<Flag>({
     {"--checkpoint-seconds", "S", Arity::kOne, kJobCommands, "Job", "training.checkpoint_seconds", "Also save this often; 0: never [600]"},
     {"--keep-checkpoints", "N", Arity::kOne, kJobCommands, "Job", "training.keep_checkpoints", "How many stay, besides the best [3]"},
     {"--warm-start", "DIR", Arity::kOne, kJobCommands, "Job", "warm_start", "Take another job's features, model and weights to new data"},
-    {"--restart", "", Arity::kNone, kJobCommands, "Job", nullptr, "Start over, whatever --job-dir holds"},
+    {"--restart", "", Arity::kNone, kJobCommands, "Job", nullptr, "Start over; the model in --job-dir stays until the new one is finished"},
     {"--set", "PATH=VALUE", Arity::kRepeated, kReadingCommands, "Job", nullptr, "Any job field, such as model.loss=SQUARED or columns.age.bins=8"},
     {"--json", "", Arity::kNone, kTrain | kPlan | kTune | kEval | kStatus, "Job", nullptr, "Print the result as JSON"},
     {"--verbosity", "LEVEL", Arity::kOne, kReadingCommands | kGenerate | kExport, "Job", nullptr, "error, warning, info or debug [info]"},
