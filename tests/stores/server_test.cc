@@ -91,6 +91,18 @@ TEST_P(StoreServerTest, AJobInTheStoreGivesTheLocalJobsPredictions) {
     EXPECT_EQ(nlohmann::json::parse(Lines(server_.Get("job/metrics.jsonl")).back())["step"],
               summary["steps"]);
   }
+  const std::string summary = server_.Get("job/summary.json");
+  const std::string restart =
+      "train --device cpu --label y --train-files 0.csv --train-steps 2 --job-dir " + Url("job");
+  scratch_.Write("bad.csv", scratch_.Read("test.csv") + "short\n");
+  ExpectFailure(restart + " --restart --eval-files bad.csv", 3, {"bad.csv"});
+  EXPECT_EQ(server_.Get("job/summary.json"), summary);
+  EXPECT_EQ(Ok("predict --device cpu --files test.csv --model " + Url("job")), server_.Get("out/p.csv"));
+  EXPECT_EQ(Json("status " + Url("job"))["keeps_earlier_model"], true);
+  EXPECT_EQ(Json(restart)["resumed_from"], 2);
+  EXPECT_EQ(Json("status " + Url("job"))["keeps_earlier_model"], false);
+  ExpectFailure("predict --files test.csv --model trained --out " + Url("job/model.txtpb"), 2,
+                {"would replace"});
   ExpectFailure("train --checkpoint-steps 0 --train-files " + Url("none.csv"), 2,
                 {Url("none.csv"), "no such file"});
 }
