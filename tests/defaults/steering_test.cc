@@ -62,6 +62,22 @@ TEST(SteeringTest, ARefitRepeatsTheEpochsAndTheRatesOfTheBestModel) {
   EXPECT_THAT(Factors(steering, {41, 80, 81, 100}), AreNear({1, 1, 0.1, 0.1}));
 }
 
+TEST(SteeringTest, TheAucDecidesBetweenEpochsOfEqualLossForARefit) {
+  const auto best_of = [](const char* settings) {
+    const pb::Training training = TrainingOf(settings);
+    Steering steering(training, {});
+    int epoch = 0;
+    for (const auto& [loss, auc] : {std::pair{0.5, 0.8}, {0.502, 0.81}, {0.502, 0.805}, {0.504, 0.82}}) {
+      ++epoch;
+      steering.Record(epoch, epoch, {.auc = auc, .log_loss = loss});
+    }
+    EXPECT_TRUE(steering.has_stalled());
+    return steering.state().best_epochs();
+  };
+  EXPECT_EQ(best_of("holdout: 0.2 patience: 3 refit: true"), 2);
+  EXPECT_EQ(best_of("holdout: 0.2 patience: 3"), 1);
+}
+
 TEST(SteeringTest, AHigherAucIsBetterAndWarmUpIsNoPlateau) {
   const pb::Training training = TrainingOf("patience: 1 best_metric: AUC warmup_steps: 2");
   Steering steering(training, {});
