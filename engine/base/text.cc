@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "engine/base/printable.h"
@@ -37,8 +38,8 @@ std::string Quote(std::string_view text) {
   constexpr size_t kLongest = 60;
   size_t shown = std::min(text.size(), kLongest);
   while (shown > 0 && shown < text.size() && (text[shown] & 0xC0) == 0x80) --shown;  // Keeps UTF-8 whole.
-  return "'" + absl::StrReplaceAll(Printable(text.substr(0, shown)), {{"\n", "\\x0a"}}) +
-         (shown < text.size() ? "...'" : "'");
+  const std::string printable = absl::StrReplaceAll(Printable(text.substr(0, shown)), {{"\n", "\\x0a"}});
+  return absl::StrCat("'", printable, shown < text.size() ? "...'" : "'");
 }
 
 std::string QuoteSome(std::span<const std::string> names) {

@@ -40,7 +40,7 @@ size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t>
     }
     const bool is_held = options_.holdout != nullptr &&
                          options_.holdout->Holds(options_.file_number, splitter_.Place(), split.cells,
-                                                 options_.holdout_cell, delimiter_);
+                                                 options_.holdout_cells, delimiter_);
     if (reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
         split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, splitter_.block_text(), row);

@@ -45,7 +45,7 @@ class BlockParser {
     bool keep_every_row = false;
     const Holdout* holdout = nullptr;  // Null if it holds nothing.
     uint64_t file_number = 0;
-    int holdout_cell = -1;
+    std::span<const int> holdout_cells;
   };
 
   BlockParser() = default;

@@ -65,12 +65,15 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
   }
 }
 
-// Completing the job has found the column in every layout.
+// Completing the job has found the columns in every layout.
 void BlockSource::set_holdout(Holdout holdout) {
   order_.holdout = std::move(holdout);
   holdout_cells_.clear();
-  for (int layout = 0; !order_.holdout.column.empty() && layout < std::ssize(files_.layouts); ++layout)
-    holdout_cells_.push_back(ColumnIndex(files_, layout).Find(order_.holdout.column).value_or(-1));
+  for (int layout = 0; !order_.holdout.columns.empty() && layout < std::ssize(files_.layouts); ++layout) {
+    ColumnIndex index(files_, layout);
+    for (const std::string& name : order_.holdout.columns)
+      holdout_cells_.push_back(index.Find(name).value_or(-1));
+  }
 }
 
 bool BlockSource::MustStream(const TextFile& file) const {

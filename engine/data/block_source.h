@@ -65,8 +65,11 @@ class BlockSource {
   const ReadOrder& order() const { return order_; }
   // Before the first epoch.
   void set_holdout(Holdout holdout);
-  // Where a layout has the column by which rows are held out; or -1.
-  int HoldoutCellOf(int layout) const { return holdout_cells_.empty() ? -1 : holdout_cells_[layout]; }
+  // Where a layout has the columns by which rows are held out.
+  std::span<const int> HoldoutCellsOf(int layout) const {
+    const size_t count = order_.holdout.columns.size();
+    return std::span(holdout_cells_).subspan(layout * count, count);
+  }
   bool has_streams() const { return !pieces_.empty(); }
   // The most memory that its streams hold.
   size_t Footprint() const;

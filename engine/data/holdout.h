@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tessera::engine {
 
@@ -16,14 +17,14 @@ struct Holdout {
   static constexpr std::string_view kAllColumns = "*";
 
   double share = 0;
-  Side side = Side::kTrained;  // The one that is read.
-  std::string column;
+  Side side = Side::kTrained;        // The one that is read.
+  std::vector<std::string> columns;  // Those that make a row's group.
   std::optional<double> from;
 
-  // `cell` is the place of `column` among `cells`, or -1. A row without a group goes by where it stands, so
+  // `grouping` has the places of `columns` among `cells`. A row without a group goes by where it stands, so
   // that equal rows fall on both sides as they do in new data. `place` is as in TextFile::counts_places.
-  bool Holds(uint64_t file, uint64_t place, std::span<const std::string_view> cells, int cell,
-             char delimiter) const;
+  bool Holds(uint64_t file, uint64_t place, std::span<const std::string_view> cells,
+             std::span<const int> grouping, char delimiter) const;
 };
 
 // The hash of a cell that names a group; nothing for a missing one.

@@ -113,7 +113,7 @@ void ParseQueue::Fetch(Lane& lane) {
       lane.parser = BlockParser(
           *block, source_.files().LayoutOf(*block->file), encoder_,
           {buffers_.sizes.max_row_bytes, options_.keep_every_row, holdout.share > 0 ? &holdout : nullptr,
-           file_number, source_.HoldoutCellOf(block->file->layout)});
+           file_number, source_.HoldoutCellsOf(block->file->layout)});
     }
   }
   Parse(lane);

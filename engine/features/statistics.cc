@@ -84,7 +84,12 @@ TypeGuess::Type TypeGuess::Result() const {
   if (addresses_ > 0 && 10 * addresses_ >= 9 * cells) return Type::kAddress;
   const bool few_slips = others_.cells <= std::max<int64_t>(1, (cells - words_.cells) / 10);
   const bool few_words = words_.distinct.size() + others_.distinct.size() < numbers_.distinct.size();
-  return few_slips && few_words && 100 * codes_ < cells ? Type::kNumeric : Type::kCategorical;
+  // Several words may mean several things, which a number cannot tell apart. Categories can, and lose little
+  // unless the numbers are many.
+  const int64_t most_words = numbers_.distinct.size() >= 16 ? cells / 2 : cells / 10;
+  const bool words_are_gaps = words_.distinct.size() <= 1 || words_.cells <= most_words;
+  return few_slips && few_words && words_are_gaps && 100 * codes_ < cells ? Type::kNumeric
+                                                                          : Type::kCategorical;
 }
 
 std::optional<std::string> TypeGuess::SuspectedNumber() const {

@@ -13,6 +13,7 @@ target_sources(tessera_engine PRIVATE
   job_fields.cc
   job_input.cc
   number_ids.cc
+  one_class.cc
   remarks.cc
   resolve.cc
   same_job.cc

@@ -19,6 +19,7 @@
 #include "engine/job/infer_label.h"
 #include "engine/job/infer_reading.h"
 #include "engine/job/number_ids.h"
+#include "engine/job/one_class.h"
 #include "engine/job/settings.h"
 #include "engine/job/shared_tables.h"
 #include "engine/job/vocabularies.h"
@@ -76,7 +77,8 @@ class Inference {
       TESSERA_ASSIGN_OR_RETURN(settled, InferTypesAndLabels(*sampler_));
     }
     TESSERA_RETURN_IF_ERROR(FindNumbersOfBags());
-    const size_t bytes = (samples_.size() * rows_ + 1) * sizeof(uint64_t);
+    const size_t values = (samples_.size() + kIgnoredColumnsToSearch) * rows_;
+    const size_t bytes = values * sizeof(uint64_t);
     hashed_rows_.reserve(rows_);
     TESSERA_ASSIGN_OR_RETURN(const Allocation memory, AllocateHost(bytes));
     for (size_t i = 0; i < samples_.size(); ++i) {
@@ -99,12 +101,12 @@ class Inference {
     InferFeatureSettings({samples_, crosses_, crossed_, rows_, outcome}, ranges_, row_source_, job_, report_);
     WarnOfOnePass();
     ChooseLength(report_.size, job_);
-    TESSERA_RETURN_IF_ERROR(InferHoldout(*sampler_, outcome, std::span(names_).first(samples_.size()),
-                                         {static_cast<uint64_t*>(memory.get()), samples_.size() * rows_},
-                                         HasManyCopies(std::move(hashed_rows_), report_.profile.rows),
-                                         *job_.mutable_training()));
+    TESSERA_RETURN_IF_ERROR(InferHoldout(
+        {*sampler_, outcome, std::move(hashed_rows_), {static_cast<uint64_t*>(memory.get()), values}}, job_));
     TESSERA_ASSIGN_OR_RETURN(const uint64_t tally_bytes, DrawVocabularies(*sampler_, ranges_, job_));
     report_.bytes += tally_bytes;
+    if (row_source_ == RowSource::kFiles)
+      TESSERA_RETURN_IF_ERROR(CheckSeveralClasses(*sampler_, ranges_, job_));
     ChooseReading(files_, outcome, report_.size, job_);
     return report_;
   }
@@ -189,26 +191,7 @@ class Inference {
       column.set_type(is_category ? pb::Column::CATEGORICAL : type);
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
-    if (const std::optional<std::string> only = labels.OnlyClass(); only && row_source_ == RowSource::kFiles)
-      TESSERA_RETURN_IF_ERROR(FindAnotherClass(sampler, *only));
     return true;
-  }
-
-  // A rare class may be missing from a sample, so the files are read up to its first row.
-  absl::Status FindAnotherClass(const Sampler& sampler, const std::string& only) const {
-    Sampler all = sampler.OfEveryRow();
-    bool is_found = false;
-    const auto look = [&](const Sampler::Row& row) {
-      const std::string_view label = LabelText(row);
-      is_found = !label.empty() && label != only && NormalizeLabel(label) != only;
-      if (is_found) all.Stop();
-    };
-    TESSERA_RETURN_IF_ERROR(all.Pass({&names_.back(), 1}, look).status());
-    if (is_found) return absl::OkStatus();
-    return BadData(
-        "every label in column %s is %s, and nothing can be learned from one class; check --label and "
-        "--train-files",
-        Quote(names_.back()), Quote(only));
   }
 
   bool InfersWeightScale() const {
@@ -266,9 +249,7 @@ class Inference {
   }
 
   void AddValues(const Sampler::Row& row) {
-    HashedRow& hashed = hashed_rows_.emplace_back(0, LabelOf(row));
-    for (const std::string_view cell : row.cells.first(samples_.size()))
-      hashed.features = KeyedRandom(hashed.features, HashBytes(cell));
+    hashed_rows_.emplace_back(0, LabelOf(row));
     for (size_t i = 0; i < samples_.size(); ++i) {
       ColumnSample& sample = samples_[i];
       const auto add_category = [&](std::string_view value) {

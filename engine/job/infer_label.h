@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -41,10 +40,6 @@ class LabelSample {
   void Add(std::string_view cell, char delimiter);
   // Whether the labels came in runs, which suggests that the file is sorted by them.
   bool LooksSorted() const;
-  // The class of every label, if they are classes and have only one.
-  std::optional<std::string> OnlyClass() const {
-    return counts_.size() == 1 ? std::optional(counts_.begin()->first) : std::nullopt;
-  }
   // Fills in what `job` leaves open.
   absl::Status Resolve(pb::Job& job) const;
 

@@ -24,10 +24,8 @@ struct Weights {
   }
   // A weight only scales its id's row. That learns well from shares and small counts, but not from a year,
   // nor from anything far larger or smaller than 1.
-  bool NeedScaling() const {
-    const double stddev = std::sqrt(squares / count);
-    return largest > 10 || largest < 0.01 || (stddev > 0 && std::abs(mean) > 4 * stddev);
-  }
+  bool NeedScaling() const { return largest > 10 || largest < 0.01 || VaryLittle(); }
+  bool VaryLittle() const { return squares > 0 && std::abs(mean) > 4 * std::sqrt(squares / count); }
 };
 
 }  // namespace
@@ -55,17 +53,23 @@ absl::Status ChooseNumberIds(Sampler& sampler, std::span<pb::Column* const> colu
   };
   TESSERA_ASSIGN_OR_RETURN(const Sampler::Outcome outcome, sampler.Pass(names, note));
 
-  // Each costs every row a number and a bin, so rare ones stay in their bags.
-  const double fewest = std::max(10.0, 0.02 * static_cast<double>(outcome.rows));
+  // Each costs every row a number and a bin. So a rare one stays in its bag, unless nothing could be learned
+  // of it there.
+  const auto rows = static_cast<double>(outcome.rows);
   std::vector<std::tuple<double, size_t, std::string>> chosen;
   for (size_t i = 0; i < ids.size(); ++i) {
     for (const auto& [id, weights] : ids[i]) {
-      if (weights.count >= fewest && weights.NeedScaling()) chosen.emplace_back(-weights.count, i, id);
+      const bool is_common = weights.count >= 0.02 * rows;
+      if (weights.count >= (is_common ? 10 : 30) &&
+          (is_common ? weights.NeedScaling() : weights.VaryLittle() && weights.largest > 10))
+        chosen.emplace_back(-weights.count, i, id);
     }
   }
   std::ranges::sort(chosen);
-  constexpr size_t kMostNumbers = 512;
-  chosen.resize(std::min(chosen.size(), kMostNumbers));
+  // Those that most rows have cost no more as numbers than as ids.
+  const size_t dense =
+      std::ranges::count_if(chosen, [&](const auto& each) { return -std::get<0>(each) > rows / 2; });
+  chosen.resize(std::min(chosen.size(), std::clamp<size_t>(dense, 512, 4096)));
   for (const auto& [count, column, id] : chosen) columns[column]->add_numbers()->set_id(id);
   return absl::OkStatus();
 }

@@ -155,8 +155,16 @@ ReadOrder TrainingOrderOf(const pb::Job& job) {
           .is_shared = true};
 }
 
-Holdout HoldoutOf(const pb::Training& training, Holdout::Side side) {
-  Holdout holdout{.share = training.holdout(), .side = side, .column = training.holdout_by()};
+Holdout HoldoutOf(const pb::Job& job, Holdout::Side side) {
+  const pb::Training& training = job.training();
+  Holdout holdout{.share = training.holdout(), .side = side};
+  if (training.holdout_by() == Holdout::kAllColumns) {
+    for (const pb::Column& column : job.columns()) {
+      if (column.type() != pb::Column::IGNORE) holdout.columns.push_back(column.name());
+    }
+  } else if (!training.holdout_by().empty()) {
+    holdout.columns = {training.holdout_by()};
+  }
   if (training.holdout_latest()) holdout.from = training.holdout_from();
   return holdout;
 }

@@ -38,7 +38,7 @@ bool Decays(const pb::Training& training);
 TextOptions TextOptionsOf(const pb::Job& job);
 BlockSizes BlockSizesOf(const pb::Input& input);
 ReadOrder TrainingOrderOf(const pb::Job& job);
-Holdout HoldoutOf(const pb::Training& training, Holdout::Side side);
+Holdout HoldoutOf(const pb::Job& job, Holdout::Side side);
 
 // `job` has everything inferred filled in.
 absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges);

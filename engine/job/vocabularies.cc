@@ -115,7 +115,10 @@ absl::StatusOr<uint64_t> DrawVocabularies(Sampler& sampler, const IpRangeTables&
   });
   if (tallies.empty()) return 0;
   TESSERA_ASSIGN_OR_RETURN(FeatureSchema schema, FeatureSchemaOf(job, ranges));
-  TESSERA_RETURN_IF_ERROR(CountValues(sampler, std::move(schema), job.label().column(), tallies));
+  // A job that finds its own length makes many passes, and can afford one to know all of its values.
+  Sampler all = sampler.OfEveryRow();
+  TESSERA_RETURN_IF_ERROR(
+      CountValues(job.training().refit() ? all : sampler, std::move(schema), job.label().column(), tallies));
   ForEachPlainlyHashed(job, [&](auto& own) {
     const auto found = tallies.find(TableNameOf(own));
     if (found == tallies.end()) return;

@@ -81,6 +81,12 @@ absl::Status SeenRanges::Share(HostCommunicator& peers) {
 }
 
 void SeenRanges::Include(absl::Span<const float> lows, absl::Span<const float> highs) {
+  if (lows.empty()) {  // Of a model that kept none, this is all that its scales tell.
+    for (const float deviations : {-3.0F, 3.0F}) {
+      for (int i = 0; i < schema_.numbers; ++i) Widen(i, deviations);
+      if (!schema_.label.is_class) Widen(lows_.size() - 1, deviations);
+    }
+  }
   for (size_t i = 0; i < std::min({lows.size(), highs.size(), lows_.size()}); ++i) {
     lows_[i] = std::min(lows_[i], lows[i]);
     highs_[i] = std::max(highs_[i], highs[i]);

@@ -42,10 +42,10 @@ class TrainingJob {
                              session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
                                                 TrainingOrderOf(job()), job().training().train_batch_size()));
     if (job().training().holdout() > 0) {
-      TESSERA_ASSIGN_OR_RETURN(
-          holdout_input_, session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
-                                             {.holdout = HoldoutOf(job().training(), Holdout::Side::kHeld)},
-                                             EvalBatchSize(job().training())));
+      TESSERA_ASSIGN_OR_RETURN(holdout_input_,
+                               session_->AddInput(resolved_.train_files, {EncoderOptions::Labels::kTraining},
+                                                  {.holdout = HoldoutOf(job(), Holdout::Side::kHeld)},
+                                                  EvalBatchSize(job().training())));
     }
     if (!resolved_.eval_files.files.empty()) {
       TESSERA_ASSIGN_OR_RETURN(
@@ -199,7 +199,10 @@ class TrainingJob {
 
 absl::StatusOr<pb::Job> CompleteJob(const Rank& rank, const pb::Job& job) {
   TESSERA_ASSIGN_OR_RETURN(pb::Job whole, TrainingJob(rank, job).Resolve());
+  // These suit only the very rows that they came from, and the same rows give them again.
   ClearVocabularies(whole);
+  if (!job.training().has_holdout_from()) whole.mutable_training()->clear_holdout_from();
+  if (!job.label().has_weight_scale()) whole.mutable_label()->clear_weight_scale();
   return whole;
 }
 

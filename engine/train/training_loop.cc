@@ -135,7 +135,7 @@ absl::Status TrainingLoop::TrainToEnd() {
   std::optional<BlockCache>& cache = parts_.session.workspace().block_cache;
   if (cache) cache->UseDisk(DiskOfferOf(parts_.job, parts_.session.report()));
   parts_.train.source.set_holdout(steering_.is_refitting() ? Holdout()
-                                                           : HoldoutOf(training_, Holdout::Side::kTrained));
+                                                           : HoldoutOf(parts_.job, Holdout::Side::kTrained));
   RowStream rows(parts_.session.worker().pool, rank.peers, parts_.session.workspace().reader,
                  parts_.train.source, *parts_.train.encoder,
                  {steering_.length().epochs, parts_.job.input().max_bad_rows(), false,

@@ -29,6 +29,13 @@ TEST_F(HoldoutTest, VisitsStayWholeAlsoWhereTheyOverlap) {
   EXPECT_GT(Train("--epochs 5 --holdout 0.2 --holdout-by ''")["holdout"]["auc"], 0.95);
 }
 
+TEST_F(HoldoutTest, VisitsAreFoundAcrossShardsAndInAnIgnoredColumn) {
+  for (const char* name : {"a.csv", "b.csv", "c.csv"})
+    WriteRows(name, "label,visit,x", 800,
+              [&](int i) { return absl::StrFormat("%d,v%d,%.2f", Label(0), i / 2, dice_.Normal()); });
+  EXPECT_EQ(Init("--train-files a.csv b.csv c.csv --ignore visit").training().holdout_by(), "visit");
+}
+
 TEST_F(HoldoutTest, IdsThatRecurThroughoutAreGroupsOnlyIfNamed) {
   WriteVisits([](int i) { return i % 500; });
   EXPECT_GT(Train("--epochs 5 --holdout 0.2")["holdout"]["auc"], 0.95);
@@ -58,10 +65,24 @@ TEST_F(HoldoutTest, TheLatestTimesAreHeldOutWhereverTheyStand) {
   }
 }
 
+TEST_F(HoldoutTest, DatesWithoutAnOrderAreRefusedAndAPrintedJobTakesLaterRows) {
+  const auto write = [&](const char* year_first, const char* year_last) {
+    WriteRows("train.csv", "label,day,x", 200, [&](int i) {
+      return absl::StrFormat("%d,%s01/%02d%s,%d.5", i % 2, year_first, 1 + i / 20, year_last, i % 7);
+    });
+  };
+  write("", "/2024");
+  ExpectFailure("init --train-files train.csv --holdout-by day", 3, {"'day'", "start with the year"});
+  write("2024/", "");
+  scratch_.Write("job.txtpb", Ok("init --train-files train.csv --holdout-by day --epochs 1"));
+  write("2025/", "");
+  EXPECT_EQ(Json("train job.txtpb --job-dir job --device cpu")["holdout"]["rows"], 40);
+}
+
 TEST_F(HoldoutTest, CopiesOfARowStayOnOneSide) {
-  WriteRows("train.csv", "label,a,b", 1800, [](int i) {
+  WriteRows("train.csv", "row,label,a,b", 1800, [](int i) {
     const uint64_t row = KeyedRandom(1, i % 600);
-    return absl::StrFormat("%d,a%d,b%d", row % 2, i % 600, row / 2 % 300);
+    return absl::StrFormat("%d,%d,a%d,b%d", i, row % 2, i % 600, row / 2 % 300);
   });
   const nlohmann::json held = Train()["holdout"];
   EXPECT_LT(held["auc"], 0.65);

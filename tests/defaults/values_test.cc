@@ -40,6 +40,26 @@ TEST_F(ValuesTest, WordsAmongNumbersGiveTheModelOfEmptyCells) {
   ExpectFailure("predict --model job --files slip.csv", 3, {"'12o'", "line 2"});
 }
 
+TEST_F(ValuesTest, WordsThatOutnumberTheNumbersAreCategories) {
+  WriteRows("train.csv", "label,size,town,price", 1000, [](int i) {
+    const std::string number = absl::StrFormat("%d.5", i);
+    return absl::StrFormat(
+        "%d,%s,%s,%s", i % 2, i % 3 == 0 ? std::string(1, "SML"[i % 9 / 3]) : std::to_string(36 + i % 8),
+        i % 20 == 0 ? number : std::string(1, "abcde"[i % 5]), i % 5 == 0 ? number : "unknown");
+  });
+  const pb::Job job = Init("--train-files train.csv");
+  EXPECT_EQ(job.columns(0).type(), pb::Column::CATEGORICAL);
+  EXPECT_EQ(job.columns(1).type(), pb::Column::CATEGORICAL);
+  EXPECT_EQ(job.columns(2).type(), pb::Column::NUMERIC);
+}
+
+TEST_F(ValuesTest, RareIndicesAreNumbersIfTheyVaryLittle) {
+  WriteRows("train.csv", "", 4000, [](int i) {
+    return absl::StrFormat("%d %d:%d %d:%d", i % 2, i % 100, 1990 + i % 37, 100 + i % 100, 1 + i % 37);
+  });
+  EXPECT_EQ(Init("--train-files train.csv").columns(2).numbers_size(), 100);
+}
+
 TEST_F(ValuesTest, PointsThatMaySeparateThousandsAreNotGuessedAt) {
   scratch_.Write("train.csv", "label;price\n1;1.234\n0;987\n1;12.500\n0;15\n");
   ExpectFailure("init --train-files train.csv", 3, {"'price'", "'12.500' may be a fraction", "--numeric"});
@@ -93,9 +113,15 @@ TEST_F(ValuesTest, OneClassIsRefusedButARareOneIsLookedFor) {
               [&](int i) { return absl::StrFormat("%d,%d.5", i == positive_row ? 1 : 0, i % 7); });
   };
   write(-1);
-  ExpectFailure("train --train-files train.csv --job-dir job", 3, {"'label' is '0'", "one class"});
+  ExpectFailure("train --train-files train.csv --job-dir job", 3,
+                {"class '0' in column 'label'", "one class"});
   ExpectFailure("train --train-files train.csv --job-dir job --loss softmax --set label.classes=0,1,2", 3,
                 {"one class"});
+  scratch_.Write("odd.csv", "label,x,w\n0,1.5,1\n-1,2.5,1\nlabel,x,w\n1,1o,1\n1,3.5,0\n");
+  ExpectFailure(
+      "init --train-files odd.csv --weight w --numeric x --max-bad-rows 2 --positive-label 1 "
+      "--negative-label 0 --negative-label -1",
+      3, {"one class"});
   write(499);
   EXPECT_EQ(Train("--no-shuffle --set input.sample_rows=50")["train_rows"], 500);
 }

@@ -32,6 +32,11 @@ TEST_F(VocabularyTest, ANewValueBorrowsNoRowInAColumnABagACrossOrASharedTable) {
   }
 }
 
+TEST_F(VocabularyTest, SmallDataKnowsTheValuesThatItsSampleMissed) {
+  Train("--no-shuffle --set input.sample_rows=10");
+  EXPECT_EQ(ConfidentNewTowns(), 0);
+}
+
 TEST_F(VocabularyTest, HashBucketsHashEveryValue) {
   Train("--epochs 3 --hash-buckets 100");
   EXPECT_GT(ConfidentNewTowns(), 100);
