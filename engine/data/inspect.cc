@@ -12,6 +12,7 @@
 #include "engine/data/table_folders.h"
 #include "engine/data/text_encoding.h"
 #include "engine/data/text_file.h"
+#include "engine/io/input_paths.h"
 
 namespace tessera::engine {
 namespace {
@@ -132,7 +133,7 @@ class Inspection {
         continue;
       }
       TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
-                               ExpandPaths(file_system_, {&pattern, 1}));
+                               ExpandPath(file_system_, pattern, options_.evaluated.size() > 1));
       for (const std::string& path : paths) {
         TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system_.Stat(path));
         evaluated_.insert(IdentityOf(info));
@@ -249,6 +250,7 @@ absl::StatusOr<TextFiles> InspectFiles(FileSystem& file_system, std::span<const 
   Inspection inspection(file_system, options);
   TESSERA_RETURN_IF_ERROR(inspection.FindEvaluatedFiles());
   std::vector<std::string> named;
+  size_t passed_over = 0;
   for (const std::string& pattern : patterns) {
     if (const auto pipe = pipes.find(pattern); pipe != pipes.end()) {
       const std::string name = NameOfPipe(pattern);
@@ -256,7 +258,12 @@ absl::StatusOr<TextFiles> InspectFiles(FileSystem& file_system, std::span<const 
           inspection.Add({.path = name, .size = pipe->second.size, .held = pipe->second}, name, name));
       continue;
     }
-    TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ExpandPaths(file_system, {&pattern, 1}));
+    TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                             ExpandPath(file_system, pattern, patterns.size() > 1));
+    if (paths.empty()) {
+      if (++passed_over == patterns.size()) return NoFileMatches(patterns[0]);
+      continue;
+    }
     if (paths[0] == pattern) {
       named.push_back(pattern);
     } else {

@@ -33,6 +33,14 @@ std::string RealFolder(const std::string& folder) {
   return IsUrl(folder) ? folder : std::filesystem::canonical(folder.empty() ? "." : folder, ignored).string();
 }
 
+// The file itself, unless it is a link.
+std::string LinkTarget(const std::string& file) {
+  std::error_code error;
+  if (IsUrl(file) || !std::filesystem::is_symlink(file, error)) return file;
+  const std::string target = std::filesystem::canonical(file, error);
+  return error ? file : target;
+}
+
 // Empty above the root or a bucket.
 std::string FolderAbove(const std::string& folder) {
   const size_t last = folder.find_last_not_of('/');
@@ -47,7 +55,8 @@ absl::Status RefuseTables(FileSystem& file_system, std::span<const std::string> 
   std::set<std::string> spellings;
   std::set<std::string> checked;
   for (const std::string& file : files) {
-    const auto [spelling, is_new] = spellings.insert(file.substr(0, file.rfind('/') + 1));
+    const std::string target = LinkTarget(file);
+    const auto [spelling, is_new] = spellings.insert(target.substr(0, target.rfind('/') + 1));
     if (!is_new) continue;
     for (std::string folder = RealFolder(*spelling);
          !folder.empty() && checked.insert(JoinPath(folder, "")).second; folder = FolderAbove(folder)) {

@@ -2,6 +2,7 @@ target_sources(tessera_engine PRIVATE
   bucket.cc
   byte_stream.cc
   file_system.cc
+  input_paths.cc
   lease.cc
   local_file_system.cc
   metered_file_system.cc

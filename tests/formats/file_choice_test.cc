@@ -65,6 +65,21 @@ TEST_F(FileChoiceTest, AJobsOwnFilesAreNeverItsData) {
   EXPECT_EQ(RowsTrainedOn("logs"), 650);
 }
 
+TEST_F(FileChoiceTest, NorWhenTheShellListsThem) {
+  for (const std::string flags : {"logs/* --job-dir logs/runs/j", "logs/* --job-dir logs"}) {
+    for (int run = 0; run < 2; ++run) EXPECT_EQ(Json(train_ + flags)["train_rows"], 600) << flags;
+  }
+  EXPECT_EQ(Predictions(Ok("predict --model logs --device cpu --files logs/*")).size(), 600U);
+  ExpectFailure(train_ + "logs/runs logs/summary.json", 2, {"matches no file"});
+}
+
+TEST_F(FileChoiceTest, DataThatOnlyHasSuchANameIsRead) {
+  int seed = 3;
+  for (const char* name : {"rank_2024.json", "features.json/part", "summary.json", "heartbeats/rank0.json"})
+    scratch_.Write(std::string("logs/") + name, MixedTable(10, ++seed));
+  for (const char* files : {"logs", "'logs/*'", "logs/*"}) EXPECT_EQ(RowsTrainedOn(files), 640) << files;
+}
+
 TEST_F(FileChoiceTest, NorAreASearchs) {
   const auto search = [&](int trials) {
     scratch_.Write("search.yaml",
@@ -92,12 +107,15 @@ constexpr auto kTables = std::to_array<std::pair<const char*, const char*>>({
 TEST_F(FileChoiceTest, FoldersInAndAboveATableAreRefused) {
   Ok(train_ + "logs");
   std::filesystem::create_directory_symlink("lake/t/data/day=1", scratch_.Path("link"));
+  std::filesystem::create_directory(scratch_.Path("links"));
+  std::filesystem::create_symlink("../lake/t/data/day=1/old", scratch_.Path("links/part"));
   for (const auto& [kind, log] : kTables) {
     std::filesystem::remove_all(scratch_.Path("lake"));
     for (const std::string part : {"old", "new"})
       scratch_.Write("lake/t/data/day=1/" + part, MixedTable(20, 1));
     scratch_.Write(std::string("lake/t/") + log, "{}");
-    for (const char* files : {"lake", "lake/t/data/day=1/", "'lake/*/*/*/*'", "link", "link/old link/new"}) {
+    for (const char* files :
+         {"lake", "lake/t/data/day=1/", "'lake/*/*/*/*'", "link", "links", "link/old link/new"}) {
       ExpectFailure("plan" + job_ + files, 3, {kind, "lake/t"});
     }
     ExpectFailure("plan" + job_ + "logs --eval-files link", 3, {kind});
