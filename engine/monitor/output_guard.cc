@@ -1,13 +1,21 @@
 #include "engine/monitor/output_guard.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "engine/checkpoint/export_file.h"
+#include "engine/io/byte_stream.h"
+#include "engine/job/job_fields.h"
 #include "engine/monitor/job_files.h"
 
 namespace tessera::engine {
 namespace {
+
+constexpr const char* kTrainingInput = "an input file of the model's training";
 
 absl::Status Refuse(const std::string& out, const char* what) {
   return BadJob("--out %s would replace %s; choose another name", out, what);
@@ -21,6 +29,51 @@ std::string WithoutLinks(const std::string& name) {
   for (int i = 0; i < kMostLinks && std::filesystem::is_symlink(path, error); ++i)
     path = path.parent_path() / std::filesystem::read_symlink(path, error);
   return path;
+}
+
+// The names in its first line, if it is delimited text.
+std::set<std::string> HeaderOf(FileSystem& file_system, const std::string& path) {
+  std::string start(size_t{256} << 10, '\0');
+  const auto stream = ByteStream::Open(file_system, path);
+  start.resize(stream.ok() ? (*stream)->Read(start).value_or(0) : 0);
+  start.resize(std::min(start.size(), start.find_first_of("\r\n")));
+  std::set<std::string> names;
+  for (const absl::string_view name :
+       absl::StrSplit(absl::StripPrefix(start, "\xEF\xBB\xBF"), absl::ByAnyChar(",;|\t\"")))
+    names.emplace(absl::StripAsciiWhitespace(name));
+  return names;
+}
+
+// The paths in a manifest may be relative to another working directory, so this also goes by names and
+// contents.
+absl::Status CheckIsNotTrainingData(FileSystem& file_system, const std::string& out, uint64_t size,
+                                    const pb::Manifest& manifest) {
+  const std::set<std::string> header = HeaderOf(file_system, out);
+  // A folder or a glob may have come to match an earlier result.
+  if (size == 0 || header.contains("prediction")) return absl::OkStatus();
+  const pb::Job& job = manifest.job();
+  for (const auto* patterns : {&job.input().train_files(), &job.input().eval_files()}) {
+    for (const std::string& pattern : *patterns) {
+      if (IsUrl(pattern) != IsUrl(out)) continue;
+      const auto paths = ExpandPaths(file_system, {&pattern, 1});
+      if (paths.ok()) TESSERA_RETURN_IF_ERROR(CheckIsNoneOf(file_system, out, *paths, kTrainingInput));
+    }
+  }
+  const auto is_it = [&](const pb::FileFingerprint& print) {
+    return print.size() == size &&
+           std::filesystem::path(print.path()).filename() == std::filesystem::path(out).filename();
+  };
+  if (std::ranges::any_of(manifest.training().files(), is_it)) return Refuse(out, kTrainingInput);
+  if (header.size() > 1 && !job.label().column().empty() && header.contains(job.label().column()))
+    return Refuse(out, "data with the model's label column");
+  return absl::OkStatus();
+}
+
+bool IsJobFile(FileSystem& file_system, const std::string& path, uint64_t size) {
+  constexpr uint64_t kLargest = 4 << 20;
+  if (size > kLargest) return false;
+  const absl::StatusOr<pb::Job> job = ParseJob(ReadWholeFile(file_system, path).value_or(""), path);
+  return job.ok() && job->ByteSizeLong() > 0;
 }
 
 }  // namespace
@@ -55,7 +108,6 @@ absl::Status CheckIsNotOfModel(FileSystem& file_system, const std::string& out, 
   }
   TESSERA_RETURN_IF_ERROR(CheckIsNoneOf(file_system, out, parts, "a file of the model"));
 
-  // Globs are left out, since they may have come to match an earlier result.
   const pb::Job& job = saved.manifest.job();
   std::vector<std::string> sources;
   for (const auto* paths :
@@ -64,7 +116,9 @@ absl::Status CheckIsNotOfModel(FileSystem& file_system, const std::string& out, 
   for (const pb::FileFingerprint& print : saved.manifest.training().files()) {
     if (print.size() == replaced.size) sources.push_back(print.path());
   }
-  return CheckIsNoneOf(file_system, out, sources, "an input file of the model's training");
+  TESSERA_RETURN_IF_ERROR(CheckIsNoneOf(file_system, out, sources, kTrainingInput));
+  if (IsJobFile(file_system, out, replaced.size)) return Refuse(out, "a job file");
+  return CheckIsNotTrainingData(file_system, out, replaced.size, saved.manifest);
 }
 
 absl::Status CheckIsNoneOf(FileSystem& file_system, const std::string& out,

@@ -1,6 +1,7 @@
 #include "engine/serve/export_model.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "engine/base/text.h"
 #include "engine/checkpoint/export_file.h"
@@ -183,6 +184,27 @@ absl::Status CheckDestination(FileSystem& file_system, const std::string& direct
   return absl::OkStatus();
 }
 
+absl::Status CheckKeepsFinishedModel(FileSystem& file_system, const SavedModel& saved,
+                                     const std::string& directory) {
+  if (!saved.manifest.is_unfinished()) return absl::OkStatus();
+  const absl::StatusOr<SavedModel> earlier = OpenManifest(file_system, directory);
+  if (!earlier.ok() || earlier->manifest.is_unfinished()) return absl::OkStatus();
+  return BadJob(
+      "the training of %s has not finished, and %s holds a finished model; let the job finish, or export to "
+      "another directory",
+      saved.directory, directory);
+}
+
+// The local folders that creating `directory` makes, innermost first.
+std::vector<std::string> MissingFolders(const std::string& directory) {
+  std::vector<std::string> missing;
+  std::error_code error;
+  for (std::filesystem::path path = IsUrl(directory) ? "" : directory;
+       path.has_relative_path() && !std::filesystem::exists(path, error); path = path.parent_path())
+    missing.push_back(path);
+  return missing;
+}
+
 // A killed export leaves drafts only on a file system where every file must have a name.
 absl::Status RemoveDrafts(FileSystem& file_system, const std::string& directory) {
   for (const std::string& name : file_system.List(directory).value_or(std::vector<std::string>())) {
@@ -198,6 +220,7 @@ absl::Status Write(FileSystem& file_system, const SavedModel& saved, const std::
                    RowPrecision precision) {
   for (const char* name : {kExportWeightsName, kExportFeaturesName})
     TESSERA_RETURN_IF_ERROR(CheckIsNotOfModel(file_system, JoinPath(directory, name), saved));
+  TESSERA_RETURN_IF_ERROR(CheckKeepsFinishedModel(file_system, saved, directory));
   TESSERA_ASSIGN_OR_RETURN(const auto model, OpenedModel::Open(file_system, saved, AvailableHostBytes()));
   Exporter exporter(*model, precision);
   TESSERA_RETURN_IF_ERROR(exporter.Survey());
@@ -218,11 +241,11 @@ absl::Status Write(FileSystem& file_system, const SavedModel& saved, const std::
 absl::Status ExportModel(FileSystem& file_system, const std::string& path, const std::string& directory,
                          RowPrecision precision) {
   TESSERA_RETURN_IF_ERROR(CheckDestination(file_system, directory));
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo before, file_system.Stat(directory));
+  const std::vector<std::string> missing = MissingFolders(directory);
   absl::Status status = ReadModel(file_system, path, [&](const SavedModel& saved) {
     return Write(file_system, saved, directory, precision);
   });
-  if (!status.ok() && before.kind == FileInfo::Kind::kMissing) RemoveIfEmpty(directory);
+  if (!status.ok()) std::ranges::for_each(missing, RemoveIfEmpty);
   return status;
 }
 

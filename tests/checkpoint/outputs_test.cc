@@ -50,6 +50,24 @@ TEST_F(OutputsTest, NoneLandsOnAModelOrAnInput) {
   Ok("export --model job --precision int8 --out export");
 }
 
+TEST_F(OutputsTest, NorOnWhatTrainingFoundByAPatternOrFromElsewhere) {
+  scratch_.Write("new.csv", MixedTable(9, 3));
+  scratch_.Write("away/train.svm", "1 1:1\n0 2:1\n1 1:1\n0 2:1\n");
+  scratch_.Write("held/a.svm", "1 1:1\n0 2:1\n");
+  scratch_.Write("copy/train.svm", scratch_.Read("away/train.svm"));
+  scratch_.Write("copy/rows.csv", MixedTable(9, 4));
+  Ok("train --device cpu --epochs 1 --job-dir sparse --train-files away --eval-files held");
+  const std::string sparse = "predict --device cpu --model sparse --files away --out ";
+  for (const char* out : {"held/a.svm", "copy/train.svm"})
+    ExpectFailure(sparse + out, 2, {"the model's training"});
+  ExpectFailure(predict_ + "job --out copy/rows.csv", 2, {"label column"});
+  ExpectFailure(predict_ + "job --out job.txtpb", 2, {"a job file"});
+  for (int run = 0; run < 2; ++run) {
+    Ok(sparse + "held/scores.csv.gz");
+    Ok(predict_ + "job --keep y --out scores.csv");
+  }
+}
+
 TEST_F(OutputsTest, AReplacedFileKeepsItsPermissionsAndItsLinks) {
   scratch_.Write("new.csv", MixedTable(9, 3));
   Shell("touch out.csv; ln -s out.csv link; chmod 640 out.csv export/*");
@@ -77,7 +95,7 @@ TEST_F(OutputsTest, AnOpenFileIsWrittenWhereItStands) {
 TEST_F(OutputsTest, AnExportThatFailsIsNamedAndLeavesNothing) {
   const auto before = Files("export");
   scratch_.Write("export/model.safetensors.partial-7", "of a killed export");
-  for (const std::string out : {"export", "fresh"}) {
+  for (const std::string out : {"export", "fresh/and/deep"}) {
     ExpectFailure({"export --model job --precision int8 --out " + out, "prlimit --fsize=2000"}, 1,
                   {"cannot write " + out, "ulimit -f"});
   }

@@ -75,8 +75,10 @@ absl::Status RunExport(const Context& c) {
     return BadJob("--precision: %s is not one of 'fp32', 'fp16', 'int8'", Quote(name));
   const std::string directory = c.arguments.Last("--out");
   TESSERA_RETURN_IF_ERROR(FromPublic(Export(c.arguments.Last("--model"), directory, precision->second)));
-  if (const absl::StatusOr<SavedModel> written = OpenManifest(*OpenFileSystem(), directory); written.ok())
+  if (absl::StatusOr<SavedModel> written = OpenManifest(*OpenFileSystem(), directory); written.ok()) {
+    written->directory = c.arguments.Last("--model");  // The warning is of the job.
     WarnIfUnfinished(*written, c.console);
+  }
   return c.Print(
       absl::StrFormat("Exported the model to %s, with %s embeddings\n", directory, precision->first));
 }
