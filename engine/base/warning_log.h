@@ -17,10 +17,14 @@ class WarningLog final : public Reporter {
 
   const std::vector<std::string>& warnings() const { return warnings_; }
 
+  // Keeps those of an earlier run, which have been shown.
+  void Recall(const std::vector<std::string>& earlier) {
+    for (const std::string& text : earlier) Keep(text);
+  }
+
   void Note(const std::string& text) override { reporter_.Note(text); }
   void Warn(const std::string& text) override {
-    constexpr size_t kMost = 1000;
-    if (warnings_.size() < kMost && std::ranges::count(warnings_, text) == 0) warnings_.push_back(text);
+    Keep(text);
     reporter_.Warn(text);
   }
   void Report(const Progress& progress) override { reporter_.Report(progress); }
@@ -28,6 +32,11 @@ class WarningLog final : public Reporter {
   void GiveUp(const absl::Status& failure) override { reporter_.GiveUp(failure); }
 
  private:
+  void Keep(const std::string& text) {
+    constexpr size_t kMost = 1000;
+    if (warnings_.size() < kMost && std::ranges::count(warnings_, text) == 0) warnings_.push_back(text);
+  }
+
   Reporter& reporter_;
   std::vector<std::string> warnings_;
 };

@@ -8,10 +8,36 @@
 
 namespace tessera::engine {
 
+absl::StatusOr<SavedModel> OpenStandingManifest(FileSystem& file_system, const std::string& directory) {
+  absl::StatusOr<SavedModel> newest = OpenManifest(file_system, ManifestPath(directory));
+  if (newest.ok() || absl::IsInternal(newest.status())) return newest;
+  const absl::StatusOr<SavedModel> restart = OpenManifest(file_system, RestartManifestPath(directory));
+  if (!restart.ok()) return newest;
+  // All that the restart has kept came after the standing job's last save.
+  const pb::Manifest& later = restart->manifest;
+  uint64_t first = later.generation();
+  for (const pb::Checkpoint& older : later.older()) first = std::min(first, older.generation());
+  if (later.has_best()) first = std::min(first, later.best().generation());
+  if (later.has_stand_in()) first = std::min(first, later.stand_in().generation());
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListManifests(file_system, directory));
+  for (const std::string& path : paths) {
+    absl::StatusOr<SavedModel> saved = OpenManifest(file_system, path);
+    if (saved.ok() ? saved->manifest.generation() < first : absl::IsInternal(saved.status())) return saved;
+  }
+  return newest;
+}
+
 absl::Status CheckpointFinder::Start(const std::string& newest) {
   if (rank_.is_first()) {
     TESSERA_ASSIGN_OR_RETURN(paths_, ListManifests(rank_.file_system, directory_));
     if (!paths_.empty()) paths_[0] = newest;
+    if (paths_.size() > 1 && newest == ManifestPath(directory_)) {
+      // A stopped restart's checkpoints are newer, and are not this job's to fall back to.
+      const absl::StatusOr<SavedModel> own = OpenStandingManifest(rank_.file_system, directory_);
+      if (absl::IsInternal(own.status())) return own.status();
+      if (own.ok() && own->path != newest)
+        paths_.erase(paths_.begin() + 1, std::find(paths_.begin() + 1, paths_.end(), own->path));
+    }
     std::reverse(paths_.begin(), paths_.end());
   }
   return Advance();

@@ -9,6 +9,10 @@
 
 namespace tessera::engine {
 
+// The newest checkpoint of the job whose model the directory has. Beside a restart, if that manifest is
+// damaged, the newest of that job's that is whole.
+absl::StatusOr<SavedModel> OpenStandingManifest(FileSystem& file_system, const std::string& directory);
+
 // The checkpoints of a locked directory, newest first. Every rank makes the same calls.
 class CheckpointFinder {
  public:

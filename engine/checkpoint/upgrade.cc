@@ -15,17 +15,14 @@ class IgnoreRemarks final : public google::protobuf::io::ErrorCollector {
   void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
 };
 
-// An export does not tell, and a stream has no end.
+// Only where that is certain. An export does not tell, and a stream has no end. A job that has finished is
+// still in its last epoch, and a refit may have been given a length, which is not stored.
 bool HadStepsLeft(const pb::Manifest& manifest) {
   const pb::Training& training = manifest.job().training();
   if (!manifest.has_training() || manifest.job().input().train_files().empty()) return false;
-  const pb::SteeringState& found = manifest.training().steering();
-  const int64_t epoch = manifest.training().position().epoch();
-  if (!training.refit() && !training.has_patience())
-    return training.has_train_steps() ? manifest.step() < training.train_steps() : epoch < training.epochs();
-  if (!found.has_end_step() || !training.refit()) return !found.has_end_step();
-  return found.best_epochs() > 0 ? epoch < found.best_epochs()
-                                 : manifest.step() - found.end_step() < found.best_step();
+  if (training.refit() || training.has_patience()) return !manifest.training().steering().has_end_step();
+  return training.has_train_steps() ? manifest.step() < training.train_steps()
+                                    : manifest.training().position().epoch() + 1 < training.epochs();
 }
 
 void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {

@@ -139,6 +139,15 @@ std::string DescribeEnd(const Json& summary, Json& status) {
 
 }  // namespace
 
+std::vector<std::string> ReadWarnings(FileSystem& file_system, const std::string& directory) {
+  Json summary = ReadObject(file_system, JoinPath(directory, kSummaryName));
+  std::vector<std::string> warnings;
+  for (const Json& warning : summary["warnings"]) {
+    if (warning.is_string()) warnings.push_back(warning);
+  }
+  return warnings;
+}
+
 absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::string& directory) try {
   // In this order, a job that ends meanwhile is not taken for a killed one.
   const absl::StatusOr<bool> is_locked = file_system.IsLocked(JoinPath(directory, kLockName));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/io/file_system.h"
 
@@ -13,5 +14,8 @@ struct JobStatus {
 };
 
 absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::string& directory);
+
+// Those in the summary of a job or a search; none if it cannot be read.
+std::vector<std::string> ReadWarnings(FileSystem& file_system, const std::string& directory);
 
 }  // namespace tessera::engine

@@ -36,6 +36,7 @@ absl::Status OnlineRank::Plan() {
 
 absl::Status OnlineRank::Start(const Examples& sample, bool restart) {
   TESSERA_RETURN_IF_ERROR(home_.Open(restart));
+  warnings_.Recall(home_.EarlierWarnings());
   TESSERA_ASSIGN_OR_RETURN(resolved_, ResolveOnlineJob(rank_, given_, home_, sample));
   TESSERA_RETURN_IF_ERROR(Plan());
   TESSERA_RETURN_IF_ERROR(home_.Claim());

@@ -11,6 +11,7 @@
 #include "engine/job/settings.h"
 #include "engine/monitor/job_directory.h"
 #include "engine/monitor/job_files.h"
+#include "engine/monitor/job_status.h"
 
 namespace tessera::engine {
 namespace {
@@ -43,10 +44,10 @@ bool HasFilesAndLengthOf(const pb::Job& given, const pb::Manifest& saved) {
                     : length(given) == length(before));
 }
 
+// In doubt it does not, since a restart that finishes replaces the standing model.
 bool MeansTheRestart(const pb::Job& given, const pb::Manifest& restarted, const pb::Manifest& standing) {
   if (restarted.generation() < standing.generation() || !HasSettingsOf(given, restarted)) return false;
-  return HasFilesAndLengthOf(given, restarted) || !HasFilesAndLengthOf(given, standing) ||
-         !HasSettingsOf(given, standing);
+  return HasFilesAndLengthOf(given, restarted) || !HasSettingsOf(given, standing);
 }
 
 }  // namespace
@@ -80,12 +81,14 @@ absl::Status JobHome::ChooseLine() {
         OpenManifest(rank_.file_system, RestartManifestPath(directory_));
     if (absl::IsInternal(restarted.status())) return restarted.status();
     if (!restart_ && !restarted.ok() && SavesModel(given_)) return Line();
-    const absl::StatusOr<SavedModel> standing = OpenManifest(rank_.file_system, ManifestPath(directory_));
+    const absl::StatusOr<SavedModel> standing = OpenStandingManifest(rank_.file_system, directory_);
     if (absl::IsInternal(standing.status())) return standing.status();
     const pb::Manifest& model = standing.ok() ? standing->manifest : pb::Manifest::default_instance();
     const bool resumes_restart =
         !restart_ && restarted.ok() && MeansTheRestart(given_, restarted->manifest, model);
-    const bool is_worth_keeping = !model.is_unfinished() || model.has_stand_in();
+    // A job of manifest version 1 does not say for certain whether it has finished.
+    const bool is_worth_keeping =
+        !model.is_unfinished() || model.has_stand_in() || !model.training().has_given_job();
     const bool is_kept = standing.ok() && (!SavesModel(given_) || (restart_ && is_worth_keeping));
     return Line{model.generation(), resumes_restart || is_kept, resumes_restart};
   };
@@ -117,6 +120,11 @@ absl::Status JobHome::Open(bool restart) {
   if (existed_ && !restart) TESSERA_RETURN_IF_ERROR(finder_.Start(NewestPath()));
   inherited_rows_ = manifest().training().inherited_rows();
   return absl::OkStatus();
+}
+
+std::vector<std::string> JobHome::EarlierWarnings() const {
+  if (!resumed() || !rank_.is_first()) return {};
+  return ReadWarnings(rank_.file_system, resumes_restart_ ? RecordsPath() : directory_);
 }
 
 absl::StatusOr<std::optional<BaseJob>> JobHome::FindWarmStart() {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/checkpoint_finder.h"
 #include "engine/checkpoint/resume.h"
@@ -27,6 +28,8 @@ class JobHome {
   // Locks the directory if it exists and, unless `restart`, finds its newest checkpoint.
   absl::Status Open(bool restart);
   const std::optional<SavedModel>& resumed() const { return finder_.found(); }
+  // Of the runs that it resumes, on the first rank.
+  std::vector<std::string> EarlierWarnings() const;
   // What a job with a warm start inherits. Once it has a checkpoint, the one that it started from may go.
   absl::StatusOr<std::optional<BaseJob>> FindWarmStart();
   // The model that it found, until Load. None for a job that resumes.

@@ -106,9 +106,31 @@ class TrainingJob {
                         state_.inherited_rows());
   }
 
+  // A checkpoint that is past the job's length would pass for its result, and displace a better model. A job
+  // that still makes checks ends by those.
+  absl::Status CheckIsNotPastItsLength() const {
+    const pb::Manifest& saved = home_.manifest();
+    Steering steering(job().training(), saved);
+    if (!saved.has_stand_in() || steering.keeps_best() || steering.will_refit()) return absl::OkStatus();
+    if (refit_length_) steering.set_refit_length(*refit_length_);
+    const Steering::Length length = steering.length();
+    const pb::DataPosition& position = saved.training().position();
+    const bool has_begun_more = position.progress() > static_cast<double>(length.epochs) ||
+                                (position.epoch() >= length.epochs && position.rows_used() > 0);
+    if (saved.step() <= length.steps && !has_begun_more) return absl::OkStatus();
+    return BadJob(
+        "%s holds a job that was stopped after step %d, which is past the length that is now given, so its "
+        "model is still that of step %d. More --epochs finish it, --train-steps %d makes the stopped model "
+        "the "
+        "finished one, and --restart starts over",
+        job().job_dir(), saved.step(), ModelStep(saved), saved.step() - steering.first_step());
+  }
+
   absl::Status Prepare(bool restart) {
     TESSERA_RETURN_IF_ERROR(home_.Open(restart));
+    warnings_.Recall(home_.EarlierWarnings());
     TESSERA_RETURN_IF_ERROR(Resolve(true).status());
+    TESSERA_RETURN_IF_ERROR(CheckIsNotPastItsLength());
     TESSERA_ASSIGN_OR_RETURN(summary_.plan, Plan(MachineUse::kRun));
     TESSERA_RETURN_IF_ERROR(CheckFits(summary_.plan));
     return home_.Claim();

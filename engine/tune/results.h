@@ -16,7 +16,7 @@ struct SearchResults {
   std::string
       status;  // "finished", "interrupted" or "failed"; for `tessera status` also "running" or "killed".
   std::string error;
-  std::vector<std::string> warnings;  // Of this run.
+  std::vector<std::string> warnings;  // Also those of the run that it resumes.
 
   // Of this run, on the host, or under a launcher for a process on each.
   struct Memory {

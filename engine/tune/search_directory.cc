@@ -19,6 +19,7 @@
 #include "engine/job/settings.h"
 #include "engine/monitor/job_directory.h"
 #include "engine/monitor/job_files.h"
+#include "engine/monitor/job_status.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -66,6 +67,15 @@ absl::Status RemoveSearch(const std::string& directory) {
   TESSERA_RETURN_IF_ERROR(LocalFileSystem().Remove(JoinPath(directory, kBestJobName)));
   RemoveIfEmpty(directory);
   return absl::OkStatus();
+}
+
+absl::Status RemoveRestart(const std::string& directory) {
+  FileSystem& files = LocalFileSystem();
+  for (const std::string& name : files.List(directory).value_or(std::vector<std::string>())) {
+    if (name == kTrialsLockName || WithoutDraftSuffix(name) != name)
+      TESSERA_RETURN_IF_ERROR(files.Remove(JoinPath(directory, name)));
+  }
+  return RemoveSearch(directory);
 }
 
 absl::Status ReadMessage(const std::string& path, google::protobuf::Message& message) {
@@ -193,7 +203,7 @@ absl::Status SearchDirectory::WaitForOldTrials(Reporter& reporter) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Reporter& reporter) {
+absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, WarningLog& reporter) {
   FileSystem& files = LocalFileSystem();
   for (const char* name : {kTrialsFolder, kBestFolder, kRestartFolder, kBestJobName, kSummaryName,
                            kReportName, kHeartbeatFolder, kSearchName}) {
@@ -224,6 +234,7 @@ absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Re
   }
   if (HasTrained(stored)) {
     TESSERA_RETURN_IF_ERROR(CheckSameSearch(path_, stored->search, search));
+    reporter.Recall(ReadWarnings(files, path_));
     if (!search.has_parent_hash() && stored->search.has_parent_hash())
       search.set_parent_hash(stored->search.parent_hash());
   } else if (!restart && HasBest(path_)) {
@@ -234,6 +245,9 @@ absl::StatusOr<Trials> SearchDirectory::Open(pb::Search search, bool restart, Re
     TESSERA_RETURN_IF_ERROR(RemoveSearch(path_));
     TESSERA_RETURN_IF_ERROR(files.CreateDirectories(path_));
   }
+  // A kill may have left a restart that had not trained yet, or that had taken over and was being removed.
+  if (const auto left = ReadSearch(aside); !is_beside() && Exists(aside) && left.ok() && !HasTrained(*left))
+    TESSERA_RETURN_IF_ERROR(RemoveRestart(aside));
   // It marks the folder as a search's.
   if (is_beside()) TESSERA_RETURN_IF_ERROR(WriteWholeFile(files, PathOf(kTrialsLockName), ""));
   for (const char* name : {kSummaryName, kReportName}) TESSERA_RETURN_IF_ERROR(files.Remove(PathOf(name)));
@@ -281,9 +295,6 @@ absl::Status SearchDirectory::TakeOver(const Trials& trials) {
   return status;
 }
 
-absl::Status SearchDirectory::Discard() const {
-  TESSERA_RETURN_IF_ERROR(LocalFileSystem().Remove(PathOf(kTrialsLockName)));
-  return RemoveSearch(path_);
-}
+absl::Status SearchDirectory::Discard() const { return RemoveRestart(path_); }
 
 }  // namespace tessera::engine

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/base/reporter.h"
+#include "engine/base/warning_log.h"
 #include "engine/io/file_system.h"
 #include "engine/monitor/job_files.h"
 #include "engine/tune/trial.h"
@@ -35,7 +35,8 @@ class SearchDirectory {
   ~SearchDirectory();
 
   // Locks it, and returns the trials of the earlier runs. Refuses one that holds anything but this search.
-  absl::StatusOr<Trials> Open(pb::Search search, bool restart, Reporter& reporter);
+  // `reporter` recalls their warnings.
+  absl::StatusOr<Trials> Open(pb::Search search, bool restart, WarningLog& reporter);
   // While this is open in any process, the next run waits, so that no two run the same trial.
   int trials_descriptor() const { return trials_descriptor_; }
 

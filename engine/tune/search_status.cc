@@ -41,9 +41,7 @@ absl::StatusOr<JobStatus> ReadSearchStatus(const std::string& root) {
   const bool is_running = is_locked.value_or(!has_summary);
   results.status = is_running ? "running" : has_summary ? summary["status"].get<std::string>() : "killed";
   if (!is_running && has_summary && summary["error"].is_string()) results.error = summary["error"];
-  for (const nlohmann::json& warning : has_summary ? summary["warnings"] : nlohmann::json()) {
-    if (warning.is_string()) results.warnings.push_back(warning);
-  }
+  results.warnings = ReadWarnings(LocalFileSystem(), directory);
   for (pb::Trial& trial : results.trials) {
     if (!is_running && trial.status() == pb::Trial::RUNNING) trial.set_status(pb::Trial::INTERRUPTED);
   }

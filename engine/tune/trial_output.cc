@@ -173,8 +173,15 @@ std::string TrialLog::Tail() const {
 
 std::vector<std::string> TrialLog::Warnings() const {
   std::vector<std::string> warnings;
+  bool is_in_warning = false;
   for (const std::string& line : LinesOf(Tail())) {
-    if (absl::string_view text = line; absl::ConsumePrefix(&text, "warning: ")) warnings.emplace_back(text);
+    if (is_in_warning && line.starts_with(' ')) {
+      warnings.back() += "\n" + line;
+      continue;
+    }
+    absl::string_view text = line;
+    is_in_warning = absl::ConsumePrefix(&text, "warning: ");
+    if (is_in_warning) warnings.emplace_back(text);
   }
   return warnings;
 }

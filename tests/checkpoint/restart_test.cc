@@ -58,6 +58,38 @@ TEST_F(RestartTest, TheEarlierCommandStillMeansTheEarlierJob) {
   }
 }
 
+TEST_F(RestartTest, SoDoesThatCommandInOtherWordsOrMadeLonger) {
+  Configure("epochs: 500");
+  TrainUntil(Stopper(60), true);
+  Configure("epochs: 2");
+  Ok("train job.txtpb --train-files ./train.csv");
+  EXPECT_EQ(Predict(), predictions_);
+  EXPECT_EQ(Json("train job.txtpb --epochs 3")["resumed_from"], 26);
+}
+
+TEST_F(RestartTest, TheEarlierJobFallsBackToItsOwnCheckpoint) {
+  for (const char* restart : {"epochs: 500", "epochs: 500 seed: 1 checkpoint_steps: 2"}) {
+    Configure(restart);
+    TrainUntil(Stopper(9), true);
+    scratch_.Write("job/model.txtpb", "damaged");
+    Configure("epochs: 2");
+    EXPECT_THAT(Run("train job.txtpb").err, HasSubstr("Falling back to the checkpoint of step 26"));
+    EXPECT_EQ(Predict(), predictions_);
+  }
+}
+
+TEST_F(RestartTest, AModelOfManifestVersion1Stays) {
+  const std::string fixtures = SourcePath("tests/fixtures/jobs-v1/");
+  for (const char* old : {"search/best", "refit", "checks"}) {
+    std::filesystem::remove_all(scratch_.Path("job"));
+    std::filesystem::copy(fixtures + old, scratch_.Path("job"), std::filesystem::copy_options::recursive);
+    const std::string predict = "predict --device cpu --model job --files " + fixtures + "new.csv";
+    const std::string before = Ok(predict);
+    TrainUntil(Stopper(4), true);
+    EXPECT_EQ(Ok(predict), before) << old;
+  }
+}
+
 TEST_F(RestartTest, OneThatFailsOrSavesNothingChangesNothing) {
   EXPECT_THAT(Ok("train job.txtpb --restart --checkpoint-steps 0 --seed 1"),
               HasSubstr("still the earlier one"));

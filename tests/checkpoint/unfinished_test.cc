@@ -80,6 +80,50 @@ TEST_F(UnfinishedTest, AJobThatIsMadeLongerKeepsItsFinishedModelMeanwhile) {
   EXPECT_EQ(Predict(), Predict("whole"));
 }
 
+TEST_F(UnfinishedTest, TheFirstLengthDoesNotPassAStoppedExtensionForFinished) {
+  Ok("train job.txtpb");
+  const std::string finished = Predict();
+  Configure("epochs: 500");
+  for (const int asks : {0, 40}) {
+    TrainUntil(Stopper(asks));
+    const auto before = Files("job");
+    for (const std::string length : {"--epochs 2", "--train-steps 26"})
+      ExpectFailure("train job.txtpb " + length, 2, {"past the length", "that of step 26"});
+    EXPECT_EQ(Files("job"), before);
+    EXPECT_EQ(Predict(), finished);
+  }
+  const std::string steps = Json("status job")["checkpoint_step"].dump();
+  EXPECT_EQ(Json("train job.txtpb --train-steps " + steps)["model_step"].dump(), steps);
+}
+
+TEST_F(UnfinishedTest, NorDoesAShorterOneAStoppedRefit) {
+  Configure("");
+  TrainUntil(Stopper(4, "again, on all rows"));
+  const std::string best = Predict();
+  ExpectFailure("train job.txtpb --train-steps 1", 2, {"past the length"});
+  EXPECT_EQ(Predict(), best);
+}
+
+TEST_F(UnfinishedTest, ItsExportDoesNotReplaceAFinishedOne) {
+  Ok("train job.txtpb --job-dir whole");
+  Ok("export --model whole --out served");
+  const auto before = Files("served");
+  TrainUntil(Stopper(5));
+  ExpectFailure("export --model job --out served", 2, {"of job has not finished", "served holds a finished"});
+  EXPECT_EQ(Files("served"), before);
+  Ok("export --model job --out early");
+  EXPECT_THAT(Run("export --model job --out early").err, HasSubstr("warning: the training of job has not"));
+}
+
+TEST_F(UnfinishedTest, WarningsOutlastTheRunThatGaveThem) {
+  scratch_.Write("train.csv", scratch_.Read("train.csv") + "short\n");
+  const std::string train = "train job.txtpb --max-bad-rows 9";
+  const auto warnings = Json(train)["warnings"];
+  ASSERT_THAT(warnings.dump(), HasSubstr("skipped"));
+  EXPECT_EQ(Json(train)["warnings"], warnings);
+  EXPECT_THAT(scratch_.Read("job/report.html"), HasSubstr("skipped"));
+}
+
 TEST_F(UnfinishedTest, AShorterLengthFinishesIt) {
   TrainUntil(Stopper(5));
   Ok("train job.txtpb --train-steps 1");

@@ -101,6 +101,12 @@ TEST_F(StoredJobsTest, ExportsOfLowerPrecisionOpenWithoutAWord) {
   }
 }
 
+TEST_F(StoredJobsTest, OnlyAJobThatSurelyHadStepsLeftIsCalledUnfinished) {
+  const std::string predict = "predict --device cpu --files new.csv --verbosity warning --model ";
+  for (const char* model : {"search/best", "refit", "wide"}) EXPECT_EQ(Run(predict + model).err, "") << model;
+  EXPECT_THAT(Run(predict + "checks").err, HasSubstr("has not finished"));
+}
+
 TEST_F(StoredJobsTest, ASearchGoesOn) {
   ExpectClose(Predict("search/best"), scratch_.Read("predictions-of-search.csv"), 1e-5);
   scratch_.Write("search.yaml",

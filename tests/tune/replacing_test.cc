@@ -46,6 +46,13 @@ TEST_F(ReplacingTest, AMistakenRestartChangesNothing) {
   EXPECT_EQ(Json(tune_ + "--epochs 1")["trials"], summary["trials"]);
 }
 
+TEST_F(ReplacingTest, TheNextRunRemovesWhatAKilledRestartLeft) {
+  for (const std::string name : {"best.txtpb", "search.txtpb.partial-3", "trials/0001/trial.txtpb"})
+    scratch_.Write("search/_restart/" + name, "");
+  Ok(tune_ + "--epochs 1");
+  EXPECT_FALSE(scratch_.Has("search/_restart"));
+}
+
 TEST_F(ReplacingTest, AnInterruptedRestartResumesAndThenTakesOver) {
   const std::string predictions = Predict();
   ConfigureGrid("learning-rate", "1e-6, 0.1, 1e-5");
@@ -84,10 +91,12 @@ TEST_F(ReplacingTest, TheBestCanAlwaysBeRead) {
 TEST_F(TuneTest, ItsWarningsAndItsTrialsAreRecorded) {
   ConfigureGrid("hidden", "2");
   scratch_.Write("train.csv", scratch_.Read("train.csv") + "short\n");
-  const std::string warnings = Json(tune_ + "--epochs 1 --hidden 3 --max-bad-rows 1")["warnings"].dump();
-  for (const char* text : {"--hidden has no effect", "trial 1: skipped 1 bad row"}) {
-    EXPECT_THAT(warnings, HasSubstr(text));
-    EXPECT_THAT(scratch_.Read("search/report.html"), HasSubstr(text));
+  for (int run = 0; run < 2; ++run) {
+    const std::string warnings = Json(tune_ + "--epochs 1 --hidden 3 --max-bad-rows 1")["warnings"].dump();
+    for (const char* text : {"--hidden has no effect", "trial 1: skipped 1 bad row", "train.csv, line"}) {
+      EXPECT_THAT(warnings, HasSubstr(text));
+      EXPECT_THAT(scratch_.Read("search/report.html"), HasSubstr(text));
+    }
   }
 }
 
