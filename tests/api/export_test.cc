@@ -104,6 +104,8 @@ TEST_F(ExportTest, EveryExportVersionStillPredictsTheSame) {
               scratch_.Read("stored/export-v1/predictions.csv"), 1e-6);
   ExpectClose(Ok("predict --model stored/export-v2 --files stored/checkpoint-v1-dcn/rows.csv --device cpu"),
               scratch_.Read("stored/export-v2/predictions.csv"), 1e-6);
+  ExpectClose(Ok("predict --model stored/export-v3 --files stored/checkpoint-v2/new.csv --device cpu"),
+              scratch_.Read("stored/export-v3/predictions.csv"), 1e-5);
 }
 
 // TESSERA_PYTHON names an interpreter with numpy, safetensors and xxhash.

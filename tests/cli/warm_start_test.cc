@@ -81,8 +81,9 @@ TEST_F(WarmStartTest, ItKeepsTheColumnsButNotTheScaleOfTheWeights) {
   const pb::Job monday = *ParseJob(Ok("init" + monday_.substr(5) + "--epochs 1"), "init");
   Ok(monday_ + "--epochs 1");
   pb::Job tuesday = Inherited("--extrapolate x,y");
-  EXPECT_EQ(monday.label().weight_scale(), 2);
-  EXPECT_EQ(tuesday.label().weight_scale(), 50);
+  Ok("train --train-files tuesday.csv --warm-start monday --job-dir scaled --device cpu");
+  EXPECT_THAT(scratch_.Read("monday/model.txtpb"), testing::HasSubstr("weight_scale: 2\n"));
+  EXPECT_THAT(scratch_.Read("scaled/model.txtpb"), testing::HasSubstr("weight_scale: 50\n"));
   EXPECT_TRUE(tuesday.label().extrapolate());
   EXPECT_TRUE(ColumnEntry(tuesday, "x").extrapolate());
   ColumnEntry(tuesday, "x").clear_extrapolate();
