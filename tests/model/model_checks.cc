@@ -67,7 +67,7 @@ ModelSpec Spec(int width, Rule rule) {
                           {"cross", 5, 0, true},
                           {"sum", 300, width, true},
                           {"mean", 9, (width + 1) / 2, true, true}};
-  for (TableSpec& table : spec.features.tables) table.seed = table.rows;
+  for (TableSpec& table : spec.features.tables) table.seed = HashBytes(table.name);
   spec.features.single_tables = 2;
   spec.features.numbers = 3;
   UseRule(rule, spec);

@@ -24,7 +24,7 @@ ModelSpec PlainSpec(int width, Rule rule, bool has_half_rows = false) {
   spec.features.tables = {{"single", 23, width, true},
                           {"sum", 40, width, true},
                           {"mean", 9, width % 8 == 0 ? width : width / 2, true}};
-  for (TableSpec& table : spec.features.tables) table.seed = table.rows;
+  for (TableSpec& table : spec.features.tables) table.seed = HashBytes(table.name);
   spec.features.feeds = {{0}, {1}, {2, true}};
   spec.features.single_tables = 1;
   spec.features.has_half_rows = has_half_rows;
