@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -70,7 +71,7 @@ void ForEachSection(pb::Manifest& manifest, const Visit& visit) {
   for (auto* sections :
        {manifest.mutable_tables(), manifest.mutable_increments(), manifest.mutable_exact_keys(),
         manifest.mutable_tensors(), manifest.mutable_ip_ranges()}) {
-    for (pb::Section& section : *sections) visit(section);
+    std::ranges::for_each(*sections, visit);
   }
 }
 

@@ -15,12 +15,15 @@ class IgnoreRemarks final : public google::protobuf::io::ErrorCollector {
   void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
 };
 
-// Only where that is certain. An export does not tell, and a stream has no end. A job that has finished is
-// still in its last epoch, and a refit may have been given a length, which is not stored.
+// Only where the manifest shows it. An export does not tell, a stream has no end, and a job that has finished
+// is still in its last epoch.
 bool HadStepsLeft(const pb::Manifest& manifest) {
   const pb::Training& training = manifest.job().training();
   if (!manifest.has_training() || manifest.job().input().train_files().empty()) return false;
-  if (training.refit() || training.has_patience()) return !manifest.training().steering().has_end_step();
+  const pb::SteeringState& found = manifest.training().steering();
+  // A refit has more rows than the best model had, and so at least its steps.
+  if (training.refit() && found.has_end_step()) return manifest.step() - found.end_step() < found.best_step();
+  if (training.refit() || training.has_patience()) return !found.has_end_step();
   return training.has_train_steps() ? manifest.step() < training.train_steps()
                                     : manifest.training().position().epoch() + 1 < training.epochs();
 }

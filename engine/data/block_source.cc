@@ -45,17 +45,17 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
     : file_system_(file_system),
       files_(files),
       sizes_(sizes),
-      order_(order),
+      order_(std::move(order)),
       most_open_(MostOpenStreams(files)) {
-  set_holdout(order.holdout);
+  set_holdout(order_.holdout);
   pieces_.reserve(files.files.size());
   for (const TextFile& file : files.files) {
-    if (order.shuffle && file.parquet != nullptr) {
+    if (order_.shuffle && file.parquet != nullptr) {
       for (size_t part = 0; part < file.parquet->parts.size(); ++part) {
         pieces_.push_back({.file = &file, .file_bytes = file.parquet->parts[part].bytes, .part = part});
         stream_bytes_ += pieces_.back().file_bytes;
       }
-    } else if (!order.shuffle || MustStream(file)) {
+    } else if (!order_.shuffle || MustStream(file)) {
       pieces_.push_back({&file, file.size});
       stream_bytes_ += file.size;
     } else {

@@ -17,7 +17,10 @@ double Sampler::ChanceOfTaking(double lines) const {
 
 Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order,
                  int64_t rows)
-    : file_system_(file_system), source_(file_system, files, sizes, order), sizes_(sizes), rows_(rows) {
+    : file_system_(file_system),
+      source_(file_system, files, sizes, std::move(order)),
+      sizes_(sizes),
+      rows_(rows) {
   constexpr double kUsualCompression = 3;
   for (const TextFile& file : files.files) {
     blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /

@@ -341,7 +341,7 @@ class Inference {
   void WarnOfOnePass() {
     const DataSize& size = report_.size;
     if (FindsItsLength(job_, size) || !FindsItsLength(job_, {size.rows, size.values_per_row})) return;
-    report_.warnings.push_back(
+    report_.warnings.emplace_back(
         "one class has very few rows, so held-out rows cannot tell how long to train. It makes one pass; "
         "give --epochs, or --patience and --eval-files");
   }

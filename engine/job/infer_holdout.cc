@@ -30,7 +30,7 @@ std::array<std::vector<size_t>, 2> OrdersOf(const std::vector<Place>& places) {
       shares[by_file[i]] = static_cast<double>(i - first) / static_cast<double>(end - first);
   }
   std::vector<size_t> side_by_side = by_file;
-  std::ranges::stable_sort(side_by_side, {}, [&](size_t row) { return shares[row]; });
+  std::ranges::sort(side_by_side, {}, [&](size_t row) { return std::pair(shares[row], places[row]); });
   return {by_file, side_by_side};
 }
 

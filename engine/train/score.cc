@@ -145,7 +145,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const Scori
   for (int tried = 1;; ++tried) {
     TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenOnAllRanks(rank, request.model));
     auto scorer = std::make_unique<Scorer>();
-    const absl::Status status = scorer->Load(rank, request, saved, labels, kept_patterns);
+    absl::Status status = scorer->Load(rank, request, saved, labels, kept_patterns);
     if (status.ok()) {
       WarnIfUnfinished(saved, rank.reporter);
       return scorer;

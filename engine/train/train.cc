@@ -145,7 +145,7 @@ class TrainingJob {
                        summary_, refit_length_, home_.spared()},
                       home_.manifest(), state_, home_.has_fallen_back());
     home_.OpenLog(log_, summary_.resumed_from);
-    absl::Status status = loop.Run();
+    const absl::Status status = loop.Run();
     usage_ = loop.usage();
     return status.ok() ? home_.TakeOver(log_) : status;
   }

@@ -70,7 +70,7 @@ class JobTest : public CliTest {
   std::map<std::string, std::string> Files(const std::string& directory) const {
     std::map<std::string, std::string> files;
     for (const std::string& name : scratch_.List(directory)) {
-      if (name.find('.') != std::string::npos) files[name] = scratch_.Read(directory + "/" + name);
+      if (name.find('.') != std::string::npos) files[name] = scratch_.Read(JoinPath(directory, name));
     }
     return files;
   }

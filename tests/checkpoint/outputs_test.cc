@@ -8,8 +8,6 @@
 namespace tessera::engine::test {
 namespace {
 
-using testing::HasSubstr;
-
 class OutputsTest : public JobTest {
  protected:
   void SetUp() override {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "engine/base/printable.h"
 #include "tests/cli/cli_fixture.h"
@@ -88,7 +89,7 @@ TEST_F(AbsurdInputTest, ControlCharactersReachNoTerminal) {
   for (const std::string& command :
        {"train" + job + "bad", "status '" + name + "'", "plan" + job + "data", "init" + job + "data",
         "train --json" + job + "data", "train" + job + "data",
-        "export --model '" + name + "' --out 'e" + name + "'"}) {
+        absl::StrFormat("export --model '%s' --out 'e%s'", name, name)}) {
     const Outcome outcome = Run(command);
     all += outcome.out + outcome.err;
     EXPECT_EQ((outcome.out + outcome.err).find_first_of("\x1b\a\r\x9b"), std::string::npos)

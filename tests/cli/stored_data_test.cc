@@ -1,4 +1,5 @@
 // Data that the tests do not make: models saved by earlier releases, and public data sets.
+#include <gmock/gmock.h>
 #include <filesystem>
 
 #include "tests/cli/public_data_fixture.h"

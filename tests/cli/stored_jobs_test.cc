@@ -103,8 +103,9 @@ TEST_F(StoredJobsTest, ExportsOfLowerPrecisionOpenWithoutAWord) {
 
 TEST_F(StoredJobsTest, OnlyAJobThatSurelyHadStepsLeftIsCalledUnfinished) {
   const std::string predict = "predict --device cpu --files new.csv --verbosity warning --model ";
-  for (const char* model : {"search/best", "refit", "wide"}) EXPECT_EQ(Run(predict + model).err, "") << model;
-  EXPECT_THAT(Run(predict + "checks").err, HasSubstr("has not finished"));
+  for (const char* model : {"search/best", "wide"}) EXPECT_EQ(Run(predict + model).err, "") << model;
+  for (const char* model : {"checks", "refit"})
+    EXPECT_THAT(Run(predict + model).err, HasSubstr("has not finished"));
 }
 
 TEST_F(StoredJobsTest, ASearchGoesOn) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "absl/strings/str_format.h"
 #include "engine/checkpoint/file_groups.h"
 #include "tests/cli/cli_fixture.h"
 
