@@ -100,11 +100,12 @@ bool Steering::IsBest(const Metrics& metrics) const {
   const std::optional<double> score = ScoreOf(training_, metrics);
   if (!score) return false;
   if (!state_.has_best_score() || IsBetter(training_, *score, state_.best_score())) return true;
-  // Where the loss turns between two epochs, noise picks one. A refit has more rows, and so bears the later.
-  constexpr double kAsGood = 1.005;
-  return training_.refit() && training_.best_metric() == pb::Training::LOSS &&
-         *score <= kAsGood * state_.best_score() && state_.holdout().has_auc() &&
-         metrics.auc > state_.holdout().auc();
+  // Where the first two epochs tie, the best length lies between them, and further on for a refit's more
+  // rows. One epoch would stop well short of it.
+  constexpr double kAsGood = 1.01;
+  const bool is_second_epoch = state_.best_epochs() == 1 && state_.checks_without_gain() == 0;
+  return training_.refit() && training_.best_metric() == pb::Training::LOSS && is_second_epoch &&
+         *score <= kAsGood * state_.best_score();
 }
 
 void Steering::Record(int64_t step, int64_t epochs, const Metrics& metrics) {

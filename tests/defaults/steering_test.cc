@@ -62,20 +62,17 @@ TEST(SteeringTest, ARefitRepeatsTheEpochsAndTheRatesOfTheBestModel) {
   EXPECT_THAT(Factors(steering, {41, 80, 81, 100}), AreNear({1, 1, 0.1, 0.1}));
 }
 
-TEST(SteeringTest, TheAucDecidesBetweenEpochsOfEqualLossForARefit) {
-  const auto best_of = [](const char* settings) {
+TEST(SteeringTest, ARefitTakesTheSecondEpochWhereItTiesWithTheFirst) {
+  const auto best_of = [](const char* settings, std::initializer_list<double> losses) {
     const pb::Training training = TrainingOf(settings);
     Steering steering(training, {});
-    int epoch = 0;
-    for (const auto& [loss, auc] : {std::pair{0.5, 0.8}, {0.502, 0.81}, {0.502, 0.805}, {0.504, 0.82}}) {
-      ++epoch;
-      steering.Record(epoch, epoch, {.auc = auc, .log_loss = loss});
-    }
+    Check(steering, losses);
     EXPECT_TRUE(steering.has_stalled());
     return steering.state().best_epochs();
   };
-  EXPECT_EQ(best_of("holdout: 0.2 patience: 3 refit: true"), 2);
-  EXPECT_EQ(best_of("holdout: 0.2 patience: 3"), 1);
+  EXPECT_EQ(best_of("holdout: 0.2 patience: 2 refit: true", {0.5, 0.503, 0.504}), 2);
+  EXPECT_EQ(best_of("holdout: 0.2 patience: 2 refit: true", {0.5, 0.51, 0.503}), 1);
+  EXPECT_EQ(best_of("holdout: 0.2 patience: 2", {0.5, 0.503, 0.504}), 1);
 }
 
 TEST(SteeringTest, AHigherAucIsBetterAndWarmUpIsNoPlateau) {
