@@ -32,7 +32,8 @@ struct Binding {
   struct PlainCategory {
     int cell;
     int table;
-    const KeyScheme* keys;
+    uint64_t buckets;
+    const Vocabulary* vocabulary;
   };
   NumberEncoder numbers;
   std::vector<PlainCategory> plain_categories;
@@ -76,6 +77,11 @@ std::string_view ForEachWeightedId(const Binding& binding, const ColumnFeature& 
   constexpr size_t kShort = 16;
   value = WithoutZeroFraction(value);
   return value.size() <= kShort ? XXH3_64bits(value.data(), value.size()) : HashLong(value);
+}
+
+[[gnu::flatten]] void EncodePlainCategories(const Binding& binding, Cells cells, uint64_t* keys) {
+  for (const Binding::PlainCategory category : binding.plain_categories)
+    keys[category.table] = PlainIdOf(HashInline(cells[category.cell]), category.vocabulary, category.buckets);
 }
 
 // The id of a value that is there; kNoKey if it has none.
@@ -222,9 +228,7 @@ class FeatureEncoder final : public RowEncoder {
                                         EncodedRow& row) const {
     uint64_t* keys = RowFormat::SingleKeys(row);
     const std::optional<int> bad_number = binding.numbers.Encode(cells, text, format_.Numbers(row), keys);
-    for (const Binding::PlainCategory category : binding.plain_categories) {
-      keys[category.table] = category.keys->PlainIdOf(HashInline(cells[category.cell]));
-    }
+    EncodePlainCategories(binding, cells, keys);
     for (const int other : binding.other_columns) {
       if (bad_number && other > *bad_number) break;
       const ColumnFeature& column = schema_.columns[other];
@@ -399,7 +403,8 @@ void SortColumns(const FeatureSchema& schema, Binding& binding) {
     const bool has_one_key = column.keys.kind == KeyScheme::Kind::kPlain && column.table >= 0 &&
                              column.table < schema.single_tables;
     if (column.kind == Kind::kHashed && is_as_written && has_one_key) {
-      binding.plain_categories.push_back({binding.columns[i], column.table, &column.keys});
+      binding.plain_categories.push_back(
+          {binding.columns[i], column.table, column.keys.size, column.keys.vocabulary.get()});
     } else if (column.kind != Kind::kNumber) {
       binding.other_columns.push_back(i);
     }

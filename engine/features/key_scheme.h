@@ -16,6 +16,13 @@ namespace tessera::engine {
 // A hash that cannot be taken for a missing value.
 inline uint64_t AsKey(uint64_t hash) { return std::min(hash, kNoKey - 1); }
 
+// `vocabulary` may be null.
+inline uint64_t PlainIdOf(uint64_t hash, const Vocabulary* vocabulary, uint64_t buckets) {
+  if (vocabulary == nullptr) return BucketOf(hash, buckets);
+  const uint64_t number = vocabulary->NumberOf(hash);
+  return number < vocabulary->size() ? number : number + BucketOf(hash, buckets);
+}
+
 // A category or a combination has an id, and the id has a key in each of the scheme's tables.
 struct KeyScheme {
   enum class Kind : uint8_t { kPlain, kExact, kQuotientRemainder, kMultiHash };
@@ -27,13 +34,9 @@ struct KeyScheme {
   // kPlain only, or null. Its values have the first ids, and `size` counts those after them.
   std::shared_ptr<const Vocabulary> vocabulary;
 
-  uint64_t PlainIdOf(uint64_t hash) const {
-    if (vocabulary == nullptr) return BucketOf(hash, size);
-    const uint64_t number = vocabulary->NumberOf(hash);
-    return number < vocabulary->size() ? number : number + BucketOf(hash, size);
-  }
   uint64_t IdOfHash(uint64_t hash) const {
-    return kind == Kind::kPlain || kind == Kind::kQuotientRemainder ? PlainIdOf(hash) : AsKey(hash);
+    return kind == Kind::kPlain || kind == Kind::kQuotientRemainder ? PlainIdOf(hash, vocabulary.get(), size)
+                                                                    : AsKey(hash);
   }
   uint64_t KeyOf(uint64_t id, int table) const {
     if (kind == Kind::kMultiHash) return BucketOf(KeyedRandom(id, table), size);
