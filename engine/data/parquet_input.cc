@@ -1,13 +1,12 @@
 #include "engine/data/parquet_input.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <set>
 #include <utility>
 
+#include "engine/base/heap.h"
 #include "engine/data/text_encoding.h"
 #include "engine/io/forwarding_file_system.h"
 #include "kernels/formulas/host_device.h"
@@ -61,7 +60,7 @@ class SharingStream final : public ByteStream {
   ~SharingStream() override {
     text_.reset();
     file_.reset();
-    malloc_trim(0);
+    TrimHeap();
   }
 
   bool compressed() const override { return true; }

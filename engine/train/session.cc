@@ -1,11 +1,10 @@
 #include "engine/train/session.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
+#include "engine/base/heap.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/file_groups.h"
 #include "engine/io/store_file_system.h"
@@ -154,7 +153,7 @@ absl::StatusOr<PlanReport> Session::Plan(Purpose purpose) {
   TESSERA_RETURN_IF_ERROR(
       rank_.peers.Agree(absl::OkStatus()));  // The process's other ranks have got this far.
   if (!rank_.is_guest) {
-    malloc_trim(0);  // What the heap keeps of earlier work varies, and no buffer would reuse it.
+    TrimHeap();  // What the heap keeps of earlier work varies, and no buffer would reuse it.
     machine_.room.resident_bytes = ResidentBytes();
   }
   const bool is_launched = rank_.ranks_in_process < rank_.peers.ranks();
