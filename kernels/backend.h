@@ -130,9 +130,9 @@ class Backend {
 
   // Looks up and pools every bag. A key without a row counts with its initial value, and gets no row.
   virtual void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) = 0;
-  // Serves what other ranks ask for. `requests` has one example, only bags, and users: the rows of each run
-  // of keys with the same user are summed, the embedding to just before replies[user] and the wide weight to
-  // it. Keys without a row count as in Pool.
+  // Serves what other ranks ask for. `requests` has one example, only bags, and segments: the rows of each
+  // run of keys with the same segment are summed, the embedding to just before replies[segment] and the wide
+  // weight to it. Keys without a row count as in Pool.
   virtual void Gather(const TableSet& tables, const KeyBatch& requests, float* replies) = 0;
   virtual void Clear(std::span<float> values) = 0;
   // Sums the gradients of each distinct row and updates it once. `scratch` has RowUpdateScratchFloats().

@@ -5,8 +5,8 @@
 // directory here: the host puts a batch's rows into slots, and replaces its keys by them. If its rows have 16
 // bits, it has an entry for each slot instead, with the RowSeed of the row that is there.
 //
-// A batch has a list of keys for each example and feed. Most tables have one feed, and a shared table has one
-// for each of its columns.
+// A batch has a list of keys for each example and feature. Most tables have one feature, and a shared table
+// has one for each of its columns.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +35,7 @@ struct alignas(16) Table {
   uint32_t key_offset = 0;
   uint32_t key_step = 1;
   uint32_t cache_slots = 0;  // Above 0 if it is cached. Tables may share them.
-  int next_feed = -1;        // Only in TableSet::feeds: the next of the same table.
+  int next_feature = -1;     // Only in TableSet::sparse_features: the next of the same table.
   float initial_range = 0;
 
   // An update reads only what follows, which a GPU does in two loads.
@@ -43,11 +43,11 @@ struct alignas(16) Table {
   int dim = 0;
   int wide = 0;  // 0 or 1
   int row_floats = 0;
-  int feed = 0;            // The first of its feeds.
+  int feature = 0;         // The first of its features.
   int input_column = 0;    // Where its embedding goes in the first layer's input.
   bool mean = false;       // Whether a bag is averaged rather than summed.
   bool is_half = false;    // The same in all tables of a set.
-  bool is_shared = false;  // If so, input_column and mean count only in TableSet::feeds.
+  bool is_shared = false;  // If so, input_column and mean count only in TableSet::sparse_features.
 
   TESSERA_HOST_DEVICE bool is_cached() const { return cache_slots > 0; }
   // A batch's keys are below this.
@@ -72,26 +72,26 @@ struct TableSet {
   float* values = nullptr;
   // A bit for each entry of the directory, which grouping sets. No two tables share a word.
   uint32_t* changed = nullptr;
-  // For each feed, a copy of its table with its own input_column and mean.
-  const Table* feeds = nullptr;
-  int feed_count = 0;
+  // For each feature, a copy of its table with its own input_column and mean.
+  const Table* sparse_features = nullptr;
+  int feature_count = 0;
 
-  // As Backend::Pool takes them: to it, each feed is a table.
-  TableSet ByFeed() const {
+  // As Backend::Pool takes them: to it, each feature is a table.
+  TableSet ByFeature() const {
     TableSet set = *this;
-    set.tables = feeds;
-    set.count = feed_count;
+    set.tables = sparse_features;
+    set.count = feature_count;
     return set;
   }
-  // A use of a shared table is known by its example and its feed together.
-  TESSERA_HOST_DEVICE uint32_t UserOf(const Table& table, int example, int feed) const {
-    return table.is_shared ? example * feed_count + feed : example;
+  // A use of a shared table is known by its example and its feature together.
+  TESSERA_HOST_DEVICE uint32_t SegmentOf(const Table& table, int example, int feature) const {
+    return table.is_shared ? example * feature_count + feature : example;
   }
-  TESSERA_HOST_DEVICE int ExampleOf(uint32_t shared_user) const {
-    return static_cast<int>(shared_user / feed_count);
+  TESSERA_HOST_DEVICE int ExampleOf(uint32_t shared_segment) const {
+    return static_cast<int>(shared_segment / feature_count);
   }
-  TESSERA_HOST_DEVICE int FeedOf(uint32_t shared_user) const {
-    return static_cast<int>(shared_user % feed_count);
+  TESSERA_HOST_DEVICE int FeatureOf(uint32_t shared_segment) const {
+    return static_cast<int>(shared_segment % feature_count);
   }
 
   TESSERA_HOST_DEVICE uint32_t Slot(const Table& table, uint64_t key) const {
@@ -219,7 +219,7 @@ struct Bag {
   uint32_t end;
 };
 
-// The keys of a batch. The first `single_tables` feeds take one key from each example, and each is its
+// The keys of a batch. The first `single_tables` features take one key from each example, and each is its
 // table's only one. The others take a bag.
 struct KeyBatch {
   int examples = 0;
@@ -229,7 +229,7 @@ struct KeyBatch {
   const uint64_t* keys = nullptr;        // [examples, single_tables], then the keys of the bags.
   const uint32_t* bag_starts = nullptr;  // [examples, bag_tables], then the end; counted from the first bag.
   // Optional, [key_count]: the example that each key counts as, in place of its own.
-  const uint32_t* users = nullptr;
+  const uint32_t* segments = nullptr;
   // Optional: a factor on the row of each key of the bags; counted from the first bag.
   const float* weights = nullptr;
   // Optional: KeyGroups::slots, which spares Backend::Pool the directory.
@@ -239,40 +239,41 @@ struct KeyBatch {
   TESSERA_HOST_DEVICE float WeightOf(uint32_t position) const {
     return weights == nullptr || position < SingleKeys() ? 1.0F : weights[position - SingleKeys()];
   }
-  // Those of a bag of `feed`; null if it has none.
-  TESSERA_HOST_DEVICE const float* WeightsOf(Bag bag, int feed) const {
-    return weights == nullptr || feed < single_tables ? nullptr : weights + (bag.begin - SingleKeys());
+  // Those of a bag of `feature`; null if it has none.
+  TESSERA_HOST_DEVICE const float* WeightsOf(Bag bag, int feature) const {
+    return weights == nullptr || feature < single_tables ? nullptr : weights + (bag.begin - SingleKeys());
   }
-  TESSERA_HOST_DEVICE uint32_t UserOf(uint32_t position, uint32_t own) const {
-    return users == nullptr ? own : users[position];
+  TESSERA_HOST_DEVICE uint32_t SegmentOf(uint32_t position, uint32_t own) const {
+    return segments == nullptr ? own : segments[position];
   }
-  // In `slots`, single keys go feed by feed. A bag's keys keep their positions.
-  TESSERA_HOST_DEVICE uint32_t SingleSlotPlace(int example, int feed) const {
-    return feed * examples + example;
+  // In `slots`, single keys go feature by feature. A bag's keys keep their positions.
+  TESSERA_HOST_DEVICE uint32_t SingleSlotPlace(int example, int feature) const {
+    return feature * examples + example;
   }
-  TESSERA_HOST_DEVICE Bag BagOf(int example, int feed) const {
-    if (feed < single_tables) {
-      const auto position = static_cast<uint32_t>(example * single_tables + feed);
+  TESSERA_HOST_DEVICE Bag BagOf(int example, int feature) const {
+    if (feature < single_tables) {
+      const auto position = static_cast<uint32_t>(example * single_tables + feature);
       return {position, position + 1};
     }
-    const int bag = example * bag_tables + feed - single_tables;
+    const int bag = example * bag_tables + feature - single_tables;
     return {SingleKeys() + bag_starts[bag], SingleKeys() + bag_starts[bag + 1]};
   }
-  TESSERA_HOST_DEVICE uint32_t BagSize(int example, int feed) const {
-    if (feed < single_tables) return 1;
-    const uint32_t* starts = bag_starts + (example * bag_tables + feed - single_tables);
+  TESSERA_HOST_DEVICE uint32_t BagSize(int example, int feature) const {
+    if (feature < single_tables) return 1;
+    const uint32_t* starts = bag_starts + (example * bag_tables + feature - single_tables);
     return starts[1] - starts[0];
   }
 };
 
-// Calls body(bag, user) for each bag of table number `index`. For the host: all must be in its memory.
+// Calls body(bag, segment) for each bag of table number `index`. For the host: all must be in its memory.
 template <typename Body>
 [[gnu::always_inline]] inline void ForEachBag(const TableSet& tables, int index, const KeyBatch& batch,
                                               const Body& body) {
   const Table table = tables.tables[index];
-  for (int feed = table.feed; feed >= 0; feed = table.is_shared ? tables.feeds[feed].next_feed : -1) {
+  for (int feature = table.feature; feature >= 0;
+       feature = table.is_shared ? tables.sparse_features[feature].next_feature : -1) {
     for (int example = 0; example < batch.examples; ++example) {
-      body(batch.BagOf(example, feed), tables.UserOf(table, example, feed));
+      body(batch.BagOf(example, feature), tables.SegmentOf(table, example, feature));
     }
   }
 }
@@ -295,10 +296,10 @@ struct alignas(16) RowUses {
 struct KeyGroups {
   RowUses* rows = nullptr;        // [key capacity]
   uint32_t* row_count = nullptr;  // [1]
-  uint32_t* examples = nullptr;   // [key capacity]: the user of each key.
+  uint32_t* examples = nullptr;   // [key capacity]: the segment of each key.
   // [key capacity / kUsesPerPartialSum]: what is left of the row at every kUsesPerPartialSum-th use. Only a
   // GPU needs it, to split hot rows.
-  RowUses* stretches = nullptr;
+  RowUses* chunks = nullptr;
   float* weights = nullptr;       // [key capacity]: beside `examples`. Only for a batch with weights.
   uint32_t* row_seeds = nullptr;  // [key capacity]: beside `rows`. Only for 16-bit rows.
   uint32_t* slots = nullptr;      // Optional, [key capacity]: that of each key, or kNoSlot if it is missing.
@@ -314,7 +315,7 @@ struct PoolOperands {
   Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.
   int number_column = 0;
   Matrix<float> input;       // The first layer's input.
-  Matrix<float> wide_terms;  // [feeds, examples]; no rows without a wide part.
+  Matrix<float> wide_terms;  // [features, examples]; no rows without a wide part.
 };
 
 struct RowGradients {

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <string>
 
-#include "engine/base/public_status.h"
 #include "engine/base/reporter.h"
+#include "engine/spec/public_status.h"
 #include "tessera/run.h"
 
 namespace tessera::engine {
@@ -14,11 +14,14 @@ class Callbacks final : public Reporter {
  public:
   explicit Callbacks(const RunOptions& options) : options_(options) {}
 
-  void Note(const std::string& text) override {
-    if (options_.on_note) options_.on_note(text);
+  void Note(const Remark& note) override {
+    if (options_.on_note) options_.on_note({note.text, note.code, FieldsNamedIn(note.text)});
   }
-  void Warn(const std::string& text) override {
-    if (options_.on_warning) options_.on_warning(text);
+  void Warn(const Remark& warning) override {
+    if (options_.on_warning) options_.on_warning({warning.text, warning.code, FieldsNamedIn(warning.text)});
+  }
+  std::string Reword(const std::string& text) override {
+    return options_.reword ? options_.reword(text) : text;
   }
   void Report(const Progress& progress) override {
     if (options_.on_progress) options_.on_progress(progress);

@@ -2,7 +2,7 @@
 
 #include "engine/api/check/device_checks.h"
 #include "engine/api/check/findings_text.h"
-#include "engine/base/public_status.h"
+#include "engine/spec/public_status.h"
 
 namespace tessera {
 

@@ -29,8 +29,8 @@ absl::Status RunJob(const char* what, pb::Job job, RankUse use, const RunOptions
     TESSERA_RETURN_IF_ERROR(validity);
     if (job.machine().has_ranks() && job.machine().ranks() != rank.peers.ranks()) {
       return BadJob(
-          "machine.ranks (--ranks) is %d, but the launcher started %d processes, each of which is one "
-          "rank; leave it out",
+          "`machine.ranks` is %d, but the launcher started %d processes, each of which is one rank; leave it "
+          "out",
           job.machine().ranks(), rank.peers.ranks());
     }
     job.mutable_machine()->set_ranks(rank.peers.ranks());
@@ -44,7 +44,9 @@ tessera::Metrics PublicMetrics(const Metrics& metrics) {
 }
 
 Plan PublicPlan(const PlanReport& plan) {
-  return {ToPublic(CheckFits(plan)), plan.host.planned, plan.gpu.planned, DescribePlan(plan), ToJson(plan)};
+  const std::string text = DescribePlan(plan);
+  return {ToPublic(CheckFits(plan)), plan.host.planned, plan.gpu.planned, text, ToJson(plan),
+          FieldsNamedIn(text)};
 }
 
 }  // namespace tessera::engine

@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "engine/base/public_status.h"
 #include "engine/base/watchdog.h"
 #include "engine/comm/rank.h"
 #include "engine/monitor/summary.h"
+#include "engine/spec/public_status.h"
 #include "proto/job.pb.h"
 #include "tessera/run.h"
 

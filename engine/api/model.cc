@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/base/public_status.h"
 #include "engine/export/export_model.h"
 #include "engine/io/store_file_system.h"
 #include "engine/serve/model_server.h"
+#include "engine/spec/public_status.h"
 
 namespace tessera {
 

@@ -7,6 +7,13 @@
 
 namespace tessera::engine {
 
+// A note or a warning. docs/library.md lists the codes, and engine/spec/messages.h says how to name a
+// setting.
+struct Remark {
+  std::string code;
+  std::string text;
+};
+
 // How a job talks to whoever runs it; the engine itself never prints or exits.
 class Reporter {
  public:
@@ -14,9 +21,11 @@ class Reporter {
 
   // ---- From the thread that runs the job ----
 
-  virtual void Note(const std::string& /*text*/) {}
-  virtual void Warn(const std::string& /*text*/) {}
+  virtual void Note(const Remark& /*note*/) {}
+  virtual void Warn(const Remark& /*warning*/) {}
   virtual void Report(const Progress& /*progress*/) {}
+  // A message as it is to be stored, in the terms of whoever runs the job.
+  virtual std::string Reword(const std::string& text) { return text; }
 
   // ---- From any thread ----
 

@@ -10,7 +10,7 @@
 namespace tessera::engine {
 
 // Users' text in single quotes: shortened, and with control characters escaped so that none reaches a
-// terminal.
+// terminal. So are backticks, which would mark a setting.
 std::string Quote(std::string_view text);
 
 // The first few of `names`, quoted.

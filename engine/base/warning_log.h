@@ -22,11 +22,12 @@ class WarningLog final : public Reporter {
     for (const std::string& text : earlier) Keep(text);
   }
 
-  void Note(const std::string& text) override { reporter_.Note(text); }
-  void Warn(const std::string& text) override {
-    Keep(text);
-    reporter_.Warn(text);
+  void Note(const Remark& note) override { reporter_.Note(note); }
+  void Warn(const Remark& warning) override {
+    Keep(Reword(warning.text));
+    reporter_.Warn(warning);
   }
+  std::string Reword(const std::string& text) override { return reporter_.Reword(text); }
   void Report(const Progress& progress) override { reporter_.Report(progress); }
   bool StopRequested() override { return reporter_.StopRequested(); }
   void GiveUp(const absl::Status& failure) override { reporter_.GiveUp(failure); }

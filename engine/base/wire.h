@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/base/reason.h"
 
 namespace tessera::engine {
 
@@ -30,7 +31,9 @@ class WireWriter {
   }
   WireWriter& Text(std::string_view text) { return List<char>(text); }
   WireWriter& Status(const absl::Status& status) {
-    return Value(status.code()).Text({status.message().data(), status.message().size()});
+    return Value(status.code())
+        .Value(ReasonOf(status))
+        .Text({status.message().data(), status.message().size()});
   }
 
   const std::string& bytes() const { return bytes_; }
@@ -65,7 +68,8 @@ class WireReader {
   }
   absl::Status Status() {
     const auto code = Value<absl::StatusCode>();
-    return {code, Text()};
+    const auto reason = Value<Reason>();
+    return WithReason(reason, {code, Text()});
   }
 
  private:

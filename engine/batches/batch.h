@@ -13,8 +13,8 @@
 
 namespace tessera::engine {
 
-inline constexpr MemoryPlan::Purpose kBatchesPurpose{"batches in flight",
-                                                     "lower --train-batch-size and --eval-batch-size"};
+inline constexpr MemoryPlan::Purpose kBatchesPurpose{
+    "batches in flight", "lower `training.train_batch_size` and `training.eval_batch_size`"};
 
 // While the device runs one batch, the next is ready and a third is being filled.
 inline constexpr size_t kBatchesInFlight = 3;

@@ -11,7 +11,7 @@ namespace tessera::engine {
 BlockCache::BlockCache(MemoryPlan& plan, const Shape& shape) : rank_(shape.rank), ranks_(shape.ranks) {
   constexpr MemoryPlan::Purpose kPurpose{kKeptRowsItem};
   const uint64_t page = HostFootprint(1);
-  const uint64_t pages = shape.room_bytes / page;
+  const uint64_t pages = shape.budget_bytes / page;
   // A step for every block, and a chunk for this rank's. The index comes first: it is what a file needs.
   const uint64_t slots = 2 * (shape.blocks + shape.blocks / shape.ranks);
   const uint64_t index_pages = std::min(pages, CeilDiv<uint64_t>(slots * sizeof(Entry), page));

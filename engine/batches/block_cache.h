@@ -23,7 +23,7 @@ class BlockCache final : public StreamLog {
     uint64_t blocks = 0;
     int rank = 0;
     int ranks = 1;
-    uint64_t room_bytes = 0;  // The most memory that it takes.
+    uint64_t budget_bytes = 0;  // The most memory that it takes.
   };
   struct Chunk {
     size_t words = 0;

@@ -63,14 +63,14 @@ bool BlockFile::Write(uint64_t offset, std::span<const std::byte> bytes) const {
     if (written < 0 && errno != EINTR) return false;
     done += std::max<ssize_t>(written, 0);
   }
-  // Unwritten pages count against a container's memory. One stretch goes to the disk while the next is
+  // Unwritten pages count against a container's memory. One range goes to the disk while the next is
   // filled.
-  constexpr off_t kStretch = 8 << 20;
-  const off_t filled = static_cast<off_t>(offset + bytes.size()) / kStretch * kStretch;
+  constexpr off_t kWritebackBytes = 8 << 20;
+  const off_t filled = static_cast<off_t>(offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
   if (filled <= static_cast<off_t>(offset)) return true;
   sync_file_range(descriptor_, 0, filled, SYNC_FILE_RANGE_WRITE);
-  return filled == kStretch ||
-         sync_file_range(descriptor_, 0, filled - kStretch, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 ||
+  return filled == kWritebackBytes ||
+         sync_file_range(descriptor_, 0, filled - kWritebackBytes, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 ||
          errno == ENOSYS || errno == EINVAL;
 }
 
@@ -104,7 +104,7 @@ absl::Status BlockFile::Read(uint64_t offset, std::span<std::byte> bytes) const 
     const ssize_t got =
         pread(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
     if (got == 0 || (got < 0 && errno != EINTR)) {
-      return RunFailure("cannot read back the rows kept in %s: %s. Give another --spill-dir",
+      return RunFailure("cannot read back the rows kept in %s: %s. Give another `machine.spill_dir`",
                         offer_.directory, std::generic_category().message(got == 0 ? EIO : errno));
     }
     done += std::max<ssize_t>(got, 0);

@@ -25,7 +25,7 @@ struct ReadOrder {
   Holdout holdout;
 };
 
-// Visits 0 to count - 1 in strides of the golden ratio, so that any stretch of the visit is spread evenly.
+// Visits 0 to count - 1 in strides of the golden ratio, so that any range of the visit is spread evenly.
 // That mixes a sorted file better than a random order would, and takes no memory.
 class SpreadOrder {
  public:

@@ -156,7 +156,7 @@ void ParseQueue::Parse(Lane& lane) {
   PourReadyLanes();
 }
 
-// With the lock held: gives the chunk an unbroken stretch of the ring, if one is free.
+// With the lock held: gives the chunk an unbroken range of the ring, if one is free.
 bool ParseQueue::Reserve(Chunk& chunk) {
   const uint64_t size = buffers_.ring.size();
   chunk.position = PlaceOf(reserved_) + chunk.words > size ? RoundUp(reserved_, size) : reserved_;

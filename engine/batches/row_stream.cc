@@ -63,9 +63,10 @@ absl::Status RowStream::CheckBadRows(const BadRows& more) {
                                 ? "before the checkpoint"
                                 : bad_rows_.examples.front().Describe(source_.file_system(), source_.files());
   if (options_.max_bad_rows == 0) {
-    return BadData("%s. Fix the row, or skip such rows with --max-bad-rows N", first);
+    return BadData("%s. Fix the row, or skip such rows with `input.max_bad_rows=N`", first);
   }
-  return BadData("more than %d bad rows (--max-bad-rows). One of them is %s", options_.max_bad_rows, first);
+  return BadData("more than %d bad rows (`input.max_bad_rows`). One of them is %s", options_.max_bad_rows,
+                 first);
 }
 
 // Returns whether the rest of the chunk fitted the window.

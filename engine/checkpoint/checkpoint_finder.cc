@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
+#include "engine/base/reason.h"
 #include "engine/base/wire.h"
 #include "engine/checkpoint/load_model.h"
 
@@ -50,7 +50,7 @@ absl::Status CheckpointFinder::Advance() {
     const absl::StatusOr<SavedModel> saved = OpenManifest(rank_.file_system, paths_.back());
     if (absl::IsInternal(saved.status())) return saved.status();
     // One that a later release wrote is not damaged, and must not be trained over.
-    if (!saved.ok() && absl::EndsWith(saved.status().message(), kTooNewRemedy)) return saved.status();
+    if (ReasonOf(saved.status()) == Reason::kNewerFormat) return saved.status();
     damage_.Update(absl::IsInvalidArgument(saved.status()) ? BadData("%s is missing", paths_.back())
                                                            : saved.status());
     if (!saved.ok() || saved->manifest.generation() >= tried) continue;
@@ -62,7 +62,7 @@ absl::Status CheckpointFinder::Advance() {
     next.Text(saved->path).Text(saved->manifest.SerializeAsString());
   }
   if (rank_.is_first() && next.bytes().empty() && !damage_.ok()) {
-    return BadData("%s. No older checkpoint is whole: restore the file, or start over with --restart",
+    return BadData("%s. No older checkpoint is whole: restore the file, or start over with `Start::kRestart`",
                    damage_.message());
   }
   TESSERA_ASSIGN_OR_RETURN(const std::string bytes, rank_.peers.Broadcast(next.bytes()));
@@ -87,8 +87,9 @@ absl::Status CheckpointFinder::SkipDamaged() {
     TESSERA_RETURN_IF_ERROR(Advance());
   }
   if (!damage_.ok()) {
-    rank_.reporter.Warn(absl::StrFormat("%s. Falling back to the checkpoint of step %d, %s",
-                                        damage_.message(), found_->manifest.step(), found_->path));
+    rank_.reporter.Warn(
+        {"damaged_checkpoint", absl::StrFormat("%s. Falling back to the checkpoint of step %d, %s",
+                                               damage_.message(), found_->manifest.step(), found_->path)});
   }
   return absl::OkStatus();
 }

@@ -15,13 +15,13 @@ class PieceWriter final : public WritableFile {
       : file_system_(file_system), path_(std::move(path)), file_(std::move(first)) {}
 
   absl::Status Append(std::string_view bytes) override {
-    while (bytes.size() > room_) {
-      TESSERA_RETURN_IF_ERROR(file_->Append(bytes.substr(0, room_)));
+    while (bytes.size() > bytes_left_) {
+      TESSERA_RETURN_IF_ERROR(file_->Append(bytes.substr(0, bytes_left_)));
       TESSERA_RETURN_IF_ERROR(file_->Commit());
-      bytes.remove_prefix(std::exchange(room_, LargestFile(path_)));
+      bytes.remove_prefix(std::exchange(bytes_left_, LargestFile(path_)));
       TESSERA_ASSIGN_OR_RETURN(file_, file_system_.Create(PieceName(path_, ++piece_)));
     }
-    room_ -= bytes.size();
+    bytes_left_ -= bytes.size();
     return file_->Append(bytes);
   }
   absl::Status Commit() override { return file_->Commit(); }
@@ -31,7 +31,7 @@ class PieceWriter final : public WritableFile {
   const std::string path_;
   std::unique_ptr<WritableFile> file_;
   int piece_ = 0;
-  uint64_t room_ = LargestFile(path_);
+  uint64_t bytes_left_ = LargestFile(path_);
 };
 
 class PieceReader final : public ReadableFile {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/base/reason.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/manifest.h"
@@ -13,7 +14,7 @@ namespace {
 constexpr const char* kVersionKey = "tessera_export_version";
 constexpr const char* kVersion = "1";
 
-// Records that are put together from fields, each of which has its own stretch of a file. Bytes that no field
+// Records that are put together from fields, each of which has its own range of a file. Bytes that no field
 // has are 0.
 class InterleavedFile final : public ReadableFile {
  public:
@@ -99,8 +100,9 @@ absl::StatusOr<std::shared_ptr<const ExportFile>> ExportFile::Open(FileSystem& f
   TESSERA_ASSIGN_OR_RETURN(SafetensorsHeader header, ReadSafetensorsHeader(*result->file_, path));
   if (!header.metadata.contains(kVersionKey)) return BadData("%s was not written by `tessera export`", path);
   if (header.metadata[kVersionKey] != kVersion) {
-    return BadData("%s has export version %s, and this release reads version %s; %s", path,
-                   Quote(header.metadata[kVersionKey]), kVersion, kTooNewRemedy);
+    return WithReason(Reason::kNewerFormat,
+                      BadData("%s has export version %s, and this release reads version %s; %s", path,
+                              Quote(header.metadata[kVersionKey]), kVersion, kTooNewRemedy));
   }
   for (const SafeTensor& tensor : header.tensors) result->tensors_[tensor.name] = tensor;
   result->manifest_text_ = std::move(header.metadata["manifest"]);
@@ -108,8 +110,9 @@ absl::StatusOr<std::shared_ptr<const ExportFile>> ExportFile::Open(FileSystem& f
     result->precision_ = precision;
     if (header.metadata["precision"] == PrecisionName(precision)) return result;
   }
-  return BadData("%s has the precision %s, which this release does not know; %s", path,
-                 Quote(header.metadata["precision"]), kTooNewRemedy);
+  return WithReason(Reason::kNewerFormat,
+                    BadData("%s has the precision %s, which this release does not know; %s", path,
+                            Quote(header.metadata["precision"]), kTooNewRemedy));
 }
 
 const SafeTensor* ExportFile::Find(const std::string& name) const {

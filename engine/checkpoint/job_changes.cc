@@ -211,7 +211,7 @@ pb::Job ContinuedJob(const pb::Job& saved, const pb::Job& given) {
   return job;
 }
 
-std::vector<std::string> IdleSettings(const pb::Job& saved, const pb::Job& given, const Layout& layout) {
+std::vector<Remark> IdleSettings(const pb::Job& saved, const pb::Job& given, const Layout& layout) {
   pb::Job base = saved;
   DropIdleSettings(base);
   pb::Job job = given;

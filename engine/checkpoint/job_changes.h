@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/reporter.h"
 #include "engine/data/text_file.h"
 #include "proto/checkpoint.pb.h"
 
@@ -21,7 +22,7 @@ std::vector<std::string> ModelDifferences(const pb::Job& saved, const pb::Job& o
 
 // The saved job, with those of the `given` settings that leave the model of each step as it is.
 pb::Job ContinuedJob(const pb::Job& saved, const pb::Job& given);
-// A sentence for each given setting that then has no effect.
-std::vector<std::string> IdleSettings(const pb::Job& saved, const pb::Job& given, const Layout& layout);
+// A warning for each given setting that then has no effect.
+std::vector<Remark> IdleSettings(const pb::Job& saved, const pb::Job& given, const Layout& layout);
 
 }  // namespace tessera::engine

@@ -131,8 +131,8 @@ absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer
   for (int table = 0; table < std::ssize(tables_); ++table) {
     const KeyShare share = tables.ShareOf(table);
     // Only damage can exceed it, which scoring finds only at the end of the section.
-    uint64_t room = tables.use() == Use::kTraining ? UINT64_MAX : RowsIn(table, share);
-    if (!tables_[table].keys.empty()) room = std::min<uint64_t>(room, share.count);
+    uint64_t rows_left = tables.use() == Use::kTraining ? UINT64_MAX : RowsIn(table, share);
+    if (!tables_[table].keys.empty()) rows_left = std::min<uint64_t>(rows_left, share.count);
     for (const auto* sections : {&tables_[table].keys, &tables_[table].rows}) {
       for (const pb::Section* section : *sections) {
         if (!MayOverlap(*section, share)) continue;
@@ -147,8 +147,8 @@ absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer
         const auto read = [&](std::span<char> buffer) { return reader.Read(buffer); };
         TESSERA_ASSIGN_OR_RETURN(const bool is_sound,
                                  sections == &tables_[table].keys
-                                     ? transfer.ImportKeys(tables, table, stored, room, read)
-                                     : transfer.Import(backend, tables, table, stored, room, read));
+                                     ? transfer.ImportKeys(tables, table, stored, rows_left, read)
+                                     : transfer.Import(backend, tables, table, stored, rows_left, read));
         TESSERA_RETURN_IF_ERROR(is_sound ? reader.Verify() : reader.Damaged("its keys are out of order"));
       }
     }

@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/base/reason.h"
 #include "engine/checkpoint/export_file.h"
 #include "engine/checkpoint/upgrade.h"
 #include "engine/features/cell.h"
@@ -127,10 +128,13 @@ absl::StatusOr<pb::Manifest> ParseManifest(const std::string& text, const std::s
   parser.RecordErrorsTo(&errors);
   const bool parsed = parser.ParseFromString(body, &manifest);
   if (manifest.format_version() == 0 || manifest.format_version() > kModelFormatVersion) {
-    return BadData("%s has format version %d, and this release reads up to version %d; %s", file,
-                   manifest.format_version(), kModelFormatVersion, kTooNewRemedy);
+    return WithReason(Reason::kNewerFormat,
+                      BadData("%s has format version %d, and this release reads up to version %d; %s", file,
+                              manifest.format_version(), kModelFormatVersion, kTooNewRemedy));
   }
-  if (!parsed) return BadData("%s has settings that this release does not know; %s", file, kTooNewRemedy);
+  if (!parsed)
+    return WithReason(Reason::kNewerFormat,
+                      BadData("%s has settings that this release does not know; %s", file, kTooNewRemedy));
   UpgradeManifest(body, manifest);
   return manifest;
 }
@@ -140,7 +144,7 @@ absl::StatusOr<SavedModel> OpenExport(FileSystem& file_system, const std::string
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(saved.path));
   if (info.kind != FileInfo::Kind::kFile) {
     return BadJob(
-        "%s holds no model: there is no %s. Give the --job-dir of a job that saved one, or an export",
+        "%s holds no model: there is no %s. Give the `job_dir` of a job that saved one, or an export",
         directory, ManifestPath(directory));
   }
   TESSERA_ASSIGN_OR_RETURN(saved.exported, ExportFile::Open(file_system, saved.path));

@@ -50,11 +50,13 @@ void WarnIfUnfinished(const SavedModel& saved, Reporter& reporter) {
   const pb::Manifest& manifest = saved.manifest;
   if (!manifest.is_unfinished()) return;
   const bool is_best = manifest.has_stand_in();
-  reporter.Warn(absl::StrFormat(
-      "the training of %s has not finished, and this is its %s step %s. If the job was stopped, running it "
-      "again "
-      "finishes it",
-      saved.directory, is_best ? "best model so far, of" : "model after", FormatCount(manifest.step())));
+  reporter.Warn(
+      {"unfinished_model", absl::StrFormat("the training of %s has not finished, and this is its %s step %s. "
+                                           "If the job was stopped, running it "
+                                           "again "
+                                           "finishes it",
+                                           saved.directory, is_best ? "best model so far, of" : "model after",
+                                           FormatCount(manifest.step()))});
 }
 
 }  // namespace tessera::engine

@@ -11,7 +11,7 @@ namespace tessera::engine {
 namespace {
 
 constexpr const char* kRemedy =
-    "Use another --job-dir, with --warm-start to keep the weights; or --restart to start over";
+    "Use another `job_dir`, with `warm_start` to keep the weights; or `Start::kRestart` to start over";
 
 // Empty if they are the same.
 std::string DescribeChange(const Fingerprints& before, const Fingerprints& now, Reporter& reporter) {
@@ -20,8 +20,9 @@ std::string DescribeChange(const Fingerprints& before, const Fingerprints& now, 
     if (i == before.size()) return now[i].path() + " was not among them";
     if (before[i].size() == now[i].size() && before[i].hash() == now[i].hash()) {
       if (before[i].modified() != now[i].modified()) {
-        reporter.Warn(now[i].path() +
-                      " was written to since the checkpoint; its size and a sample of it are the same");
+        reporter.Warn({"touched_file",
+                       now[i].path() +
+                           " was written to since the checkpoint; its size and a sample of it are the same"});
       }
     } else if (before[i].path() != now[i].path()) {
       return now[i].path() + " is in the place of " + before[i].path();
@@ -51,8 +52,9 @@ absl::StatusOr<std::string> FindParentJob(const Rank& rank, const SavedModel& sa
   const absl::StatusOr<SavedModel> parent = OpenSavedModel(rank.file_system, path);
   if (!parent.ok()) {
     if (!absl::IsInvalidArgument(parent.status())) {
-      rank.reporter.Warn(absl::StrFormat("cannot tell whether %s (--warm-start) has been trained again: %s",
-                                         path, parent.status().message()));
+      rank.reporter.Warn({"unchecked_warm_start",
+                          absl::StrFormat("cannot tell whether %s (`warm_start`) has been trained again: %s",
+                                          path, parent.status().message())});
     }
     return "";
   }
@@ -61,8 +63,8 @@ absl::StatusOr<std::string> FindParentJob(const Rank& rank, const SavedModel& sa
   if (parent->manifest.job().warm_start() == path && parent->manifest.training().parent_hash() == hash)
     return "";
   return BadJob(
-      "%s holds a job that started from %s (--warm-start), which has since been trained again. --restart "
-      "starts over from the new model; or use another --job-dir",
+      "%s holds a job that started from %s (`warm_start`), which has since been trained again. "
+      "`Start::kRestart` starts over from the new model; or use another `job_dir`",
       saved.directory, path);
 }
 

@@ -110,7 +110,7 @@ absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables,
 }
 
 absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table,
-                                         const Stored& stored, uint64_t& room, Read read) const {
+                                         const Stored& stored, uint64_t& rows_left, Read read) const {
   const Table& shape = tables.tables()[table];
   const KeyShare share = tables.ShareOf(table);
   const TableSpec& spec = tables.spec().features.tables[table];
@@ -133,7 +133,7 @@ absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tabl
       if (!share.Has(shared)) continue;
       const uint32_t own_key = spec.is_exact() ? tables.key_map(table).Find(key) : key / share.step;
       if (own_key == RecentKeys::kNone) continue;  // It was evicted later.
-      if (!spec.is_exact() && room-- == 0) return false;
+      if (!spec.is_exact() && rows_left-- == 0) return false;
       const char* row = &stored_[i * row_bytes + sizeof(key)];
       float* copy = &rows_.host[kept * shape.row_floats];
       stored.run.codec.ToTableRow(row, shape.is_half, copy);
@@ -168,7 +168,7 @@ absl::Status RowTransfer::ExportKeys(const KeyMap& keys, Write write) const {
 }
 
 absl::StatusOr<bool> RowTransfer::ImportKeys(EmbeddingTables& tables, int table, const Stored& stored,
-                                             uint64_t& room, Read read) const {
+                                             uint64_t& rows_left, Read read) const {
   const TableSpec& spec = tables.spec().features.tables[table];
   const KeyShare share = tables.ShareOf(table);
   for (uint64_t left = stored.run.rows; left > 0;) {
@@ -182,7 +182,7 @@ absl::StatusOr<bool> RowTransfer::ImportKeys(EmbeddingTables& tables, int table,
       const uint64_t partition = SharedBy(spec, key);
       if (partition % stored.key_step != stored.key_offset) return false;
       if (!share.Has(partition)) continue;
-      if (sightings == 0 && room-- == 0) return false;
+      if (sightings == 0 && rows_left-- == 0) return false;
       tables.key_map(table).Restore(key, sightings);
     }
     left -= piece;

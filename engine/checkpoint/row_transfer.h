@@ -37,15 +37,15 @@ class RowTransfer {
   // since the last export.
   absl::Status Export(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
                       Write write) const;
-  // Creates or replaces those of the rows that are this rank's, and takes them off `room`. Returns false, at
-  // once, if their keys are not as promised or too many.
+  // Creates or replaces those of the rows that are this rank's, and takes them off `rows_left`. Returns
+  // false, at once, if their keys are not as promised or too many.
   absl::StatusOr<bool> Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
-                              uint64_t& room, Read read) const;
+                              uint64_t& rows_left, Read read) const;
 
   // The same for the keys of an exact table, as rows of one 32-bit number. They come before its rows.
   absl::Status ExportKeys(const KeyMap& keys, Write write) const;
-  absl::StatusOr<bool> ImportKeys(EmbeddingTables& tables, int table, const Stored& stored, uint64_t& room,
-                                  Read read) const;
+  absl::StatusOr<bool> ImportKeys(EmbeddingTables& tables, int table, const Stored& stored,
+                                  uint64_t& rows_left, Read read) const;
 
  private:
   size_t RowsPerPiece(size_t row_floats) const;

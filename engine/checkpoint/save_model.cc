@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "engine/base/reason.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/data_file.h"
 #include "engine/checkpoint/manifest.h"
@@ -23,10 +24,10 @@ bool AllFinite(std::string_view floats) {
 }
 
 absl::Status Diverged(const std::string& name, int64_t step) {
-  return RunFailure(
-      "training diverged: after step %d, %s has values that are not finite, so the model was not saved. "
-      "Lower --learning-rate",
-      step, Quote(name));
+  return WithReason(Reason::kDiverged,
+                    RunFailure("training diverged: after step %d, %s has values that are not finite, so the "
+                               "model was not saved. Lower `training.optimizer.learning_rate`",
+                               step, Quote(name)));
 }
 
 absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& transfer, bool is_full,

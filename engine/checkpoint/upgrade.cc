@@ -20,7 +20,7 @@ class IgnoreRemarks final : public google::protobuf::io::ErrorCollector {
 bool HadStepsLeft(const pb::Manifest& manifest) {
   const pb::Training& training = manifest.job().training();
   if (!manifest.has_training() || manifest.job().input().train_files().empty()) return false;
-  const pb::SteeringState& found = manifest.training().steering();
+  const pb::EarlyStoppingState& found = manifest.training().steering();
   // A refit has more rows than the best model had, and so at least its steps.
   if (training.refit() && found.has_end_step()) return manifest.step() - found.end_step() < found.best_step();
   if (training.refit() || training.has_patience()) return !found.has_end_step();

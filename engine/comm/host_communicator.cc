@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/base/reason.h"
 #include "engine/base/wire.h"
 #include "kernels/formulas/host_device.h"
 
@@ -30,11 +31,11 @@ void HostCommunicator::Exchange(std::span<const Message> sends, std::span<const 
   const auto is_own = [this](const Message& message) {
     return message.peer == rank() && !message.bytes.empty();
   };
-  auto room = receives.begin();
+  auto receive = receives.begin();
   for (const Message& message : sends) {
     if (!is_own(message)) continue;
-    room = std::find_if(room, receives.end(), is_own);
-    std::memcpy((room++)->bytes.data(), message.bytes.data(), message.bytes.size());
+    receive = std::find_if(receive, receives.end(), is_own);
+    std::memcpy((receive++)->bytes.data(), message.bytes.data(), message.bytes.size());
   }
 }
 
@@ -59,7 +60,7 @@ void HostCommunicator::StartReduction(std::span<float> values) {
   constexpr size_t kMostUnderWay = 256;  // MPI promises only 32,767 tags.
   const size_t terms = RoundUp<size_t>(values.size(), ranks());
   if (scratch_used_ + terms > scratch_.size() || reductions_.size() == kMostUnderWay) Join().IgnoreError();
-  if (terms > scratch_.size()) failure_.Update(RunFailure("no room was planned to sum %d values", terms));
+  if (terms > scratch_.size()) failure_.Update(RunFailure("no receive was planned to sum %d values", terms));
   if (!failure_.ok()) return;
   const Reduction& reduction = reductions_.emplace_back(values, scratch_.subspan(scratch_used_, terms));
   scratch_used_ += terms;
@@ -145,8 +146,8 @@ absl::Status HostCommunicator::Funnel(std::string mine,
   TESSERA_RETURN_IF_ERROR(use(mine));
   for (int peer = 1; peer < ranks(); ++peer) {
     mine.resize(sizes[peer]);
-    const Message room = Message::Of(peer, std::span(mine));
-    Exchange({}, {&room, 1});
+    const Message receive = Message::Of(peer, std::span(mine));
+    Exchange({}, {&receive, 1});
     TESSERA_RETURN_IF_ERROR(Join());
     TESSERA_RETURN_IF_ERROR(use(mine));
   }
@@ -160,7 +161,7 @@ absl::Status HostCommunicator::FirstFailure(const absl::Status& mine) {
     absl::Status failure = WireReader(all[peer]).Status();
     if (failure.ok()) continue;
     if (std::count(all.begin(), all.end(), all[peer]) == ranks()) return failure;
-    return {failure.code(), absl::StrFormat("%s: %s", watch_.Name(peer), failure.message())};
+    return WithMessage(failure, absl::StrFormat("%s: %s", watch_.Name(peer), failure.message()));
   }
   return absl::OkStatus();
 }

@@ -126,10 +126,8 @@ absl::Status RefuseTorchrun(int launched) {
   if (world <= 1 || world == launched || !(is_torchrun || is_like_it)) return absl::OkStatus();
   return BadJob(
       "torchrun, or a launcher like it, started %d processes (WORLD_SIZE), each of which would run the whole "
-      "job "
-      "alone. Start several with mpirun or srun, or one with --ranks %d. For a job of its own in this "
-      "process, "
-      "set WORLD_SIZE=1",
+      "job alone. Start several with mpirun or srun, or one with `machine.ranks=%d`. For a job of its own in "
+      "this process, set WORLD_SIZE=1",
       world, world);
 }
 
@@ -158,9 +156,10 @@ absl::StatusOr<std::unique_ptr<ProcessLink>> JoinLaunchedProcesses(double timeou
   {
     const Watchdog watchdog([&, ticks = 0]() mutable {
       if (++ticks * Watchdog::kSecondsPerTick < seconds) return;
-      reporter.GiveUp(RunFailure(
-          "MPI has not started after %g s (--timeout): one of the %d processes is missing or out of reach",
-          seconds, launched));
+      reporter.GiveUp(
+          RunFailure("MPI has not started after %g s (`machine.timeout`): one of the %d processes is missing "
+                     "or out of reach",
+                     seconds, launched));
     });
     (*start)(&link);
   }

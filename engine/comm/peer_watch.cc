@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "engine/base/reason.h"
 #include "engine/base/status.h"
 #include "engine/base/wire.h"
 
@@ -92,11 +93,11 @@ absl::Status PeerWatch::CheckPeers(Clock::time_point now, Clock::time_point wait
     if (peer.is_silent) silent.push_back(rank);
   }
   if (!silent.empty()) {
-    return absl::DeadlineExceededError(absl::StrFormat(
-        "%s %s been silent for %.3g s: dead, stopped, stuck or cut off from %s. If one step or one write can "
-        "take that long, raise --timeout above %g",
-        NameAll(silent), silent.size() == 1 ? "has" : "have", patience_.count(), Name(link_.rank()),
-        timeout_.count()));
+    return absl::DeadlineExceededError(
+        absl::StrFormat("%s %s been silent for %.3g s: dead, stopped, stuck or cut off from %s. If one step "
+                        "or one write can take that long, raise `machine.timeout` above %g",
+                        NameAll(silent), silent.size() == 1 ? "has" : "have", patience_.count(),
+                        Name(link_.rank()), timeout_.count()));
   }
   // Later than a rank's last beat can turn into silence, so that a silent rank gets named.
   const Seconds stalemate = patience_ + (timeout_ - patience_) / 4;
@@ -105,11 +106,11 @@ absl::Status PeerWatch::CheckPeers(Clock::time_point now, Clock::time_point wait
     return &peer == &peers_[link_.rank()] || now - peer.heard < patience_ / 2;
   });
   if (!all_wait || now - last_work <= stalemate) return absl::OkStatus();
-  return absl::DeadlineExceededError(absl::StrFormat(
-      "%s has waited for %.3g s, and so has every other rank: a GPU hangs, or the network that carries their "
-      "data is down. On GPUs, NCCL_DEBUG=WARN says more. If one step can take that long, raise --timeout "
-      "above %g",
-      Name(link_.rank()), stalemate.count(), timeout_.count()));
+  return absl::DeadlineExceededError(
+      absl::StrFormat("%s has waited for %.3g s, and so has every other rank: a GPU hangs, or the network "
+                      "that carries their data is down. On GPUs, NCCL_DEBUG=WARN says more. If one step can "
+                      "take that long, raise `machine.timeout` above %g",
+                      Name(link_.rank()), stalemate.count(), timeout_.count()));
 }
 
 absl::Status PeerWatch::WaitUntil(Poll done) {
@@ -153,7 +154,7 @@ absl::Status PeerWatch::ChooseFailure() const {
     if (!peers_[rank].failure) unheard.push_back(rank);
   }
   if (absl::IsUnavailable(failure) && !unheard.empty()) text += ". No answer from " + NameAll(unheard);
-  return {failure.code(), text};
+  return WithMessage(failure, text);
 }
 
 absl::Status PeerWatch::Conclude(const absl::Status& failure) {

@@ -43,7 +43,8 @@ absl::Status Greet(HostCommunicator& peers) {
 
 absl::Status NoThread() {
   return DoesNotFit(
-      "the system refused another thread; lower --threads or --ranks, or raise `ulimit -v` and `ulimit -u`");
+      "the system refused another thread; lower `machine.threads` or `machine.ranks`, or raise `ulimit -v` "
+      "and `ulimit -u`");
 }
 
 class LocalRank {
@@ -109,9 +110,10 @@ void GiveUpOnHungRanks(std::deque<LocalRank>& ranks, double timeout_seconds, Rep
       reporter.GiveUp(verdict->status);
     // The others should have named this rank by now, unless they hang as well.
     if (verdict || seconds < timeout_seconds) continue;
-    reporter.GiveUp(RunFailure(
-        "%s has got nothing done for %g s. If one step or one write can take that long, raise --timeout",
-        rank.watch().Name(rank.number()), timeout_seconds));
+    reporter.GiveUp(
+        RunFailure("%s has got nothing done for %g s. If one step or one write can take that long, raise "
+                   "`machine.timeout`",
+                   rank.watch().Name(rank.number()), timeout_seconds));
   }
 }
 

@@ -49,12 +49,12 @@ class ThreadLink final : public Link {
       const std::lock_guard copying(inbox.copying);
       const std::optional<std::pair<Offer, Message>> match = TakeMatch(number, inbox);
       if (!match) return false;
-      const auto& [offer, room] = *match;
-      if (offer.message.bytes.size() != room.bytes.size()) {
-        return RunFailure("rank %d sent %d bytes where %d were expected", room.peer,
-                          offer.message.bytes.size(), room.bytes.size());
+      const auto& [offer, receive] = *match;
+      if (offer.message.bytes.size() != receive.bytes.size()) {
+        return RunFailure("rank %d sent %d bytes where %d were expected", receive.peer,
+                          offer.message.bytes.size(), receive.bytes.size());
       }
-      std::memcpy(room.bytes.data(), offer.message.bytes.data(), room.bytes.size());
+      std::memcpy(receive.bytes.data(), offer.message.bytes.data(), receive.bytes.size());
       --*offer.unsent;
     }
     return channel.unsent == 0;
@@ -100,12 +100,13 @@ class ThreadLink final : public Link {
     const std::lock_guard lock(inbox.mutex);
     for (auto offer = inbox.offers.begin(); offer != inbox.offers.end(); ++offer) {
       if (offer->channel != channel) continue;
-      const auto room = std::find_if(receives.begin(), receives.end(),
-                                     [&](const Message& each) { return each.peer == offer->message.peer; });
-      if (room == receives.end()) continue;
-      const std::pair match(*offer, *room);
+      const auto receive = std::find_if(receives.begin(), receives.end(), [&](const Message& each) {
+        return each.peer == offer->message.peer;
+      });
+      if (receive == receives.end()) continue;
+      const std::pair match(*offer, *receive);
       inbox.offers.erase(offer);
-      receives.erase(room);
+      receives.erase(receive);
       return match;
     }
     return std::nullopt;

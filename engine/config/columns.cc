@@ -134,16 +134,18 @@ absl::Status ExpandColumns(const Layout& layout, const std::string& path, pb::Jo
   };
   const pb::Label& label = job.label();
   if (!present.contains(label.column())) {
-    return unknown("the label: name it with --label, and a file without a header needs --column-names",
-                   label.column());
+    return unknown(
+        "the label: name it with `label.column`, and a file without a header needs `input.column_names`",
+        label.column());
   }
   if (!label.weight_column().empty() && !present.contains(label.weight_column())) {
     return unknown("the weight", label.weight_column());
   }
   if (const std::string& name = job.training().holdout_by(); !name.empty() && name != Holdout::kAllColumns) {
-    if (!present.contains(name)) return unknown("--holdout-by", name);
+    if (!present.contains(name)) return unknown("`training.holdout_by`", name);
     if (name == label.column())
-      return BadJob("--holdout-by: %s is the label, so whole classes would be held out", Quote(name));
+      return BadJob("`training.holdout_by`: %s is the label, so whole classes would be held out",
+                    Quote(name));
   }
   for (const pb::Cross& cross : job.crosses()) {
     for (const std::string& name : cross.columns()) {

@@ -23,14 +23,14 @@ absl::Status CheckPairs(const ModelSpec& spec, int64_t embeddings) {
   const int64_t vectors = embeddings + (is_dlrm && embeddings > 0 && spec.features.numbers > 0 ? 1 : 0);
   if (vectors < 2) {
     return BadJob(
-        "%s multiplies pairs of embeddings, and these columns give %d; use --model-type wide-deep, or "
-        "--numeric-bins to give numbers embeddings",
+        "%s multiplies pairs of embeddings, and these columns give %d; use `model.type=wide-deep`, or "
+        "`features.numeric_bins` to give numbers embeddings",
         name, vectors);
   }
   constexpr int kMostVectors = 4096;
   if (is_dlrm && vectors > kMostVectors) {
     return BadJob(
-        "DLRM would multiply every pair of %d embeddings, and the limit is %d; use --model-type deepfm",
+        "DLRM would multiply every pair of %d embeddings, and the limit is %d; use `model.type=deepfm`",
         vectors, kMostVectors);
   }
   return absl::OkStatus();
@@ -41,7 +41,7 @@ absl::Status CheckPairs(const ModelSpec& spec, int64_t embeddings) {
 absl::Status CheckDeepInput(const ModelSpec& spec) {
   int64_t inputs = spec.features.numbers;
   for (const TableSpec& table : spec.features.tables) {
-    inputs += int64_t{table.dim} * table.feeds;
+    inputs += int64_t{table.dim} * table.sparse_features;
     if (table.dim > kMaxEmbeddingDim) {
       return BadJob(
           "with a weight for each class, a row of %s would have %d, and the limit is %d; lower its "
@@ -55,7 +55,7 @@ absl::Status CheckDeepInput(const ModelSpec& spec) {
   for (const InputLayout::Field& field : InputLayout(spec.features).fields)
     embeddings += field.dim > spec.class_columns() ? 1 : 0;
   if (spec.deep && embeddings + spec.features.numbers == 0) {
-    return BadJob("the deep part has no input, since every embedding_dim is 0; use --model-type wide");
+    return BadJob("the deep part has no input, since every embedding_dim is 0; use `model.type=wide`");
   }
   const pb::Model::Type type = spec.architecture.type();
   return type == pb::Model::DEEPFM || type == pb::Model::DLRM ? CheckPairs(spec, embeddings)

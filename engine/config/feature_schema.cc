@@ -141,7 +141,7 @@ class SchemaBuilder {
       schema_.columns.push_back(ColumnFeatureOf(column, job_.features(), schema_.ip_ranges));
       if (column.type() == pb::Column::NUMERIC) schema_.columns.back().number = schema_.numbers++;
       if (column.type() == pb::Column::IP && schema_.columns.back().address_parts.empty()) {
-        return BadJob("column %s: ip_encoding RANGES needs --ip-ranges", Quote(column.name()));
+        return BadJob("column %s: ip_encoding RANGES needs `features.ip_ranges`", Quote(column.name()));
       }
     }
     AddNumbersOfBags();
@@ -160,12 +160,12 @@ class SchemaBuilder {
       }
     }
     for (int i = 0; i < schema_.single_tables; ++i)
-      schema_.tables[i].mean = schema_.feeds[i].mean = false;  // The mean of one is its sum.
+      schema_.tables[i].mean = schema_.sparse_features[i].mean = false;  // The mean of one is its sum.
     // Categories in shared tables are bags of one, and need no more room than that.
     if (std::ranges::none_of(schema_.columns, &ColumnFeature::is_bag) &&
         std::ranges::none_of(schema_.crosses, &CrossFeature::is_bag)) {
       schema_.max_ids_per_row =
-          std::min<uint32_t>(schema_.max_ids_per_row, schema_.FeedCount() - schema_.single_tables);
+          std::min<uint32_t>(schema_.max_ids_per_row, schema_.SparseFeatureCount() - schema_.single_tables);
     }
     SetSeeds();
     TESSERA_RETURN_IF_ERROR(CheckTables());
@@ -261,9 +261,9 @@ class SchemaBuilder {
   }
 
   // Returns the first of them.
-  int AddFeeds(const TableSpec& common, int first_table, int tables, pb::Combine::Type combine) {
-    const auto first = static_cast<int>(schema_.feeds.size());
-    for (int i = 0; i < tables; ++i) schema_.feeds.push_back({first_table + i, common.mean});
+  int AddSparseFeatures(const TableSpec& common, int first_table, int tables, pb::Combine::Type combine) {
+    const auto first = static_cast<int>(schema_.sparse_features.size());
+    for (int i = 0; i < tables; ++i) schema_.sparse_features.push_back({first_table + i, common.mean});
     if (tables > 1 && common.dim > 0 && combine != pb::Combine::CONCAT) {
       schema_.blends.push_back({first, tables, combine == pb::Combine::PRODUCT});
     }
@@ -278,7 +278,7 @@ class SchemaBuilder {
     }
     for (TableSpec& table : std::span(schema_.tables).subspan(shared_[name], keys.tables)) {
       table.ids_per_row += common.ids_per_row;
-      ++table.feeds;
+      ++table.sparse_features;
     }
     return shared_[name];
   }
@@ -292,11 +292,11 @@ class SchemaBuilder {
       common->mean &= column.is_bag;
       const int first = SharesTable(own) ? JoinScheme(own.shared_table(), *common, column.keys, is_hashed)
                                          : AddScheme(*common, column.keys, is_hashed);
-      column.table = AddFeeds(*common, first, column.keys.tables, own.combine());
+      column.table = AddSparseFeatures(*common, first, column.keys.tables, own.combine());
       return;
     }
-    column.table = AddFeeds(*common, static_cast<int>(schema_.tables.size()),
-                            static_cast<int>(column.address_parts.size()), pb::Combine::CONCAT);
+    column.table = AddSparseFeatures(*common, static_cast<int>(schema_.tables.size()),
+                                     static_cast<int>(column.address_parts.size()), pb::Combine::CONCAT);
     for (const AddressPart& part : column.address_parts) {
       TableSpec& table = schema_.tables.emplace_back(*common);
       table.name = part.name;
@@ -318,7 +318,8 @@ class SchemaBuilder {
       const size_t parts = member.address_part < 0 ? schema_.columns[member.column].address_parts.size() : 0;
       common->ids_per_row *= parts > 0 ? static_cast<double>(parts) : IdsPerRow(*columns_[member.column]);
     }
-    cross.table = AddFeeds(*common, AddScheme(*common, cross.keys, true), cross.keys.tables, own.combine());
+    cross.table =
+        AddSparseFeatures(*common, AddScheme(*common, cross.keys, true), cross.keys.tables, own.combine());
     return absl::OkStatus();
   }
 

@@ -145,20 +145,20 @@ std::string WhyLacking(pb::Condition condition, const pb::Job& job, const Messag
                     "there are no evaluation files");
     case pb::EVALUATION_MIDWAY:
       return Unless(training.has_eval_every() || IsSteered(training),
-                    "nothing is evaluated before the end (--eval-every)");
+                    "nothing is evaluated before the end (`training.eval_every`)");
     case pb::HELD_OUT_ROWS:
       return Unless(training.holdout() != 0, "no rows are held out");
     case pb::HOLDOUT_COLUMN:
       return Unless(!training.holdout_by().empty(),
-                    "no column decides which rows are held out (--holdout-by)");
+                    "no column decides which rows are held out (`training.holdout_by`)");
     case pb::HOLDOUT_BY_TIME:
       return Unless(training.holdout_latest(), "rows are not held out by time");
     case pb::DECAYING_RATES:
-      return Unless(Decays(training), "the rates do not decay (--decay)");
+      return Unless(Decays(training), "the rates do not decay (`training.decay`)");
     case pb::PLATEAU_CUTS:
-      return Unless(training.has_plateau_factor(), "the rates are never cut (--plateau-factor)");
+      return Unless(training.has_plateau_factor(), "the rates are never cut (`training.plateau_factor`)");
     case pb::SAVED_MODEL:
-      return Unless(SavesModel(job), "--checkpoint-steps 0 saves nothing");
+      return Unless(SavesModel(job), "`training.checkpoint_steps=0` saves nothing");
 
     case pb::A_GPU:
       return Unless(may_have_gpu, "the device is the CPU");
@@ -200,15 +200,15 @@ std::string WhyLacking(pb::Condition condition, const pb::Job& job, const Messag
 }  // namespace
 
 // A field comes after those that its conditions look at, so one pass is enough.
-std::vector<std::string> DropIdleSettings(pb::Job& job) {
-  std::vector<std::string> sentences;
+std::vector<Remark> DropIdleSettings(pb::Job& job) {
+  std::vector<Remark> sentences;
   const bool has_precision = job.has_precision();
   ForEachSetField(job, [&](Message& owner, const JobField& field, const std::string& name) {
     for (const int condition : field.descriptor->options().GetRepeatedExtension(pb::needs)) {
       const std::string reason = WhyLacking(static_cast<pb::Condition>(condition), job, owner);
       if (reason.empty()) continue;
       owner.GetReflection()->ClearField(&owner, field.descriptor);
-      sentences.push_back(absl::StrFormat("%s has no effect: %s", name, reason));
+      sentences.push_back({"idle_setting", absl::StrFormat("%s has no effect: %s", name, reason)});
       return;
     }
   });

@@ -148,9 +148,10 @@ class Inference {
         job_.training().best_metric() != pb::Training::AUC && label_numbers.AreAmounts()) {
       if (label_numbers.MayBeClasses()) {
         report_.warnings.push_back(
-            absl::StrFormat("the label %s is predicted as a number. If its values are classes, give --loss "
-                            "softmax; --loss squared ends this warning",
-                            Quote(job_.label().column())));
+            {"label_as_number",
+             absl::StrFormat("the label %s is predicted as a number. If its values are classes, give "
+                             "`model.loss=softmax`; `model.loss=squared` ends this warning",
+                             Quote(job_.label().column()))});
       }
       job_.mutable_model()->set_loss(pb::Model::SQUARED);
       return false;
@@ -167,9 +168,10 @@ class Inference {
       if (column.has_type()) continue;
       if (guesses[i].IsConstant() && !crossed_.contains(&samples_[i]) && EvalFilesLack(column.name())) {
         report_.warnings.push_back(
-            absl::StrFormat("column %s is ignored, since it has only one value in the sample and the "
-                            "evaluation files lack it",
-                            Quote(names_[i])));
+            {"unused_column",
+             absl::StrFormat("column %s is ignored, since it has only one value in the sample and the "
+                             "evaluation files lack it",
+                             Quote(names_[i]))});
         column.Clear();
         column.set_name(names_[i]);
         column.set_type(pb::Column::IGNORE);
@@ -177,9 +179,10 @@ class Inference {
       }
       if (const std::optional<std::string> cell = guesses[i].SuspectedNumber()) {
         report_.warnings.push_back(
-            absl::StrFormat("column %s is read as categories, since %s is not a plain number; if it should "
-                            "be one, remove units and separators",
-                            Quote(names_[i]), Quote(*cell)));
+            {"number_as_category",
+             absl::StrFormat("column %s is read as categories, since %s is not a plain number; if it should "
+                             "be one, remove units and separators",
+                             Quote(names_[i]), Quote(*cell))});
       }
       constexpr std::array kTypes = {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI,
                                      pb::Column::IP};
@@ -321,7 +324,7 @@ class Inference {
       if (!sample.is_open || cell.empty()) continue;
       return BadData(
           "in column %s, %s may be a fraction or have a point between thousands. Save the file without such "
-          "points, or give the column to --numeric if they are fractions",
+          "points, or give the column to `columns.type=NUMERIC` if they are fractions",
           Quote(sample.column->name()), Quote(cell));
     }
     return absl::OkStatus();
@@ -341,9 +344,10 @@ class Inference {
   void WarnOfOnePass() {
     const DataSize& size = report_.size;
     if (FindsItsLength(job_, size) || !FindsItsLength(job_, {size.rows, size.values_per_row})) return;
-    report_.warnings.emplace_back(
-        "one class has very few rows, so held-out rows cannot tell how long to train. It makes one pass; "
-        "give --epochs, or --patience and --eval-files");
+    report_.warnings.push_back(
+        {"one_class",
+         "one class has very few rows, so held-out rows cannot tell how long to train. It makes one pass; "
+         "give `training.epochs`, or `training.patience` and `input.eval_files`"});
   }
 
   // Looks among the open columns for numbers that are codes, and for ids of the rows, which can only be

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/reporter.h"
 #include "engine/config/training_defaults.h"
 #include "engine/data/text_file.h"
 #include "engine/features/ip_ranges.h"
@@ -24,7 +25,7 @@ struct DataProfile {
 struct SampleReport {
   int64_t rows = 0;
   uint64_t bytes = 0;  // The most memory that sampling held.
-  std::vector<std::string> warnings;
+  std::vector<Remark> warnings;
   DataProfile profile;
   DataSize size;
   std::vector<std::string> code_columns;  // Of numbers, and made CATEGORICAL.

@@ -178,9 +178,11 @@ class FeatureInference {
     }
     if (sample.spellings.IsVector()) {
       report_.warnings.push_back(
-          absl::StrFormat("column %s holds lists of fractions, each of which is read as a category; if it is "
-                          "a vector, give each entry a column of its own",
-                          Quote(column.name())));
+          {"vector_as_categories",
+           absl::StrFormat(
+               "column %s holds lists of fractions, each of which is read as a category; if it is "
+               "a vector, give each entry a column of its own",
+               Quote(column.name()))});
     }
     if (IsBag(column) && !column.has_mean_bag_size()) {
       column.set_mean_bag_size(std::round(100 * sample.bag_ids / static_cast<double>(outcome.rows)) / 100);

@@ -62,7 +62,7 @@ absl::StatusOr<std::string> FindGroups(HoldoutSample& sample, const pb::Job& job
   const auto note = [&](const Sampler::Row& row) {
     if (places.size() == sample.rows.size()) return;  // The files have changed.
     for (size_t i = 0; i < columns.size(); ++i)
-      sample.room[places.size() * columns.size() + i] = GroupOf(row.cells[i], row.delimiter).value_or(0);
+      sample.scratch[places.size() * columns.size() + i] = GroupOf(row.cells[i], row.delimiter).value_or(0);
     uint64_t& hash = sample.rows[places.size()].features;
     for (const std::string_view cell : row.cells.first(features)) hash = KeyedRandom(hash, HashBytes(cell));
     places.push_back(row.place);
@@ -78,7 +78,7 @@ absl::StatusOr<std::string> FindGroups(HoldoutSample& sample, const pb::Job& job
   for (const std::vector<size_t>& order : std::span(orders).first(orders[0] == orders[1] ? 1 : 2)) {
     for (size_t i = 0; i < columns.size(); ++i) {
       std::ranges::transform(order, groups.begin(),
-                             [&](size_t row) { return sample.room[row * columns.size() + i]; });
+                             [&](size_t row) { return sample.scratch[row * columns.size() + i]; });
       const double rows = RowsInABurst(groups, sample.outcome.chance);
       if (rows > largest) best = columns[i];
       largest = std::max(largest, rows);
@@ -117,8 +117,8 @@ absl::StatusOr<std::vector<double>> SampleTimes(Sampler& sampler, const std::str
   TESSERA_RETURN_IF_ERROR(sampler.Pass({&column, 1}, note).status());
   if (2 * local_dates > seen + others) {
     return BadData(
-        "column %s (--holdout-by) has dates that do not start with the year. Write them as 2024-01-31, or "
-        "hold out any of its values with --set training.holdout_latest=false",
+        "column %s (`training.holdout_by`) has dates that do not start with the year. Write them as "
+        "2024-01-31, or hold out any of its values with `training.holdout_latest=false`",
         Quote(column));
   }
   if (others > seen) times.clear();
@@ -139,8 +139,8 @@ absl::Status ChooseFirstHeldTime(Sampler& sampler, const Sampler::Outcome& outco
     TESSERA_ASSIGN_OR_RETURN(times, SampleTimes(all, column));
   }
   if (times.empty() || times.front() == times.back()) {
-    return BadData("column %s (--holdout-by) has %s, so no rows are later than others", Quote(column),
-                   times.empty() ? "no numbers or times" : "only one value");
+    return BadData("column %s (`training.holdout_by`) has %s, so no rows are later than others",
+                   Quote(column), times.empty() ? "no numbers or times" : "only one value");
   }
   // Equal times stay together, on the side that leaves the share nearest to what was asked.
   const auto wanted =

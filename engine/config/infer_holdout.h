@@ -16,7 +16,8 @@ struct HoldoutSample {
   Sampler& sampler;
   const Sampler::Outcome& outcome;
   std::vector<HashedRow> rows;  // With their labels.
-  std::span<uint64_t> room;  // For a value of each row in each column that was sampled, and in those others.
+  std::span<uint64_t>
+      scratch;  // For a value of each row in each column that was sampled, and in those others.
 };
 
 // Settles by which column a job that holds rows out does so, and from which time.

@@ -95,8 +95,8 @@ absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
     return absl::OkStatus();
   }
   return BadJob(
-      "the labels in column %s are %s. Say which is positive with --positive-label; or predict a number with "
-      "--loss squared, or one of several classes with --loss softmax",
+      "the labels in column %s are %s. Say which is positive with `label.positive`; or predict a number with "
+      "`model.loss=squared`, or one of several classes with `model.loss=softmax`",
       Quote(label.column()), counts_.empty() ? "all empty" : QuoteSome(CommonestFirst()));
 }
 
@@ -106,14 +106,14 @@ absl::Status LabelSample::ListClasses(pb::Label& label) const {
   std::vector<std::string> classes = CommonestFirst();
   if (classes.size() < 2) {
     return BadJob(
-        "the labels in column %s are %s, and --loss softmax needs two classes or more; list them with --set "
-        "label.classes=a,b,c",
+        "the labels in column %s are %s, and `model.loss=softmax` needs two classes or more; list them with "
+        "`label.classes=a,b,c`",
         Quote(label.column()), classes.empty() ? "all empty" : "all " + Quote(classes[0]));
   }
   if (classes.size() > kMaxClasses) {
     return BadJob(
-        "column %s has %d different labels in the sample, and --loss softmax takes up to %d; to predict a "
-        "number, use --loss squared",
+        "column %s has %d different labels in the sample, and `model.loss=softmax` takes up to %d; to "
+        "predict a number, use `model.loss=squared`",
         Quote(label.column()), classes.size(), kMaxClasses);
   }
   const auto rank = [](const std::string& name) {

@@ -14,7 +14,8 @@ namespace {
 absl::StatusOr<std::string> DirectoryForCopies(const pb::Job& job, const std::string& name) {
   if (job.machine().spill_dir() == "none") {
     return BadJob(
-        "%s must be copied to a disk, which --spill-dir none forbids; give a folder, or a file as input",
+        "%s must be copied to a disk, which `machine.spill_dir=none` forbids; give a folder, or a file as "
+        "input",
         name);
   }
   return job.machine().spill_dir().empty() ? ScratchFile::DirectoryForCopies(job.job_dir())
@@ -29,7 +30,8 @@ absl::StatusOr<HeldFile> CopyPipe(const Rank& rank, const pb::Job& job, const st
   if (rank.is_first() || !shares_a_process) {
     TESSERA_ASSIGN_OR_RETURN(const std::string directory, DirectoryForCopies(job, name));
     TESSERA_ASSIGN_OR_RETURN(copy, PipeCopy::Create(directory, name));
-    rank.reporter.Note(absl::StrFormat("Copying %s to a temporary file on the disk of %s", name, directory));
+    rank.reporter.Note({"copying_input", absl::StrFormat("Copying %s to a temporary file on the disk of %s",
+                                                         name, directory)});
   }
   constexpr char kMore = '+';
   constexpr char kEnd = '.';

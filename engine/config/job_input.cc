@@ -23,7 +23,7 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
                              ResolvedJob& resolved) {
   pb::Job& job = resolved.job;
   const std::vector<std::string> patterns = ToVector(job.input().train_files());
-  if (patterns.empty()) return BadJob("there is nothing to train on; give --train-files");
+  if (patterns.empty()) return BadJob("there is nothing to train on; give `input.train_files`");
   TextOptions options = TextOptionsOf(job);
   options.finds_fields = warm_start == nullptr;
   for (const pb::Column& column :
@@ -35,8 +35,8 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
                            InspectInput(rank, job, patterns, options, Passes::kSeveral, pipes));
   if (resolved.train_files.files.empty() && !resolved.train_files.evaluated.empty()) {
     return BadJob(
-        "no training file remains once the evaluation files are left out (%s); give other --eval-files, or "
-        "none, and --holdout to score a share of the rows",
+        "no training file remains once the evaluation files are left out (%s); give other "
+        "`input.eval_files`, or none, and `training.holdout` to score a share of the rows",
         SomePaths(resolved.train_files.evaluated));
   }
   if (resolved.train_files.files.empty()) return BadData("%s is empty", NameOfPipe(patterns[0]));
@@ -71,23 +71,27 @@ absl::Status SelectNeededColumns(FileSystem& file_system, ResolvedJob& resolved)
 }
 
 void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
-  std::vector<std::string> warnings;
+  std::vector<Remark> warnings;
   for (const TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
-    for (const std::string& remark : DescribeTitles(*files)) reporter.Note(remark);
+    for (const std::string& remark : DescribeTitles(*files)) reporter.Note({"titles", remark});
     if (!files->evaluated.empty())
-      reporter.Note("Left out of training, as evaluation files: " + SomePaths(files->evaluated));
+      reporter.Note(
+          {"left_out_files", "Left out of training, as evaluation files: " + SomePaths(files->evaluated)});
     if (!files->repeated.empty())
-      warnings.push_back("a file that is given twice is read once; left out: " + SomePaths(files->repeated));
+      warnings.push_back({"repeated_file", "a file that is given twice is read once; left out: " +
+                                               SomePaths(files->repeated)});
   }
   const Layout& first = resolved.train_files.layouts[0];
   const auto folder_of = [](const TextFile& file) { return file.path.substr(0, file.path.rfind('/') + 1); };
   if (const std::string folder = folder_of(resolved.train_files.files[0]);
       first.syntax != Syntax::kParquet && folder.find('=') != std::string::npos &&
       folder != folder_of(resolved.train_files.files.back())) {
-    warnings.push_back(folder + " looks like a partition, but only for Parquet do those become columns");
+    warnings.push_back({"unused_partition",
+                        folder + " looks like a partition, but only for Parquet do those become columns"});
   }
   for (const auto& [name, type] : first.unreadable) {
-    warnings.push_back(absl::StrFormat("column %s is not used, since it is %s", Quote(name), type));
+    warnings.push_back(
+        {"unused_column", absl::StrFormat("column %s is not used, since it is %s", Quote(name), type)});
   }
   std::set<std::string> known;
   for (const std::string& name : first.columns) known.insert(FoldName(name));
@@ -97,8 +101,9 @@ void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
       return name.empty() || IsIndexName(name) || known.contains(FoldName(name));
     });
     if (extra.empty()) continue;
-    warnings.push_back(absl::StrFormat("%s has columns that the first file lacks, which are not used: %s",
-                                       resolved.train_files.FirstFileOf(layout).path, QuoteSome(extra)));
+    warnings.push_back(
+        {"unused_column", absl::StrFormat("%s has columns that the first file lacks, which are not used: %s",
+                                          resolved.train_files.FirstFileOf(layout).path, QuoteSome(extra))});
   }
   WarnOfSome(warnings, reporter);
 }

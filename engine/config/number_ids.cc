@@ -35,7 +35,7 @@ absl::Status ChooseNumberIds(Sampler& sampler, std::span<pb::Column* const> colu
   std::vector<std::string> names;
   for (const pb::Column* column : columns) names.push_back(column->name());
   std::vector<std::map<std::string, Weights, std::less<>>> ids(columns.size());
-  size_t room = 1 << 14;  // Common ids come early.
+  size_t left = 1 << 14;  // Common ids come early.
   const auto note = [&](const Sampler::Row& row) {
     for (size_t i = 0; i < ids.size(); ++i) {
       for (std::string_view rest = row.cells[i]; !rest.empty();) {
@@ -44,8 +44,8 @@ absl::Status ChooseNumberIds(Sampler& sampler, std::span<pb::Column* const> colu
         const std::string_view id = WithoutZeroFraction(item.id);
         if (const auto found = ids[i].find(id); found != ids[i].end()) {
           found->second.Add(item.weight);
-        } else if (item.weight != 1 && room > 0) {
-          --room;
+        } else if (item.weight != 1 && left > 0) {
+          --left;
           ids[i][std::string(id)].Add(item.weight);
         }
       }

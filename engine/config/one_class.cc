@@ -11,8 +11,8 @@ absl::Status CheckSeveralClasses(Sampler& sampler, const IpRangeTables& ranges, 
   TESSERA_ASSIGN_OR_RETURN(const FeatureSchema schema, FeatureSchemaOf(job, ranges));
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<RowEncoder> encoder,
                            CreateFeatureEncoder(schema, sampler.source().files(), {}));
-  std::vector<uint64_t> room(encoder->format().MaxBytes() / sizeof(uint64_t));
-  auto& row = *reinterpret_cast<EncodedRow*>(room.data());
+  std::vector<uint64_t> scratch(encoder->format().MaxBytes() / sizeof(uint64_t));
+  auto& row = *reinterpret_cast<EncodedRow*>(scratch.data());
   std::optional<float> only;
   std::string spelling;
   // A rare class may be missing from the sample, and the files are then read up to its first row.
@@ -39,7 +39,7 @@ absl::Status CheckSeveralClasses(Sampler& sampler, const IpRangeTables& ranges, 
     return BadData("no good row has a weight above 0 in column %s", Quote(job.label().weight_column()));
   return BadData(
       "every good row%s is of the class %s in column %s, and nothing can be learned from one class; check "
-      "--label and --train-files",
+      "`label.column` and `input.train_files`",
       job.label().weight_column().empty() ? "" : " with a weight above 0", Quote(spelling),
       Quote(job.label().column()));
 }

@@ -11,18 +11,22 @@ namespace {
 
 void ListColumns(const ResolvedJob& resolved, Reporter& reporter) {
   const pb::Job& job = resolved.job;
-  reporter.Note(absl::StrFormat("Sampled %s rows; `tessera init` prints every setting that follows from them",
-                                FormatCount(resolved.sample.rows)));
+  reporter.Note({"sample", absl::StrFormat(
+                               "Sampled %s rows; `tessera init` prints every setting that follows from them",
+                               FormatCount(resolved.sample.rows))});
   if (job.model().loss() == pb::Model::LOGISTIC) {
-    reporter.Note(absl::StrFormat("  label %s: positive %s; negative %s", Quote(job.label().column()),
+    reporter.Note(
+        {"label", absl::StrFormat("  label %s: positive %s; negative %s", Quote(job.label().column()),
                                   QuoteSome(ToVector(job.label().positive())),
-                                  QuoteSome(ToVector(job.label().negative()))));
+                                  QuoteSome(ToVector(job.label().negative())))});
   } else if (job.model().loss() == pb::Model::SOFTMAX) {
-    reporter.Note(absl::StrFormat("  label %s: %d classes, %s", Quote(job.label().column()),
-                                  job.label().classes_size(), QuoteSome(ToVector(job.label().classes()))));
+    reporter.Note(
+        {"label", absl::StrFormat("  label %s: %d classes, %s", Quote(job.label().column()),
+                                  job.label().classes_size(), QuoteSome(ToVector(job.label().classes())))});
   } else {
-    reporter.Note(absl::StrFormat("  label %s: a number, with mean %g, stddev %g",
-                                  Quote(job.label().column()), job.label().mean(), job.label().stddev()));
+    reporter.Note(
+        {"label", absl::StrFormat("  label %s: a number, with mean %g, stddev %g",
+                                  Quote(job.label().column()), job.label().mean(), job.label().stddev())});
   }
   // Many columns are listed by type only.
   constexpr int kMostListed = 20;
@@ -34,7 +38,8 @@ void ListColumns(const ResolvedJob& resolved, Reporter& reporter) {
         if (column.type() == type) names.push_back(column.name());
       }
       if (!names.empty()) {
-        reporter.Note(absl::StrFormat("  %s: %s", pb::Column::Type_Name(type), QuoteSome(names)));
+        reporter.Note(
+            {"columns", absl::StrFormat("  %s: %s", pb::Column::Type_Name(type), QuoteSome(names))});
       }
     }
     return;
@@ -65,29 +70,33 @@ void ListColumns(const ResolvedJob& resolved, Reporter& reporter) {
     if (column.type() == pb::Column::WEIGHTED && column.transform() == pb::Column::LOG)
       text += ", log of the weights";
     if (SharesTable(column)) text += ", in the table " + Quote(column.shared_table());
-    reporter.Note(column.has_encoding() ? text + ", " + pb::Encoding_Name(column.encoding()) : text);
+    reporter.Note(
+        {"tables", column.has_encoding() ? text + ", " + pb::Encoding_Name(column.encoding()) : text});
   }
 }
 
 // The guesses that a user is likeliest to want otherwise.
 void RemarkOnTypes(const SampleReport& sample, Reporter& reporter) {
   if (!sample.code_columns.empty()) {
-    reporter.Note("Read as categories, since their numbers look like codes (--numeric overrides it): " +
-                  QuoteSome(sample.code_columns));
+    reporter.Note(
+        {"code_columns",
+         "Read as categories, since their numbers look like codes (`columns.type=NUMERIC` overrides it): " +
+             QuoteSome(sample.code_columns)});
   }
   if (!sample.id_columns.empty()) {
-    reporter.Warn("ignored, since nearly every row has a value of its own (a type overrides it): " +
-                  QuoteSome(sample.id_columns));
+    reporter.Warn(
+        {"id_columns", "ignored, since nearly every row has a value of its own (a type overrides it): " +
+                           QuoteSome(sample.id_columns)});
   }
 }
 
 }  // namespace
 
-void WarnOfSome(const std::vector<std::string>& warnings, Reporter& reporter) {
+void WarnOfSome(const std::vector<Remark>& warnings, Reporter& reporter) {
   constexpr size_t kMost = 8;
   for (size_t i = 0; i < std::min(warnings.size(), kMost); ++i) reporter.Warn(warnings[i]);
   if (warnings.size() > kMost) {
-    reporter.Warn(absl::StrFormat("and %d more of the kind", warnings.size() - kMost));
+    reporter.Warn({"more_warnings", absl::StrFormat("and %d more of the kind", warnings.size() - kMost)});
   }
 }
 

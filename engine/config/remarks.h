@@ -13,7 +13,7 @@ inline std::vector<std::string> ToVector(const google::protobuf::RepeatedPtrFiel
 }
 
 // The first few, and how many more there are.
-void WarnOfSome(const std::vector<std::string>& warnings, Reporter& reporter);
+void WarnOfSome(const std::vector<Remark>& warnings, Reporter& reporter);
 
 void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter);
 

@@ -58,8 +58,8 @@ absl::Status InferOnFirstRank(const Rank& rank, RowSource row_source, ResolvedJo
 
 void RemarkOnJob(const ResolvedJob& resolved, RowSource row_source, Reporter& reporter) {
   RemarkOnColumns(resolved, reporter);
-  if (row_source == RowSource::kFiles) reporter.Note(DescribeLength(resolved.job.training()));
-  reporter.Note(DescribeRates(resolved.job));
+  if (row_source == RowSource::kFiles) reporter.Note({"length", DescribeLength(resolved.job.training())});
+  reporter.Note({"rates", DescribeRates(resolved.job)});
 }
 
 }  // namespace
@@ -111,8 +111,8 @@ absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row
     TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> unused,
                              InheritColumns(*warm_start, layout, path, resolved.job));
     if (!unused.empty())
-      reporter.Warn(absl::StrFormat("%s lacks these columns, so they are not used: %s", warm_start->source,
-                                    QuoteSome(unused)));
+      reporter.Warn({"unused_column", absl::StrFormat("%s lacks these columns, so they are not used: %s",
+                                                      warm_start->source, QuoteSome(unused))});
   }
   WarnOfSome(SpreadSharedSettings(resolved.job), reporter);
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));  // Entries that are fine alone may clash when merged.
@@ -124,7 +124,7 @@ absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row
   if (warm_start != nullptr) resolved.job.mutable_columns()->Swap(&inherited);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));  // It may have ignored more.
 
-  const std::vector<std::string> idle = DropIdleSettings(resolved.job);
+  const std::vector<Remark> idle = DropIdleSettings(resolved.job);
   PinEveryDefault(resolved.job);
   resolved.ip_ranges.resize(resolved.job.features().ip_ranges_size());
   if (warm_start != nullptr)

@@ -85,7 +85,7 @@ absl::Status CheckSameDirectory(const Rank& rank, const std::string& directory) 
     TESSERA_ASSIGN_OR_RETURN(const std::string probe, rank.peers.Broadcast(own));
     TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(probe));
     if (info.kind == FileInfo::Kind::kMissing) {
-      return BadJob("its %s is not the directory that %s sees; put --job-dir on a file system that all share",
+      return BadJob("its %s is not the directory that %s sees; put `job_dir` on a file system that all share",
                     directory, First(rank));
     }
     return file_system.Create(own).status();

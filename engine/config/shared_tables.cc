@@ -52,13 +52,14 @@ bool SharesTable(const pb::Column& column) {
          (!column.has_type() || column.type() == pb::Column::CATEGORICAL || IsBag(column));
 }
 
-std::vector<std::string> SpreadSharedSettings(pb::Job& job) {
-  std::vector<std::string> warnings;
+std::vector<Remark> SpreadSharedSettings(pb::Job& job) {
+  std::vector<Remark> warnings;
   for (const auto& [table, members] : ColumnsByTable(job)) {
     if (members.size() == 1) {
       warnings.push_back(
-          absl::StrFormat("column %s is the only one in the shared table %s, so nothing is shared",
-                          Quote(job.columns(members[0]).name()), Quote(table)));
+          {"shared_table",
+           absl::StrFormat("column %s is the only one in the shared table %s, so nothing is shared",
+                           Quote(job.columns(members[0]).name()), Quote(table))});
     }
     for (const FieldDescriptor* field : TableSettings()) {
       const auto gives_it = [&](int member) { return !SettingOf(job.columns(member), field).empty(); };

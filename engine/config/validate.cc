@@ -34,27 +34,26 @@ class Checker {
 };
 
 void CheckInput(const pb::Input& input, Checker& check) {
-  check.Require(input.multi_separator().size() == 1,
-                "input.multi_separator (--multi-separator) is %s, but must be one byte",
+  check.Require(input.multi_separator().size() == 1, "`input.multi_separator` is %s, but must be one byte",
                 Quote(input.multi_separator()));
   const bool takes_names = input.format() == pb::Input::CSV || input.format() == pb::Input::TSV;
   check.Require(takes_names || input.column_names().empty(),
-                "--format %s names the columns itself, so --column-names contradicts it",
+                "`input.format=%s` names the columns itself, so `input.column_names` contradicts it",
                 absl::AsciiStrToLower(pb::Input::Format_Name(input.format())));
 }
 
 void CheckLabel(const pb::Job& job, Checker& check) {
   const pb::Label& label = job.label();
-  check.Require(!label.column().empty(), "label.column (--label) is empty");
+  check.Require(!label.column().empty(), "`label.column` is empty");
   check.Require(label.column() != label.weight_column(), "%s cannot be both the label and the weight",
                 Quote(label.column()));
   check.Require(
       job.model().loss() == pb::Model::LOGISTIC || label.positive_size() + label.negative_size() == 0,
-      "the %s, so --positive-label and --negative-label contradict it",
+      "the %s, so `label.positive` and `label.negative` contradict it",
       job.model().loss() == pb::Model::SQUARED ? "squared loss takes numbers as labels"
                                                : "softmax loss takes label.classes");
   check.Require(job.model().loss() == pb::Model::SOFTMAX || label.classes().empty(),
-                "label.classes needs --loss softmax");
+                "label.classes needs `model.loss=softmax`");
   if (!label.classes().empty())
     check.Add(CheckRange("the number of label.classes", label.classes_size(), 2, kMaxClasses));
   std::set<std::string> classes;
@@ -158,27 +157,27 @@ void CheckOptimizers(const pb::Training& training, Checker& check) {
   }
 }
 
-void CheckSteering(const pb::Job& job, Checker& check) {
+void CheckEarlyStopping(const pb::Job& job, Checker& check) {
   const pb::Training& training = job.training();
   const bool holds_none = training.has_holdout() && training.holdout() == 0;
   check.Require(!holds_none || !training.refit(),
-                "training.refit finds its length on held-out rows, so --holdout 0 contradicts it");
-  check.Require(
-      !holds_none || !IsSteered(training) || !job.input().eval_files().empty(),
-      "--patience and --plateau-factor need rows to score; give --eval-files, or a --holdout above 0");
+                "training.refit finds its length on held-out rows, so `training.holdout=0` contradicts it");
+  check.Require(!holds_none || !IsSteered(training) || !job.input().eval_files().empty(),
+                "`training.patience` and `training.plateau_factor` need rows to score; give "
+                "`input.eval_files`, or a `training.holdout` above 0");
   check.Require(!training.refit() || job.warm_start().empty(),
-                "training.refit starts again from nothing, so --warm-start contradicts it");
+                "training.refit starts again from nothing, so `warm_start` contradicts it");
 }
 
 void CheckMachine(const pb::Machine& machine, Checker& check) {
   constexpr uint64_t kAnySize = uint64_t{1} << 62;
   if (machine.has_device_memory() && !ParseFraction(machine.device_memory())) {
-    check.Add(CheckSize("machine.device_memory (--device-memory), unless a fraction up to 1,",
-                        machine.device_memory(), 1 << 10, kAnySize));
+    check.Add(CheckSize("`machine.device_memory`, unless a fraction up to 1,", machine.device_memory(),
+                        1 << 10, kAnySize));
   }
   for (const std::string& share : machine.beside()) {
-    check.Require(ParseShares(share).has_value(),
-                  "machine.beside (--beside) has %s; write it like 819MiB or 13x819MiB", Quote(share));
+    check.Require(ParseShares(share).has_value(), "`machine.beside` is %s; write it like 819MiB or 13x819MiB",
+                  Quote(share));
   }
   for (const pb::TablePlacement& table : machine.tables()) {
     const std::string prefix = "machine.tables " + Quote(table.name()) + ": ";
@@ -200,7 +199,7 @@ absl::Status ValidateJob(const pb::Job& job) {
   for (const int units : HiddenLayers(job.model()))
     check.Add(CheckRange("a hidden layer's size", units, 1, kMostUnits));
   CheckOptimizers(job.training(), check);
-  CheckSteering(job, check);
+  CheckEarlyStopping(job, check);
   check.Require(
       job.training().best_metric() != pb::Training::AUC || job.model().loss() == pb::Model::LOGISTIC,
       "only the logistic loss has an AUC, so training.best_metric contradicts it");

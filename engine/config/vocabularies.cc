@@ -62,12 +62,12 @@ class Tally {
 // Runs the encoder itself, so that a value is counted under the very hash that training will look up.
 absl::Status CountValues(Sampler& sampler, FeatureSchema schema, const std::string& label,
                          std::map<std::string, Tally>& tallies) {
-  std::vector<Tally*> tally_of_feed(schema.FeedCount());
+  std::vector<Tally*> tally_of_feature(schema.SparseFeatureCount());
   const auto watch = [&](auto& feature) {
     const auto found =
-        feature.table < 0 ? tallies.end() : tallies.find(schema.TableOfFeed(feature.table).name);
+        feature.table < 0 ? tallies.end() : tallies.find(schema.TableOfFeature(feature.table).name);
     if (found == tallies.end()) return;
-    tally_of_feed[feature.table] = &found->second;
+    tally_of_feature[feature.table] = &found->second;
     feature.keys = {.size = UINT64_MAX};  // The key is then the hash less 1.
   };
   std::ranges::for_each(schema.columns, watch);
@@ -76,17 +76,18 @@ absl::Status CountValues(Sampler& sampler, FeatureSchema schema, const std::stri
       const std::unique_ptr<RowEncoder> encoder,
       CreateFeatureEncoder(schema, sampler.source().files(), {EncoderOptions::Labels::kNone}));
   const RowFormat& format = encoder->format();
-  std::vector<uint64_t> room(format.MaxBytes() / sizeof(uint64_t));
-  auto& row = *reinterpret_cast<EncodedRow*>(room.data());
+  std::vector<uint64_t> scratch(format.MaxBytes() / sizeof(uint64_t));
+  auto& row = *reinterpret_cast<EncodedRow*>(scratch.data());
   const auto count = [&](const Sampler::Row& sampled) {
     if (encoder->Encode(sampled.layout, sampled.all_cells, {}, row)) return;
     const uint64_t* keys = RowFormat::SingleKeys(row);
-    for (int feed = 0; feed < schema.FeedCount(); ++feed) {
-      if (feed == format.single_tables) keys = format.BagKeys(row);
-      const uint32_t size =
-          feed < format.single_tables ? 1 : format.BagSizes(row)[feed - format.single_tables];
-      for (uint32_t i = 0; tally_of_feed[feed] != nullptr && i < size; ++i)
-        tally_of_feed[feed]->Add(keys[i] + 1);
+    for (int sparse_feature = 0; sparse_feature < schema.SparseFeatureCount(); ++sparse_feature) {
+      if (sparse_feature == format.single_tables) keys = format.BagKeys(row);
+      const uint32_t size = sparse_feature < format.single_tables
+                                ? 1
+                                : format.BagSizes(row)[sparse_feature - format.single_tables];
+      for (uint32_t i = 0; tally_of_feature[sparse_feature] != nullptr && i < size; ++i)
+        tally_of_feature[sparse_feature]->Add(keys[i] + 1);
       keys += size;
     }
   };

@@ -176,8 +176,9 @@ absl::StatusOr<std::vector<std::string>> InheritColumns(const BaseJob& base, con
   std::vector<std::string> unused;
   for (const auto& [name, column] : found) {
     if (column.type() != pb::Column::IGNORE && is_mentioned(name)) {
-      return BadJob("--warm-start: %s lacks the column %s, so this job cannot use it. Give it to --ignore",
-                    base.source, Quote(name));
+      return BadJob(
+          "`warm_start`: %s lacks the column %s, so this job cannot use it. Give it to `columns.type=IGNORE`",
+          base.source, Quote(name));
     }
     if (column.type() != pb::Column::IGNORE) unused.push_back(name);
     ColumnEntry(job, name).set_type(pb::Column::IGNORE);
@@ -193,10 +194,10 @@ absl::Status CheckSettingsApply(const BaseJob& base, pb::Job given) {
   if (training.wide_optimizer().ByteSizeLong() == 0) training.clear_wide_optimizer();
   if (training.embedding_optimizer().ByteSizeLong() == 0) training.clear_embedding_optimizer();
   given.mutable_model()->set_type(base.job.model().type());
-  const std::vector<std::string> idle = DropIdleSettings(given);
+  const std::vector<Remark> idle = DropIdleSettings(given);
   if (idle.empty()) return absl::OkStatus();
-  return BadJob("--warm-start: this job takes the model of %s, so %s. Leave that setting out", base.source,
-                idle[0]);
+  return BadJob("`warm_start`: this job takes the model of %s, so %s. Leave that setting out", base.source,
+                idle[0].text);
 }
 
 absl::Status CheckSameModel(const BaseJob& base, const pb::Job& job, const IpRangeTables& ranges) {
@@ -204,7 +205,7 @@ absl::Status CheckSameModel(const BaseJob& base, const pb::Job& job, const IpRan
   if (!AreSame(base.ip_ranges, ranges)) differing.emplace_back("features.ip_ranges");
   if (differing.empty()) return absl::OkStatus();
   return BadJob(
-      "--warm-start: this job differs from %s in %s, so those weights would not fit. Leave these settings "
+      "`warm_start`: this job differs from %s in %s, so those weights would not fit. Leave these settings "
       "out",
       base.source, QuoteSome(differing));
 }

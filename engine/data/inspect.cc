@@ -257,7 +257,8 @@ class Inspection {
     const Syntax syntax = options_.syntax.value_or(
         options_.column_names.empty() ? sparse.value_or(Syntax::kDelimited) : Syntax::kDelimited);
     if (syntax == Syntax::kParquet) {
-      return BadData("%s is not Parquet; leave out --format, and each file's content decides", file.path);
+      return BadData("%s is not Parquet; leave out `input.format`, and each file's content decides",
+                     file.path);
     }
     if (syntax == Syntax::kLibsvm) return SparseLayout(syntax, {});
     if (syntax == Syntax::kLibffm) return InspectLibffm(file, start);

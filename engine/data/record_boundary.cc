@@ -57,7 +57,7 @@ std::optional<size_t> FindOutsideQuotes(std::string_view text, bool ends_file, D
     }
     first = text.find('"', end);
   }
-  // A long stretch without quotes is far likelier to be rows than one cell.
+  // A long range without quotes is far likelier to be rows than one cell.
   return ends_file || behind_last < text.size() / 2 ? behind_last : std::nullopt;
 }
 

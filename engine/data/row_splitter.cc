@@ -82,12 +82,11 @@ std::optional<RowFault> RowSplitter::CheckShape(const Record& record,
   if (record.fault != Record::Fault::kNone) {
     return RowFault{
         record.fault_cell,
-        absl::StrFormat(
-            "%s in %s (if quotes are text, --set input.quoting=false; if cells hold line breaks, --set "
-            "input.quoted_line_breaks=true)",
-            record.fault == Record::Fault::kUnclosedQuote ? "the quote is never closed"
-                                                          : "text follows the closing quote",
-            row)};
+        absl::StrFormat("%s in %s (if quotes are text, `input.quoting=false`; if cells hold line breaks, "
+                        "`input.quoted_line_breaks=true`)",
+                        record.fault == Record::Fault::kUnclosedQuote ? "the quote is never closed"
+                                                                      : "text follows the closing quote",
+                        row)};
   }
   const auto columns = static_cast<int>(layout_->columns.size());
   if (layout_->has_trailing_delimiter && record.cell_count <= columns) {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
+#include "engine/base/reason.h"
 #include "engine/base/text.h"
 #include "engine/io/side_by_side.h"
 
@@ -71,7 +71,7 @@ absl::Status RefuseTables(FileSystem& file_system, std::span<const std::string> 
     const auto& [folder, file] = folders[i];
     const absl::StatusOr<std::string> kind = KindOfTable(file_system, folder);
     // Users often may see nothing above their own folder.
-    if (absl::StrContains(kind.status().message(), "ermission denied")) return absl::OkStatus();
+    if (ReasonOf(kind.status()) == Reason::kPermissionDenied) return absl::OkStatus();
     TESSERA_RETURN_IF_ERROR(kind.status());
     if (kind->empty()) return absl::OkStatus();
     return BadData(

@@ -70,8 +70,8 @@ class GrowingText {
         DescribePlace(file_system_, file_, offset_ + PlacesIn(file_, view().substr(0, quote.value_or(from))));
     if (quote) {
       return BadData(
-          "%s: a quote is still open after %s; close it, or --set input.quoting=false if quotes are text",
-          place, FormatBytes(sizes_.max_row_bytes));
+          "%s: a quote is still open after %s; close it, or `input.quoting=false` if quotes are text", place,
+          FormatBytes(sizes_.max_row_bytes));
     }
     return BadData("%s: the row is longer than %s; raise input.max_row_size", place,
                    FormatBytes(sizes_.max_row_bytes));
@@ -165,9 +165,7 @@ absl::StatusOr<TextBlock> ReadBlockAt(FileSystem& file_system, const TextFile& f
     if (begin > end || finder.Find(text.view().substr(0, end), end - 1) != end) {
       return BadData(
           "%s: a quote is still open where the next block starts. Close it; or, if it starts a long cell "
-          "with "
-          "line breaks, --set input.quoted_line_breaks=true; or, if quotes are text, --set "
-          "input.quoting=false",
+          "with line breaks, `input.quoted_line_breaks=true`; or, if quotes are text, `input.quoting=false`",
           DescribePlace(file_system, file, offset + finder.open_quote().value_or(end)));
     }
   }

@@ -44,10 +44,10 @@ class Utf16Stream final : public ByteStream {
     const bool has_ended = held_ + size < input_.size();
     char* in = input_.data();
     char* out = output_.data();
-    size_t room = output_.size();
+    size_t left = output_.size();
     held_ += size;
     const bool is_broken =
-        iconv(converter_, &in, &held_, &out, &room) == SIZE_MAX && (errno != EINVAL || has_ended);
+        iconv(converter_, &in, &held_, &out, &left) == SIZE_MAX && (errno != EINVAL || has_ended);
     ready_ = {output_.data(), out};
     lines_ += CountLineFeeds(ready_);
     if (is_broken) {
@@ -136,11 +136,11 @@ std::unique_ptr<ByteStream> WithLineFeeds(std::unique_ptr<ByteStream> stream) {
 }
 
 size_t CountLineFeeds(std::string_view text) {
-  constexpr size_t kStretch = 128;  // Its count fits a byte, so the loop is vectorized.
+  constexpr size_t kChunk = 128;  // Its count fits a byte, so the loop is vectorized.
   size_t count = 0;
-  for (; text.size() >= kStretch; text.remove_prefix(kStretch)) {
+  for (; text.size() >= kChunk; text.remove_prefix(kChunk)) {
     uint8_t few = 0;
-    for (size_t i = 0; i < kStretch; ++i) few += text[i] == '\n' ? 1 : 0;
+    for (size_t i = 0; i < kChunk; ++i) few += text[i] == '\n' ? 1 : 0;
     count += few;
   }
   return count + std::count(text.begin(), text.end(), '\n');

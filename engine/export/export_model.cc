@@ -178,7 +178,7 @@ class Exporter {
 
 // Only an earlier export may be replaced.
 absl::Status CheckDestination(FileSystem& file_system, const std::string& directory) {
-  if (directory.empty()) return BadJob("the export needs a directory; give --out");
+  if (directory.empty()) return BadJob("the export needs a place; give `directory`");
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(directory));
   if (info.kind == FileInfo::Kind::kMissing) return absl::OkStatus();
   if (info.kind != FileInfo::Kind::kDirectory) return BadJob("%s is not a directory", directory);

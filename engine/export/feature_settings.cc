@@ -90,10 +90,10 @@ Json JsonOf(const CrossFeature& cross) {
 
 Json TablesOf(const ModelSpec& spec, const SeenRanges& seen) {
   Json tables = Json::array();
-  // One for each feed, so that a reader need not know which of them share their tensors.
-  for (const Table& shape : FeedsOf(spec.features, TableShapes(spec, Use::kScoring))) {
-    const auto feed = static_cast<int>(tables.size());
-    const int index = spec.features.Feed(feed).table;
+  // One for each feature, so that a reader need not know which of them share their tensors.
+  for (const Table& shape : SparseFeaturesOf(spec.features, TableShapes(spec, Use::kScoring))) {
+    const auto feature = static_cast<int>(tables.size());
+    const int index = spec.features.SparseFeatureAt(feature).table;
     const TableSpec& table = spec.features.tables[index];
     tables.push_back({{"name", table.name},
                       {"tensors", TablePrefix(index)},
@@ -101,7 +101,7 @@ Json TablesOf(const ModelSpec& spec, const SeenRanges& seen) {
                       {"wide", table.wide},
                       {"pooling", shape.mean ? "mean" : "sum"},
                       {"exact", table.is_exact()},
-                      {"weight_range", JsonOf(seen.OfWeights(feed))},
+                      {"weight_range", JsonOf(seen.OfWeights(feature))},
                       {"seed", std::to_string(shape.seed)}});  // Many parsers would round the number.
   }
   return tables;
@@ -110,10 +110,10 @@ Json TablesOf(const ModelSpec& spec, const SeenRanges& seen) {
 Json InputsOf(const FeatureSchema& features) {
   Json inputs = Json::array();
   auto blend = features.blends.begin();
-  for (int t = 0; t < features.FeedCount();) {
+  for (int t = 0; t < features.SparseFeatureCount();) {
     const BlendSpec input =
         blend != features.blends.end() && blend->first_table == t ? *blend++ : BlendSpec{t, 1};
-    if (features.TableOfFeed(t).dim > 0) {
+    if (features.TableOfFeature(t).dim > 0) {
       inputs.push_back(
           {{"tables", TableList(t, input.tables)}, {"combine", input.is_product ? "product" : "sum"}});
     }

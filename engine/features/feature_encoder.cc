@@ -139,7 +139,7 @@ class FeatureEncoder final : public RowEncoder {
       letter_classes_[i] = ClassOf(std::string(1, static_cast<char>(i)));
     format_.single_tables = schema.single_tables;
     format_.numbers = schema.numbers;
-    format_.bag_tables = schema.FeedCount() - schema.single_tables;
+    format_.bag_tables = schema.SparseFeatureCount() - schema.single_tables;
     format_.max_bag_keys = format_.bag_tables > 0 ? schema.max_ids_per_row : 0;
     format_.has_bag_weights =
         format_.bag_tables > 0 && std::any_of(schema.columns.begin(), schema.columns.end(),
@@ -197,13 +197,13 @@ class FeatureEncoder final : public RowEncoder {
         return RowFault{
             binding.label,
             absl::StrFormat(
-                "the label %s is none of the %d classes (%s); list them all with --set label.classes=a,b,c",
+                "the label %s is none of the %d classes (%s); list them all with `label.classes=a,b,c`",
                 Quote(cell), label.classes.size(), QuoteSome(label.classes))};
       }
       if (!found) {
         return RowFault{binding.label,
                         absl::StrFormat("the label %s is neither positive (%s) nor negative (%s); "
-                                        "--positive-label and --negative-label add spellings",
+                                        "`label.positive` and `label.negative` add spellings",
                                         Quote(cell), QuoteSome(label.positive), QuoteSome(label.negative))};
       }
       row.label = *found;
@@ -238,8 +238,9 @@ class FeatureEncoder final : public RowEncoder {
         if (auto fault = EncodeBag(binding, column, index, cell, row)) return fault;
       } else if (column.kind == Kind::kAddress) {
         if (!EncodeAddress(column, cell, keys)) {
-          return RowFault{index,
-                          Quote(cell) + " is not an IP address (--categorical reads a column as text)"};
+          return RowFault{
+              index,
+              Quote(cell) + " is not an IP address (`columns.type=CATEGORICAL` reads a column as text)"};
         }
       } else {
         const uint64_t id = CategoryId(column, CategoryText(binding, column, cell));
@@ -253,8 +254,8 @@ class FeatureEncoder final : public RowEncoder {
     }
     if (!bad_number) return std::nullopt;
     const int index = binding.columns[*bad_number];
-    return RowFault{index,
-                    Quote(cells[index]) + " is not a finite number (--categorical reads a column as text)"};
+    return RowFault{index, Quote(cells[index]) +
+                               " is not a finite number (`columns.type=CATEGORICAL` reads a column as text)"};
   }
 
   RowFault TooManyIds(int cell) const {

@@ -128,7 +128,7 @@ class RangeList {
 
 absl::StatusOr<IpRanges::Compiled> IpRanges::Compile(FileSystem& file_system, const std::string& path) {
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
-  if (info.kind != FileInfo::Kind::kFile) return BadJob("%s (--ip-ranges) is not a file", path);
+  if (info.kind != FileInfo::Kind::kFile) return BadJob("%s (`features.ip_ranges`) is not a file", path);
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<ByteStream> stream, ByteStream::Open(file_system, path));
   RangeList ranges;
   std::vector<char> buffer(64 << 10);

@@ -16,7 +16,7 @@ namespace tessera::engine {
 // Maps an address to the number of the value of the narrowest range that holds it; 0 if none does.
 class IpRanges {
  public:
-  // The stored form is a record for each stretch of addresses, ascending from 0: its first address in 128
+  // The stored form is a record for each range of addresses, ascending from 0: its first address in 128
   // bits, and its number in 32.
   static constexpr size_t kRecordBytes = 20;
 

@@ -35,7 +35,7 @@ struct ColumnFeature {
   bool is_weighted = false;  // Of a bag. Of `scale`, only `log` applies to its weights.
   bool extrapolates = false;
   BooleanSpelling boolean_spelling = BooleanSpelling::kNone;
-  int table = -1;  // The feed of the first of its tables; or -1, if it has none.
+  int table = -1;  // The feature of the first of its tables; or -1, if it has none.
   KeyScheme keys;  // Of a number, the size counts its bins.
   // Numbers only.
   int number = -1;
@@ -79,20 +79,20 @@ struct TableSpec {
   double hash_codes = 0;       // How many values its feature can tell apart by hash; 0 if none can collide.
   double ipv6_hash_codes = 0;  // The same for IPv6 prefixes, which have rows of their own.
   uint64_t known_values = 0;   // Those of its vocabulary, which cannot collide.
-  int feeds = 1;
+  int sparse_features = 1;
   uint64_t seed = 0;  // See Model.table_seeds in job.proto.
 
   bool is_exact() const { return admit_count > 0; }
 };
 
-// A list of keys that each example has for a table, and that is pooled by itself. A shared table has a feed
-// for each of its columns.
-struct FeedSpec {
+// A list of keys that each example has for a table, and that is pooled by itself. A shared table has a
+// feature for each of its columns.
+struct SparseFeature {
   int table = 0;
   bool mean = false;
 };
 
-// Neighbouring feeds whose embeddings become one.
+// Neighbouring features whose embeddings become one.
 struct BlendSpec {
   int first_table = 0;
   int tables = 0;
@@ -124,7 +124,7 @@ struct FeatureSchema {
   // Those with one key a row, then the shared ones and those with bags; within each, columns before crosses.
   std::vector<TableSpec> tables;
   // In the same order. Without them, each table has one.
-  std::vector<FeedSpec> feeds;
+  std::vector<SparseFeature> sparse_features;
   std::vector<BlendSpec> blends;
   IpRangeTables ip_ranges;
   int single_tables = 0;
@@ -138,9 +138,13 @@ struct FeatureSchema {
     return {columns.begin(),
             std::ranges::partition_point(columns, [](const ColumnFeature& each) { return each.bag < 0; })};
   }
-  int FeedCount() const { return static_cast<int>(feeds.empty() ? tables.size() : feeds.size()); }
-  FeedSpec Feed(int feed) const { return feeds.empty() ? FeedSpec{feed, tables[feed].mean} : feeds[feed]; }
-  const TableSpec& TableOfFeed(int feed) const { return tables[Feed(feed).table]; }
+  int SparseFeatureCount() const {
+    return static_cast<int>(sparse_features.empty() ? tables.size() : sparse_features.size());
+  }
+  SparseFeature SparseFeatureAt(int feature) const {
+    return sparse_features.empty() ? SparseFeature{feature, tables[feature].mean} : sparse_features[feature];
+  }
+  const TableSpec& TableOfFeature(int feature) const { return tables[SparseFeatureAt(feature).table]; }
 };
 
 }  // namespace tessera::engine

@@ -150,7 +150,7 @@ std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int
 }
 
 // Values seen once stand for others that were not seen at all. If nearly all are such, as in a file that is
-// grouped by this column, each further stretch of the files brings as many again.
+// grouped by this column, each further range of the files brings as many again.
 uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, double share_read) {
   double distinct = 0;
   double singletons = 0;

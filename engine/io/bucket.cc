@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "engine/base/reason.h"
 #include "engine/base/text.h"
 
 namespace tessera::engine {
@@ -91,11 +92,13 @@ absl::Status Bucket::Explain(const char* operation, const std::string& key, cons
   if (absl::IsPermissionDenied(cause)) remedy = ". Check the credentials, and what they are allowed there";
   if (absl::IsUnavailable(cause)) {
     const std::lock_guard lock(mutex_);
-    remedy = has_answered_ ? ". Retrying did not help; to wait longer for the store, raise --timeout"
+    remedy = has_answered_ ? ". Retrying did not help; to wait longer for the store, raise `machine.timeout`"
                            : ". The store has never answered; check its endpoint and the network";
   }
-  return RunFailure("cannot %s %s: %s%s%s", operation, UrlOf(key),
-                    absl::IsPermissionDenied(cause) ? "permission denied: " : "", cause.message(), remedy);
+  return WithReason(
+      absl::IsPermissionDenied(cause) ? Reason::kPermissionDenied : Reason::kOther,
+      RunFailure("cannot %s %s: %s%s%s", operation, UrlOf(key),
+                 absl::IsPermissionDenied(cause) ? "permission denied: " : "", cause.message(), remedy));
 }
 
 // All calls share the patience with one outage, so that a job which has given up does not wait as long again

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "absl/strings/numbers.h"
+#include "engine/base/reason.h"
 #include "engine/io/file_system.h"
 #include "engine/io/local_glob.h"
 #include "engine/io/local_lock.h"
@@ -23,7 +24,9 @@ absl::Status IoError(const char* operation, const std::string& path, int error =
   const char* const remedy = error == ENOSPC || error == EDQUOT ? "; free some space, or write elsewhere"
                              : error == EFBIG ? "; raise `ulimit -f`, or write to another file system"
                                               : "";
-  return RunFailure("cannot %s %s: %s%s", operation, path, std::generic_category().message(error), remedy);
+  return WithReason(
+      error == EACCES ? Reason::kPermissionDenied : Reason::kOther,
+      RunFailure("cannot %s %s: %s%s", operation, path, std::generic_category().message(error), remedy));
 }
 
 class LocalReadableFile final : public ReadableFile {
@@ -141,21 +144,21 @@ class LocalWritableFile final : public WritableFile {
   }
 
  private:
-  // Unwritten pages count against a container's memory. One stretch goes to the disk while the next is
+  // Unwritten pages count against a container's memory. One range goes to the disk while the next is
   // filled.
   absl::Status LimitDirtyPages() {
-    constexpr off_t kStretch = 8 << 20;
-    for (; size_ - flushing_ >= kStretch; flushing_ += kStretch) {
-      sync_file_range(descriptor_, flushing_, kStretch, SYNC_FILE_RANGE_WRITE);
+    constexpr off_t kWritebackBytes = 8 << 20;
+    for (; size_ - flushing_ >= kWritebackBytes; flushing_ += kWritebackBytes) {
+      sync_file_range(descriptor_, flushing_, kWritebackBytes, SYNC_FILE_RANGE_WRITE);
       if (flushing_ == 0) continue;
       constexpr unsigned kWait =
           SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
       // An error is reported once, so the last sync would not repeat it.
-      if (sync_file_range(descriptor_, flushing_ - kStretch, kStretch, kWait) != 0 && errno != ENOSYS &&
-          errno != EINVAL) {
+      if (sync_file_range(descriptor_, flushing_ - kWritebackBytes, kWritebackBytes, kWait) != 0 &&
+          errno != ENOSYS && errno != EINVAL) {
         return IoError("write", path_);
       }
-      posix_fadvise(descriptor_, flushing_ - kStretch, kStretch, POSIX_FADV_DONTNEED);
+      posix_fadvise(descriptor_, flushing_ - kWritebackBytes, kWritebackBytes, POSIX_FADV_DONTNEED);
     }
     return absl::OkStatus();
   }

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "absl/strings/match.h"
+#include "engine/base/reason.h"
 
 namespace tessera::engine {
 namespace {
@@ -66,8 +67,10 @@ absl::StatusOr<std::vector<std::string>> LocalGlob(const std::string& pattern) {
   std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   globfree(&matches);
   if (first_failure.error != 0) {
-    return RunFailure("cannot expand %s: %s: %s; make that readable, or write a pattern that leaves it out",
-                      pattern, first_failure.path, std::generic_category().message(first_failure.error));
+    return WithReason(
+        first_failure.error == EACCES ? Reason::kPermissionDenied : Reason::kOther,
+        RunFailure("cannot expand %s: %s: %s; make that readable, or write a pattern that leaves it out",
+                   pattern, first_failure.path, std::generic_category().message(first_failure.error)));
   }
   if (result != 0 && result != GLOB_NOMATCH) return DoesNotFit("cannot expand %s: out of memory", pattern);
   std::sort(paths.begin(), paths.end());  // By bytes, whatever the locale.

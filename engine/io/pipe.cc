@@ -18,7 +18,7 @@ absl::Status Failure(const char* operation, const std::string& name, const char*
   return RunFailure("cannot %s %s: %s%s", operation, name, std::generic_category().message(errno), remedy);
 }
 
-constexpr const char* kCopyRemedy = "; give --spill-dir a folder with room for it";
+constexpr const char* kCopyRemedy = "; give `machine.spill_dir` a folder with room for it";
 
 }  // namespace
 
@@ -74,7 +74,8 @@ absl::StatusOr<std::shared_ptr<PipeCopy>> PipeCopy::Create(const std::string& di
                                                            const std::string& name) {
   if (!ScratchFile::CheckDirectory(directory).ok()) {
     return BadJob(
-        "%s must be copied to a disk, but %s is held in memory (tmpfs); give --spill-dir a folder on one",
+        "%s must be copied to a disk, but %s is held in memory (tmpfs); give `machine.spill_dir` a folder on "
+        "one",
         name, directory);
   }
   // A job that is refused must not have created its directory.

@@ -89,10 +89,11 @@ std::string ScratchFile::DirectoryForCopies(const std::string& job_directory) {
 
 absl::Status ScratchFile::CheckDirectory(const std::string& directory) {
   if (IsUrl(directory))
-    return BadJob("--spill-dir is %s, but it must be a folder on a local disk", directory);
+    return BadJob("`machine.spill_dir` is %s, but it must be a folder on a local disk", directory);
   if (!IsInMemory(FileSystemType(directory))) return absl::OkStatus();
   return BadJob(
-      "the tables must spill to a disk, but %s is held in memory (tmpfs); give --spill-dir a folder on one",
+      "the tables must spill to a disk, but %s is held in memory (tmpfs); give `machine.spill_dir` a folder "
+      "on one",
       directory);
 }
 
@@ -116,10 +117,11 @@ ScratchFile::~ScratchFile() {
 
 absl::Status ScratchFile::Failure(const char* operation, int error) const {
   const bool is_full = error == ENOSPC || error == EDQUOT || error == EFBIG;
-  return RunFailure("cannot %s the spill file in %s, which has %s: %s. %s", operation, directory_,
-                    FormatBytes(size_), std::generic_category().message(error),
-                    is_full ? "Free some space there, give another --spill-dir, or raise --host-memory"
-                            : "Give another --spill-dir");
+  return RunFailure(
+      "cannot %s the spill file in %s, which has %s: %s. %s", operation, directory_, FormatBytes(size_),
+      std::generic_category().message(error),
+      is_full ? "Free some space there, give another `machine.spill_dir`, or raise `machine.host_memory`"
+              : "Give another `machine.spill_dir`");
 }
 
 void ScratchFile::DropCachedPages(const Extent& extent) const {

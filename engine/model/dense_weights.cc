@@ -15,8 +15,9 @@ int64_t DenseWeights::Add(Tensor tensor, int padded_rows) {
 }
 
 void DenseWeights::Plan(MemoryPlan& plan) {
-  constexpr MemoryPlan::Purpose kLayers{"layers: weights, gradients and optimizer state",
-                                        "use smaller --hidden layers or a lower --embedding-dim"};
+  constexpr MemoryPlan::Purpose kLayers{
+      "layers: weights, gradients and optimizer state",
+      "use smaller `model.hidden` layers or a lower `features.embedding_dim`"};
   plan.OnBoth(kLayers, count_ * planes(), values_);
   if (multiplies_in_bf16_) plan.OnDevice(kLayers, count_, rounded_);
   if (use_ != Use::kTraining) return;

@@ -10,7 +10,8 @@ Activation ActivationLayout::AddWithPitch(int columns, int64_t pitch, bool is_bf
 }
 
 void ActivationLayout::Plan(MemoryPlan& plan, uint64_t examples, Activations& activations) const {
-  constexpr MemoryPlan::Purpose kActivations{"activations", "lower --train-batch-size and --eval-batch-size"};
+  constexpr MemoryPlan::Purpose kActivations{
+      "activations", "lower `training.train_batch_size` and `training.eval_batch_size`"};
   activations.buffers.resize(floats_per_example_.size());
   for (size_t i = 0; i < floats_per_example_.size(); ++i) {
     plan.OnDevice(kActivations, examples * floats_per_example_[i], activations.buffers[i],

@@ -21,14 +21,14 @@ uint64_t BinOfScaled(const ColumnFeature& column, float value) {
 
 SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(schema.numbers) {
   if (std::ranges::any_of(schema.columns, &ColumnFeature::is_weighted))
-    weighted_feeds_ = schema.FeedCount() - schema.single_tables;
-  const size_t count = schema.numbers + weighted_feeds_ + 1;
+    weighted_features_ = schema.SparseFeatureCount() - schema.single_tables;
+  const size_t count = schema.numbers + weighted_features_ + 1;
   lows_.assign(count, HUGE_VALF);
   highs_.assign(count, -HUGE_VALF);
   extrapolates_.assign(schema.numbers, 1);  // Until its column says otherwise.
   extrapolates_.resize(count);
-  const auto free_weights = [&](int first_feed, const KeyScheme& keys) {
-    if (first_feed >= 0) std::fill_n(&extrapolates_[IndexOfFeed(first_feed)], keys.tables, 1);
+  const auto free_weights = [&](int first_feature, const KeyScheme& keys) {
+    if (first_feature >= 0) std::fill_n(&extrapolates_[IndexOfFeature(first_feature)], keys.tables, 1);
   };
   for (const ColumnFeature& column : schema.columns) {
     if (column.number >= 0) {
@@ -60,9 +60,9 @@ void SeenRanges::Observe(Batch& batch) {
       lows[i] = row[i] < lows[i] ? row[i] : lows[i];
       highs[i] = row[i] > highs[i] ? row[i] : highs[i];
     }
-    for (int feed = keys.single_tables; feed < keys.single_tables + weighted_feeds_; ++feed) {
-      const Bag bag = keys.BagOf(example, feed);
-      for (uint32_t i = bag.begin; i < bag.end; ++i) Widen(IndexOfFeed(feed), keys.WeightOf(i));
+    for (int feature = keys.single_tables; feature < keys.single_tables + weighted_features_; ++feature) {
+      const Bag bag = keys.BagOf(example, feature);
+      for (uint32_t i = bag.begin; i < bag.end; ++i) Widen(IndexOfFeature(feature), keys.WeightOf(i));
     }
     if (!schema_.label.is_class) Widen(lows_.size() - 1, batch.label(example));
   }
@@ -98,8 +98,9 @@ SeenRanges::Range SeenRanges::LimitsOf(size_t index) const {
                                                                     : kUnlimited;
 }
 
-SeenRanges::Range SeenRanges::OfWeights(int feed) const {
-  return weighted_feeds_ > 0 && feed >= schema_.single_tables ? LimitsOf(IndexOfFeed(feed)) : kUnlimited;
+SeenRanges::Range SeenRanges::OfWeights(int feature) const {
+  return weighted_features_ > 0 && feature >= schema_.single_tables ? LimitsOf(IndexOfFeature(feature))
+                                                                    : kUnlimited;
 }
 
 // Scaling rounded the labels. One step inwards, and a least label of 0 cannot come back as -1e-7.
@@ -125,9 +126,9 @@ void SeenRanges::Clamp(Batch& batch) const {
       uint64_t& bin = batch.mutable_host_keys()[keys.BagOf(example, column.table).begin];
       if (bin != 0 && bin != kNoKey) bin = BinOfScaled(column, row[i]);
     }
-    for (int feed = keys.single_tables; feed < keys.single_tables + weighted_feeds_; ++feed) {
-      const Range limits = OfWeights(feed);
-      const Bag bag = keys.BagOf(example, feed);
+    for (int feature = keys.single_tables; feature < keys.single_tables + weighted_features_; ++feature) {
+      const Range limits = OfWeights(feature);
+      const Bag bag = keys.BagOf(example, feature);
       for (uint32_t i = bag.begin; i < bag.end; ++i)
         batch.set_bag_weight(i, std::clamp(keys.WeightOf(i), limits.low, limits.high));
     }

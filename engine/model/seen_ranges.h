@@ -36,12 +36,12 @@ class SeenRanges {
   void Clamp(Batch& batch) const;
   // What Clamp applies; infinite where the job extrapolates, or nothing was seen.
   Range OfNumber(const ColumnFeature& column) const { return LimitsOf(column.number); }
-  Range OfWeights(int feed) const;
+  Range OfWeights(int feature) const;
   Range OfLabel() const;
 
  private:
   Range LimitsOf(size_t index) const;
-  size_t IndexOfFeed(int feed) const { return schema_.numbers + feed - schema_.single_tables; }
+  size_t IndexOfFeature(int feature) const { return schema_.numbers + feature - schema_.single_tables; }
   void Widen(size_t index, float value) {
     lows_[index] = std::min(lows_[index], value);
     highs_[index] = std::max(highs_[index], value);
@@ -49,7 +49,7 @@ class SeenRanges {
 
   const FeatureSchema& schema_;
   std::vector<const ColumnFeature*> numbers_;
-  int weighted_feeds_ = 0;  // All bags, or none.
+  int weighted_features_ = 0;  // All bags, or none.
   std::vector<float> lows_;
   std::vector<float> highs_;
   std::vector<char> extrapolates_;

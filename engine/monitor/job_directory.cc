@@ -43,7 +43,7 @@ absl::Status CheckNothingIsInTheWay(const std::string& directory, const std::vec
     const std::string path = JoinPath(directory, name);
     if (name == kSummaryName || name == kReportName || name == kMetricsName || name == kExportWeightsName ||
         path == ManifestPath(directory) || path == BestManifestPath(directory)) {
-      return BadJob("%s is not a job's, and this one would replace it. Move it, or use another --job-dir",
+      return BadJob("%s is not a job's, and this one would replace it. Move it, or use another `job_dir`",
                     path);
     }
   }
@@ -80,15 +80,15 @@ absl::StatusOr<std::unique_ptr<FileLock>> LockJobDirectory(FileSystem& file_syst
     return name.starts_with(std::string(kLockName) + ".");
   };
   if (IsUrl(directory) && std::ranges::any_of(names, is_claim)) {
-    reporter.Note("Waiting up to half a minute, to see whether the last job in " + directory +
-                  " is still alive");
+    reporter.Note({"waiting", "Waiting up to half a minute, to see whether the last job in " + directory +
+                                  " is still alive"});
   }
   if (!HasLiveHeartbeat(file_system, directory)) {
     absl::StatusOr<std::unique_ptr<FileLock>> lock = file_system.Lock(JoinPath(directory, kLockName));
     if (!lock.ok() || *lock != nullptr) return lock;
   }
   return BadJob(
-      "another job is running in %s, and `tessera status` says where. Stop it, or use another --job-dir",
+      "another job is running in %s, and `tessera status` says where. Stop it, or use another `job_dir`",
       directory);
 }
 

@@ -89,16 +89,17 @@ Suspicion SuspectMemory(const Json& beat) {
   const uint64_t left = Bytes(beat, "available") - std::min(Bytes(beat, "available"), resident);
   const bool is_same_boot = beat.at("boot") == BootId();
   const bool has_killed = is_same_boot && OutOfMemoryKills() > beat.at("out_of_memory_kills");
-  const std::string room = absl::StrFormat("the machine or its container had %s left", FormatBytes(left));
-  if (left < resident / 8) return {Suspicion::kLikely, room, &beat};
+  const std::string free_memory =
+      absl::StrFormat("the machine or its container had %s left", FormatBytes(left));
+  if (left < resident / 8) return {Suspicion::kLikely, free_memory, &beat};
   if (has_killed)
     return {Suspicion::kLikely, "the kernel has since killed a process for lack of memory", &beat};
   if (beat.at("memory").at("limit_is_given") && resident > Bytes(beat, "limit") / 10 * 9) {
-    return {Suspicion::kPossible, "it was near --host-memory, which a scheduler may enforce, though " + room,
-            &beat};
+    return {Suspicion::kPossible,
+            "it was near `machine.host_memory`, which a scheduler may enforce, though " + free_memory, &beat};
   }
-  return {Suspicion::kUnlikely, room + (is_same_boot ? ", and the kernel has killed nothing since" : ""),
-          &beat};
+  return {Suspicion::kUnlikely,
+          free_memory + (is_same_boot ? ", and the kernel has killed nothing since" : ""), &beat};
 }
 
 std::string ExplainKill(const Json& beats, Json& status) {
@@ -120,7 +121,7 @@ std::string ExplainKill(const Json& beats, Json& status) {
       "memory %s: %s.\n%s",
       FormatDuration(Age(*worst.beat)), worst.beat->at("phase").get<std::string>(),
       FormatCount(status["step"]), DescribeMemory(*worst.beat), kVerdicts.at(worst.level), worst.reason,
-      worst.level == Suspicion::kUnlikely ? "" : "A lower --host-memory puts the tables in tiers.\n");
+      worst.level == Suspicion::kUnlikely ? "" : "A lower `machine.host_memory` puts the tables in tiers.\n");
 }
 
 std::string DescribeRunning(const Json& beats, Json& status) {
@@ -219,7 +220,7 @@ absl::StatusOr<JobStatus> ReadJobStatus(FileSystem& file_system, const std::stri
     status["status"] = "unknown";
     text = "There is a model, but no trace of the run that saved it.\n";
   } else {
-    return BadJob("no job has run in %s; give the --job-dir of one", directory);
+    return BadJob("no job has run in %s; give the `job_dir` of one", directory);
   }
   if (saved.ok() && status["status"] != "finished") {
     absl::StrAppendFormat(&text, "The last checkpoint is of step %s%s.\n",

@@ -52,7 +52,7 @@ absl::Status RemoveEvents(FileSystem& file_system, const std::string& folder) {
 
 void MetricsLog::GiveUpUnless(const absl::Status& status) {
   if (status.ok()) return;
-  reporter_.Warn(absl::StrFormat("%s, so no more metrics are logged", status.message()));
+  reporter_.Warn({"metrics_lost", absl::StrFormat("%s, so no more metrics are logged", status.message())});
   lines_.reset();
   events_.reset();
 }

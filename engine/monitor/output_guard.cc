@@ -5,9 +5,9 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/base/reason.h"
 #include "engine/checkpoint/export_file.h"
 #include "engine/io/byte_stream.h"
 #include "engine/io/object_store.h"
@@ -21,15 +21,14 @@ namespace {
 constexpr const char* kTrainingInput = "an input file of the model's training";
 
 absl::Status Refuse(const std::string& out, const char* what) {
-  return BadJob("--out %s would replace %s; choose another name", out, what);
+  return BadJob("%s (`PredictionOutput::path`) would replace %s; choose another name", out, what);
 }
 
 // What is damaged or missing needs no guard, but what could not be asked for may. Users often may not see the
 // files that another's job was trained on.
 absl::Status FaultOf(const absl::Status& status) {
-  return absl::IsInternal(status) && !absl::StrContains(status.message(), "ermission denied")
-             ? status
-             : absl::OkStatus();
+  return absl::IsInternal(status) && ReasonOf(status) != Reason::kPermissionDenied ? status
+                                                                                   : absl::OkStatus();
 }
 
 // Empty for a local path.

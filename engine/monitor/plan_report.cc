@@ -12,7 +12,8 @@ namespace {
 
 std::string DescribeBudget(const char* space, const MemoryBudget& budget) {
   if (budget.limit == 0) {
-    return absl::StrFormat("%s %s (--device-memory gives a limit)", space, FormatBytes(budget.planned));
+    return absl::StrFormat("%s %s (`machine.device_memory` gives a limit)", space,
+                           FormatBytes(budget.planned));
   }
   return absl::StrFormat("%s %s of %s%s", space, FormatBytes(budget.planned), FormatBytes(budget.limit),
                          budget.limit_is_given ? "" : " available");
@@ -23,8 +24,8 @@ std::string DescribeFewestRanks(const PlanReport& plan) {
   const char* condition = plan.lowest_tier() == LowestTier::kDevice ? "As it is" : "Without tiers";
   const auto [ranks, needs_processes] = *plan.fewest_ranks;
   if (!needs_processes) {
-    return absl::StrFormat(" %s, it fits on %d rank%s: --ranks %d.", condition, ranks, ranks == 1 ? "" : "s",
-                           ranks);
+    return absl::StrFormat(" %s, it fits on %d rank%s: `machine.ranks=%d`.", condition, ranks,
+                           ranks == 1 ? "" : "s", ranks);
   }
   return absl::StrFormat(
       " %s, it fits on %d ranks that are processes with %s each: mpirun -n %d.", condition, ranks,
@@ -34,7 +35,7 @@ std::string DescribeFewestRanks(const PlanReport& plan) {
 std::string DescribeHalfRows(const PlanReport& plan) {
   if (!plan.half_rows) return "";
   const bool is_cpu = plan.device == DeviceKind::kCpu;
-  return absl::StrFormat(" With --row-precision fp16%s, it needs %s of %s memory, and %s.",
+  return absl::StrFormat(" With `model.row_precision` fp16%s, it needs %s of %s memory, and %s.",
                          plan.lowest_tier() == LowestTier::kDevice ? "" : " and no tiers",
                          FormatBytes(is_cpu ? plan.half_rows->host_bytes : plan.half_rows->device_bytes),
                          is_cpu ? "host" : "GPU", plan.half_rows->fits ? "fits" : "does not fit");
@@ -49,7 +50,7 @@ std::string DescribeAdvice(const PlanReport& plan) {
   return DescribeFewestRanks(plan) + DescribeHalfRows(plan) +
          (plan.may_spill || !has_large_tables
               ? ""
-              : " With a folder as --spill-dir, tables can go beyond memory.");
+              : " With a folder as `machine.spill_dir`, tables can go beyond memory.");
 }
 
 // `where` is empty, or says which of several has the budget.
@@ -114,7 +115,7 @@ std::string DescribeTables(const PlanReport& plan) {
         for_ranks(DescribePlace(table), FormatBytes(table.bytes_per_step)), Quote(table.spec.name));
   }
   if (tables.size() > kMostTables) {
-    absl::StrAppendFormat(&text, "  and %d more, which --json lists\n", tables.size() - kMostTables);
+    absl::StrAppendFormat(&text, "  and %d more, which `json` lists\n", tables.size() - kMostTables);
   }
   return text;
 }
@@ -148,13 +149,14 @@ std::string DescribeEncodings(const PlanReport& plan) {
   std::string text;
   for (const EncodingAdvice& advice : plan.advice) {
     if (advice.options.empty()) continue;
-    absl::StrAppendFormat(&text,
-                          "\nSmaller encodings of %s, which change the model. To try one, add its flags, or "
-                          "change those that you gave:\n",
-                          Quote(advice.table));
+    absl::StrAppendFormat(
+        &text,
+        "\nSmaller encodings of %s, which change the model. To try one, add its settings, or "
+        "change those that you gave:\n",
+        Quote(advice.table));
     for (const EncodingAdvice::Option& option : advice.options) {
       absl::StrAppendFormat(&text, "  %11s  %s (%s parameters)\n  %11s    %s\n", FormatBytes(option.bytes),
-                            option.name, FormatCount(option.parameters), "", option.flags);
+                            option.name, FormatCount(option.parameters), "", option.settings);
     }
   }
   return text;
@@ -168,8 +170,9 @@ std::string DescribeKeptRows(const PlanReport& plan) {
   }
   return absl::StrFormat("%s. For later epochs, %s stay in memory; the rest %s\n", text,
                          FormatBytes(plan.kept_rows->memory_bytes),
-                         plan.may_spill ? "go to the spill folder, if it is a local disk with room to spare"
-                                        : "are parsed again, unless --spill-dir names a folder for them");
+                         plan.may_spill
+                             ? "go to the spill folder, if it is a local disk with room to spare"
+                             : "are parsed again, unless `machine.spill_dir` names a folder for them");
 }
 
 std::string DescribeSharing(const PlanReport& plan) {
@@ -256,10 +259,12 @@ absl::Status CheckFits(const PlanReport& plan) {
     return is_one_of_several ? absl::StrFormat(" on rank %d", budget.rank) : "";
   };
   const std::string advice = DescribeAdvice(plan);
-  TESSERA_RETURN_IF_ERROR(
-      CheckBudget("GPU", plan.beside_bytes > 0 ? "--device-memory less --beside" : "--device-memory",
-                  plan.gpu, on_rank(plan.ranks.size() > 1, plan.gpu), advice));
-  return CheckBudget("host", "--host-memory", plan.host, on_rank(plan.processes > 1, plan.host), advice);
+  TESSERA_RETURN_IF_ERROR(CheckBudget(
+      "GPU",
+      plan.beside_bytes > 0 ? "`machine.device_memory` less `machine.beside`" : "`machine.device_memory`",
+      plan.gpu, on_rank(plan.ranks.size() > 1, plan.gpu), advice));
+  return CheckBudget("host", "`machine.host_memory`", plan.host, on_rank(plan.processes > 1, plan.host),
+                     advice);
 }
 
 }  // namespace tessera::engine

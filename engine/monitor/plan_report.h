@@ -40,7 +40,7 @@ struct TableOutlook {
 struct EncodingAdvice {
   struct Option {
     std::string name;
-    std::string flags;  // For a shell, to be added to the command.
+    std::string settings;  // As a message names them.
     uint64_t parameters = 0;
     uint64_t bytes = 0;
   };

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/embedding/routing/placement.h"
+#include "engine/spec/messages.h"
 
 namespace tessera::engine {
 namespace {
@@ -91,11 +92,11 @@ Json JsonOf(const std::vector<EncodingAdvice>& all) {
     Json options = Json::array();
     for (const EncodingAdvice::Option& option : advice.options) {
       options.push_back({{"name", option.name},
-                         {"flags", option.flags},
+                         {"flags", WithFlags(option.settings)},
                          {"parameters", option.parameters},
                          {"bytes", option.bytes}});
     }
-    json.push_back({{"table", advice.table}, {"warning", advice.warning}, {"options", options}});
+    json.push_back({{"table", advice.table}, {"warning", WithFlags(advice.warning)}, {"options", options}});
   }
   return json;
 }
@@ -155,6 +156,7 @@ std::string ToJson(const Summary& summary) {
       {"tiers", summary.plan.lowest_tier() > LowestTier::kDevice ? JsonOf(summary.CountTiers()) : Json()},
       {"exact_tables", JsonOf(summary.exact_tables)}};
   if (!summary.error.empty()) json["error"] = summary.error;
+  if (summary.has_diverged) json["diverged"] = true;
   return Print(json);
 }
 

@@ -16,6 +16,7 @@ struct Summary {
 
   Status status = Status::kFinished;
   std::string error;
+  bool has_diverged = false;
   std::vector<std::string> warnings;  // Of this run.
   int threads = 0;                    // Of a rank.
   int64_t steps = 0;
@@ -41,7 +42,7 @@ struct Summary {
   std::vector<HitCounts> table_hits;
   PlanReport plan;
   std::optional<Metrics> eval;
-  std::optional<Metrics> holdout;  // See SteeringState.
+  std::optional<Metrics> holdout;  // See EarlyStoppingState.
   std::vector<RankUsage> usage;    // By rank. After a failure, the ranks cannot tell each other theirs.
 
   struct ExactTable {

@@ -29,7 +29,7 @@ std::string Describe(const std::vector<Summary::ExactTable>& tables) {
                           FormatCount(table.counts.evicted), FormatCount(table.counts.ids_without_row));
   }
   return tables.size() > kMost
-             ? text + absl::StrFormat("and %d more, which --json lists\n", tables.size() - kMost)
+             ? text + absl::StrFormat("and %d more, which `json` lists\n", tables.size() - kMost)
              : text;
 }
 
@@ -47,10 +47,11 @@ std::string Describe(const char* verb, const Metrics& metrics) {
 std::string DescribeModel(const Summary& summary, const std::string& directory) {
   const bool is_finished = summary.status == Summary::Status::kFinished;
   if (summary.keeps_earlier_model) {
-    return absl::StrFormat("The model in %s is still the earlier one, %s\n", directory,
-                           summary.saved_model
-                               ? "until this job finishes; without --restart, the same command resumes it"
-                               : "since this run has saved none");
+    return absl::StrFormat(
+        "The model in %s is still the earlier one, %s\n", directory,
+        summary.saved_model
+            ? "until this job finishes; without `Start::kRestart`, the same command resumes it"
+            : "since this run has saved none");
   }
   if (!summary.saved_model) return "";
   if (is_finished || !summary.model_step) return "Saved the model in " + directory + "\n";

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "engine/base/text.h"
 #include "engine/config/engine_settings.h"
 #include "engine/config/validate.h"
@@ -45,28 +44,17 @@ TableOutlook OutlookOf(const TableSpec& table, const DataProfile& data) {
   return outlook;
 }
 
-std::string ShellWord(const std::string& text) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("._-=/:").find(c) != std::string_view::npos;
-  };
-  return std::all_of(text.begin(), text.end(), is_plain)
-             ? text
-             : absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
-}
-
 // Sizes the feature as the settings would leave it. Nothing if they do not suit it.
 std::optional<EncodingAdvice::Option> TryOption(const ResolvedJob& resolved, const std::string& feature,
                                                 const std::string& name, const Settings& settings) {
   pb::Job job = resolved.job;
   EncodingAdvice::Option option{name};
   for (const auto& [path, value] : settings) {
-    // No flag could carry a control character to a terminal, or an equals sign in a path.
-    const bool is_writable =
-        std::none_of(path.begin(), path.end(), [](char c) { return absl::ascii_iscntrl(c) || c == '='; });
+    // No flag could carry a control character to a terminal, or these in a path.
+    const bool is_writable = std::none_of(
+        path.begin(), path.end(), [](char c) { return absl::ascii_iscntrl(c) || c == '=' || c == '`'; });
     if (!is_writable || !SetField(job, path, value).ok()) return std::nullopt;
-    absl::StrAppend(&option.flags, option.flags.empty() ? "" : " ",
-                    path == "features.ip_encoding" ? "--ip-encoding " + value
-                                                   : "--set " + ShellWord(absl::StrCat(path, "=", value)));
+    absl::StrAppend(&option.settings, option.settings.empty() ? "`" : " `", path, "=", value, "`");
   }
   if (!ValidateJob(job).ok()) return std::nullopt;
   const absl::StatusOr<ModelSpec> spec = ModelSpecOf(job, resolved.ip_ranges);

@@ -72,9 +72,10 @@ absl::Status OpenGpu(const Rank& rank, const pb::Job& job, int ordinal, Machine&
   constexpr std::array kPrecisions = {Precision::kTf32, Precision::kFp32, Precision::kBf16};
   const auto warn = [&reporter = rank.reporter](const std::string& cause) {
     reporter.Warn(
-        absl::StrFormat("a CUDA graph could not be recorded (%s), so kernels are launched one by one, which "
-                        "is slower; --set machine.cuda_graphs=false does that from the start",
-                        cause));
+        {"no_cuda_graph",
+         absl::StrFormat("a CUDA graph could not be recorded (%s), so kernels are launched one by one, which "
+                         "is slower; `machine.cuda_graphs=false` does that from the start",
+                         cause)});
   };
   TESSERA_ASSIGN_OR_RETURN(machine.backend,
                            CreateCudaBackend(ordinal, kPrecisions.at(job.precision() - pb::Job::TF32),
@@ -100,26 +101,29 @@ absl::Status SetDeviceLimit(const pb::Machine& settings, Machine& machine) {
     own.device_overhead = memory.held;
     own.gpu_bytes = memory.total;
   } else if (fraction) {
-    return BadJob("--device-memory %s is a fraction of a GPU that is not here; give a size",
+    return BadJob("`machine.device_memory=%s` is a fraction of a GPU that is not here; give a size",
                   settings.device_memory());
   } else if (!settings.has_device_memory()) {
     if (own.beside_bytes == 0) return absl::OkStatus();
-    return BadJob("--beside needs the size of the GPU, which is not here; give it as --device-memory");
+    return BadJob(
+        "`machine.beside` needs the size of the GPU, which is not here; give it as `machine.device_memory`");
   }
 
   const uint64_t shared = fraction ? static_cast<uint64_t>(*fraction * static_cast<double>(own.gpu_bytes))
                                    : ParseBytes(settings.device_memory()).value_or(own.gpu_bytes);
   if (own.beside_bytes >= shared) {
     return DoesNotFit(
-        "the others (--beside) hold %s, which leaves nothing of the %s that they share with this job (%s)",
+        "the others (`machine.beside`) hold %s, which leaves nothing of the %s that they share with this job "
+        "(%s)",
         FormatBytes(own.beside_bytes), FormatBytes(shared),
-        settings.has_device_memory() ? "--device-memory" : "the whole GPU");
+        settings.has_device_memory() ? "`machine.device_memory`" : "the whole GPU");
   }
   own.device_limit = shared - own.beside_bytes;
   if (!settings.has_device_memory()) own.device_limit = std::min(own.device_limit, available);
   if (own.device_limit <= available) return absl::OkStatus();
   return DoesNotFit(
-      "--device-memory asks for %s, but only %s of the GPU's %s are free; ask for less, or free the GPU",
+      "`machine.device_memory` asks for %s, but only %s of the GPU's %s are free; ask for less, or free the "
+      "GPU",
       FormatBytes(own.device_limit), FormatBytes(available), FormatBytes(own.gpu_bytes));
 }
 
@@ -145,7 +149,8 @@ absl::Status ChooseDevice(const Rank& rank, const pb::Job& job, MachineUse use, 
                                                       insists ? "" : ", since there is a GPU");
     return SetDeviceLimit(settings, machine);
   }
-  if (insists) return RunFailure("--device cuda: %s. --device cpu runs without a GPU", gpu.message());
+  if (insists)
+    return RunFailure("`machine.device=cuda`: %s. `machine.device=cpu` runs without a GPU", gpu.message());
   machine.backend = CreateCpuBackend(*machine.pool);
   machine.description = absl::StrFormat("cpu (%s)", machine.backend->Describe());
   if (settings.device() == pb::Machine::AUTO) {
@@ -184,7 +189,8 @@ absl::StatusOr<Machine> OpenMachine(const Rank& rank, const pb::Job& job, Machin
   own.may_cache = own.may_spill || (machine.device != DeviceKind::kCpu && settings.spill_dir() != "none");
   if (own.host_cache > 0 && !own.may_spill) {
     return BadJob(
-        "machine.host_cache is a cache over a file, which needs --spill-dir, or --job-dir on a local disk");
+        "machine.host_cache is a cache over a file, which needs `machine.spill_dir`, or `job_dir` on a local "
+        "disk");
   }
   own.host_limit_is_given = settings.has_host_memory();
   own.host_limit = ParseBytes(settings.host_memory()).value_or(own.host_available);

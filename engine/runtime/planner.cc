@@ -109,9 +109,10 @@ class Survey {
       const bool measured = limits[0].gpu_is_measured;
       const uint64_t loaded = measured ? resident - std::min(resident, program) : kCudaHostBytes;
       const uint64_t nccl = ranks > 1 && !world_.has_nccl ? kNcclHostBytesPerRank * limits.size() : 0;
-      plan.Allow(Space::kHost,
-                 {measured ? "CUDA's libraries" : "CUDA's libraries (an estimate)", "use --device cpu"},
-                 loaded + nccl + kCudaHostGrowthBytes);
+      plan.Allow(
+          Space::kHost,
+          {measured ? "CUDA's libraries" : "CUDA's libraries (an estimate)", "use `machine.device=cpu`"},
+          loaded + nccl + kCudaHostGrowthBytes);
     }
     plan.Allow(Space::kHost,
                {"the program and its settings",
@@ -187,7 +188,7 @@ TierChoice LeastTiers(const RankLimits& own, bool is_needed) {
   if (!(is_needed && own.may_cache) && own.device_cache == 0 && own.host_cache == 0) return {};
   return {true,
           {own.device_cache, own.device_cache > 0},
-          own.may_spill ? TierRoom{own.host_cache, own.host_cache > 0} : TierRoom()};
+          own.may_spill ? TierBudget{own.host_cache, own.host_cache > 0} : TierBudget()};
 }
 
 // The first placement that fits, with the reader and the caches at their smallest.
@@ -245,7 +246,7 @@ uint64_t BytesForCache(const JobPlan& plan, const RankLimits& own, int rank, Spa
     return limit_is_given ? left : left - left / 8;
   };
   if (space == Space::kDevice) {
-    if (own.device_limit == 0) return TierRoom::kAll;
+    if (own.device_limit == 0) return TierBudget::kAll;
     return keep_some(own.device_limit - plan.report.ranks[rank].device_bytes, own.device_limit_is_given);
   }
   constexpr uint64_t kReaderBytesPerThread = 3 << 20;
@@ -256,9 +257,9 @@ uint64_t BytesForCache(const JobPlan& plan, const RankLimits& own, int rank, Spa
 // Gives the caches of one tier what the limits leave. Each slot also costs bookkeeping, so it backs off until
 // the whole fits.
 void GrowCaches(const Needs& needs, const World& world, Space space, JobPlan& plan) {
-  std::vector<std::pair<TierRoom*, uint64_t>> growing;
+  std::vector<std::pair<TierBudget*, uint64_t>> growing;
   for (int rank = 0; rank < world.ranks(); ++rank) {
-    TierRoom& tier = space == Space::kDevice ? plan.tiers[rank].device : plan.tiers[rank].host;
+    TierBudget& tier = space == Space::kDevice ? plan.tiers[rank].device : plan.tiers[rank].host;
     if (tier.bytes == 0) growing.emplace_back(&tier, BytesForCache(plan, world.limits[rank], rank, space));
   }
   for (bool is_settled = growing.empty(); !is_settled;) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/base/heap.h"
+#include "engine/base/reason.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/file_groups.h"
 #include "engine/config/engine_settings.h"
@@ -52,23 +53,25 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Rank& rank, const
                                                          MachineUse machine_use) {
   if (job.machine().ranks() != rank.peers.ranks() &&
       (machine_use == MachineUse::kRun || rank.peers.ranks() > 1)) {
-    return BadJob("machine.ranks (--ranks) is %d, but %d ranks were started", job.machine().ranks(),
+    return BadJob("`machine.ranks` is %d, but %d ranks were started", job.machine().ranks(),
                   rank.peers.ranks());
   }
   TESSERA_ASSIGN_OR_RETURN(ModelSpec spec, ModelSpecOf(job, ranges));
   TESSERA_ASSIGN_OR_RETURN(Machine machine, OpenMachine(rank, job, machine_use));
-  rank.reporter.Note("Device: " + machine.description);
+  rank.reporter.Note({"device", "Device: " + machine.description});
   if (job.machine().ranks() > 1) {
     rank.reporter.Note(
-        absl::StrFormat("Ranks: %d %s%s", job.machine().ranks(),
-                        rank.ranks_in_process < rank.peers.ranks() ? "MPI processes" : "threads",
-                        machine.device == DeviceKind::kCpu ? "" : ", with NCCL between their GPUs"));
+        {"ranks",
+         absl::StrFormat("Ranks: %d %s%s", job.machine().ranks(),
+                         rank.ranks_in_process < rank.peers.ranks() ? "MPI processes" : "threads",
+                         machine.device == DeviceKind::kCpu ? "" : ", with NCCL between their GPUs")});
   }
   for (const auto& [field, is_set] : {std::pair{"device_memory", job.machine().has_device_memory()},
                                       {"device_cache", job.machine().has_device_cache()},
                                       {"beside", !job.machine().beside().empty()}}) {
     if (is_set && machine.device == DeviceKind::kCpu) {
-      rank.reporter.Warn(absl::StrFormat("machine.%s has no effect: the device is the CPU", field));
+      rank.reporter.Warn(
+          {"idle_setting", absl::StrFormat("machine.%s has no effect: the device is the CPU", field)});
     }
   }
   return std::unique_ptr<Session>(new Session(rank, job, std::move(spec), std::move(machine)));
@@ -86,8 +89,8 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
                            CreateFeatureEncoder(spec_.features, files, encoding));
   const BatchCapacity batch =
       BatchCapacity::For(encoder->format(), batch_size, job_.input().planned_ids_per_row());
-  const uint64_t keys =
-      std::max<uint64_t>(batch.Keys(encoder->format()), int64_t{spec_.features.FeedCount()} * batch_size);
+  const uint64_t keys = std::max<uint64_t>(batch.Keys(encoder->format()),
+                                           int64_t{spec_.features.SparseFeatureCount()} * batch_size);
   if (keys >= uint64_t{1} << 31) {
     return DoesNotFit("a batch of %d rows holds %s ids, and the limit is 2^31; lower the batch size",
                       batch_size, FormatCount(keys));
@@ -172,14 +175,16 @@ absl::StatusOr<PlanReport> Session::Plan(Purpose purpose) {
 
 absl::Status Session::Start() {
   TESSERA_RETURN_IF_ERROR(CheckFits(report()));
-  rank_.reporter.Note("Memory planned: " + DescribeBudgets(report()));
-  if (report().lowest_tier() > LowestTier::kDevice) rank_.reporter.Note(DescribeTiers(report()));
+  rank_.reporter.Note({"memory", "Memory planned: " + DescribeBudgets(report())});
+  if (report().lowest_tier() > LowestTier::kDevice) rank_.reporter.Note({"tiers", DescribeTiers(report())});
   if (const uint64_t available = world_.limits[report().host.rank].host_available;
       report().host.planned > available) {
     rank_.reporter.Warn(
-        absl::StrFormat("only %s of host memory is available, less than the plan; if the job touches most of "
-                        "its rows, the system may kill it",
-                        FormatBytes(available)));
+        {"low_memory",
+         absl::StrFormat(
+             "only %s of host memory is available, less than the plan; if the job touches most of "
+             "its rows, the system may kill it",
+             FormatBytes(available))});
   }
   return Allocate();
 }
@@ -229,11 +234,12 @@ absl::Status Session::Score(BatchSource& source, int64_t max_steps,
     for (int i = 0; i < step.batch->examples(); ++i) {
       if (std::isfinite(step.batch->prediction(i))) continue;
       if (!source.reads_files())
-        return RunFailure("a prediction is not finite: the model has diverged. Lower the learning rate");
-      return RunFailure(
-          "the prediction for row %d is not finite: the model has diverged. Train it with a lower "
-          "--learning-rate",
-          scored + step.dealt.first_example + i + 1);
+        return WithReason(Reason::kDiverged, RunFailure("a prediction is not finite: the model has diverged. "
+                                                        "Lower `training.optimizer.learning_rate`"));
+      return WithReason(Reason::kDiverged,
+                        RunFailure("the prediction for row %d is not finite: the model has diverged. Train "
+                                   "it with a lower `training.optimizer.learning_rate`",
+                                   scored + step.dealt.first_example + i + 1));
     }
     scored += step.dealt.examples;
     return use(*step.batch);
@@ -263,18 +269,19 @@ absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
   const bool lacks_a_class = spec_.loss == LossKind::kLogistic && metrics.log_loss && !metrics.auc;
   if (input.is_held_out()) {
     if (lacks_a_class && is_first_time) {
-      rank_.reporter.Warn(
-          "the held-out rows are all of one class, so they say little of the model; raise --holdout, or give "
-          "--holdout 0");
+      rank_.reporter.Warn({"one_class",
+                           "the held-out rows are all of one class, so they say little of the model; raise "
+                           "`training.holdout`, or give `training.holdout=0`"});
     }
     if (metrics.rows > 0) return metrics;
-    return BadData("%s has too few rows to hold out %g of them; raise --holdout, or give --holdout 0",
-                   input.source.files().files[0].path, job_.training().holdout());
+    return BadData(
+        "%s has too few rows to hold out %g of them; raise `training.holdout`, or give `training.holdout=0`",
+        input.source.files().files[0].path, job_.training().holdout());
   }
   metrics.bad_rows = bad_rows.count;
   if (metrics.rows == 0) return BadData("%s has no rows to evaluate", input.source.files().files[0].path);
   if (lacks_a_class) {
-    rank_.reporter.Warn("the evaluation rows are all of one class, so there is no AUC");
+    rank_.reporter.Warn({"one_class", "the evaluation rows are all of one class, so there is no AUC"});
   }
   return metrics;
 }
@@ -287,7 +294,7 @@ void Session::WarnOfBadRows(const Input& input, const BadRows& bad_rows) const {
   for (const BadRow& row : bad_rows.examples) {
     text += "\n  " + row.Describe(rank_.file_system, input.source.files());
   }
-  rank_.reporter.Warn(text);
+  rank_.reporter.Warn({"bad_rows", text});
 }
 
 // The GPU's memory only grows during a job, so what it holds now is its peak.

@@ -85,11 +85,11 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
       line_bytes += 16;
       longest_class = std::max(longest_class, name.size());
     }
-    plan.Allow(Space::kHost, {"lines of predictions", "lower --eval-batch-size"},
+    plan.Allow(Space::kHost, {"lines of predictions", "lower `training.eval_batch_size`"},
                2 * ((line_bytes + longest_class) * share.examples + share.note_bytes));
   }
   constexpr uint64_t kBytesPerThread = 512 << 10;  // The matrix kernel packs on the stack.
-  plan.Allow(Space::kHost, {"thread stacks", "lower --threads"}, kBytesPerThread * threads);
+  plan.Allow(Space::kHost, {"thread stacks", "lower `machine.threads`"}, kBytesPerThread * threads);
   plan.Allow(Space::kHost, {"reader: streams"}, needs.stream_bytes);
 }
 

@@ -205,13 +205,13 @@ absl::Status ModelServer::Reload(const std::string& path) {
 
 // The slot of this core, whose buffers are in its cache, unless a thread that lost the core still has that.
 ModelServer::Slot& ModelServer::LockSlot(std::unique_lock<std::mutex>& lock) {
-  const size_t home = 2 * static_cast<size_t>(std::max(0, sched_getcpu()));
+  const size_t preferred = 2 * static_cast<size_t>(std::max(0, sched_getcpu()));
   for (size_t i = 0; i < slots_.size(); ++i) {
-    Slot& slot = slots_[(home + i) % slots_.size()];
+    Slot& slot = slots_[(preferred + i) % slots_.size()];
     lock = std::unique_lock(slot.mutex, std::try_to_lock);
     if (lock.owns_lock()) return slot;
   }
-  Slot& slot = slots_[home % slots_.size()];
+  Slot& slot = slots_[preferred % slots_.size()];
   lock = std::unique_lock(slot.mutex);
   return slot;
 }

@@ -30,7 +30,7 @@ class RowIndex {
 
   // `key` is new, and there is room.
   void Add(uint64_t key, const char* row) {
-    size_t bucket = Home(key);
+    size_t bucket = FirstBucket(key);
     while (buckets_[bucket] != 0) bucket = After(bucket);
     buckets_[bucket] = ++rows_;
     std::memcpy(Record(rows_), &key, sizeof(key));
@@ -38,9 +38,9 @@ class RowIndex {
   }
 
   // Finding a row misses the cache twice. These let the misses of a batch's keys overlap.
-  void PrefetchBucket(uint64_t key) const { __builtin_prefetch(&buckets_[Home(key)]); }
+  void PrefetchBucket(uint64_t key) const { __builtin_prefetch(&buckets_[FirstBucket(key)]); }
   void PrefetchRow(uint64_t key) const {
-    if (const uint32_t number = buckets_[Home(key)]; number != 0) {
+    if (const uint32_t number = buckets_[FirstBucket(key)]; number != 0) {
       __builtin_prefetch(Record(number));
       __builtin_prefetch(Record(number) + record_bytes_ - 1);
     }
@@ -48,7 +48,7 @@ class RowIndex {
 
   // Null if there is none.
   const char* Find(uint64_t key) const {
-    for (size_t bucket = Home(key); buckets_[bucket] != 0; bucket = After(bucket)) {
+    for (size_t bucket = FirstBucket(key); buckets_[bucket] != 0; bucket = After(bucket)) {
       const char* record = Record(buckets_[bucket]);
       if (std::memcmp(record, &key, sizeof(key)) == 0) return record + sizeof(key);
     }
@@ -57,7 +57,7 @@ class RowIndex {
 
  private:
   static uint64_t BucketsFor(uint64_t rows) { return std::bit_ceil(2 * rows + 2); }
-  size_t Home(uint64_t key) const { return KeyedRandom(0, key) >> shift_; }
+  size_t FirstBucket(uint64_t key) const { return KeyedRandom(0, key) >> shift_; }
   size_t After(size_t bucket) const { return (bucket + 1) & (buckets_.size() - 1); }
   char* Record(uint32_t number) const { return records_ + (number - 1) * record_bytes_; }
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/base/public_status.h"
+#include "engine/base/reason.h"
 #include "engine/base/text.h"
 #include "engine/embedding/tables/embedding_tables.h"
+#include "engine/spec/public_status.h"
 #include "kernels/cpu/cpu_backend.h"
 
 namespace tessera::engine {
@@ -22,7 +23,7 @@ ScoringLane::ScoringLane(const OpenedModel& model, const RowFormat& format)
       backend_(CreateCpuBackend(pool_)),
       capacity_(BatchCapacity::For(format, kExamplesAtOnce, 0)),
       batch_(plan_, format, capacity_, 0, model.spec.outputs()),
-      shapes_(FeedsOf(model.spec.features, TableShapes(model.spec, Use::kScoring))),
+      shapes_(SparseFeaturesOf(model.spec.features, TableShapes(model.spec, Use::kScoring))),
       table_set_{
           .tables = shapes_.data(), .count = static_cast<int>(shapes_.size()), .min_dim = kMaxEmbeddingDim},
       indexes_(shapes_.size()) {
@@ -62,8 +63,8 @@ void ScoringLane::ForEachKey(const Body& body) {
 }
 
 absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
-  // Here each feed counts as a table.
-  const auto stored = [&](int feed) { return model_.spec.features.Feed(feed).table; };
+  // Here each feature counts as a table.
+  const auto stored = [&](int feature) { return model_.spec.features.SparseFeatureAt(feature).table; };
   for (int table = 0; table < table_set_.count; ++table) indexes_[table] = tables.IndexOf(stored(table));
   ForEachKey([&](int table, uint64_t key) {
     if (indexes_[table] != nullptr) indexes_[table]->PrefetchBucket(key);
@@ -84,7 +85,7 @@ absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
     float* row = &gathered_[floats];
     if (const char* packed = find(table, key)) {
       model_.tables[stored(table)].codec().ToTableRow(packed, shape.is_half, row);
-    } else if (model_.spec.features.TableOfFeed(table).is_exact()) {
+    } else if (model_.spec.features.TableOfFeature(table).is_exact()) {
       std::fill_n(row, shape.WeightFloats(), 0.0F);
     } else {
       InitializeRow(shape, {}, key, row, 0, 1);
@@ -112,8 +113,9 @@ absl::Status ScoringLane::Answer(const ServedTables& tables, size_t first, std::
     Prediction& prediction = predictions[first + i];
     const float value = batch_.prediction(i);
     if (!std::isfinite(value) && prediction.status.ok()) {
-      prediction.status = ToPublic(
-          RunFailure("the prediction is not finite: the model has diverged, or a value is far too large"));
+      prediction.status = ToPublic(WithReason(
+          Reason::kDiverged,
+          RunFailure("the prediction is not finite: the model has diverged, or a value is far too large")));
     }
     prediction.value = !prediction.status.ok() ? NAN : label.is_class ? value : label.Unscale(value);
     prediction.step = model_.saved.manifest.step();

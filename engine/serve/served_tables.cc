@@ -4,7 +4,7 @@
 
 namespace tessera::engine {
 
-ServedTables::ServedTables(const std::vector<StoredTable>& stored, uint64_t room) : tables_(stored.size()) {
+ServedTables::ServedTables(const std::vector<StoredTable>& stored, uint64_t budget) : tables_(stored.size()) {
   const auto bytes_of = [](const Entry* entry) {
     return RowIndex::Bytes(entry->stored->most_rows(), entry->stored->codec().Bytes());
   };
@@ -15,13 +15,14 @@ ServedTables::ServedTables(const std::vector<StoredTable>& stored, uint64_t room
   }
   std::ranges::sort(smallest_first_, {},
                     [&](const Entry* entry) { return std::pair(bytes_of(entry), entry); });
-  const uint64_t room_for_rows = all_bytes <= room ? room : room - room / 8;  // The rest is for fences.
+  const uint64_t budget_for_rows =
+      all_bytes <= budget ? budget : budget - budget / 8;  // The rest is for fences.
   auto next = smallest_first_.begin();
-  for (; next != smallest_first_.end() && planned_bytes_ + bytes_of(*next) <= room_for_rows; ++next) {
+  for (; next != smallest_first_.end() && planned_bytes_ + bytes_of(*next) <= budget_for_rows; ++next) {
     planned_bytes_ += bytes_of(*next);
   }
   for (; next != smallest_first_.end(); ++next, ++tables_on_disk_) {
-    const uint64_t share = (room - std::min(room, planned_bytes_)) / 2 / (smallest_first_.end() - next);
+    const uint64_t share = (budget - std::min(budget, planned_bytes_)) / 2 / (smallest_first_.end() - next);
     (*next)->fence_stride = (*next)->stored->FenceStride(share);
     planned_bytes_ += (*next)->stored->FenceBytes((*next)->fence_stride);
   }

@@ -8,12 +8,12 @@
 
 namespace tessera::engine {
 
-// A model's tables for scoring: in memory once they are loaded, and until then, or without room, in their
+// A model's tables for scoring: in memory once they are loaded, and until then, or without budget, in their
 // files. Any number of threads may read while one loads.
 class ServedTables {
  public:
-  // Takes the smallest tables into memory while they fit into `room` bytes. `stored` must outlive it.
-  ServedTables(const std::vector<StoredTable>& stored, uint64_t room);
+  // Takes the smallest tables into memory while they fit into `budget` bytes. `stored` must outlive it.
+  ServedTables(const std::vector<StoredTable>& stored, uint64_t budget);
 
   uint64_t planned_bytes() const { return planned_bytes_; }
   int tables_on_disk() const { return tables_on_disk_; }

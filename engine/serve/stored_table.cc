@@ -125,13 +125,13 @@ absl::Status StoredTable::ForEachRow(Visit visit) const {
     cursors.emplace_back(runs_[run], std::max(kPageBytes, kBufferBytes / runs_.size()));
     TESSERA_RETURN_IF_ERROR(advance(run));
   }
-  uint64_t room = most_rows();
+  uint64_t rows_left = most_rows();
   for (uint64_t last_key = kNoKey; !heads.empty();) {
     const uint64_t key = heads.top().first;
     const int run = -heads.top().second;
     heads.pop();
     if (key != std::exchange(last_key, key) && IsLive(key)) {
-      if (room-- == 0) return runs_[run].start.Damaged("it has more rows than the table");
+      if (rows_left-- == 0) return runs_[run].start.Damaged("it has more rows than the table");
       TESSERA_RETURN_IF_ERROR(visit(key, cursors[run].row()));
     }
     TESSERA_RETURN_IF_ERROR(advance(run));

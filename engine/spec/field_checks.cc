@@ -49,8 +49,8 @@ absl::Status CheckValues(const Message& owner, const FieldDescriptor* field, con
   return absl::OkStatus();
 }
 
-std::string WithFlag(const std::string& name, const JobField& field) {
-  return field.Flag() == nullptr ? name : absl::StrFormat("%s (%s)", name, field.Flag()->name());
+std::string Marked(const std::string& name, const JobField& field) {
+  return field.Flag() == nullptr ? name : "`" + field.path + "`";
 }
 
 }  // namespace
@@ -60,12 +60,12 @@ absl::Status CheckFields(pb::Job job) {
   ForEachSetField(job, [&](const Message& owner, const JobField& field, const std::string& name) {
     const google::protobuf::FieldOptions& options = field.descriptor->options();
     if (options.HasExtension(pb::range))
-      status.Update(CheckValues(owner, field.descriptor, WithFlag(name, field)));
+      status.Update(CheckValues(owner, field.descriptor, Marked(name, field)));
     for (const std::string& rival_name : options.GetRepeatedExtension(pb::rival)) {
       const JobField& rival = *FindJobField(field.group->path + "." + rival_name);
       if (!IsSet(owner, *rival.descriptor)) continue;
-      status.Update(BadJob("%s and %s contradict each other; give one", WithFlag(name, field),
-                           WithFlag(rival.path, rival)));
+      status.Update(BadJob("%s is given, and %s is too, but they contradict each other; give one",
+                           Marked(name, field), Marked(rival.path, rival)));
     }
   });
   return status;

@@ -14,8 +14,9 @@ inline constexpr uint64_t kMostSearchBytes = 256 << 10;  // Parsing YAML takes u
 
 inline absl::Status CheckSettingsSize(const std::string& source, uint64_t bytes, uint64_t most_bytes) {
   if (bytes <= most_bytes) return absl::OkStatus();
-  return BadJob("%s has %s, and these settings have at most %s; if it holds rows, give it as --train-files",
-                source, FormatBytes(bytes), FormatBytes(most_bytes));
+  return BadJob(
+      "%s has %s, and these settings have at most %s; if it holds rows, give it as `input.train_files`",
+      source, FormatBytes(bytes), FormatBytes(most_bytes));
 }
 
 }  // namespace tessera::engine

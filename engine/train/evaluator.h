@@ -62,7 +62,7 @@ class Evaluator {
   void DropScoresOfOtherModels() {
     if (!summary_.model_step) return;
     const int64_t step = *summary_.model_step;
-    const pb::SteeringState& found = schedule_.state();
+    const pb::EarlyStoppingState& found = schedule_.state();
     if (step != evaluated_step_) summary_.eval = step == found.best_step() ? best_eval_ : std::nullopt;
     if (step != schedule_.holdout_step()) summary_.holdout.reset();
   }

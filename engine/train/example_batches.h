@@ -5,11 +5,11 @@
 #include <utility>
 #include <vector>
 
-#include "engine/base/public_status.h"
 #include "engine/comm/rank.h"
 #include "engine/embedding/tables/embedding_spec.h"
 #include "engine/features/example_encoder.h"
 #include "engine/runtime/batch_source.h"
+#include "engine/spec/public_status.h"
 #include "tessera/trainer.h"
 
 namespace tessera::engine {

@@ -73,9 +73,11 @@ class FileTraining {
     if (schedule_.is_checking() || schedule_.has_settled() || ScoreAlike(resumed, run_.job())) {
       summary_.best = {resumed.best().step(), resumed.best().score()};
     } else if (training_.has_eval_every()) {
-      run_.rank.reporter.Warn(absl::StrFormat(
-          "the evaluation has changed, so the best checkpoint, of step %d, gives way to the next",
-          resumed.best().step()));
+      run_.rank.reporter.Warn(
+          {"new_evaluation",
+           absl::StrFormat(
+               "the evaluation has changed, so the best checkpoint, of step %d, gives way to the next",
+               resumed.best().step())});
     }
   }
 
@@ -97,7 +99,7 @@ class FileTraining {
         TESSERA_RETURN_IF_ERROR(TrainModel());
       }
     }
-    const pb::SteeringState& found = schedule_.state();
+    const pb::EarlyStoppingState& found = schedule_.state();
     if (found.has_end_step()) {
       summary_.early_stopping = {found.end_step(), found.best_step(), found.best_epochs(), training_.refit()};
     }
@@ -108,10 +110,10 @@ class FileTraining {
     }
     if (summary_.steps == summary_.resumed_from) {
       run_.rank.reporter.Note(
-          found.has_stalled() && !training_.refit()
-              ? "The job has already found its length. --restart starts over"
-              : "The job has already trained this long. More --epochs or --train-steps continue it, and "
-                "--restart starts over");
+          {"already_trained", found.has_stalled() && !training_.refit()
+                                  ? "The job has already found its length. `Start::kRestart` starts over"
+                                  : "The job has already trained this long. More `training.epochs` or "
+                                    "`training.train_steps` continue it, and `Start::kRestart` starts over"});
     }
     return absl::OkStatus();
   }
@@ -120,7 +122,7 @@ class FileTraining {
     if (HasStepsLeft()) TESSERA_RETURN_IF_ERROR(TrainToEnd());
     if (summary_.steps == 0) {
       return BadData("%s has no good rows to train on%s", run_.train->source.files().files[0].path,
-                     run_.holdout != nullptr ? ", beside those that are held out (--holdout)" : "");
+                     run_.holdout != nullptr ? ", beside those that are held out (`training.holdout`)" : "");
     }
     return EvaluateAndSave({.is_last = true});
   }
@@ -149,9 +151,10 @@ class FileTraining {
     if (is_first_model) session_.WarnOfBadRows(*run_.train, rows.bad_rows());
     if (is_first_model && cut_batches_ > 0) {
       run_.rank.reporter.Warn(
-          absl::StrFormat("%d batches ended early, since their bags held more ids than planned; no row was "
-                          "lost. Raise input.planned_ids_per_row above %d",
-                          cut_batches_, run_.job().input().planned_ids_per_row()));
+          {"short_batches",
+           absl::StrFormat("%d batches ended early, since their bags held more ids than planned; no row was "
+                           "lost. Raise input.planned_ids_per_row above %d",
+                           cut_batches_, run_.job().input().planned_ids_per_row())});
     }
     return absl::OkStatus();
   }
@@ -256,10 +259,11 @@ class FileTraining {
     schedule_.EndChecks(summary_.steps, summary_.train_rows);
     const int64_t epochs = run_.refit_length ? 0 : schedule_.state().best_epochs();
     run_.rank.reporter.Note(
-        epochs > 0
-            ? absl::StrFormat(
-                  "The held-out rows did best after epoch %d; training that long again, on all rows", epochs)
-            : std::string("Training again, on all rows"));
+        {"refit",
+         epochs > 0
+             ? absl::StrFormat(
+                   "The held-out rows did best after epoch %d; training that long again, on all rows", epochs)
+             : std::string("Training again, on all rows")});
     Store({}, *state_.mutable_position());
     progress_.StartRefit();
     saver_.checkpointer().StartOver();
@@ -276,7 +280,8 @@ class FileTraining {
       TESSERA_ASSIGN_OR_RETURN(const std::string path, saver_.checkpointer().BestPath());
       TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenManifest(run_.rank.file_system, path));
       TESSERA_ASSIGN_OR_RETURN(const std::optional<std::string> damage, FindDamage(run_.rank, saved));
-      if (damage) return BadData("the best checkpoint: %s. Restore the file, or use --restart", *damage);
+      if (damage)
+        return BadData("the best checkpoint: %s. Restore the file, or use `Start::kRestart`", *damage);
       TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader,
                                ModelLoader::Open(run_.rank, saved, session_.spec()));
       TESSERA_RETURN_IF_ERROR(session_.StartOver());

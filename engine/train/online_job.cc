@@ -101,7 +101,7 @@ void DropSettingsForFiles(pb::Job& job, Reporter& reporter) {
   const pb::Job given = job;
   ClearFields(job, pb::FOR_FILES);
   for (const std::string& field : DifferingFields(given, job)) {
-    reporter.Warn(field + " has no effect: the caller feeds this job");
+    reporter.Warn({"idle_setting", field + " has no effect: the caller feeds this job"});
   }
 }
 

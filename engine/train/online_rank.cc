@@ -62,7 +62,8 @@ absl::StatusOr<Learned> OnlineRank::Learn() {
   }
   const bool is_due = due.save || (steps > 0 && summary.steps / steps > first_step / steps);
   if (is_due && SavesModel(job())) learned.save = ToPublic(Save());
-  if (!learned.save.ok()) rank.reporter.Warn("the model was not saved: " + learned.save.message());
+  if (!learned.save.ok())
+    rank.reporter.Warn({"not_saved", "the model was not saved: " + learned.save.message()});
   return learned;
 }
 

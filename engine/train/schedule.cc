@@ -15,8 +15,8 @@ constexpr double kLeastGain = 1e-4;
 // Below this, a cut changes nothing.
 constexpr double kLeastFactor = 1e-12;
 
-pb::SteeringState::Scores ScoresOf(const Metrics& metrics) {
-  pb::SteeringState::Scores scores;
+pb::EarlyStoppingState::Scores ScoresOf(const Metrics& metrics) {
+  pb::EarlyStoppingState::Scores scores;
   scores.set_rows(metrics.rows);
   if (metrics.auc) scores.set_auc(*metrics.auc);
   if (metrics.log_loss) scores.set_log_loss(*metrics.log_loss);
@@ -99,7 +99,7 @@ float Schedule::RateFactor(int64_t step) const {
 
 std::optional<Metrics> Schedule::holdout() const {
   if (!state_.has_holdout()) return std::nullopt;
-  const pb::SteeringState::Scores& scores = state_.holdout();
+  const pb::EarlyStoppingState::Scores& scores = state_.holdout();
   Metrics metrics{.rows = scores.rows()};
   if (scores.has_auc()) metrics.auc = scores.auc();
   if (scores.has_log_loss()) metrics.log_loss = scores.log_loss();
@@ -153,7 +153,7 @@ void Schedule::EndChecks(int64_t step, int64_t rows) {
   state_.set_end_rows(rows);
 }
 
-void Schedule::ReturnTo(pb::SteeringState best) {
+void Schedule::ReturnTo(pb::EarlyStoppingState best) {
   best.set_end_step(state_.end_step());
   best.set_end_rows(state_.end_rows());
   best.set_has_stalled(state_.has_stalled());

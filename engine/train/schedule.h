@@ -32,7 +32,7 @@ class Schedule {
   Schedule(const pb::Training& training, const pb::Manifest& resumed,
            std::optional<Length> refit_length = {});
 
-  const pb::SteeringState& state() const { return state_; }
+  const pb::EarlyStoppingState& state() const { return state_; }
   bool is_checking() const;
   bool will_refit() const { return training_.refit() && is_checking(); }
   bool is_refitting() const { return training_.refit() && state_.has_end_step(); }
@@ -55,13 +55,13 @@ class Schedule {
   void Record(int64_t step, int64_t epochs, const Metrics& metrics);
   void EndChecks(int64_t step, int64_t rows);
   // After that: takes up the state that was saved with the best model.
-  void ReturnTo(pb::SteeringState best);
+  void ReturnTo(pb::EarlyStoppingState best);
 
  private:
   bool goes_by_best() const { return (keeps_best() || training_.refit()) && state_.has_best_step(); }
 
   const pb::Training& training_;
-  pb::SteeringState state_;
+  pb::EarlyStoppingState state_;
   std::optional<Length> refit_length_;
 };
 

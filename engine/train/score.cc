@@ -63,8 +63,8 @@ absl::StatusOr<std::vector<std::string>> ExpandKept(const std::vector<std::strin
     if (!matched && std::any_of(columns.begin(), columns.end(), is_alike)) {
       kept.push_back(pattern);
     } else if (!matched) {
-      return BadJob("%s has no column %s (--keep)%s", files.files[0].path, Quote(pattern),
-                    SuggestNearest(pattern, columns));
+      return BadJob("%s has no column %s (`PredictionOutput::kept_columns`)%s", files.files[0].path,
+                    Quote(pattern), SuggestNearest(pattern, columns));
     }
   }
   return kept;
@@ -76,7 +76,8 @@ struct Scorer {
                     EncoderOptions::Labels labels, const std::vector<std::string>& kept_patterns) {
     FileSystem& file_system = rank.file_system;
     const pb::Manifest& manifest = saved.manifest;
-    TESSERA_RETURN_IF_ERROR(CheckSameText(rank, "--keep", absl::StrJoin(kept_patterns, ",")));
+    TESSERA_RETURN_IF_ERROR(
+        CheckSameText(rank, "`PredictionOutput::kept_columns`", absl::StrJoin(kept_patterns, ",")));
     TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, request.settings));
     TESSERA_ASSIGN_OR_RETURN(job, JobForScoring(manifest.job(), request.settings));
 
@@ -92,7 +93,7 @@ struct Scorer {
       return BadData("%s is empty", NameOfPipe(request.files[0]));
     }
     TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, files));
-    for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note(remark);
+    for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note({"titles", remark});
     TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
     const std::vector<std::string> label_columns = {job.label().column(), job.label().weight_column()};
     TESSERA_RETURN_IF_ERROR(SelectJobColumns(
@@ -123,7 +124,7 @@ struct Scorer {
 absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const ScoringJob& request,
                                                    EncoderOptions::Labels labels,
                                                    const std::vector<std::string>& kept_patterns) {
-  if (request.files.empty()) return BadJob("there is nothing to score; give --files");
+  if (request.files.empty()) return BadJob("there is nothing to score; give `Scoring::files`");
   const bool can_read_again = std::ranges::none_of(request.files, [&](const std::string& name) {
     return !IsUrl(name) && IsPipe(rank.file_system, name).value_or(true);
   });

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "engine/base/reason.h"
 #include "engine/base/stopwatch.h"
 #include "engine/model/recent_metrics.h"
 #include "engine/train/training_run.h"
@@ -40,7 +41,7 @@ class Stepper {
       return !source.reads_files() || !(run_.due.stop || run_.due.save);
     };
     TESSERA_RETURN_IF_ERROR(pipeline.Run(queue, [&](const BatchSource::Step& step) {
-      TESSERA_RETURN_IF_ERROR(Count(step, options.poll(), source.reads_files()));
+      TESSERA_RETURN_IF_ERROR(Count(step, options.poll()));
       return options.after_step ? options.after_step(step) : absl::OkStatus();
     }));
     if (!source.reads_files()) return absl::OkStatus();  // The report would advise on files.
@@ -64,7 +65,7 @@ class Stepper {
     Signals signals;
   };
 
-  absl::Status Count(const BatchSource::Step& step, Signals signals, bool names_flags) {
+  absl::Status Count(const BatchSource::Step& step, Signals signals) {
     Outcome own{-recent_.loss_sum(), -recent_.weight(), signals};
     recent_.Add(*step.batch, run_.session->spec().features.label.is_class);
     own.loss += recent_.loss_sum();
@@ -78,12 +79,12 @@ class Stepper {
     run_.due.save |= outcomes[0].signals.save;
     run_.due.log |= outcomes[0].signals.log;
     if (!std::isfinite(sum_.loss)) {
-      const char* const value = std::isnan(sum_.loss) ? "NaN" : "infinite";
-      return RunFailure(
-          "training diverged: the loss is %s at step %d. Lower %s, or check the scale of the weights and "
-          "labels",
-          names_flags ? value : "not finite", run_.summary.steps + 1,
-          names_flags ? "--learning-rate" : "the learning rate");
+      return WithReason(
+          Reason::kDiverged,
+          RunFailure("training diverged: the loss is %s at step %d. Lower "
+                     "`training.optimizer.learning_rate`, or check the scale of the weights and "
+                     "labels",
+                     std::isnan(sum_.loss) ? "NaN" : "infinite", run_.summary.steps + 1));
     }
     ++run_.summary.steps;
     run_.summary.train_rows += step.dealt.examples;

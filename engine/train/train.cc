@@ -54,9 +54,10 @@ class TrainingJob : public TrainingRun {
       report.fewest_ranks = session->FewestRanks();
     if (rank.is_first()) AdviseOnTables(resolved, report);
     for (const EncodingAdvice& advice : report.advice) {
-      rank.reporter.Warn(advice.warning + (is_plan || advice.options.empty()
-                                               ? ""
-                                               : "; `tessera plan` lists smaller encodings"));
+      rank.reporter.Warn(
+          {"large_table",
+           advice.warning +
+               (is_plan || advice.options.empty() ? "" : "; `tessera plan` lists smaller encodings")});
     }
     return report;
   }
@@ -104,8 +105,8 @@ class TrainingJob : public TrainingRun {
     if (saved.step() <= length.steps && !has_begun_more) return absl::OkStatus();
     return BadJob(
         "%s holds a job that was stopped after step %d, which is past the length that is now given, so its "
-        "model is still that of step %d. More --epochs finish it, --train-steps %d makes the stopped model "
-        "the finished one, and --restart starts over",
+        "model is still that of step %d. More `training.epochs` finish it, `training.train_steps=%d` makes "
+        "the stopped model the finished one, and `Start::kRestart` starts over",
         job().job_dir(), saved.step(), ModelStep(saved), saved.step() - schedule.first_step());
   }
 

@@ -103,10 +103,10 @@ absl::Status TrainingDirectory::ChooseLine() {
 absl::Status TrainingDirectory::Open(bool restart) {
   restart_ = restart;
   if (SavesModel(given_) && directory_.empty()) {
-    return BadJob("the model needs a place: give --job-dir, or --checkpoint-steps 0 to save none");
+    return BadJob("the model needs a place: give `job_dir`, or `training.checkpoint_steps=0` to save none");
   }
   TESSERA_RETURN_IF_ERROR(CheckSameJob(rank_, given_));
-  TESSERA_RETURN_IF_ERROR(CheckSameText(rank_, "--restart", restart ? "given" : "not given"));
+  TESSERA_RETURN_IF_ERROR(CheckSameText(rank_, "`Start::kRestart`", restart ? "given" : "not given"));
   TESSERA_ASSIGN_OR_RETURN(const FileInfo info, rank_.file_system.Stat(directory_));
   TESSERA_ASSIGN_OR_RETURN(const std::vector<FileInfo::Kind> kinds, rank_.peers.AllGatherValues(info.kind));
   existed_ = kinds[0] != FileInfo::Kind::kMissing;
@@ -114,7 +114,7 @@ absl::Status TrainingDirectory::Open(bool restart) {
     TESSERA_ASSIGN_OR_RETURN(const FileInfo search,
                              rank_.file_system.Stat(JoinPath(directory_, kTrialsLockName)));
     if (search.kind == FileInfo::Kind::kFile) {
-      return BadJob("%s holds a search, whose results this job would replace; use another --job-dir",
+      return BadJob("%s holds a search, whose results this job would replace; use another `job_dir`",
                     directory_);
     }
   }
@@ -134,7 +134,8 @@ absl::StatusOr<std::optional<BaseJob>> TrainingDirectory::FindWarmStart() {
   if (given_.warm_start().empty()) return std::nullopt;
   if (resumed() && resumed()->manifest.job().warm_start() != given_.warm_start()) {
     return BadJob(
-        "%s holds a job that did not start from %s (--warm-start). Use another --job-dir, or --restart",
+        "%s holds a job that did not start from %s (`warm_start`). Use another `job_dir`, or "
+        "`Start::kRestart`",
         directory_, given_.warm_start());
   }
   if (!resumed()) {
@@ -196,16 +197,16 @@ absl::Status TrainingDirectory::Load(Session& session, Heartbeat& heartbeat) {
   TESSERA_RETURN_IF_ERROR(finder_.SkipDamaged());
   if (warm_) {
     TESSERA_ASSIGN_OR_RETURN(const std::optional<std::string> damage, FindDamage(rank_, *warm_));
-    if (damage) return BadData("--warm-start: %s", *damage);
+    if (damage) return BadData("`warm_start`: %s", *damage);
   }
   const SavedModel& saved = resumed() ? *resumed() : *warm_;
   TESSERA_ASSIGN_OR_RETURN(const ModelSpec spec,
                            ModelSpecOf(saved.manifest.job(), session.spec().features.ip_ranges));
   TESSERA_ASSIGN_OR_RETURN(const ModelLoader loader, ModelLoader::Open(rank_, saved, spec));
   TESSERA_RETURN_IF_ERROR(session.Load(loader));
-  rank_.reporter.Note(absl::StrFormat("%s step %s of %s",
-                                      warm_ ? "Starting with the weights at" : "Resuming from",
-                                      FormatCount(saved.manifest.step()), saved.path));
+  rank_.reporter.Note(
+      {"loaded", absl::StrFormat("%s step %s of %s", warm_ ? "Starting with the weights at" : "Resuming from",
+                                 FormatCount(saved.manifest.step()), saved.path)});
   heartbeat.SetProgress({.step = manifest().step()});
   if (warm_) warm_->held.clear();
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "engine/base/reason.h"
 #include "engine/base/warning_log.h"
 #include "engine/config/resolve.h"
 #include "engine/monitor/report.h"
@@ -57,7 +58,8 @@ struct TrainingRun {
   // Completes the summary, and leaves it in the directory with the report if this rank `records`.
   absl::Status Finish(const absl::Status& outcome, bool records) {
     if (!outcome.ok()) summary.status = Summary::Status::kFailed;
-    summary.error = std::string(outcome.message());
+    summary.error = warnings.Reword(std::string(outcome.message()));
+    summary.has_diverged = ReasonOf(outcome) == Reason::kDiverged;
     summary.warnings = warnings.warnings();
     if (session != nullptr) {
       summary.threads = session->limits().threads;

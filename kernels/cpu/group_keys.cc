@@ -36,31 +36,31 @@ struct Work {
   uint32_t* slots() const { return hashed(); }
 };
 
-// Calls body(position, user, place in the slots). A table's bags lie far apart, so it fetches those of later
-// examples from `by_position`, unless that is null.
+// Calls body(position, segment, place in the slots). A table's bags lie far apart, so it fetches those of
+// later examples from `by_position`, unless that is null.
 template <typename T, typename Body>
 HWY_INLINE void ForEachUse(const TableSet& tables, int index, const KeyBatch& batch, const T* by_position,
                            const Body& body) {
-  const int feed = tables.tables[index].feed;
-  if (feed < batch.single_tables) {
+  const int feature = tables.tables[index].feature;
+  if (feature < batch.single_tables) {
     for (int example = 0; example < batch.examples; ++example) {
       // Unlike their slots, a table's single keys lie far apart too.
       constexpr int kKeysAhead = 16;
       if constexpr (std::is_same_v<T, uint64_t>) {
-        Prefetch(by_position + ptrdiff_t{example + kKeysAhead} * batch.single_tables + feed, 1);
+        Prefetch(by_position + ptrdiff_t{example + kKeysAhead} * batch.single_tables + feature, 1);
       }
-      body(example * batch.single_tables + feed, example, batch.SingleSlotPlace(example, feed));
+      body(example * batch.single_tables + feature, example, batch.SingleSlotPlace(example, feature));
     }
     return;
   }
   constexpr int kExamplesAhead = 4;
   int example = 0;
-  ForEachBag(tables, index, batch, [&](Bag bag, uint32_t user) {
+  ForEachBag(tables, index, batch, [&](Bag bag, uint32_t segment) {
     if (by_position != nullptr && example + kExamplesAhead < batch.examples) {
-      const Bag later = batch.BagOf(example++ + kExamplesAhead, feed);
+      const Bag later = batch.BagOf(example++ + kExamplesAhead, feature);
       Prefetch(by_position + later.begin, static_cast<int>(later.end - later.begin));
     }
-    for (uint32_t i = bag.begin; i < bag.end; ++i) body(i, user, i);
+    for (uint32_t i = bag.begin; i < bag.end; ++i) body(i, segment, i);
   });
 }
 
@@ -78,7 +78,7 @@ HWY_NOINLINE uint32_t NumberKeys(const TableSet tables, const KeyBatch batch, co
   uint32_t distinct = 0;
   uint32_t* numbers = work.numbers();
   ForEachUse(tables, work.index, batch, batch.keys,
-             [&](uint32_t position, uint32_t /*user*/, uint32_t /*place*/) __attribute__((always_inline)) {
+             [&](uint32_t position, uint32_t /*segment*/, uint32_t /*place*/) __attribute__((always_inline)) {
                const uint64_t key = batch.keys[position];
                if (key == kNoKey) [[unlikely]] {
                  *numbers++ = kNone;
@@ -137,7 +137,7 @@ HWY_NOINLINE void ListUses(const TableSet tables, const KeyBatch batch, const Ke
                            const Work work) {
   const uint32_t* numbers = work.numbers();
   ForEachUse(tables, work.index, batch, groups.slots,
-             [&](uint32_t position, uint32_t user, uint32_t place) __attribute__((always_inline)) {
+             [&](uint32_t position, uint32_t segment, uint32_t place) __attribute__((always_inline)) {
                const uint32_t number = *numbers++;
                if (number == kNone) [[unlikely]] {
                  if (groups.slots != nullptr) groups.slots[place] = kNoSlot;
@@ -145,7 +145,7 @@ HWY_NOINLINE void ListUses(const TableSet tables, const KeyBatch batch, const Ke
                }
                if (groups.slots != nullptr) groups.slots[place] = work.slots()[number];
                const uint32_t use = work.tallies()[number]++;
-               groups.examples[use] = batch.UserOf(position, user);
+               groups.examples[use] = batch.SegmentOf(position, segment);
                if (batch.weights != nullptr) groups.weights[use] = batch.WeightOf(position);
              });
 }

@@ -21,7 +21,7 @@ struct Kernel {
 
 // All give the same values, so the choice may follow the data.
 Kernel FastestKernel(const Product& p) {
-  // With this many rows, a stretch of `a` stays in the second-level cache and repays packing `b`.
+  // With this many rows, a block of `a` stays in the second-level cache and repays packing `b`.
   constexpr int kDenseRows = 384;
   constexpr int kDenseColumnMultiple = 64;
   const int sparse_columns = SparseColumns();
@@ -113,17 +113,17 @@ void AddTo(const float* from, int64_t count, float* to) {
 
 constexpr int kSummedColumns = 128;
 
-// Of up to kSummedColumns. In stretches, which round less than one long sum.
+// Of up to kSummedColumns. In blocks, which round less than one long sum.
 void SumColumns(const Matrix<const float> values, float* sums) {
   constexpr int kMostRows = 256;
   const int step = RoundUp(CeilDiv(values.rows, CeilDiv(values.rows, kMostRows)), kColumnMultiple);
   std::fill_n(sums, values.columns, 0.0F);
   for (int first = 0; first < values.rows; first += step) {
-    std::array<float, kSummedColumns> stretch{};
+    std::array<float, kSummedColumns> block{};
     for (int row = first; row < std::min(first + step, values.rows); ++row) {
-      AddTo(values.Row(row), values.columns, stretch.data());
+      AddTo(values.Row(row), values.columns, block.data());
     }
-    AddTo(stretch.data(), values.columns, sums);
+    AddTo(block.data(), values.columns, sums);
   }
 }
 

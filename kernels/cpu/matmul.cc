@@ -50,7 +50,7 @@ class Upcoming {
   int column_ = 0;
 };
 
-// One stretch of the depth.
+// One block of the depth.
 struct Pass {
   int first;
   int depth;

@@ -96,51 +96,51 @@ HWY_NOINLINE void PoolBags(const TableSet tables, const KeyBatch batch, const Po
   const auto distance =
       static_cast<int>(CeilDiv<int64_t>(int64_t{kKeysAhead} * batch.examples * batch.bag_tables,
                                         int64_t{batch.key_count} - batch.SingleKeys() + 1));
-  for (int feed = batch.single_tables; feed < tables.count; ++feed) {
-    const Table table = tables.tables[feed];
+  for (int feature = batch.single_tables; feature < tables.count; ++feature) {
+    const Table table = tables.tables[feature];
     for (int example = begin; example < end; ++example) {
       const int next = std::min(example + distance, end - 1);
       const int after_next = std::min(next + distance, end - 1);
-      const Bag bag = batch.BagOf(example, feed);
+      const Bag bag = batch.BagOf(example, feature);
       if (Width > 0) Prefetch(op.input.Row(next) + table.input_column, Width);
-      PoolBag<Width, IsHalf, HasSlots>(tables, table, batch, bag, batch.BagOf(next, feed),
-                                       batch.BagOf(after_next, feed), batch.WeightsOf(bag, feed),
-                                       op.input.Row(example) + table.input_column,
-                                       op.wide_terms.rows > 0 ? op.wide_terms.Row(feed) + example : nullptr);
+      PoolBag<Width, IsHalf, HasSlots>(
+          tables, table, batch, bag, batch.BagOf(next, feature), batch.BagOf(after_next, feature),
+          batch.WeightsOf(bag, feature), op.input.Row(example) + table.input_column,
+          op.wide_terms.rows > 0 ? op.wide_terms.Row(feature) + example : nullptr);
     }
   }
 }
 
-// Their part of the input stays in cache while one feed after another fills it.
+// Their part of the input stays in cache while one feature after another fills it.
 constexpr int kExamplesAtOnce = 64;
 
-// The slots of one feed's single keys: the batch's own, or else found and put in `room`.
-HWY_INLINE const uint32_t* SingleSlots(const TableSet& tables, const KeyBatch& batch, int feed, int begin,
-                                       int count, uint32_t* room) {
-  if (batch.slots != nullptr) return batch.slots + batch.SingleSlotPlace(begin, feed);
-  const Table table = tables.tables[feed];
+// The slots of one feature's single keys: the batch's own, or else found and put in `scratch`.
+HWY_INLINE const uint32_t* SingleSlots(const TableSet& tables, const KeyBatch& batch, int feature, int begin,
+                                       int count, uint32_t* scratch) {
+  if (batch.slots != nullptr) return batch.slots + batch.SingleSlotPlace(begin, feature);
+  const Table table = tables.tables[feature];
   for (int i = 0; i < count; ++i)
-    room[i] = SlotOf(tables, table, batch.keys[batch.BagOf(begin + i, feed).begin]);
-  return room;
+    scratch[i] = SlotOf(tables, table, batch.keys[batch.BagOf(begin + i, feature).begin]);
+  return scratch;
 }
 
-// While one feed's rows are copied, those of the next are fetched, and so are their places in the input.
+// While one feature's rows are copied, those of the next are fetched, and so are their places in the input.
 template <int Width, bool IsHalf>
 HWY_NOINLINE void PoolSingles(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin,
                               int count) {
-  std::array<std::array<uint32_t, kExamplesAtOnce>, 2> rooms;
-  const uint32_t* next_slots = SingleSlots(tables, batch, 0, begin, count, rooms[0].data());
-  for (int feed = 0; feed < batch.single_tables; ++feed) {
+  std::array<std::array<uint32_t, kExamplesAtOnce>, 2> scratch;
+  const uint32_t* next_slots = SingleSlots(tables, batch, 0, begin, count, scratch[0].data());
+  for (int feature = 0; feature < batch.single_tables; ++feature) {
     const uint32_t* slots = next_slots;
-    const int next_feed = std::min(feed + 1, batch.single_tables - 1);
-    if (next_feed > feed)
-      next_slots = SingleSlots(tables, batch, next_feed, begin, count, rooms[next_feed % 2].data());
-    const Table table = tables.tables[feed];
-    const Table next = tables.tables[next_feed];
+    const int next_feature = std::min(feature + 1, batch.single_tables - 1);
+    if (next_feature > feature)
+      next_slots = SingleSlots(tables, batch, next_feature, begin, count, scratch[next_feature % 2].data());
+    const Table table = tables.tables[feature];
+    const Table next = tables.tables[next_feature];
     const int dim = Width == kAnyWidth ? table.dim : Width;
     const int floats = IsHalf ? CeilDiv(dim, 2) : dim;
     std::array<float, kExamplesAtOnce> unused;
-    float* wide = op.wide_terms.rows > 0 ? op.wide_terms.Row(feed) + begin : unused.data();
+    float* wide = op.wide_terms.rows > 0 ? op.wide_terms.Row(feature) + begin : unused.data();
     for (int i = 0; i < count; ++i) {
       if (Width != 0 && next_slots[i] != kNoSlot) {
         Prefetch(tables.Row(next, next_slots[i]), (Width == kAnyWidth ? next.EmbeddingFloats() : floats) + 1);
@@ -148,7 +148,7 @@ HWY_NOINLINE void PoolSingles(const TableSet tables, const KeyBatch batch, const
       if (Width != 0) Prefetch(op.input.Row(begin + i) + next.input_column, 1);
       float* embedding = op.input.Row(begin + i) + table.input_column;
       if (slots[i] == kNoSlot) [[unlikely]] {
-        const uint64_t key = batch.keys[batch.BagOf(begin + i, feed).begin];
+        const uint64_t key = batch.keys[batch.BagOf(begin + i, feature).begin];
         SetZero(dim, embedding);
         if (key != kNoKey) AddInitialEmbedding(table, key, 1, embedding);
         wide[i] = 0;
@@ -194,11 +194,11 @@ void GatherFromTable(const TableSet tables, const Table table, const KeyBatch re
     return Bag{std::min(bag.begin + kKeysAhead, last), std::min(bag.end + kKeysAhead, last)};
   };
   for (Bag bag{begin, begin}; bag.begin < end; bag.begin = bag.end) {
-    const uint32_t user = requests.users[bag.begin];
-    while (bag.end < last && requests.users[bag.end] == user) ++bag.end;
+    const uint32_t segment = requests.segments[bag.begin];
+    while (bag.end < last && requests.segments[bag.end] == segment) ++bag.end;
     PoolBag<Width, IsHalf, false>(tables, table, requests, bag, later(bag), later(later(bag)),
-                                  requests.WeightsOf(bag, 0), replies + user - table.dim,
-                                  table.wide != 0 ? replies + user : nullptr);
+                                  requests.WeightsOf(bag, 0), replies + segment - table.dim,
+                                  table.wide != 0 ? replies + segment : nullptr);
   }
 }
 
@@ -208,7 +208,7 @@ void GatherRange(const TableSet& tables, const KeyBatch& requests, uint32_t begi
     const Bag keys = requests.BagOf(0, index);
     uint32_t first = std::max(begin, keys.begin);
     // A request belongs to the range in which it starts.
-    while (first > keys.begin && first < keys.end && requests.users[first] == requests.users[first - 1])
+    while (first > keys.begin && first < keys.end && requests.segments[first] == requests.segments[first - 1])
       ++first;
     WithRowShape(tables, [&](auto width, auto is_half) {
       GatherFromTable<decltype(width)::value, decltype(is_half)::value>(

@@ -10,7 +10,7 @@ namespace tessera::cpu {
 uint32_t CountKeys(const TableSet& tables, int table, const KeyBatch& batch) {
   if (table < batch.single_tables) return batch.examples;
   uint32_t count = 0;
-  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t /*user*/) { count += bag.end - bag.begin; });
+  ForEachBag(tables, table, batch, [&](Bag bag, uint32_t /*segment*/) { count += bag.end - bag.begin; });
   return count;
 }
 

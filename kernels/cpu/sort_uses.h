@@ -10,9 +10,9 @@ namespace tessera::cpu {
 // A key in the upper half, and in the lower whatever tells its uses apart.
 using KeyUse = uint64_t;
 
-inline KeyUse MakeUse(uint64_t key, uint32_t user) { return key << 32 | user; }
+inline KeyUse MakeUse(uint64_t key, uint32_t segment) { return key << 32 | segment; }
 inline uint32_t KeyOf(KeyUse use) { return static_cast<uint32_t>(use >> 32); }
-inline uint32_t UserOf(KeyUse use) { return static_cast<uint32_t>(use); }
+inline uint32_t SegmentOf(KeyUse use) { return static_cast<uint32_t>(use); }
 
 // Missing ones included.
 uint32_t CountKeys(const TableSet& tables, int table, const KeyBatch& batch);

@@ -25,12 +25,12 @@ constexpr int kLanes = hn::MaxLanes(Tag());
 constexpr bool kIsAvx512 = kLanes == 16;
 constexpr int kMostVectors = kIsAvx512 ? 10 : 12;
 
-// The depth goes in stretches of one word's bits. A pass over several keeps `c` in the second-level cache.
-constexpr int kStretch = 64;
-constexpr int kStretchesPerPass = 4;
+// The depth goes in blocks of one word's bits. A pass over several keeps `c` in the second-level cache.
+constexpr int kBlockDepth = 64;
+constexpr int kDepthBlocksPerPass = 4;
 
 // Columns [first, first + a.columns) of the first factor.
-struct Stretch {
+struct DepthBlock {
   Matrix<const float> a;
   const uint64_t* nonzero;  // For each row.
   int first;
@@ -51,19 +51,19 @@ HWY_INLINE uint64_t NonzeroBits(const float* values, int count) {
     bits |= zeros << i;
   }
   for (; i < count; ++i) bits |= static_cast<uint64_t>(values[i] == 0) << i;
-  return ~bits & ~uint64_t{0} >> (kStretch - count);
+  return ~bits & ~uint64_t{0} >> (kBlockDepth - count);
 }
 
 // If `width` is not whole vectors, the last one overlaps the
 // one before it, and both give the same values there.
 template <int Vectors>
-void MultiplyPanel(const Product& product, const Stretch& stretch, int column, int width, const Ahead ahead,
+void MultiplyPanel(const Product& product, const DepthBlock& block, int column, int width, const Ahead ahead,
                    float* panel) {
   constexpr Tag d;
   constexpr int kWidth = Vectors * kLanes;
   constexpr int kRowsAhead = 2;
   const Product p = product;  // Copies cannot alias `c`.
-  const Stretch s = stretch;
+  const DepthBlock s = block;
   const ptrdiff_t last = kLanes > kColumnMultiple ? width - kLanes : kWidth - kLanes;
   const auto offset_of = [&](ptrdiff_t vector) { return vector == Vectors - 1 ? last : vector * kLanes; };
   if (width == kWidth) {
@@ -86,7 +86,7 @@ void MultiplyPanel(const Product& product, const Stretch& stretch, int column, i
     const float* a = s.a.Row(row);
     const float* gate = is_gated && p.gate.data != nullptr ? p.gate.Row(row) + column : nullptr;
     Prefetch(c + kRowsAhead * p.c.pitch, kWidth);
-    Prefetch(a + kRowsAhead * s.a.pitch, kStretch);
+    Prefetch(a + kRowsAhead * s.a.pitch, kBlockDepth);
     if (gate != nullptr) Prefetch(gate + kRowsAhead * p.gate.pitch, kWidth);
 
     hn::Vec<Tag> sums[Vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops vector attributes.
@@ -119,15 +119,15 @@ constexpr auto PanelKernels(std::integer_sequence<int, Index...> /*indices*/) {
 // `a` is the first factor's columns from `first` on. `later` is fetched meanwhile.
 void MultiplyPass(const Product& p, const Matrix<const float> a, int first, const Matrix<const float> later) {
   static constexpr auto kKernels = PanelKernels(std::make_integer_sequence<int, kMostVectors>());
-  alignas(64) std::array<float, size_t{kStretch} * kMostVectors * kLanes> panel;
-  std::array<std::array<uint64_t, kMaxSparseRows>, kStretchesPerPass> nonzero;
-  const int stretches = CeilDiv(a.columns, kStretch);
-  const auto depth_of = [&](int stretch) { return std::min(kStretch, a.columns - stretch * kStretch); };
+  alignas(64) std::array<float, size_t{kBlockDepth} * kMostVectors * kLanes> panel;
+  std::array<std::array<uint64_t, kMaxSparseRows>, kDepthBlocksPerPass> nonzero;
+  const int blocks = CeilDiv(a.columns, kBlockDepth);
+  const auto depth_of = [&](int block) { return std::min(kBlockDepth, a.columns - block * kBlockDepth); };
   for (int row = 0; row < a.rows; ++row) {
-    for (int i = 0; i < stretches; ++i) {
-      const float* values = a.Row(row) + ptrdiff_t{i} * kStretch;
+    for (int i = 0; i < blocks; ++i) {
+      const float* values = a.Row(row) + ptrdiff_t{i} * kBlockDepth;
       nonzero[i][row] =
-          depth_of(i) == kStretch ? NonzeroBits(values, kStretch) : NonzeroBits(values, depth_of(i));
+          depth_of(i) == kBlockDepth ? NonzeroBits(values, kBlockDepth) : NonzeroBits(values, depth_of(i));
     }
   }
 
@@ -137,21 +137,21 @@ void MultiplyPass(const Product& p, const Matrix<const float> a, int first, cons
   const auto column_of = [&](int index) { return std::min(vectors * index / panels * kLanes, p.c.columns); };
   const auto width_of = [&](int index) { return column_of(index + 1) - column_of(index); };
   const auto source_of = [&](int index, int from) {
-    return PanelSource(p, from, std::min(kStretch, p.depth() - from), column_of(index), width_of(index));
+    return PanelSource(p, from, std::min(kBlockDepth, p.depth() - from), column_of(index), width_of(index));
   };
   for (int index = 0; index < panels; ++index) {
-    for (int i = 0; i < stretches; ++i) {
-      const int from = first + i * kStretch;
+    for (int i = 0; i < blocks; ++i) {
+      const int from = first + i * kBlockDepth;
       const int end = from + depth_of(i);
-      const Matrix<const float> ahead = i + 1 < stretches    ? source_of(index, end)
+      const Matrix<const float> ahead = i + 1 < blocks       ? source_of(index, end)
                                         : index + 1 < panels ? source_of(index + 1, first)
                                         : end < p.depth()    ? source_of(0, end)
                                                              : Matrix<const float>();
-      const int turn = index * stretches + i;
-      const int fetched = later.rows * turn / (panels * stretches);
-      const int to_fetch = later.rows * (turn + 1) / (panels * stretches) - fetched;
+      const int turn = index * blocks + i;
+      const int fetched = later.rows * turn / (panels * blocks);
+      const int to_fetch = later.rows * (turn + 1) / (panels * blocks) - fetched;
       kKernels[CeilDiv(width_of(index), kLanes) - 1](
-          p, {a.Columns(i * kStretch, depth_of(i)), nonzero[i].data(), from, end == p.depth()},
+          p, {a.Columns(i * kBlockDepth, depth_of(i)), nonzero[i].data(), from, end == p.depth()},
           column_of(index), width_of(index), {ahead, later.Rows(fetched, to_fetch)}, panel.data());
     }
   }
@@ -159,12 +159,12 @@ void MultiplyPass(const Product& p, const Matrix<const float> a, int first, cons
 
 // `afterwards` is fetched during the last pass.
 void MultiplyTransposed(const Product& p, const Matrix<const float> afterwards) {
-  alignas(64) std::array<float, size_t{kMaxSparseTransposedRows} * kStretch> turned;
-  for (int first = 0; first < p.depth(); first += kStretch) {
-    const int depth = std::min(kStretch, p.depth() - first);
-    const int next_depth = std::min(kStretch, p.depth() - first - depth);
-    Transpose(p.a.Rows(first, depth), turned.data(), kStretch);
-    MultiplyPass(p, {turned.data(), p.c.rows, depth, kStretch}, first,
+  alignas(64) std::array<float, size_t{kMaxSparseTransposedRows} * kBlockDepth> turned;
+  for (int first = 0; first < p.depth(); first += kBlockDepth) {
+    const int depth = std::min(kBlockDepth, p.depth() - first);
+    const int next_depth = std::min(kBlockDepth, p.depth() - first - depth);
+    Transpose(p.a.Rows(first, depth), turned.data(), kBlockDepth);
+    MultiplyPass(p, {turned.data(), p.c.rows, depth, kBlockDepth}, first,
                  next_depth > 0 ? p.a.Rows(first + depth, next_depth) : afterwards);
   }
 }
@@ -172,15 +172,16 @@ void MultiplyTransposed(const Product& p, const Matrix<const float> afterwards) 
 void SkipZerosOfA(const Product& p) {
   if (p.c.columns < kLanes) return Multiply(p);
   if (p.a_transposed) return MultiplyTransposed(p, {});
-  for (int first = 0; first < p.depth(); first += kStretch * kStretchesPerPass) {
-    MultiplyPass(p, p.a.Columns(first, std::min(kStretch * kStretchesPerPass, p.depth() - first)), first, {});
+  for (int first = 0; first < p.depth(); first += kBlockDepth * kDepthBlocksPerPass) {
+    MultiplyPass(p, p.a.Columns(first, std::min(kBlockDepth * kDepthBlocksPerPass, p.depth() - first)), first,
+                 {});
   }
 }
 
 void SkipZerosOfB(const Product& p) {
   if (p.c.rows < kLanes) return Multiply(p);
-  alignas(64) std::array<float, kMaxTurnedEntries> room;
-  const Matrix<float> turned{room.data(), p.c.columns, p.c.rows, p.c.rows};
+  alignas(64) std::array<float, kMaxTurnedEntries> scratch;
+  const Matrix<float> turned{scratch.data(), p.c.columns, p.c.rows, p.c.rows};
   MultiplyTransposed({.a = p.b, .a_transposed = true, .b = p.a, .c = turned}, p.c);
   Transpose(turned, p.c.data, p.c.pitch);
 }

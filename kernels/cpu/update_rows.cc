@@ -25,10 +25,10 @@ struct Operands {
   RowGradients gradients;
 };
 
-// `table` is as `feed` sees it.
-HWY_INLINE float UseWeight(const Operands& op, const Table& table, int feed, int example, uint32_t use) {
+// `table` is as `feature` sees it.
+HWY_INLINE float UseWeight(const Operands& op, const Table& table, int feature, int example, uint32_t use) {
   const float weight = op.batch.weights == nullptr ? 1 : op.groups.weights[use];
-  return table.mean ? PoolingWeight(table, op.batch.BagSize(example, feed)) * weight : weight;
+  return table.mean ? PoolingWeight(table, op.batch.BagSize(example, feature)) * weight : weight;
 }
 
 // Writes the row's gradient to `sum`, and returns that of its wide weight.
@@ -44,7 +44,7 @@ HWY_INLINE float SumGradients(const Operands& op, const Table& table, int dim, c
     if (dim > 0)
       Prefetch(gradients.Row(op.groups.examples[std::min(use + kLookAhead, op.batch.key_count - 1)]), dim);
     const uint32_t example = op.groups.examples[use];
-    const float weight = IsWeighted ? UseWeight(op, table, table.feed, static_cast<int>(example), use) : 1;
+    const float weight = IsWeighted ? UseWeight(op, table, table.feature, static_cast<int>(example), use) : 1;
     wide += weight * *op.gradients.logit.Row(example);
     AddScaled(gradients.Row(example), weight, dim, sum);
   }
@@ -57,9 +57,9 @@ HWY_INLINE float SumSharedGradients(const Operands& op, int dim, const RowUses& 
   SetZero(dim, sum);
   for (uint32_t use = row.begin; use < row.end; ++use) {
     const int example = op.tables.ExampleOf(op.groups.examples[use]);
-    const int feed = op.tables.FeedOf(op.groups.examples[use]);
-    const Table& table = op.tables.feeds[feed];
-    const float weight = UseWeight(op, table, feed, example, use);
+    const int feature = op.tables.FeatureOf(op.groups.examples[use]);
+    const Table& table = op.tables.sparse_features[feature];
+    const float weight = UseWeight(op, table, feature, example, use);
     wide += weight * *op.gradients.logit.Row(example);
     AddScaled(op.gradients.input.Row(example) + table.input_column, weight, dim, sum);
   }
@@ -109,8 +109,8 @@ HWY_INLINE void RoundAtRandom(const float* weights, int dim, uint32_t seed, Half
 template <int Width, bool IsPlain, bool IsSimple>
 HWY_NOINLINE int64_t UpdateTable(const Operands op, int64_t begin, int64_t end) {
   constexpr int64_t kLookAhead = 20;
-  constexpr int kRoom = Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1;
-  HWY_ALIGN std::array<float, kRoom> gradient;
+  constexpr int kMostFloats = Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1;
+  HWY_ALIGN std::array<float, kMostFloats> gradient;
   const uint32_t index = op.groups.rows[begin].table;
   Table table = op.tables.tables[index];         // NOLINT(misc-const-correctness): only if it is not plain.
   if constexpr (IsPlain) table.is_half = false;  // So that the compiler knows it too.
@@ -133,7 +133,7 @@ HWY_NOINLINE int64_t UpdateTable(const Operands op, int64_t begin, int64_t end) 
     if constexpr (IsPlain) {
       UpdateEmbedding<false>(rule, gradient.data(), dim, values, state);
     } else {
-      HWY_ALIGN std::array<float, kRoom> widened;
+      HWY_ALIGN std::array<float, kMostFloats> widened;
       if (table.is_half) {
         SetZero(dim, widened.data());
         AddScaled(Halves(values), 1, dim, widened.data());
@@ -155,7 +155,8 @@ void UpdateRowRange(const TableSet& tables, const RowRules& rules, const KeyBatc
     constexpr int kWidth = decltype(width)::value;
     while (begin < end) {
       const Table& table = tables.tables[groups.rows[begin].table];
-      const bool has_weights = table.feed >= batch.single_tables && (table.mean || batch.weights != nullptr);
+      const bool has_weights =
+          table.feature >= batch.single_tables && (table.mean || batch.weights != nullptr);
       begin = (!is_plain                        ? UpdateTable<kWidth, false, false>
                : has_weights || table.is_shared ? UpdateTable<kWidth, true, false>
                                                 : UpdateTable<kWidth, true, true>)(op, begin, end);

@@ -33,7 +33,7 @@ class CudaEvent final : public Event {
   cudaEvent_t event_;
 };
 
-// Names a stretch of the host's calls for a profiler.
+// Names a chunk of the host's calls for a profiler.
 class Stage {
  public:
   explicit Stage(const char* name) { nvtxRangePushA(name); }
@@ -72,7 +72,7 @@ class CudaBackend final : public GpuBackend {
     }
     if (!Facts().has_bf16() && precision_ == Precision::kBf16) {
       return absl::InvalidArgumentError(absl::StrFormat(
-          "GPU %d, %s, cannot multiply in bfloat16, which came with Ampere; leave out --precision bf16",
+          "GPU %d, %s, cannot multiply in bfloat16, which came with Ampere; leave out `precision=bf16`",
           ordinal_, properties_.name));
     }
     if (!Facts().has_bf16()) precision_ = Precision::kFp32;

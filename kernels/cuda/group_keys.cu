@@ -12,7 +12,7 @@ namespace {
 
 struct KeyPlace {
   int example;
-  int feed;
+  int feature;
 };
 
 __device__ KeyPlace PlaceOf(const KeyBatch& batch, uint32_t position) {
@@ -27,12 +27,14 @@ __device__ KeyPlace PlaceOf(const KeyBatch& batch, uint32_t position) {
   return {bag / batch.bag_tables, batch.single_tables + bag % batch.bag_tables};
 }
 
-__device__ uint32_t UserAt(const TableSet& tables, const KeyBatch& batch, uint32_t position, KeyPlace place) {
-  return batch.UserOf(position, tables.UserOf(tables.feeds[place.feed], place.example, place.feed));
+__device__ uint32_t SegmentAt(const TableSet& tables, const KeyBatch& batch, uint32_t position,
+                              KeyPlace place) {
+  return batch.SegmentOf(
+      position, tables.SegmentOf(tables.sparse_features[place.feature], place.example, place.feature));
 }
 
 // An id is a key's place among those of all tables. A missing key gets the id after the last. Its tag is its
-// user; or in a batch with weights its position, which leads to both.
+// segment; or in a batch with weights its position, which leads to both.
 __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, uint32_t* tags,
                               uint32_t* row_count) {
   if (ThreadIndex() >= batch.key_count) return;
@@ -40,8 +42,8 @@ __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, ui
   if (position == 0) *row_count = 0;
   const KeyPlace place = PlaceOf(batch, position);
   const uint64_t key = batch.keys[position];
-  ids[position] = key == kNoKey ? tables.total_ids : tables.feeds[place.feed].first_id + key;
-  tags[position] = batch.weights == nullptr ? UserAt(tables, batch, position, place) : position;
+  ids[position] = key == kNoKey ? tables.total_ids : tables.sparse_features[place.feature].first_id + key;
+  tags[position] = batch.weights == nullptr ? SegmentAt(tables, batch, position, place) : position;
 }
 
 __device__ void ListUse(const TableSet& tables, const KeyBatch& batch, uint32_t tag, uint32_t use,
@@ -50,7 +52,7 @@ __device__ void ListUse(const TableSet& tables, const KeyBatch& batch, uint32_t 
     groups.examples[use] = tag;
     return;
   }
-  groups.examples[use] = UserAt(tables, batch, tag, PlaceOf(batch, tag));
+  groups.examples[use] = SegmentAt(tables, batch, tag, PlaceOf(batch, tag));
   groups.weights[use] = batch.WeightOf(tag);
 }
 
@@ -80,9 +82,9 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, 
     id = ids[position];
     ListUse(tables, batch, tags[position], position, groups);
     const bool is_first = id != tables.total_ids && (position == 0 || ids[position - 1] != id);
-    const bool opens_stretch = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
-    if (is_first || opens_stretch) row = UsesFrom(tables, ids, count, position);
-    if (opens_stretch) groups.stretches[position / kUsesPerPartialSum] = row;
+    const bool opens_chunk = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
+    if (is_first || opens_chunk) row = UsesFrom(tables, ids, count, position);
+    if (opens_chunk) groups.chunks[position / kUsesPerPartialSum] = row;
     if (is_first) {
       const Table& table = tables.tables[row.table];
       const uint64_t key = id - table.first_id;
@@ -111,8 +113,8 @@ __global__ void ListSlotsKernel(TableSet tables, KeyBatch batch, uint32_t* slots
   const auto position = static_cast<uint32_t>(ThreadIndex());
   const KeyPlace place = PlaceOf(batch, position);
   const uint64_t key = batch.keys[position];
-  slots[position < batch.SingleKeys() ? batch.SingleSlotPlace(place.example, place.feed) : position] =
-      key == kNoKey ? kNoSlot : tables.Slot(tables.feeds[place.feed], key);
+  slots[position < batch.SingleKeys() ? batch.SingleSlotPlace(place.example, place.feature) : position] =
+      key == kNoKey ? kNoSlot : tables.Slot(tables.sparse_features[place.feature], key);
 }
 
 // Both halves of the ids and of the tags, and then CUB's own tables.

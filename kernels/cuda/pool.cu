@@ -75,11 +75,13 @@ __device__ void PoolBag(const TableSet& tables, const Table& table, const Team& 
 }
 
 __device__ void PoolSingles(const TableSet& tables, const Table& table, const Team& team,
-                            const KeyBatch& batch, const PoolOperands& op, int feed, int begin, int count) {
+                            const KeyBatch& batch, const PoolOperands& op, int feature, int begin,
+                            int count) {
   Found found;
   if (const int own = begin + team.lane; team.lane < count) {
-    found = LookUp(tables, table, batch, batch.BagOf(own, feed).begin, batch.SingleSlotPlace(own, feed));
-    if (op.wide_terms.rows > 0) op.wide_terms.Row(feed)[own] = found.wide;
+    found =
+        LookUp(tables, table, batch, batch.BagOf(own, feature).begin, batch.SingleSlotPlace(own, feature));
+    if (op.wide_terms.rows > 0) op.wide_terms.Row(feature)[own] = found.wide;
   }
   for (int owner = 0; owner < count; ++owner) {
     float* embedding = op.input.Row(begin + owner) + table.input_column;
@@ -91,7 +93,7 @@ __device__ void PoolSingles(const TableSet& tables, const Table& table, const Te
   }
 }
 
-// A block serves one feed: first those with single keys, then those with bags.
+// A block serves one feature: first those with single keys, then those with bags.
 struct PoolGrid {
   PoolGrid(const TableSet& tables, const KeyBatch& batch)
       : team_size(Team::SizeFor(tables.max_dim)),
@@ -110,12 +112,12 @@ __global__ void PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, Poo
   const bool is_single = bag_block < 0;
   const int block = is_single ? static_cast<int>(blockIdx.x) : bag_block;
   const int blocks = is_single ? grid.blocks_per_single : grid.blocks_per_bag;
-  const int feed = block / blocks + (is_single ? 0 : batch.single_tables);
+  const int feature = block / blocks + (is_single ? 0 : batch.single_tables);
 
   constexpr int kPieces = sizeof(Table) / sizeof(uint4);
   __shared__ uint4 pieces[kPieces];  // NOLINT(modernize-avoid-c-arrays)
   if (threadIdx.x < kPieces)
-    pieces[threadIdx.x] = reinterpret_cast<const uint4*>(tables.tables + feed)[threadIdx.x];
+    pieces[threadIdx.x] = reinterpret_cast<const uint4*>(tables.tables + feature)[threadIdx.x];
   __syncthreads();
   const Table table = *reinterpret_cast<const Table*>(pieces);
 
@@ -123,13 +125,13 @@ __global__ void PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, Poo
   const int member = (block % blocks * kBlockThreads + static_cast<int>(threadIdx.x)) / team.size;
   if (is_single) {
     const int begin = member * grid.single_keys_per_team;
-    PoolSingles(tables, table, team, batch, op, feed, begin,
+    PoolSingles(tables, table, team, batch, op, feature, begin,
                 min(grid.single_keys_per_team, batch.examples - begin));
   } else if (member < batch.examples) {
-    const Bag bag = batch.BagOf(member, feed);
-    PoolBag(tables, table, team, batch, bag, batch.WeightsOf(bag, feed),
+    const Bag bag = batch.BagOf(member, feature);
+    PoolBag(tables, table, team, batch, bag, batch.WeightsOf(bag, feature),
             op.input.Row(member) + table.input_column,
-            op.wide_terms.rows > 0 ? op.wide_terms.Row(feed) + member : nullptr);
+            op.wide_terms.rows > 0 ? op.wide_terms.Row(feature) + member : nullptr);
   }
 }
 
@@ -138,13 +140,13 @@ __global__ void GatherKernel(TableSet tables, KeyBatch requests, float* replies,
   const Team team = Team::Join(team_size);
   if (team.index >= requests.key_count) return;
   Bag bag{static_cast<uint32_t>(team.index), static_cast<uint32_t>(team.index) + 1};
-  const uint32_t user = requests.users[bag.begin];
-  if (bag.begin > 0 && requests.users[bag.begin - 1] == user) return;
-  while (bag.end < requests.key_count && requests.users[bag.end] == user) ++bag.end;
+  const uint32_t segment = requests.segments[bag.begin];
+  if (bag.begin > 0 && requests.segments[bag.begin - 1] == segment) return;
+  while (bag.end < requests.key_count && requests.segments[bag.end] == segment) ++bag.end;
   const Table table = tables.tables[LastWhere(
       0, tables.count, [&](uint32_t i) { return requests.bag_starts[i] <= bag.begin; })];
-  PoolBag(tables, table, team, requests, bag, requests.WeightsOf(bag, 0), replies + user - table.dim,
-          table.wide != 0 ? replies + user : nullptr);
+  PoolBag(tables, table, team, requests, bag, requests.WeightsOf(bag, 0), replies + segment - table.dim,
+          table.wide != 0 ? replies + segment : nullptr);
 }
 
 __global__ void CopyNumbersKernel(Matrix<const float> from, Matrix<float> to) {

@@ -139,7 +139,7 @@ absl::StatusOr<Products::Trial> Products::Try(cudaStream_t stream, const Product
   // Passing over this too would make a job's bits depend on what is free.
   if (status != CUBLAS_STATUS_SUCCESS) {
     return absl::InternalError(absl::StrFormat(
-        "%s. If the GPU is full, cuBLAS cannot load its kernels; free it, or lower --device-memory",
+        "%s. If the GPU is full, cuBLAS cannot load its kernels; free it, or lower `machine.device_memory`",
         cublasLtGetStatusString(status)));
   }
   uint32_t mismatches = 0;
@@ -195,11 +195,10 @@ absl::StatusOr<bool> Products::Select(cudaStream_t stream, const Product& p) {
         "cuBLAS has no algorithm to multiply %s (%s)", product,
         cublasLtGetStatusString(status == CUBLAS_STATUS_SUCCESS ? CUBLAS_STATUS_NOT_SUPPORTED : status)));
   }
-  return absl::InternalError(
-      absl::StrFormat("cuBLAS multiplies %s wrongly with every algorithm that it offers. Install another "
-                      "release of CUDA or try "
-                      "another GPU, and test it with `tessera check-device`; --device cpu does without",
-                      product));
+  return absl::InternalError(absl::StrFormat(
+      "cuBLAS multiplies %s wrongly with every algorithm that it offers. Install another release of CUDA or "
+      "try another GPU, and test it with `tessera check-device`; `machine.device=cpu` does without",
+      product));
 }
 
 absl::StatusOr<bool> Products::Multiply(cudaStream_t stream, const Product& p) {

@@ -35,7 +35,7 @@ __global__ void CreateRowsKernel(TableSet tables, RowRules rules, const NewRow* 
   if (team.index < count) CreateRow(tables, rules, rows[team.index], team.lane, team.size);
 }
 
-// One launch for all rows, whose teams reach host memory directly, a contiguous stretch at a time.
+// One launch for all rows, whose teams reach host memory directly, a contiguous chunk at a time.
 __global__ void CopyRowsKernel(RowCopies copies, int team_size) {
   const Team team = Team::Join(team_size);
   if (team.index >= copies.count) return;

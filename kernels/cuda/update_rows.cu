@@ -1,7 +1,7 @@
 // Sums each distinct row's gradients and applies its optimizer in the same kernel.
 //
-// One row may own a whole batch. So the sorted uses are first summed in aligned stretches of 32, 1024, ...
-// wherever a stretch belongs to a single row, and the row's team then adds the longest stretches that fit. No
+// One row may own a whole batch. So the sorted uses are first summed in aligned chunks of 32, 1024, ...
+// wherever a chunk belongs to a single row, and the row's team then adds the longest chunks that fit. No
 // team adds more than 62 terms a level, and the order of the additions depends on the batch alone.
 #include <algorithm>
 
@@ -38,11 +38,11 @@ __device__ void AddUses(const Operands& op, const Team& team, const Table& table
   float own_weight = 0;
   float own_logit = 0;
   if (const uint32_t use = begin + team.lane; use < end) {
-    const uint32_t user = op.groups.examples[use];
-    const int example = table.is_shared ? op.tables.ExampleOf(user) : static_cast<int>(user);
-    const int feed = table.is_shared ? op.tables.FeedOf(user) : table.feed;
-    const Table fed = table.is_shared ? op.tables.feeds[feed] : table;
-    const float share = fed.mean ? PoolingWeight(fed, op.batch.BagSize(example, feed)) : 1;
+    const uint32_t segment = op.groups.examples[use];
+    const int example = table.is_shared ? op.tables.ExampleOf(segment) : static_cast<int>(segment);
+    const int feature = table.is_shared ? op.tables.FeatureOf(segment) : table.feature;
+    const Table fed = table.is_shared ? op.tables.sparse_features[feature] : table;
+    const float share = fed.mean ? PoolingWeight(fed, op.batch.BagSize(example, feature)) : 1;
     own_weight = op.batch.weights == nullptr ? share : share * op.groups.weights[use];
     own_offset = example * op.gradients.input.pitch + fed.input_column;
     if (table.wide != 0) own_logit = *op.gradients.logit.Row(example);
@@ -81,7 +81,7 @@ __device__ RowPart SumUses(const Operands& op, const Team& team, const Table& ta
 __global__ void PartialSumKernel(Operands op, uint32_t length) {
   const Team team = Team::Join(op.team_size);
   if (team.index >= op.batch.key_count / length) return;
-  RowUses uses = op.groups.stretches[team.index * (length / kUsesPerPartialSum)];
+  RowUses uses = op.groups.chunks[team.index * (length / kUsesPerPartialSum)];
   if (uses.end - uses.begin < length) return;
   uses.end = uses.begin + length;
   const Table table = op.tables.tables[uses.table];

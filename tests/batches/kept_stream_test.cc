@@ -42,7 +42,7 @@ class NumberEncoder final : public RowEncoder {
 struct Reading {
   ReadOrder order;
   int ranks = 1;
-  std::optional<uint64_t> room_bytes;  // Of each rank's cache, if it has one.
+  std::optional<uint64_t> budget_bytes;  // Of each rank's cache, if it has one.
   DiskOffer disk;
   Position start;
 };
@@ -79,13 +79,14 @@ class KeptStreamTest : public testing::Test {
     // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
     ReaderBuffers buffers(plan, {kSizes, 20000, encoder.format(), 2}, 2, 1 << 30);
     const uint64_t without_cache = plan.Total(Space::kHost);
-    BlockCache cache(plan, {1 << 20, 400, rank.peers.rank(), reading.ranks, reading.room_bytes.value_or(0)});
-    EXPECT_LE(plan.Total(Space::kHost) - without_cache, reading.room_bytes.value_or(0));
+    BlockCache cache(plan,
+                     {1 << 20, 400, rank.peers.rank(), reading.ranks, reading.budget_bytes.value_or(0)});
+    EXPECT_LE(plan.Total(Space::kHost) - without_cache, reading.budget_bytes.value_or(0));
     TESSERA_RETURN_IF_ERROR(plan.Allocate(*CreateCpuBackend(pool)));
     cache.UseDisk(reading.disk);
     BlockSource source(rank.file_system, files_, kSizes, reading.order);
     RowStream stream(pool, rank.peers, buffers, source, encoder,
-                     {kEpochs, 1000, false, reading.start, reading.room_bytes ? &cache : nullptr});
+                     {kEpochs, 1000, false, reading.start, reading.budget_bytes ? &cache : nullptr});
     while (true) {
       TESSERA_ASSIGN_OR_RETURN(const RowRef* const row, stream.Peek());
       if (row == nullptr && !stream.NextEpoch()) break;
@@ -140,7 +141,7 @@ TEST_F(KeptStreamTest, RowsAndPositionsAreTheSameWhateverIsKeptAndWhereverItStar
     ASSERT_EQ(expected->rows.size(), kEpochs * rows_);
 
     reading.ranks = 1 + static_cast<int>(random_() % 3);
-    reading.room_bytes = std::array{0, 4 << 10, 20 << 10, 100 << 10, 10 << 20}[random_() % 5];
+    reading.budget_bytes = std::array{0, 4 << 10, 20 << 10, 100 << 10, 10 << 20}[random_() % 5];
     if (random_() % 2 == 0) reading.disk = {scratch_.Path("spill")};
     const size_t first = random_() % 2 == 0 ? 0 : random_() % (2 * rows_);
     reading.start = expected->positions[first];
@@ -163,7 +164,7 @@ TEST_F(KeptStreamTest, WithRoomInMemoryOrOnDiskTheFilesAreReadAndParsedOnce) {
       for (const bool is_on_disk : {false, true}) {
         SCOPED_TRACE(testing::Message()
                      << ranks << " ranks, shuffle " << shuffle << ", on disk " << is_on_disk);
-        reading.room_bytes = is_on_disk ? kIndexAlone : 10 << 20;
+        reading.budget_bytes = is_on_disk ? kIndexAlone : 10 << 20;
         reading.disk = {is_on_disk ? scratch_.Path("spill") : ""};
         const std::unique_ptr<Read> read = ReadAll(reading);
         EXPECT_EQ(read->rows_parsed, rows_);
@@ -185,7 +186,7 @@ TEST_F(KeptStreamTest, AStartBeyondTheLastBlockIsRefusedAtOnce) {
 TEST_F(KeptStreamTest, WhatFindsNoRoomIsParsedAgain) {
   WriteFiles({"a.csv.gz"}, 4000);
   const int64_t parsed =
-      ReadAll({.room_bytes = 200 << 10, .disk = {scratch_.Path(""), UINT64_MAX}})->rows_parsed;
+      ReadAll({.budget_bytes = 200 << 10, .disk = {scratch_.Path(""), UINT64_MAX}})->rows_parsed;
   EXPECT_GT(parsed, rows_);
   EXPECT_LT(parsed, kEpochs * rows_);
 }

@@ -43,7 +43,7 @@ class FaultsTest : public CliTest {
 };
 
 struct Warnings final : Reporter {
-  void Warn(const std::string& text) override { all += text; }
+  void Warn(const Remark& warning) override { all += warning.text; }
   std::string all;
 };
 

@@ -17,8 +17,8 @@ namespace tessera::engine::test {
 class Stopper final : public Reporter {
  public:
   explicit Stopper(int asks, std::string note = "") : left_(asks), note_(std::move(note)) {}
-  void Note(const std::string& text) override {
-    if (text.find(note_) != std::string::npos) counts_ = true;
+  void Note(const Remark& note) override {
+    if (note.text.find(note_) != std::string::npos) counts_ = true;
   }
   bool StopRequested() override { return counts_ && left_-- <= 0; }
 

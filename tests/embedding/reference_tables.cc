@@ -61,21 +61,22 @@ std::vector<double> ReferenceTables::RowOf(int table, uint64_t key) const {
   return row;
 }
 
-double ReferenceTables::ShareOf(const Lookups& example, int feed, size_t index) const {
-  const Lookups::Feed& bag = example.feeds[feed];
-  return bag.weights[index] / (spec_.features.feeds[feed].mean ? static_cast<double>(bag.keys.size()) : 1);
+double ReferenceTables::ShareOf(const Lookups& example, int feature, size_t index) const {
+  const Lookups::Feature& bag = example.sparse_features[feature];
+  return bag.weights[index] /
+         (spec_.features.sparse_features[feature].mean ? static_cast<double>(bag.keys.size()) : 1);
 }
 
 std::vector<double> ReferenceTables::Pool(const Lookups& example) const {
   std::vector<double> pooled;
   double wide = 0;
-  for (int feed = 0; feed < std::ssize(example.feeds); ++feed) {
-    const int table = spec_.features.feeds[feed].table;
+  for (int feature = 0; feature < std::ssize(example.sparse_features); ++feature) {
+    const int table = spec_.features.sparse_features[feature].table;
     std::vector<double> sum(spec_.features.tables[table].dim);
-    for (size_t i = 0; i < example.feeds[feed].keys.size(); ++i) {
-      const std::vector<double> row = RowOf(table, example.feeds[feed].keys[i]);
-      for (size_t c = 0; c < sum.size(); ++c) sum[c] += ShareOf(example, feed, i) * row[c];
-      wide += ShareOf(example, feed, i) * row.back();
+    for (size_t i = 0; i < example.sparse_features[feature].keys.size(); ++i) {
+      const std::vector<double> row = RowOf(table, example.sparse_features[feature].keys[i]);
+      for (size_t c = 0; c < sum.size(); ++c) sum[c] += ShareOf(example, feature, i) * row[c];
+      wide += ShareOf(example, feature, i) * row.back();
     }
     pooled.insert(pooled.end(), sum.begin(), sum.end());
   }
@@ -86,14 +87,14 @@ std::vector<double> ReferenceTables::Pool(const Lookups& example) const {
 void ReferenceTables::Train(const std::vector<Lookups>& batch, const TrainingStep& step) {
   Rows gradients;
   for (const Lookups& example : batch) {
-    for (int feed = 0; feed < std::ssize(example.feeds); ++feed) {
-      const Lookups::Feed& bag = example.feeds[feed];
+    for (int feature = 0; feature < std::ssize(example.sparse_features); ++feature) {
+      const Lookups::Feature& bag = example.sparse_features[feature];
       for (size_t i = 0; i < bag.keys.size(); ++i) {
-        std::vector<double>& sum = gradients[{spec_.features.feeds[feed].table, bag.keys[i]}];
+        std::vector<double>& sum = gradients[{spec_.features.sparse_features[feature].table, bag.keys[i]}];
         sum.resize(bag.gradient.size() + 1);
         for (size_t c = 0; c < bag.gradient.size(); ++c)
-          sum[c] += ShareOf(example, feed, i) * bag.gradient[c];
-        sum.back() += ShareOf(example, feed, i) * example.logit_gradient;
+          sum[c] += ShareOf(example, feature, i) * bag.gradient[c];
+        sum.back() += ShareOf(example, feature, i) * example.logit_gradient;
       }
     }
   }

@@ -13,13 +13,13 @@ namespace tessera::engine::test {
 
 // An example's part in a step, without the layers.
 struct Lookups {
-  struct Feed {
+  struct Feature {
     std::vector<uint64_t> keys;
     std::vector<float> weights;   // One for each key.
     std::vector<float> gradient;  // By the pooled embedding.
   };
 
-  std::vector<Feed> feeds;
+  std::vector<Feature> sparse_features;
   float logit_gradient = 0;
 };
 
@@ -43,13 +43,13 @@ class ReferenceTables {
 
   // Those that a step has used.
   Rows& rows() { return rows_; }
-  // Each feed's embedding, and then the sum of the wide weights.
+  // Each feature's embedding, and then the sum of the wide weights.
   std::vector<double> Pool(const Lookups& example) const;
   void Train(const std::vector<Lookups>& batch, const TrainingStep& step);
 
  private:
   std::vector<double> RowOf(int table, uint64_t key) const;
-  double ShareOf(const Lookups& example, int feed, size_t index) const;
+  double ShareOf(const Lookups& example, int feature, size_t index) const;
 
   ModelSpec spec_;
   Rows rows_;

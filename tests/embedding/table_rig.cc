@@ -13,8 +13,8 @@ namespace {
 
 size_t BagKeys(const RowFormat& format, const Lookups& example) {
   size_t count = 0;
-  for (const Lookups::Feed& feed : std::span(example.feeds).subspan(format.single_tables))
-    count += feed.keys.size();
+  for (const Lookups::Feature& feature : std::span(example.sparse_features).subspan(format.single_tables))
+    count += feature.keys.size();
   return count;
 }
 
@@ -34,7 +34,7 @@ TableRig::TableRig(const Worker& worker, ModelSpec spec, const std::vector<std::
   const FeatureSchema& features = spec_.features;
   const int ranks = worker.hosts.ranks();
   format_ = {.single_tables = features.single_tables,
-             .bag_tables = features.FeedCount() - features.single_tables,
+             .bag_tables = features.SparseFeatureCount() - features.single_tables,
              .has_bag_weights = setting.has_weights};
   BatchLimits limits{format_};
   const auto make_room = [&](std::span<const Lookups> examples, BatchCapacity& capacity) {
@@ -86,15 +86,15 @@ void TableRig::Append(const Lookups& example) {
   std::vector<uint64_t> words(format_.Bytes(BagKeys(format_, example), 0) / sizeof(uint64_t));
   auto& row = *reinterpret_cast<EncodedRow*>(words.data());
   std::vector<float> weights;
-  for (int f = 0; f < std::ssize(example.feeds); ++f) {
-    const Lookups::Feed& feed = example.feeds[f];
+  for (int f = 0; f < std::ssize(example.sparse_features); ++f) {
+    const Lookups::Feature& feature = example.sparse_features[f];
     if (f < format_.single_tables) {
-      RowFormat::SingleKeys(row)[f] = feed.keys.empty() ? kNoKey : feed.keys[0];
+      RowFormat::SingleKeys(row)[f] = feature.keys.empty() ? kNoKey : feature.keys[0];
       continue;
     }
-    format_.BagSizes(row)[f - format_.single_tables] = feed.keys.size();
-    for (const uint64_t key : feed.keys) format_.BagKeys(row)[row.bag_keys++] = key;
-    weights.insert(weights.end(), feed.weights.begin(), feed.weights.end());
+    format_.BagSizes(row)[f - format_.single_tables] = feature.keys.size();
+    for (const uint64_t key : feature.keys) format_.BagKeys(row)[row.bag_keys++] = key;
+    weights.insert(weights.end(), feature.weights.begin(), feature.weights.end());
   }
   if (format_.has_bag_weights) std::copy(weights.begin(), weights.end(), format_.BagWeights(row));
   batch_->Append(row);
@@ -125,8 +125,8 @@ std::vector<std::vector<double>> TableRig::Train(const std::vector<Lookups>& bat
     float* row = &input_.host[i * width];
     double& wide = pooled.emplace_back(row, row + width).emplace_back();
     for (int term = 0; term < terms; ++term) wide += wide_terms_.host[term * share.size() + i];
-    for (const Lookups::Feed& feed : share[i].feeds)
-      row = std::copy(feed.gradient.begin(), feed.gradient.end(), row);
+    for (const Lookups::Feature& feature : share[i].sparse_features)
+      row = std::copy(feature.gradient.begin(), feature.gradient.end(), row);
     logit_gradients_.host[i] = share[i].logit_gradient;
   }
 

@@ -25,7 +25,7 @@ ModelSpec PlainSpec(int width, Rule rule, bool has_half_rows = false) {
                           {"sum", 40, width, true},
                           {"mean", 9, width % 8 == 0 ? width : width / 2, true}};
   for (TableSpec& table : spec.features.tables) table.seed = HashBytes(table.name);
-  spec.features.feeds = {{0}, {1}, {2, true}};
+  spec.features.sparse_features = {{0}, {1}, {2, true}};
   spec.features.single_tables = 1;
   spec.features.has_half_rows = has_half_rows;
   spec.embedding_optimizer = spec.wide_optimizer = {{.kind = rule,
@@ -52,11 +52,11 @@ ModelSpec WithTerms(ModelSpec spec) {
   return spec;
 }
 
-// Each table of bags gets further feeds, which do not lie side by side and pool in both ways.
+// Each table of bags gets further features, which do not lie side by side and pool in both ways.
 ModelSpec Shared(ModelSpec spec) {
-  spec.features.feeds.insert(spec.features.feeds.end(), {{1, true}, {2}, {1}});
-  spec.features.tables[1].feeds = 3;
-  spec.features.tables[2].feeds = 2;
+  spec.features.sparse_features.insert(spec.features.sparse_features.end(), {{1, true}, {2}, {1}});
+  spec.features.tables[1].sparse_features = 3;
+  spec.features.tables[2].sparse_features = 2;
   return spec;
 }
 
@@ -68,16 +68,16 @@ Batches RandomBatches(const ModelSpec& spec, const std::vector<int>& sizes, bool
   for (const int size : sizes) {
     for (Lookups& example : batches.emplace_back(size)) {
       example.logit_gradient = eighths();
-      for (int f = 0; f < spec.features.FeedCount(); ++f) {
-        const TableSpec& table = spec.features.TableOfFeed(f);
+      for (int f = 0; f < spec.features.SparseFeatureCount(); ++f) {
+        const TableSpec& table = spec.features.TableOfFeature(f);
         const bool is_single = f < spec.features.single_tables;
-        Lookups::Feed& feed = example.feeds.emplace_back();
-        feed.keys.resize(is_single ? std::min<size_t>(1, random() % 10) : (1U << random() % 4) / 2);
-        for (uint64_t& key : feed.keys) {
+        Lookups::Feature& feature = example.sparse_features.emplace_back();
+        feature.keys.resize(is_single ? std::min<size_t>(1, random() % 10) : (1U << random() % 4) / 2);
+        for (uint64_t& key : feature.keys) {
           key = random() % 4 == 0 ? random() % 3 : random() % (table.is_exact() ? 60 : table.rows);
-          feed.weights.push_back(has_weights && !is_single ? eighths() : 1);
+          feature.weights.push_back(has_weights && !is_single ? eighths() : 1);
         }
-        for (int c = 0; c < table.dim; ++c) feed.gradient.push_back(eighths());
+        for (int c = 0; c < table.dim; ++c) feature.gradient.push_back(eighths());
       }
     }
   }
@@ -243,7 +243,7 @@ Batches SteadyBatches(const ModelSpec& spec, int steps, float gradient) {
 TEST_P(TablesTest, UpdatesFarBelowTheSpacingOfHalvesAddUpAndLargeOnesSaturate) {
   ModelSpec spec = PlainSpec(64, Rule::kSgd, true);
   spec.features.tables.resize(1);
-  spec.features.feeds.resize(1);
+  spec.features.sparse_features.resize(1);
   spec.embedding_init_range = 0;
   spec.embedding_optimizer.rule.rate = 8;  // With the first factor, 1.
   Batches batches = SteadyBatches(spec, 41, -0x1p-17F);

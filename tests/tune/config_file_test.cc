@@ -41,7 +41,7 @@ constexpr const char* kConfig = R"(trainingInput:
 
 class ConfigFileTest : public testing::Test, public Reporter {
  protected:
-  void Warn(const std::string& text) override { warnings_.push_back(text); }
+  void Warn(const Remark& warning) override { warnings_.push_back(warning.text); }
   absl::StatusOr<pb::SearchSpace> Parse(const std::string& text) {
     return ParseSearchSpace(text, "c.yaml", *this);
   }

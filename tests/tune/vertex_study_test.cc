@@ -35,7 +35,7 @@ studySpec:
 
 class VertexStudyTest : public testing::Test, public Reporter {
  protected:
-  void Warn(const std::string& text) override { warnings_.push_back(text); }
+  void Warn(const Remark& warning) override { warnings_.push_back(warning.text); }
   absl::StatusOr<pb::SearchSpace> With(const char* old, const char* replacement) {
     warnings_.clear();
     return ParseSearchSpace(absl::StrReplaceAll(kStudy, {{old, replacement}}), "c.yaml", *this);

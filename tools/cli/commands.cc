@@ -6,10 +6,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "engine/base/printable.h"
-#include "engine/base/public_status.h"
 #include "engine/base/text.h"
 #include "engine/io/store_file_system.h"
 #include "engine/monitor/job_status.h"
+#include "engine/spec/public_status.h"
 #include "tessera/device.h"
 #include "tessera/model.h"
 #include "tools/generate/generate.h"
@@ -25,7 +25,7 @@ struct Context {
   }
   template <typename Result>
   absl::Status PrintResult(const Result& result) const {
-    return Print(arguments.Has("--json") ? result.json : result.text);
+    return Print(arguments.Has("--json") ? result.json : WithFlags(result.text));
   }
 
   const Arguments& arguments;

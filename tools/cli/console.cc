@@ -18,8 +18,8 @@
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/ascii.h"
 #include "engine/base/printable.h"
-#include "engine/base/public_status.h"
 #include "engine/base/text.h"
+#include "engine/spec/public_status.h"
 
 namespace tessera::engine::cli {
 namespace {
@@ -47,7 +47,7 @@ void OnStopSignal(int number) {
     if (const std::exception_ptr thrown = std::current_exception()) std::rethrow_exception(thrown);
   } catch (const std::bad_alloc&) {
     std::fputs("error: the system refused memory; lower --threads, or raise `ulimit -v`\n", stderr);
-    std::_Exit(ExitCode(absl::ResourceExhaustedError("")));
+    std::_Exit(static_cast<int>(Status::Code::kDoesNotFit));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());
   }
@@ -78,30 +78,20 @@ void CatchStopSignals() {
 int StopSignal() { return stop_signal; }
 
 int ExitCode(const absl::Status& status) {
-  switch (status.code()) {
-    case absl::StatusCode::kOk:
-      return 0;
-    case absl::StatusCode::kInvalidArgument:
-      return 2;
-    case absl::StatusCode::kDataLoss:
-      return 3;
-    case absl::StatusCode::kResourceExhausted:
-      return 4;
-    case absl::StatusCode::kCancelled:
-      return 128 + (StopSignal() != 0 ? StopSignal() : SIGTERM);  // The signal may have gone to another rank.
-    default:
-      return 1;
-  }
+  // The signal may have gone to another rank.
+  if (absl::IsCancelled(status)) return 128 + (StopSignal() != 0 ? StopSignal() : SIGTERM);
+  return static_cast<int>(ToPublic(status).code());
 }
 
 Console::Console() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 RunOptions Console::Callbacks() {
   return {.on_progress = [this](const Progress& progress) { Report(progress); },
-          .on_note = [this](const std::string& text) { Note(text); },
-          .on_warning = [this](const std::string& text) { Warn(text); },
+          .on_note = [this](const Notice& note) { Note({note.code, note}); },
+          .on_warning = [this](const Notice& warning) { Warn({warning.code, warning}); },
           .should_stop = [this] { return StopRequested(); },
-          .on_hang = [this](const Status& failure) { GiveUp(FromPublic(failure)); }};
+          .on_hang = [this](const Status& failure) { GiveUp(FromPublic(failure)); },
+          .reword = WithFlags};
 }
 
 absl::Status Console::SetVerbosity(const std::string& level) {
@@ -118,18 +108,19 @@ absl::Status Console::SetVerbosity(const std::string& level) {
 void Console::Print(Level level, std::string_view prefix, std::string_view text) {
   if (level > verbosity_) return;
   std::string line = bar_is_shown_ ? kClearLine : "";
-  line.append(prefix).append(Printable(text)) += '\n';
+  line.append(prefix).append(Printable(WithFlags(text))) += '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);
   bar_is_shown_ = false;
 }
 
 void Console::Error(std::string_view text) { Print(kError, "error: ", text); }
-void Console::Warn(const std::string& text) { Print(kWarning, "warning: ", text); }
-void Console::Note(const std::string& text) { Print(kInfo, "", text); }
+void Console::Warn(const Remark& warning) { Print(kWarning, "warning: ", warning.text); }
+void Console::Note(const Remark& note) { Print(kInfo, "", note.text); }
+std::string Console::Reword(const std::string& text) { return WithFlags(text); }
 
 void Console::GiveUp(const absl::Status& failure) {
   absl::FPrintF(stderr, "%serror: %s\n", is_terminal_ ? kClearLine : "",
-                Printable(std::string(failure.message())));
+                Printable(WithFlags(std::string(failure.message()))));
   std::_Exit(ExitCode(failure));
 }
 
@@ -151,7 +142,7 @@ void Console::Report(const Progress& progress) {
   } else if (progress.is_last || verbosity_ == kDebug ||
              progress.seconds >= last_line_seconds_ + kSecondsPerLine) {
     last_line_seconds_ = progress.seconds;
-    Note(text);
+    Print(kInfo, "", text);
   }
 }
 

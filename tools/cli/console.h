@@ -29,8 +29,9 @@ class Console final : public Reporter {
   // For the library. The console must outlive them.
   RunOptions Callbacks();
 
-  void Note(const std::string& text) override;
-  void Warn(const std::string& text) override;
+  void Note(const Remark& note) override;
+  void Warn(const Remark& warning) override;
+  std::string Reword(const std::string& text) override;
   void Report(const Progress& progress) override;
   bool StopRequested() override { return StopSignal() != 0; }
   [[noreturn]] void GiveUp(const absl::Status& failure) override;

@@ -5,12 +5,12 @@
 #include <exception>
 #include <thread>
 
-#include "engine/base/public_status.h"
 #include "engine/base/watchdog.h"
 #include "engine/io/settings_file.h"
 #include "engine/io/store_file_system.h"
 #include "engine/spec/field_checks.h"
 #include "engine/spec/job_fields.h"
+#include "engine/spec/public_status.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"

@@ -81,8 +81,8 @@ absl::Status ParameterFlags::Add(const pb::Parameter& parameter, Reporter& repor
       return BadJob("an earlier parameter sets the same thing; keep one");
   }
   const auto drop = [&](const std::string& what) {
-    reporter.Warn(
-        absl::StrFormat("%s has no effect, since the search sets %s", what, Quote(parameter.name())));
+    reporter.Warn({"search_file", absl::StrFormat("%s has no effect, since the search sets %s", what,
+                                                  Quote(parameter.name()))});
     return true;
   };
   for (const Flag& flag : Flags()) {

@@ -54,8 +54,8 @@ absl::StatusOr<GeneratedFile> Generate(FileSystem& file_system, const GenerateOp
                   SuggestNearest(options.workload, WorkloadNames()));
   }
   if (options.cover_all_rows && static_cast<uint64_t>(options.rows) < workload->RowsToCover()) {
-    reporter.Warn(
-        absl::StrFormat("it takes %s rows to reach every table row", FormatCount(workload->RowsToCover())));
+    reporter.Warn({"few_rows", absl::StrFormat("it takes %s rows to reach every table row",
+                                               FormatCount(workload->RowsToCover()))});
   }
   TESSERA_RETURN_IF_ERROR(CheckIsNoModelFile(file_system, options.path));
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, CreateOutput(file_system, options.path));

@@ -82,7 +82,8 @@ absl::StatusOr<pb::SearchSpace> ParseSearchSpace(const std::string& text, const 
   absl::StatusOr<pb::SearchSpace> space =
       ReadSpace(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}), warnings);
   if (!space.ok()) return BadJob("%s, %s", source, space.status().message());
-  for (const std::string& warning : warnings) reporter.Warn(absl::StrFormat("%s: %s", source, warning));
+  for (const std::string& warning : warnings)
+    reporter.Warn({"search_file", absl::StrFormat("%s: %s", source, warning)});
   return space;
 }
 

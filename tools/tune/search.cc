@@ -8,6 +8,7 @@
 #include "engine/io/local_lock.h"
 #include "engine/memory/host.h"
 #include "engine/monitor/job_files.h"
+#include "engine/spec/messages.h"
 #include "tools/tune/proposal.h"
 #include "tools/tune/search_report.h"
 #include "tools/tune/trial_runner.h"
@@ -55,7 +56,8 @@ class Coordinator {
       if (trial.status() == pb::Trial::NEVER_FITS) trial.set_status(pb::Trial::WAITING);
       if (!HasEnded(trial)) unfinished_.push_back(&trial);
     }
-    if (!results_.trials.empty()) reporter_.Note("Resuming the search, with " + CountTrials(results_.trials));
+    if (!results_.trials.empty())
+      reporter_.Note({"loaded", "Resuming the search, with " + CountTrials(results_.trials)});
     TESSERA_RETURN_IF_ERROR(KeepBest());
     for (const pb::Trial& trial : results_.trials) {
       if (HasEnded(trial) && &trial != best_) TESSERA_RETURN_IF_ERROR(directory_.RemoveModel(trial));
@@ -71,7 +73,7 @@ class Coordinator {
             options_.restart ? "interrupted; without --restart, the same command resumes the search"
                              : "interrupted; the same command resumes the search");
         std::ranges::for_each(runners_, &TrialRunner::Interrupt);
-        reporter_.Note("Stopping, once the trials have saved");
+        reporter_.Note({"stopping", "Stopping, once the trials have saved"});
       }
       if (status.ok()) status = KnownLossOfLocalLock(directory_.PathOf(kLockName));
       if (status.ok()) status = AddRunner();
@@ -85,7 +87,8 @@ class Coordinator {
     results_.directory = directory_.path();
     status.Update(WriteResults(status));
     if (directory_.is_beside()) {
-      reporter_.Note(options_.search.job().job_dir() + " still holds the earlier search, and its best model");
+      reporter_.Note({"earlier_search", options_.search.job().job_dir() +
+                                            " still holds the earlier search, and its best model"});
       if (std::ranges::none_of(results_.trials, &pb::Trial::has_started)) status.Update(directory_.Discard());
     }
     return {std::move(results_), status};
@@ -110,7 +113,8 @@ class Coordinator {
         ProposeTrial(space_, results_.trials, options_.search.job().training().seed());
     if (trial) return &results_.trials.emplace_back(*std::move(trial));
     is_exhausted_ = true;
-    reporter_.Note(absl::StrFormat("The parameters have only %d combinations", results_.trials.size()));
+    reporter_.Note(
+        {"exhausted", absl::StrFormat("The parameters have only %d combinations", results_.trials.size())});
     return nullptr;
   }
 
@@ -126,7 +130,7 @@ class Coordinator {
         return directory_.Save(*trial);
       }
       trial->set_status(pb::Trial::FAILED);
-      trial->set_explanation(std::string(job.status().message()));
+      trial->set_explanation(WithFlags(std::string(job.status().message())));
       TESSERA_RETURN_IF_ERROR(Record(*trial));
     }
     return absl::OkStatus();
@@ -165,14 +169,16 @@ class Coordinator {
     TESSERA_RETURN_IF_ERROR(KeepBest());
     const std::string why = trial.explanation().substr(0, trial.explanation().find('\n'));
     if (HasFailed(trial)) {
-      reporter_.Warn(absl::StrFormat("trial %d (%s), %s: %s", trial.number(), DescribeValues(space_, trial),
-                                     StatusName(trial), why));
+      reporter_.Warn(
+          {"trial_failed", absl::StrFormat("trial %d (%s), %s: %s", trial.number(),
+                                           DescribeValues(space_, trial), StatusName(trial), why)});
     } else if (trial.status() == pb::Trial::STOPPED) {
-      reporter_.Note(absl::StrFormat("Trial %d was stopped: %s", trial.number(), why));
+      reporter_.Note({"trial_stopped", absl::StrFormat("Trial %d was stopped: %s", trial.number(), why)});
     } else {
-      reporter_.Note(absl::StrFormat("Trial %d finished in %s, with %s %#.5g%s", trial.number(),
-                                     FormatDuration(trial.ended() - trial.started()), space_.metric(),
-                                     trial.metric(), &trial == best_ ? ", the best so far" : ""));
+      reporter_.Note(
+          {"trial_finished", absl::StrFormat("Trial %d finished in %s, with %s %#.5g%s", trial.number(),
+                                             FormatDuration(trial.ended() - trial.started()), space_.metric(),
+                                             trial.metric(), &trial == best_ ? ", the best so far" : "")});
     }
     // With more memory, a later run can resume one that does not fit now.
     const bool keeps_model = &trial == best_ || trial.status() == pb::Trial::NEVER_FITS;
@@ -205,7 +211,7 @@ class Coordinator {
 
   absl::Status WriteResults(const absl::Status& status) {
     results_.status = status.ok() ? "finished" : absl::IsCancelled(status) ? "interrupted" : "failed";
-    if (results_.status == "failed") results_.error = std::string(status.message());
+    if (results_.status == "failed") results_.error = WithFlags(std::string(status.message()));
     results_.warnings = reporter_.warnings();
     absl::Status written =
         WriteWholeFile(LocalFileSystem(), directory_.PathOf(kReportName), SearchReportPage(results_));

@@ -206,7 +206,7 @@ absl::Status SearchDirectory::WaitForOldTrials(Reporter& reporter) {
     return RunFailure("cannot create %s: %s", path, std::generic_category().message(errno));
   constexpr int kMostLooks = 1200;
   for (int look = 0; flock(trials_descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++look) {
-    if (look == 0) reporter.Note("Waiting for the last run's trials to end");
+    if (look == 0) reporter.Note({"waiting", "Waiting for the last run's trials to end"});
     if (reporter.StopRequested()) return absl::CancelledError("interrupted");
     if (look == kMostLooks)
       return RunFailure("the last run's trials have not ended; they hold %s open", path);

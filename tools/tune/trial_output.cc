@@ -81,6 +81,10 @@ std::string DescribeLastMoments(const std::string& folder) {
   return text;
 }
 
+Json SummaryOf(const std::string& folder) {
+  return ParseBriefly(ReadWholeFile(LocalFileSystem(), JoinPath(folder, kSummaryName)).value_or(""));
+}
+
 }  // namespace
 
 absl::StatusOr<TrialPlan> ReadPlan(const std::string& path) {
@@ -107,8 +111,7 @@ absl::StatusOr<TrialPlan> ReadPlan(const std::string& path) {
 
 void ReadSummary(const std::string& folder, const std::string& scored_on, const std::string& metric,
                  pb::Trial& trial) {
-  const Json summary =
-      ParseBriefly(ReadWholeFile(LocalFileSystem(), JoinPath(folder, kSummaryName)).value_or(""));
+  const Json summary = SummaryOf(folder);
   if (!summary.is_object()) return;
   trial.set_steps(static_cast<int64_t>(CountAt(summary, "/steps")));
   trial.mutable_host()->set_peak(CountAt(summary, "/memory/host/peak"));
@@ -212,9 +215,9 @@ void ExplainFailure(const std::string& folder, const ChildProcess::Ending& endin
   const int signal = SignalOf(ending);
   if (signal == 0) {
     constexpr int kDoesNotFit = 4;
-    trial.set_status(ending.code == kDoesNotFit              ? pb::Trial::NEVER_FITS
-                     : absl::StrContains(error, "diverged:") ? pb::Trial::DIVERGED
-                                                             : pb::Trial::FAILED);
+    trial.set_status(ending.code == kDoesNotFit                     ? pb::Trial::NEVER_FITS
+                     : Find(SummaryOf(folder), "/diverged") == true ? pb::Trial::DIVERGED
+                                                                    : pb::Trial::FAILED);
     trial.set_explanation(
         error.empty() ? absl::StrFormat("it ended with the exit code %d, and said nothing", ending.code)
                       : error);

@@ -56,7 +56,7 @@ absl::Status TrialRoom::FindGpus(Reporter& reporter) {
     pool_.AddGpu(bytes);
     sizes.push_back(absl::StrFormat("%s of GPU %s", FormatBytes(bytes), gpu.name));
   }
-  reporter.Note("The trials share " + absl::StrJoin(sizes, ", "));
+  reporter.Note({"memory", "The trials share " + absl::StrJoin(sizes, ", ")});
   return absl::OkStatus();
 }
 
@@ -86,7 +86,7 @@ absl::Status TrialRoom::PreparePlan(pb::Machine& machine, bool is_idle, Reporter
     machine.set_device(pb::Machine::CUDA);
     machine.set_device_memory(std::to_string(DeviceBytes(machine.ranks())));
   } else if (machine.device() == pb::Machine::AUTO) {
-    if (is_first) reporter.Note("Device: cpu, since " + lack);
+    if (is_first) reporter.Note({"device", "Device: cpu, since " + lack});
     machine.set_device(pb::Machine::CPU);
   } else if (survey_->ok() || limits_.device() != pb::Machine::CUDA) {
     return DoesNotFit("%s", lack);

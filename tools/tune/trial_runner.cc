@@ -5,6 +5,7 @@
 #include "engine/base/text.h"
 #include "engine/monitor/job_files.h"
 #include "engine/spec/job_fields.h"
+#include "engine/spec/messages.h"
 
 namespace tessera::engine {
 namespace {
@@ -54,7 +55,8 @@ absl::Status TrialRunner::StartProcess(const char* command, const pb::Job& job) 
 void TrialRunner::NoteWait(const std::string& need) {
   if (since_wait_) return;
   since_wait_.emplace();
-  context_.reporter.Note(absl::StrFormat("Trial %d waits for memory: %s", trial_.number(), need));
+  context_.reporter.Note(
+      {"waiting", absl::StrFormat("Trial %d waits for memory: %s", trial_.number(), need)});
 }
 
 absl::Status TrialRunner::StartPlan(bool is_idle) {
@@ -73,7 +75,7 @@ absl::Status TrialRunner::StartPlan(bool is_idle) {
   const absl::Status status = context_.room.PreparePlan(*job_.mutable_machine(), is_idle, context_.reporter);
   if (absl::IsResourceExhausted(status)) {
     trial_.set_status(pb::Trial::NEVER_FITS);
-    trial_.set_explanation(std::string(status.message()));
+    trial_.set_explanation(WithFlags(std::string(status.message())));
     context_.room.GiveBack(std::exchange(share_, {}));
     stage_ = Stage::kDone;
     return absl::OkStatus();
@@ -87,7 +89,7 @@ void TrialRunner::PassOnWarnings() {
   constexpr size_t kMostWarnings = 20;
   for (const std::string& warning : log_->Warnings()) {
     if (context_.warnings.size() < kMostWarnings && context_.warnings.insert(warning).second)
-      context_.reporter.Warn(absl::StrFormat("trial %d: %s", trial_.number(), warning));
+      context_.reporter.Warn({"trial_warning", absl::StrFormat("trial %d: %s", trial_.number(), warning)});
   }
 }
 
@@ -162,10 +164,11 @@ absl::Status TrialRunner::StartTraining(bool is_idle) {
   TESSERA_RETURN_IF_ERROR(context_.directory.Save(trial_));
   // An earlier run's would pass for this one's.
   TESSERA_RETURN_IF_ERROR(LocalFileSystem().Remove(context_.directory.PathOf(trial_, kSummaryName)));
-  context_.reporter.Note(absl::StrFormat("Trial %d of %d starts, in %s%s: %s", trial_.number(),
-                                         space_.max_trials(), FormatBytes(share_.host_bytes),
-                                         trial_.gpus().empty() ? "" : " and on GPU " + trial_.gpus(),
-                                         DescribeValues(space_, trial_)));
+  context_.reporter.Note(
+      {"trial_started", absl::StrFormat("Trial %d of %d starts, in %s%s: %s", trial_.number(),
+                                        space_.max_trials(), FormatBytes(share_.host_bytes),
+                                        trial_.gpus().empty() ? "" : " and on GPU " + trial_.gpus(),
+                                        DescribeValues(space_, trial_))});
   stage_ = Stage::kTraining;
   return StartProcess("train", job_);
 }

@@ -90,7 +90,7 @@ absl::StatusOr<Findings> RunDeviceChecks(const RunOptions& options) {
                            JobChecks(folder, findings.gpus, kTimeoutSeconds, quiet));
   checks.insert(checks.end(), jobs.begin(), jobs.end());
   for (const Check& check : checks) {
-    if (options.on_note) options.on_note("Checking: " + check.name);
+    if (options.on_note) options.on_note({"Checking: " + check.name, "checking"});
     findings.results.push_back({check.name, check.run()});
     if (reporter.StopRequested()) return absl::CancelledError("interrupted");
   }

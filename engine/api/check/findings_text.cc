@@ -44,9 +44,9 @@ absl::Status VerdictOf(const Findings& findings) {
   const auto fails = [](const Findings::Result& result) { return !result.ok(); };
   const auto first = std::ranges::find_if(findings.results, fails);
   if (first == findings.results.end()) return absl::OkStatus();
-  return RunFailure("%d of %d checks failed, so train with --device cpu on this host. The first, %s: %s",
-                    std::ranges::count_if(findings.results, fails), findings.results.size(), first->name,
-                    DetailOf(*first));
+  return RunFailure(
+      "%d of %d checks failed, so train with `machine.device=cpu` on this host. The first, %s: %s",
+      std::ranges::count_if(findings.results, fails), findings.results.size(), first->name, DetailOf(*first));
 }
 
 std::string DescribeFindings(const Findings& findings) {

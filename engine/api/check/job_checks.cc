@@ -9,9 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "engine/base/public_status.h"
 #include "engine/base/random.h"
+#include "engine/base/reason.h"
 #include "engine/io/file_system.h"
+#include "engine/spec/public_status.h"
 
 namespace tessera::engine {
 namespace {
@@ -131,7 +132,7 @@ class Jobs {
             "precision=TF32 machine.device=CUDA")
             .status();
     if (status.ok()) return RunFailure("a job that diverged did not say so");
-    if (!absl::StrContains(status.message(), "diverged")) return status;
+    if (ReasonOf(status) != Reason::kDiverged) return status;
     return Deviation{};
   }
 

@@ -8,7 +8,7 @@
 namespace tessera::engine {
 
 inline constexpr MemoryPlan::Purpose kScratchPurpose{"scratch for sorting and summing",
-                                                     "lower --train-batch-size"};
+                                                     "lower `training.train_batch_size`"};
 
 // What one batch keeps from its grouping until its update.
 class GroupBuffers {
@@ -20,18 +20,18 @@ class GroupBuffers {
     plan.OnDevice(purpose, keys, uses_);
     if (has_weights) plan.OnDevice(purpose, keys, weights_);
     if (has_half_rows) plan.OnDevice(purpose, keys, row_seeds_);
-    if (plan.device() != DeviceKind::kCpu) plan.OnDevice(purpose, keys / kUsesPerPartialSum, stretches_);
+    if (plan.device() != DeviceKind::kCpu) plan.OnDevice(purpose, keys / kUsesPerPartialSum, chunks_);
   }
   KeyGroups view() const {
-    return {rows_.data(),      row_count_.data(), uses_.data(),
-            stretches_.data(), weights_.data(),   row_seeds_.data()};
+    return {rows_.data(),   row_count_.data(), uses_.data(),
+            chunks_.data(), weights_.data(),   row_seeds_.data()};
   }
 
  private:
   std::span<RowUses> rows_;
   std::span<uint32_t> row_count_;
   std::span<uint32_t> uses_;
-  std::span<RowUses> stretches_;
+  std::span<RowUses> chunks_;
   std::span<float> weights_;
   std::span<uint32_t> row_seeds_;
 };

@@ -20,11 +20,11 @@ KeyRouter::KeyRouter(MemoryPlan& plan, const EmbeddingTables& tables, const Batc
     plan.OnBoth(kExchangePurpose, keys, slot.examples);
     if (limits.format.has_bag_weights) plan.OnBoth(kExchangePurpose, keys, slot.weights);
     if (plan.device() != DeviceKind::kCpu) {
-      plan.OnBoth(kExchangePurpose, keys / kUsesPerPartialSum, slot.stretches);
+      plan.OnBoth(kExchangePurpose, keys / kUsesPerPartialSum, slot.chunks);
     }
   }
   plan.OnBoth(kExchangePurpose, table_count(), staged_tables_);
-  plan.OnBoth(kExchangePurpose, tables.host_view().feed_count, staged_feeds_);
+  plan.OnBoth(kExchangePurpose, tables.host_view().feature_count, staged_features_);
   plan.OnHost(kExchangePurpose, 2 * keys, uses_);
   plan.OnHost(kExchangePurpose, requests.asked.words, words_);
   plan.OnHost(kExchangePurpose, requests.replicas_asked.words, replica_words_);
@@ -41,24 +41,25 @@ void KeyRouter::Start(Backend& backend) {
     staged_tables_.host[t] = {.dim = table.dim,
                               .wide = table.wide,
                               .row_floats = 1,
-                              .feed = table.feed,
+                              .feature = table.feature,
                               .input_column = table.input_column,
                               .mean = table.mean,
                               .is_shared = table.is_shared};
   }
   staged_tables_.Upload(backend, Stream::kCompute, table_count());
-  std::ranges::copy(FeedsOf(tables_.spec().features, staged_tables_.host), staged_feeds_.host.begin());
-  staged_feeds_.Upload(backend, Stream::kCompute, staged_feeds_.host.size());
+  std::ranges::copy(SparseFeaturesOf(tables_.spec().features, staged_tables_.host),
+                    staged_features_.host.begin());
+  staged_features_.Upload(backend, Stream::kCompute, staged_features_.host.size());
 }
 
-// Sorts the table's keys, and leaves each one's user in its place.
+// Sorts the table's keys, and leaves each one's segment in its place.
 void KeyRouter::CountRows(int table, const KeyBatch& batch, uint64_t* keys) {
   TableWork& work = work_[table];
   cpu::KeyUse* uses = uses_.data() + size_t{2} * work.first_use;
   uint32_t count = 0;
-  ForEachBag(tables_.host_view(), table, batch, [&](Bag bag, uint32_t user) {
+  ForEachBag(tables_.host_view(), table, batch, [&](Bag bag, uint32_t segment) {
     for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
-      uses[count++] = cpu::MakeUse(std::exchange(keys[i], user), i);
+      uses[count++] = cpu::MakeUse(std::exchange(keys[i], segment), i);
     }
   });
   const auto rows = static_cast<uint32_t>(tables_.sharding().KeyRange(tables_.spec().features.tables[table]));
@@ -77,7 +78,7 @@ void KeyRouter::CountRows(int table, const KeyBatch& batch, uint64_t* keys) {
 
 void KeyRouter::CountBags(int table, const KeyBatch& batch) {
   Cursor cursor;
-  ForEachBag(tables_.host_view(), table, batch, [&](Bag bag, uint32_t /*user*/) {
+  ForEachBag(tables_.host_view(), table, batch, [&](Bag bag, uint32_t /*segment*/) {
     if (bag.begin == bag.end || batch.keys[bag.begin] == kNoKey) return;
     ++cursor.requests;
     cursor.word += 1 + (requests_.SendsWeights(table) ? 2 : 1) * (bag.end - bag.begin);
@@ -122,14 +123,14 @@ void KeyRouter::ListRows(int table, const KeyBatch& batch, uint64_t* keys, const
   const std::span<Cursor> cursors = CursorsOf(table);
   const auto count = static_cast<uint32_t>(work.sorted.size());
   for (uint32_t i = 0; batch.weights != nullptr && i < count; ++i) {
-    slot.weights.host[work.first_use + i] = batch.WeightOf(cpu::UserOf(work.sorted[i]));
+    slot.weights.host[work.first_use + i] = batch.WeightOf(cpu::SegmentOf(work.sorted[i]));
   }
   uint32_t request = work.first_request;
   for (uint32_t begin = 0, end = 0; begin < count; begin = end, ++request) {
     const uint32_t key = cpu::KeyOf(work.sorted[begin]);
     for (; end < count && cpu::KeyOf(work.sorted[end]) == key; ++end) {
       slot.examples.host[work.first_use + end] =
-          static_cast<uint32_t>(std::exchange(keys[cpu::UserOf(work.sorted[end])], request));
+          static_cast<uint32_t>(std::exchange(keys[cpu::SegmentOf(work.sorted[end])], request));
     }
     uint32_t reply = 0;  // A replicated row's is not known yet.
     if (where.kind == Placement::kReplicated) {
@@ -153,7 +154,7 @@ void KeyRouter::ListBags(int table, Batch& batch, const Slot& slot) {
   Cursor cursor = CursorsOf(table)[placement(table).owner];
   uint32_t request = work_[table].first_request;
   uint32_t use = work_[table].first_use;
-  ForEachBag(tables_.host_view(), table, view, [&](Bag bag, uint32_t user) {
+  ForEachBag(tables_.host_view(), table, view, [&](Bag bag, uint32_t segment) {
     if (bag.begin == bag.end || keys[bag.begin] == kNoKey) return;
     words_[cursor.word++] = bag.end - bag.begin;
     for (uint32_t i = bag.begin; i < bag.end; ++i) {
@@ -166,7 +167,7 @@ void KeyRouter::ListBags(int table, Batch& batch, const Slot& slot) {
     }
     if (view.weights != nullptr) slot.weights.host[use] = 1;
     keys[bag.begin] = request;
-    slot.examples.host[use] = user;
+    slot.examples.host[use] = segment;
     slot.directory.host[request] = cursor.reply + 1;
     slot.rows.host[request++] = {static_cast<uint32_t>(table), cursor.reply, use, use + 1};
     ++use;
@@ -200,7 +201,7 @@ void KeyRouter::PlaceReplicas(ThreadPool& pool, const Batch& batch, const KeyBat
     uint32_t found = used.BagOf(0, t).begin;
     for (uint32_t i = 0; i < work.requests; ++i) {
       while (used.keys[found] != replica_words_[work.first_replica_word + i]) ++found;
-      const uint32_t reply = slot.first_float[ranks_] + used.users[found] - tables_.tables()[t].dim;
+      const uint32_t reply = slot.first_float[ranks_] + used.segments[found] - tables_.tables()[t].dim;
       slot.directory.host[work.first_request + i] = reply + 1;
       slot.rows.host[work.first_request + i].slot = reply;
     }
@@ -217,23 +218,23 @@ void KeyRouter::Upload(Backend& backend, const Batch& batch, Use use) {
   slot.row_count.Upload(backend, Stream::kKeys, 1);
   slot.examples.Upload(backend, Stream::kKeys, keys);
   if (!slot.weights.host.empty()) slot.weights.Upload(backend, Stream::kKeys, keys);
-  if (slot.stretches.host.empty()) return;
+  if (slot.chunks.host.empty()) return;
 
-  const std::span<RowUses> stretches = slot.stretches.host.first(keys / kUsesPerPartialSum);
-  std::fill(stretches.begin(), stretches.end(), RowUses{});
+  const std::span<RowUses> chunks = slot.chunks.host.first(keys / kUsesPerPartialSum);
+  std::fill(chunks.begin(), chunks.end(), RowUses{});
   for (const RowUses& row : slot.rows.host.first(requests)) {
     for (uint32_t use_index = RoundUp(row.begin, kUsesPerPartialSum);
          use_index + kUsesPerPartialSum <= row.end; use_index += kUsesPerPartialSum) {
-      stretches[use_index / kUsesPerPartialSum] = {row.table, row.slot, use_index, row.end};
+      chunks[use_index / kUsesPerPartialSum] = {row.table, row.slot, use_index, row.end};
     }
   }
-  slot.stretches.Upload(backend, Stream::kKeys, stretches.size());
+  slot.chunks.Upload(backend, Stream::kKeys, chunks.size());
 }
 
 TableSet KeyRouter::StagedTables(const Batch& batch, float* staged) const {
   TableSet tables = tables_.device_view();
   tables.tables = staged_tables_.device.data();
-  tables.feeds = staged_feeds_.device.data();
+  tables.sparse_features = staged_features_.device.data();
   tables.directory = slots_[batch.slot()].directory.device.data();
   tables.values = staged;
   return tables;
@@ -242,7 +243,7 @@ TableSet KeyRouter::StagedTables(const Batch& batch, float* staged) const {
 KeyGroups KeyRouter::Groups(const Batch& batch) const {
   const Slot& slot = slots_[batch.slot()];
   return {slot.rows.device.data(), slot.row_count.device.data(), slot.examples.device.data(),
-          slot.stretches.device.data(), slot.weights.device.data()};
+          slot.chunks.device.data(), slot.weights.device.data()};
 }
 
 }  // namespace tessera::engine

@@ -33,7 +33,7 @@ class KeyRouter {
     return words_.subspan(first_word_[owner], first_word_[owner + 1] - first_word_[owner]);
   }
   std::span<uint32_t> replica_requests() const { return replica_words_.first(replica_word_count_); }
-  // Finds this rank's replicated rows among those that all ranks use, whose users count from the first.
+  // Finds this rank's replicated rows among those that all ranks use, whose segments count from the first.
   void PlaceReplicas(ThreadPool& pool, const Batch& batch, const KeyBatch& used);
   void Upload(Backend& backend, const Batch& batch, Use use);
 
@@ -50,13 +50,13 @@ class KeyRouter {
     Mirrored<RowUses> rows;
     Mirrored<uint32_t> row_count;
     Mirrored<uint32_t> examples;
-    Mirrored<RowUses> stretches;
+    Mirrored<RowUses> chunks;
     Mirrored<float> weights;
     std::vector<uint32_t> first_float;
   };
   struct TableWork {
     uint32_t first_use = 0;
-    std::span<cpu::KeyUse> sorted;  // The users are positions in the batch's keys.
+    std::span<cpu::KeyUse> sorted;  // The segments are positions in the batch's keys.
     uint32_t first_request = 0;
     uint32_t requests = 0;
     uint32_t first_replica_word = 0;
@@ -82,7 +82,7 @@ class KeyRouter {
   const RequestLimits& requests_;
   const uint32_t ranks_;
   Mirrored<Table> staged_tables_;
-  Mirrored<Table> staged_feeds_;
+  Mirrored<Table> staged_features_;
   std::array<Slot, kBatchesInFlight> slots_;
 
   std::span<cpu::KeyUse> uses_;

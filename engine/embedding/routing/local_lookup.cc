@@ -39,7 +39,7 @@ class LocalLookup final : public Lookup {
   absl::Status Pool(const Worker& worker, const Batch& batch, const PoolOperands& op) override {
     KeyBatch keys = batch.keys();
     if (const InFlight& own = batches_.at(batch.slot()); own.is_grouped) keys.slots = own.slots.data();
-    worker.backend.Pool(tables_.device_view().ByFeed(), keys, op);
+    worker.backend.Pool(tables_.device_view().ByFeature(), keys, op);
     return absl::OkStatus();
   }
 

@@ -95,7 +95,7 @@ TableTraffic TrafficOf(const TableSpec& table, Placement placement, int batch_si
   const double reply_and_gradient = 2 * ReplyFloats(table);
   return {elsewhere * kWordBytes *
           (placement == Placement::kSplit ? rows * (1 + reply_and_gradient)
-                                          : examples * (table.feeds * (1 + reply_and_gradient) +
+                                          : examples * (table.sparse_features * (1 + reply_and_gradient) +
                                                         (has_weights ? 2 : 1) * table.ids_per_row))};
 }
 

@@ -117,12 +117,12 @@ void RequestInbox::ListRound(ThreadPool& pool, int round, RequestList& list) con
     uint32_t position = starts[t];
     for (int asker = 0; asker < ranks_; ++asker) {
       const std::span<const uint32_t> words = PartBetween(asker, t, from, to).words;
-      uint32_t user = first_replies[t * ranks_ + asker] + table.dim;
-      for (auto word = words.begin(); word != words.end(); user += ReplyFloats(table)) {
+      uint32_t segment = first_replies[t * ranks_ + asker] + table.dim;
+      for (auto word = words.begin(); word != words.end(); segment += ReplyFloats(table)) {
         const uint32_t first = position;
         for (uint32_t left = has_sizes ? *word++ : 1; left > 0; --left, ++position) {
           list.keys.host[position] = *word++;
-          list.users.host[position] = user;
+          list.segments.host[position] = segment;
         }
         for (uint32_t i = first; limits_.has_weights && i < position; ++i) {
           list.weights.host[i] = has_weights ? std::bit_cast<float>(*word++) : 1;
@@ -161,7 +161,7 @@ uint32_t RequestInbox::ListReplicas(ThreadPool& pool, std::span<cpu::KeyUse> scr
     list.table_starts.host[t] = position;
     for (const cpu::KeyUse use : used[t]) {
       list.keys.host[position] = cpu::KeyOf(use);
-      list.users.host[position++] = std::exchange(reply, reply + ReplyFloats(table)) + table.dim;
+      list.segments.host[position++] = std::exchange(reply, reply + ReplyFloats(table)) + table.dim;
     }
   }
   list.table_starts.host.back() = position;

@@ -5,12 +5,12 @@
 
 namespace tessera::engine {
 
-// Requests as Backend::Gather takes them: keys table by table, each with the place of its reply as its user.
-// Grouped, they are what UpdateRows needs to apply the gradients that come back in those places.
+// Requests as Backend::Gather takes them: keys table by table, each with the place of its reply as its
+// segment. Grouped, they are what UpdateRows needs to apply the gradients that come back in those places.
 struct RequestList {
   void Plan(MemoryPlan& plan, const EmbeddingTables& tables, uint64_t most_keys, bool has_weights) {
     plan.OnBoth(kExchangePurpose, most_keys, keys);
-    plan.OnBoth(kExchangePurpose, most_keys, users);
+    plan.OnBoth(kExchangePurpose, most_keys, segments);
     if (has_weights) plan.OnBoth(kExchangePurpose, most_keys, weights);
     plan.OnBoth(kExchangePurpose, tables.tables().size() + 1, table_starts);
     if (tables.use() == Use::kTraining)
@@ -20,17 +20,17 @@ struct RequestList {
   uint32_t size() const { return table_starts.host.back(); }
   void Upload(Backend& backend) const {
     keys.Upload(backend, Stream::kKeys, size());
-    users.Upload(backend, Stream::kKeys, size());
+    segments.Upload(backend, Stream::kKeys, size());
     if (!weights.host.empty()) weights.Upload(backend, Stream::kKeys, size());
     table_starts.Upload(backend, Stream::kKeys, table_starts.host.size());
   }
-  KeyBatch host_view() const { return View(keys.host, table_starts.host, users.host, weights.host); }
+  KeyBatch host_view() const { return View(keys.host, table_starts.host, segments.host, weights.host); }
   KeyBatch device_view() const {
-    return View(keys.device, table_starts.device, users.device, weights.device);
+    return View(keys.device, table_starts.device, segments.device, weights.device);
   }
 
   Mirrored<uint64_t> keys;
-  Mirrored<uint32_t> users;
+  Mirrored<uint32_t> segments;
   Mirrored<float> weights;  // Empty if no request has any.
   Mirrored<uint32_t> table_starts;
   GroupBuffers groups;

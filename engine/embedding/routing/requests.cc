@@ -37,7 +37,7 @@ Volume MostBags(const EmbeddingTables& tables, const BatchCapacity& batch, bool 
     if (tables.sharding().tables[t].kind != Placement::kWhole || (held && table.key_count == 0)) continue;
     const uint64_t keys = t < tables.spec().features.single_tables ? examples : 0;
     has_bags |= keys == 0;
-    const uint64_t bags = examples * tables.spec().features.tables[t].feeds;
+    const uint64_t bags = examples * tables.spec().features.tables[t].sparse_features;
     volume = volume + Volume{keys, bags * ReplyFloats(table), keys + bags};
   }
   return has_bags ? volume + Volume{batch.bag_keys, 0, (has_weights ? 2 : 1) * batch.bag_keys} : volume;

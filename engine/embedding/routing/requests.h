@@ -14,8 +14,8 @@
 
 namespace tessera::engine {
 
-inline constexpr MemoryPlan::Purpose kExchangePurpose{"exchange between ranks",
-                                                      "lower --train-batch-size and --eval-batch-size"};
+inline constexpr MemoryPlan::Purpose kExchangePurpose{
+    "exchange between ranks", "lower `training.train_batch_size` and `training.eval_batch_size`"};
 
 inline uint32_t ReplyFloats(const Table& table) { return table.dim + table.wide; }
 

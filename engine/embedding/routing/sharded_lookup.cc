@@ -18,7 +18,7 @@ namespace {
 // Plain SGD at this rate adds a gradient to a row. The job's own rules apply only to the whole sum, in Apply.
 constexpr RowRules kSumming{{.rate = -1}, {.rate = -1}};
 
-// An array of replies, as the gradients of the users of a RequestList.
+// An array of replies, as the gradients of the segments of a RequestList.
 RowGradients GradientsIn(const float* replies) { return {{replies, 0, 0, 1}, {replies, 0, 0, 1}}; }
 
 class ShardedLookup final : public Lookup {
@@ -29,7 +29,7 @@ class ShardedLookup final : public Lookup {
         limits_(tables, limits),
         router_(plan, tables, limits, limits_) {
     for (size_t i = 0; i < kBatchesInFlight; ++i) slots_.emplace_back(plan, tables, limits_);
-    // One more, since a reply without a wide weight has its user just behind it.
+    // One more, since a reply without a wide weight has its segment just behind it.
     staged_floats_ = limits_.asked.floats + limits_.replicas_used.floats + 1;
     plan.OnDevice(kExchangePurpose, staged_floats_, staged_);
     plan.OnDevice(kExchangePurpose, limits_.round.floats + 1, replies_);
@@ -49,9 +49,9 @@ class ShardedLookup final : public Lookup {
     router_.Start(backend);
     for (size_t t = 0; t < served_tables_.host.size(); ++t) {
       Table& table = served_tables_.host[t] = tables_.tables()[t];
-      table.input_column = -table.dim;   // A reply's embedding lies just before its user.
-      table.mean = false;                // The asker divides.
-      table.feed = static_cast<int>(t);  // The requests of all its feeds come as one list.
+      table.input_column = -table.dim;      // A reply's embedding lies just before its segment.
+      table.mean = false;                   // The asker divides.
+      table.feature = static_cast<int>(t);  // The requests of all its features come as one list.
       table.is_shared = false;
     }
     served_tables_.Upload(backend, Stream::kCompute, served_tables_.host.size());
@@ -100,7 +100,7 @@ class ShardedLookup final : public Lookup {
       TESSERA_RETURN_IF_ERROR(worker.devices.Join());
     }
     if (batch.examples() > 0)
-      worker.backend.Pool(router_.StagedTables(batch, staged_.data()).ByFeed(), batch.keys(), op);
+      worker.backend.Pool(router_.StagedTables(batch, staged_.data()).ByFeature(), batch.keys(), op);
     return absl::OkStatus();
   }
 
@@ -211,8 +211,8 @@ class ShardedLookup final : public Lookup {
 
   TableSet ServedTables() const {
     TableSet tables = tables_.device_view();
-    tables.tables = tables.feeds = served_tables_.device.data();
-    tables.feed_count = tables.count;
+    tables.tables = tables.sparse_features = served_tables_.device.data();
+    tables.feature_count = tables.count;
     return tables;
   }
 

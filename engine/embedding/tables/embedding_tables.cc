@@ -26,29 +26,29 @@ std::vector<Table> TableShapes(const EmbeddingSpec& spec, Use use) {
                       .wide = table.wide ? 1 : 0,
                       .row_floats = RowFloats(spec, table, use),
                       .is_half = spec.features.has_half_rows,
-                      .is_shared = table.feeds > 1});
+                      .is_shared = table.sparse_features > 1});
   }
-  for (int feed = spec.features.FeedCount() - 1; feed >= 0; --feed) {
-    Table& shape = shapes[spec.features.Feed(feed).table];
-    shape.feed = feed;
-    shape.input_column = input.feed_columns[feed];
-    shape.mean = spec.features.Feed(feed).mean;
+  for (int feature = spec.features.SparseFeatureCount() - 1; feature >= 0; --feature) {
+    Table& shape = shapes[spec.features.SparseFeatureAt(feature).table];
+    shape.feature = feature;
+    shape.input_column = input.feature_columns[feature];
+    shape.mean = spec.features.SparseFeatureAt(feature).mean;
   }
   return shapes;
 }
 
-std::vector<Table> FeedsOf(const FeatureSchema& features, std::span<const Table> tables) {
+std::vector<Table> SparseFeaturesOf(const FeatureSchema& features, std::span<const Table> tables) {
   const InputLayout input(features);
-  std::vector<Table> feeds(features.FeedCount());
-  std::vector<int> next_feeds(tables.size(), -1);
-  for (int feed = features.FeedCount() - 1; feed >= 0; --feed) {
-    const FeedSpec spec = features.Feed(feed);
-    Table& shape = feeds[feed] = tables[spec.table];
-    shape.next_feed = std::exchange(next_feeds[spec.table], feed);
-    shape.input_column = input.feed_columns[feed];
+  std::vector<Table> sparse_features(features.SparseFeatureCount());
+  std::vector<int> next_features(tables.size(), -1);
+  for (int feature = features.SparseFeatureCount() - 1; feature >= 0; --feature) {
+    const SparseFeature spec = features.SparseFeatureAt(feature);
+    Table& shape = sparse_features[feature] = tables[spec.table];
+    shape.next_feature = std::exchange(next_features[spec.table], feature);
+    shape.input_column = input.feature_columns[feature];
     shape.mean = spec.mean;
   }
-  return feeds;
+  return sparse_features;
 }
 
 EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const EmbeddingSpec& spec, TableLayout layout)
@@ -107,8 +107,9 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
 
   constexpr MemoryPlan::Purpose kTraining{
       "tables: weights and optimizer state",
-      "lower --hash-buckets or --embedding-dim; --optimizer rowwise-adagrad or sgd keeps almost no state"};
-  constexpr MemoryPlan::Purpose kDirectory{"tables: directories", "lower --hash-buckets"};
+      "lower `features.hash_buckets` or `features.embedding_dim`; `training.optimizer.type=rowwise-adagrad` "
+      "or sgd keeps almost no state"};
+  constexpr MemoryPlan::Purpose kDirectory{"tables: directories", "lower `features.hash_buckets`"};
   MemoryPlan::Purpose purpose = use() == Use::kTraining ? kTraining : MemoryPlan::Purpose{"tables: weights"};
   if (has_caches()) purpose.remedy = kCacheRemedy;
   plan.OnDevice(purpose, values, values_);
@@ -116,15 +117,15 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
   if (use() == Use::kTraining) plan.OnDevice(kDirectory, entries / 32, changed_, MemoryPlan::Contents::kZero);
   plan.OnDevice(kDirectory, tables_.size(), row_counts_, MemoryPlan::Contents::kZero);
   plan.OnBoth(kDirectory, tables_.size(), descriptors_);
-  feeds_ = FeedsOf(spec_.features, tables_);
-  plan.OnBoth(kDirectory, feeds_.size(), feed_descriptors_);
+  sparse_features_ = SparseFeaturesOf(spec_.features, tables_);
+  plan.OnBoth(kDirectory, sparse_features_.size(), feature_descriptors_);
 }
 
 absl::Status EmbeddingTables::Start(Backend& backend, const std::string& spill_directory) {
   std::copy(tables_.begin(), tables_.end(), descriptors_.host.begin());
   descriptors_.Upload(backend, Stream::kCompute, tables_.size());
-  std::copy(feeds_.begin(), feeds_.end(), feed_descriptors_.host.begin());
-  feed_descriptors_.Upload(backend, Stream::kCompute, feeds_.size());
+  std::copy(sparse_features_.begin(), sparse_features_.end(), feature_descriptors_.host.begin());
+  feature_descriptors_.Upload(backend, Stream::kCompute, sparse_features_.size());
   for (size_t i = 0; i < caches_.size(); ++i) {
     const Table& member = tables_[layout_.caches[i].members.front().table];
     TESSERA_RETURN_IF_ERROR(caches_[i].Start(values_.data() + member.first_value, spill_directory));
@@ -162,15 +163,15 @@ TableSet EmbeddingTables::device_view() const {
           row_counts_.data(),
           values_.data(),
           changed_.data(),
-          feed_descriptors_.device.data(),
-          static_cast<int>(feeds_.size())};
+          feature_descriptors_.device.data(),
+          static_cast<int>(sparse_features_.size())};
 }
 
 TableSet EmbeddingTables::host_view() const {
   return {.tables = tables_.data(),
           .count = static_cast<int>(tables_.size()),
-          .feeds = feeds_.data(),
-          .feed_count = static_cast<int>(feeds_.size())};
+          .sparse_features = sparse_features_.data(),
+          .feature_count = static_cast<int>(sparse_features_.size())};
 }
 
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity) {

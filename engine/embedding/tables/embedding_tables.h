@@ -35,7 +35,7 @@ class EmbeddingTables {
   // Once the plan is allocated.
   absl::Status Start(Backend& backend, const std::string& spill_directory);
 
-  // RowCache::Fetch for every cache. `batch` is on the host, and has this rank's keys, for the feeds of
+  // RowCache::Fetch for every cache. `batch` is on the host, and has this rank's keys, for the features of
   // `on_host`.
   absl::Status Fetch(const Worker& worker, const TableSet& on_host, const KeyBatch& batch, uint64_t* keys,
                      Use use);
@@ -66,13 +66,13 @@ class EmbeddingTables {
   const EmbeddingSpec& spec_;
   const TableLayout layout_;
   std::vector<Table> tables_;
-  std::vector<Table> feeds_;
+  std::vector<Table> sparse_features_;
   int min_dim_ = kMaxEmbeddingDim;
   int max_dim_ = 0;
   uint64_t total_ids_ = 0;
 
   Mirrored<Table> descriptors_;
-  Mirrored<Table> feed_descriptors_;
+  Mirrored<Table> feature_descriptors_;
   std::span<uint32_t> directory_;
   std::span<uint32_t> changed_;
   std::span<uint32_t> row_counts_;
@@ -87,8 +87,8 @@ int RowFloats(const EmbeddingSpec& spec, const TableSpec& table, Use use);
 
 // All that describes the tables but where their rows lie.
 std::vector<Table> TableShapes(const EmbeddingSpec& spec, Use use);
-// TableSet::feeds for `tables`.
-std::vector<Table> FeedsOf(const FeatureSchema& features, std::span<const Table> tables);
+// TableSet::sparse_features for `tables`.
+std::vector<Table> SparseFeaturesOf(const FeatureSchema& features, std::span<const Table> tables);
 // Of the rows and the directory of a table of `keys` with room for `capacity` rows.
 uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity);
 

@@ -8,7 +8,7 @@
 namespace tessera::engine {
 namespace {
 
-constexpr MemoryPlan::Purpose kPurpose{"exact tables: a batch's keys", "lower --train-batch-size"};
+constexpr MemoryPlan::Purpose kPurpose{"exact tables: a batch's keys", "lower `training.train_batch_size`"};
 
 }  // namespace
 
@@ -56,7 +56,7 @@ void ExactTranslator::ForEachId(ThreadPool& pool, Batch& batch, const Body& body
   uint64_t* keys = batch.mutable_host_keys();
   ForEachTable(pool, std::ssize(exact_), view.key_count, [&](size_t index) {
     std::vector<uint32_t> counts(ranks_);
-    ForEachBag(tables_.host_view(), exact_[index], view, [&](Bag bag, uint32_t /*user*/) {
+    ForEachBag(tables_.host_view(), exact_[index], view, [&](Bag bag, uint32_t /*segment*/) {
       uint32_t kept = bag.begin;
       for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
         const int owner = OwnerOf(index, keys[i]);

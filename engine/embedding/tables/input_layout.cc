@@ -4,19 +4,20 @@ namespace tessera::engine {
 
 InputLayout::InputLayout(const FeatureSchema& features) {
   auto blend = features.blends.begin();
-  for (int feed = 0; feed < features.FeedCount(); feed = static_cast<int>(feed_columns.size())) {
-    const TableSpec& table = features.TableOfFeed(feed);
+  for (int feature = 0; feature < features.SparseFeatureCount();
+       feature = static_cast<int>(feature_columns.size())) {
+    const TableSpec& table = features.TableOfFeature(feature);
     const int dim = table.dim;
-    if (blend != features.blends.end() && blend->first_table == feed) {
+    if (blend != features.blends.end() && blend->first_table == feature) {
       parts_width += blend->tables * dim;
       blends.push_back({embedding_width, -parts_width, dim, blend->tables, blend->is_product});
-      for (int part = 0; part < blend->tables; ++part) feed_columns.push_back(part * dim - parts_width);
+      for (int part = 0; part < blend->tables; ++part) feature_columns.push_back(part * dim - parts_width);
       ++blend;
     } else {
-      feed_columns.push_back(embedding_width);
+      feature_columns.push_back(embedding_width);
     }
     if (dim > 0) fields.push_back({embedding_width, dim});
-    if (table.wide) wide_terms = features.FeedCount();
+    if (table.wide) wide_terms = features.SparseFeatureCount();
     embedding_width += dim;
   }
 }

@@ -17,7 +17,7 @@ struct InputLayout {
 
   explicit InputLayout(const FeatureSchema& features);
 
-  std::vector<int> feed_columns;
+  std::vector<int> feature_columns;
   std::vector<Field> fields;  // The embeddings that the layers see, from left to right. None is empty.
   std::vector<Blend> blends;
   int embedding_width = 0;

@@ -16,7 +16,7 @@ struct Want {
   uint64_t row_bytes = 0;
 };
 
-std::vector<uint64_t> ShareOut(const std::vector<Want>& wants, TierRoom room) {
+std::vector<uint64_t> ShareOut(const std::vector<Want>& wants, TierBudget budget) {
   double least = 0;
   double rest = 0;
   double likely = 0;
@@ -26,12 +26,12 @@ std::vector<uint64_t> ShareOut(const std::vector<Want>& wants, TierRoom room) {
     likely += static_cast<double>(std::min(want.likely, want.all - want.least)) *
               static_cast<double>(want.row_bytes);
   }
-  const double spare = std::max(0.0, static_cast<double>(room.bytes) - (room.is_given ? least : 0));
+  const double spare = std::max(0.0, static_cast<double>(budget.bytes) - (budget.is_given ? least : 0));
   std::vector<uint64_t> slots;
   for (const Want& want : wants) {
     uint64_t more = want.all - want.least;
     if (spare < rest) {
-      const double share = room.is_given ? spare / likely : std::min(1.0, spare / likely);
+      const double share = budget.is_given ? spare / likely : std::min(1.0, spare / likely);
       more = static_cast<uint64_t>(
           std::min(static_cast<double>(more), share * static_cast<double>(std::min(want.likely, more))));
     }

@@ -42,19 +42,19 @@ struct CacheCandidate {
 };
 
 // The memory for the rows of one tier.
-struct TierRoom {
+struct TierBudget {
   static constexpr uint64_t kAll = uint64_t{1} << 60;
 
   uint64_t bytes = kAll;
   bool is_given = false;  // Otherwise the bytes are on top of the least, and need not be used.
 
-  bool operator==(const TierRoom&) const = default;
+  bool operator==(const TierBudget&) const = default;
 };
 
 struct TierChoice {
   bool caches_large_tables = false;
-  TierRoom device;
-  TierRoom host;
+  TierBudget device;
+  TierBudget host;
 
   bool operator==(const TierChoice&) const = default;
 };

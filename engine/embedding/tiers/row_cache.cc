@@ -78,7 +78,7 @@ absl::Status RowCache::Start(float* step_rows, const std::string& spill_director
   }
   if (!spill_) return absl::OkStatus();
   if (spill_directory.empty())
-    return DoesNotFit("a rank's exact tables exceed 2^30 rows; give --spill-dir, or use more ranks");
+    return DoesNotFit("a rank's exact tables exceed 2^30 rows; give `machine.spill_dir`, or use more ranks");
   return spill_->Start(spill_directory);
 }
 
@@ -115,7 +115,7 @@ void RowCache::FindRows(size_t index, const Request& request) {
   Member& member = members_[index];
   const std::span<Miss> uses = member.misses;
   uint32_t count = 0;
-  ForEachBag(request.tables, member.table, request.batch, [&](Bag bag, uint32_t /*user*/) {
+  ForEachBag(request.tables, member.table, request.batch, [&](Bag bag, uint32_t /*segment*/) {
     for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
       uses[count++] = {kNoEntry, i, static_cast<uint32_t>(keys[i])};
     }
@@ -155,7 +155,7 @@ absl::StatusOr<uint32_t> RowCache::TakeHostSlot() {
   const SlotPool::Holder holder = host_.HolderOf(slot);
   if (holder.entry == SlotPool::kFree) return slot;
   ++counts_.host_evictions;
-  uint32_t position = holder.home;
+  uint32_t position = holder.saved_position;
   if (use_ == Use::kTraining) {
     if (!spill_) return OutgrewPlan();
     TESSERA_ASSIGN_OR_RETURN(position, spill_->Append(holder.entry, HostRow(slot)));
@@ -193,8 +193,8 @@ absl::StatusOr<uint32_t> RowCache::Admit(int table, const Miss& miss, Orders& or
     step_pool().Release(slot);
     return slot;
   }
-  step_pool().Assign(
-      slot, {miss.entry, place.tier == Tier::kHost ? host_.HolderOf(place.index).home : place.index});
+  step_pool().Assign(slot, {miss.entry, place.tier == Tier::kHost ? host_.HolderOf(place.index).saved_position
+                                                                  : place.index});
 
   uint32_t host_slot = place.index;
   if (place.tier == Tier::kFile) {  // Later evictions may still move it within the file.

@@ -16,7 +16,7 @@
 namespace tessera::engine {
 
 inline constexpr const char* kCacheRemedy =
-    "a cache holds the rows of a few batches; lower the batch size, --embedding-dim or, with bags, "
+    "a cache holds the rows of a few batches; lower the batch size, `features.embedding_dim` or, with bags, "
     "input.max_ids_per_row";
 
 // The rows of some tables, each in exactly one tier: on the GPU, in host memory or in a file. The host

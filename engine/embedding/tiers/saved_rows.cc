@@ -19,11 +19,11 @@ absl::StatusOr<uint32_t> SavedRows::Add(Run run) {
 }
 
 absl::Status SavedRows::Read(ThreadPool& pool, std::span<const RowRead> reads, int floats) const {
-  const auto read_row = [&](const RowRead& read, std::span<char> room) {
+  const auto read_row = [&](const RowRead& read, std::span<char> scratch) {
     const size_t index =
         std::upper_bound(starts_.begin(), starts_.end(), read.position) - starts_.begin() - 1;
     const Run& run = runs_[index];
-    const std::span buffer = room.first(run.codec.Bytes());
+    const std::span buffer = scratch.first(run.codec.Bytes());
     TESSERA_ASSIGN_OR_RETURN(
         const size_t bytes,
         run.file->ReadAt(run.offset + (read.position - starts_[index]) * run.stride, buffer));
@@ -35,8 +35,8 @@ absl::Status SavedRows::Read(ThreadPool& pool, std::span<const RowRead> reads, i
   absl::Status failure;
   pool.ParallelRanges(std::ssize(reads), kRowsPerTask, [&](int64_t begin, int64_t end) {
     absl::Status status;
-    std::vector<char> room((2 * floats + 1) * sizeof(float));  // Halves may have been saved as floats.
-    for (int64_t i = begin; i < end && status.ok(); ++i) status = read_row(reads[i], room);
+    std::vector<char> scratch((2 * floats + 1) * sizeof(float));  // Halves may have been saved as floats.
+    for (int64_t i = begin; i < end && status.ok(); ++i) status = read_row(reads[i], scratch);
     const std::lock_guard lock(mutex);
     failure.Update(status);
   });

@@ -7,8 +7,8 @@
 
 namespace tessera::engine {
 
-inline constexpr MemoryPlan::Purpose kTierIndexPurpose{"tiers: directories and bookkeeping",
-                                                       "lower --hash-buckets or --train-batch-size"};
+inline constexpr MemoryPlan::Purpose kTierIndexPurpose{
+    "tiers: directories and bookkeeping", "lower `features.hash_buckets` or `training.train_batch_size`"};
 
 // Who has the slots of one tier, and who gives way next: a clock that spares rows by how often they were
 // used. A slot that a batch has touched is left alone until that batch has finished.
@@ -17,8 +17,8 @@ class SlotPool {
   static constexpr uint64_t kFree = (uint64_t{1} << 62) - 1;
 
   struct Holder {
-    uint64_t entry = kFree;  // In the directory.
-    uint32_t home = 0;       // Where the saved model has the row, if it is never changed.
+    uint64_t entry = kFree;       // In the directory.
+    uint32_t saved_position = 0;  // Where the saved model has the row, if it is never changed.
   };
 
   // Up to `unfinished` batches are under way, the one being prepared included. There must be a slot for each
@@ -32,7 +32,7 @@ class SlotPool {
   SlotPool& operator=(const SlotPool&) = delete;
 
   void BeginBatch() { ++batch_; }
-  Holder HolderOf(uint32_t slot) const { return {slots_[slot].entry, slots_[slot].home}; }
+  Holder HolderOf(uint32_t slot) const { return {slots_[slot].entry, slots_[slot].saved_position}; }
   void Prefetch(uint32_t slot) const { __builtin_prefetch(&slots_[slot]); }
 
   // Threads may touch different slots at once.
@@ -56,7 +56,9 @@ class SlotPool {
       --slot.credit;
     }
   }
-  void Assign(uint32_t slot, Holder holder) { slots_[slot] = {holder.entry & kFree, 0, batch_, holder.home}; }
+  void Assign(uint32_t slot, Holder holder) {
+    slots_[slot] = {holder.entry & kFree, 0, batch_, holder.saved_position};
+  }
   // It is free once this batch has finished.
   void Release(uint32_t slot) {
     Assign(slot, {});
@@ -69,14 +71,16 @@ class SlotPool {
     return touched_++;
   }
   // Assigns it before any batch.
-  void Load(uint32_t slot, Holder holder) { slots_[slot] = {holder.entry & kFree, 0, 0, holder.home}; }
+  void Load(uint32_t slot, Holder holder) {
+    slots_[slot] = {holder.entry & kFree, 0, 0, holder.saved_position};
+  }
 
  private:
   struct Slot {
     uint64_t entry : 62;
     uint64_t credit : 2;
     uint32_t batch;
-    uint32_t home;
+    uint32_t saved_position;
   };
 
   bool IsInUse(const Slot& slot) const { return batch_ - slot.batch < unfinished_; }

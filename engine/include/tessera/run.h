@@ -13,6 +13,7 @@
 
 #include "tessera/cluster.h"
 #include "tessera/job.h"
+#include "tessera/notice.h"
 #include "tessera/progress.h"
 #include "tessera/status.h"
 
@@ -22,8 +23,8 @@ namespace tessera {
 struct RunOptions {
   // These three are called one at a time, and in a cluster only on rank 0.
   std::function<void(const Progress&)> on_progress;  // Up to five times a second.
-  std::function<void(const std::string&)> on_note;   // What was inferred, chosen or loaded.
-  std::function<void(const std::string&)> on_warning;
+  std::function<void(const Notice&)> on_note;        // What was inferred, chosen or loaded.
+  std::function<void(const Notice&)> on_warning;
 
   // Asked between steps, from several threads at once. Once it returns true on any rank, training saves and
   // returns, and scoring fails with kCancelled.
@@ -39,6 +40,10 @@ struct RunOptions {
   // machine.host_memory limits what this job holds. With this set, it limits the whole process, as on the
   // command line.
   bool limits_whole_process = false;
+
+  // Puts the error and the warnings in the caller's terms, for the summary and the report in job_dir. The
+  // command line turns fields into flags with it.
+  std::function<std::string(std::string_view)> reword;
 };
 
 // In each result, `text` is for people, and `json` is what the command line prints with --json.
@@ -60,6 +65,7 @@ struct Plan {
   uint64_t device_bytes = 0;
   std::string text;
   std::string json;
+  std::vector<std::string> fields;  // Those that `text` advises on.
 };
 
 struct Summary {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #define TESSERA_EXPORT __attribute__((visibility("default")))
 
@@ -23,18 +24,31 @@ class [[nodiscard]] Status {
     kCancelled = 5,
   };
 
+  // The failures that a program may act on, beyond their kind. Later releases may add some.
+  enum class Reason : uint8_t {
+    kOther,
+    kDiverged,          // The loss, a weight or a prediction is not finite.
+    kNewerFormat,       // A later release wrote the file, which may well be whole.
+    kPermissionDenied,  // By a file system or a store.
+  };
+
   Status() = default;
-  Status(Code code, std::string message) : code_(code), message_(std::move(message)) {}
+  Status(Code code, std::string message, Reason reason = Reason::kOther, std::vector<std::string> fields = {})
+      : code_(code), reason_(reason), message_(std::move(message)), fields_(std::move(fields)) {}
 
   bool ok() const { return code_ == Code::kOk; }
   Code code() const { return code_; }
-  // Names the place, the cause and a remedy. It calls a setting by its flag, if it has one, and its wording
-  // may change between releases.
+  Reason reason() const { return reason_; }
+  // Names the place, the cause and a remedy. Its wording may change between releases.
   const std::string& message() const { return message_; }
+  // The job's fields that it concerns, such as "machine.host_memory", in the order of the message.
+  const std::vector<std::string>& fields() const { return fields_; }
 
  private:
   Code code_ = Code::kOk;
+  Reason reason_ = Reason::kOther;
   std::string message_;
+  std::vector<std::string> fields_;
 };
 
 // A value, or the failure that took its place. Reaching for the value of a failure is a bug in the caller,

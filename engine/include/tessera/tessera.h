@@ -7,6 +7,7 @@
 #include "tessera/examples.h"
 #include "tessera/job.h"
 #include "tessera/model.h"
+#include "tessera/notice.h"
 #include "tessera/progress.h"
 #include "tessera/run.h"
 #include "tessera/status.h"

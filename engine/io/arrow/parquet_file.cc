@@ -195,8 +195,8 @@ class ArrowParquetFile final : public ParquetFile {
       const ParquetColumn& column = columns()[index];
       if (column.kind != ParquetColumn::Kind::kUnsupported) continue;
       return BadData(
-          "%s: column %s is %s, which cannot be read; leave it out with --ignore, or write it as "
-          "plain columns or lists",
+          "%s: column %s is %s, which cannot be read; leave it out with `columns.type=IGNORE`, or write it "
+          "as plain columns or lists",
           footer_->path, Quote(column.name), column.type);
     }
     std::string constants;
