@@ -18,6 +18,7 @@ fi
 clang-format-19 --dry-run --Werror "${sources[@]}"
 files '*.sh' .ci/run | xargs shellcheck --external-sources
 "$python" tools/check_layers.py "${sources[@]}"
+"$python" tools/check_messages.py "${sources[@]}"
 "$python" -m ruff format --quiet --check "${scripts[@]}"
 "$python" -m ruff check --quiet "${scripts[@]}"
 files '*.py' ':!tests' | xargs "$python" -m mypy --strict --no-error-summary

@@ -52,10 +52,10 @@ std::vector<std::string> FieldsNamedIn(std::string_view text) {
     end = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.", begin), text.size());
     std::string word(text.substr(begin, end - begin));
     if (word.ends_with('.')) word.pop_back();
-    // "model" is a word as well as a field, and what follows a quote or a slash is a user's name.
+    // "model" is a word as well as a field, and a user's name follows a quote or a slash.
     const char before = begin == 0 ? ' ' : text[begin - 1];
-    const bool may_be_field =
-        before == '`' || (before != '\'' && before != '/' && word.find('.') != std::string::npos);
+    const bool is_marked = before == '`' && !text.substr(0, begin).ends_with("\\`");
+    const bool may_be_field = is_marked || (before == ' ' && word.find('.') != std::string::npos);
     if (may_be_field && FindJobField(word) != nullptr && std::ranges::count(fields, word) == 0)
       fields.push_back(word);
   }

@@ -1,6 +1,7 @@
 // Jobs over files through the API, and the snippets of the docs.
 #include <array>
 #include <csignal>
+#include <map>
 
 #include "library_snippets.inc"
 #include "tests/api/api_fixture.h"
@@ -21,6 +22,40 @@ TEST(JobTest, FieldsAreCheckedAsTheyAreSetAndCopiesAreIndependent) {
             "model {\n  hidden: [8, 4]\n}\ntraining {\n  epochs: 2\n}\n");
   EXPECT_EQ(copy.ToText(), "training {\n  epochs: 2\n}\n");
   ExpectError(Job::Parse("training {").status(), Code::kBadJob, {"line 1"});
+}
+
+TEST_F(RunTest, MessagesNameFieldsWhereTheCommandLineNamesFlags) {
+  scratch_.Write("train.csv", RichTable(400, 1));
+  Job job =
+      Get(Job::Parse(R"(label { column: "y" } model { type: DEEP cross_layers: 2 } machine { device: CPU }
+      training { epochs: 3 train_batch_size: 20 optimizer { type: SGD learning_rate: 1e15 } })"));
+  EXPECT_THAT(tessera::PlanJob(job).status().fields(), testing::ElementsAre("input.train_files"));
+  Succeed(job.Set("input.train_files", scratch_.Path("train.csv")));
+  Succeed(job.Set("job_dir", scratch_.Path("job")));
+
+  std::map<std::string, std::vector<std::string>> fields_by_code;
+  const auto keep = [&](const Notice& notice) {
+    EXPECT_THAT(notice, testing::Not(testing::HasSubstr("--")));
+    fields_by_code[notice.code] = notice.fields;
+  };
+  const Status diverged = tessera::Train(job, {.on_note = keep, .on_warning = keep}).status();
+  EXPECT_EQ(diverged.code(), Code::kFailed);
+  EXPECT_EQ(diverged.reason(), Status::Reason::kDiverged);
+  EXPECT_THAT(diverged.fields(), testing::ElementsAre("training.optimizer.learning_rate"));
+  EXPECT_THAT(fields_by_code["idle_setting"], testing::ElementsAre("model.cross_layers"));
+  EXPECT_TRUE(fields_by_code.contains("device"));
+  EXPECT_THAT(scratch_.Read("job/summary.json"), testing::HasSubstr("`training.optimizer.learning_rate`"));
+
+  scratch_.Write("job.txtpb", job.ToText());
+  ExpectFailure("train job.txtpb --restart --ranks 2", 1, {"diverged", "--learning-rate"});
+  EXPECT_THAT(scratch_.Read("job/summary.json"), testing::AllOf(testing::HasSubstr("--learning-rate"),
+                                                                testing::HasSubstr(R"("diverged": true)")));
+
+  Succeed(job.Set("machine.host_memory", "16MiB"));
+  Succeed(job.Set("model.hidden", "4000,4000"));
+  const Plan plan = Get(tessera::PlanJob(job));
+  EXPECT_THAT(plan.fits.fields(), testing::IsSupersetOf({"machine.host_memory", "model.hidden"}));
+  EXPECT_THAT(plan.text + plan.fits.message(), testing::Not(testing::HasSubstr("--")));
 }
 
 TEST_F(RunTest, AStoppedJobResumesAndTheLibraryIsSilent) {

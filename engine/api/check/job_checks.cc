@@ -117,8 +117,8 @@ class Jobs {
     TESSERA_ASSIGN_OR_RETURN(const std::vector<double> expected,
                              TrainAndPredict(fields + " machine.cuda_graphs=false"));
     std::string failure;
-    const auto on_warning = [&](const std::string& text) {
-      if (absl::StrContains(text, "machine.cuda_graphs")) failure = text;
+    const auto on_warning = [&](const Notice& warning) {
+      if (warning.code == "no_cuda_graph") failure = static_cast<const std::string&>(warning);
     };
     TESSERA_ASSIGN_OR_RETURN(const std::vector<double> got, TrainAndPredict(fields, on_warning));
     if (!failure.empty()) return RunFailure("%s", failure);
@@ -138,7 +138,7 @@ class Jobs {
 
  private:
   absl::StatusOr<std::vector<double>> TrainAndPredict(
-      const std::string& fields, const std::function<void(const std::string&)>& on_warning = {}) const {
+      const std::string& fields, const std::function<void(const Notice&)>& on_warning = {}) const {
     RunOptions options = options_;
     options.on_warning = on_warning;
     Job job;
