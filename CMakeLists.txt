@@ -73,6 +73,7 @@ function(tessera_plugin target)
 endfunction()
 
 add_subdirectory(kernels)
+target_compile_options(tessera_kernels PRIVATE $<$<CONFIG:Demo>:-O3>)  # See the demo preset.
 add_subdirectory(proto)
 add_subdirectory(engine)
 include(tools/package/install.cmake)

@@ -23,3 +23,13 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
+
+# Those without which the program cannot be built.
+# shellcheck disable=SC2034
+program_packages=(g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libabsl-dev libhwy-dev libxxhash-dev
+  libfast-float-dev zlib1g-dev libzstd-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev)
+
+# Prints a line for each GPU of this machine, such as 90 for sm_90.
+gpu_generations() {
+  nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -nE 's/^([0-9]+)\.([0-9])$/\1\2/p' || true
+}
