@@ -30,7 +30,7 @@ MODELS = [
     "deep --loss softmax",
     "wide-deep --loss softmax",
     "dcn --loss softmax",
-    "dlrm --loss squared --set label.mean=0 --set label.stddev=1",
+    "dlrm --loss squared --extrapolate label --set label.mean=0 --set label.stddev=1",
 ]
 # Tessera's flags, and the same in PyTorch: whether the loss is a mean, and the optimizer.
 OPTIMIZERS = {
@@ -150,14 +150,14 @@ def main():
         sys.exit("usage: compare_with_pytorch.py TESSERA [cpu|cuda]")
     program, device = Path(sys.argv[1]).resolve(), (sys.argv[2:] or ["cpu"])[0]
     torch.set_num_threads(1)
-    print(f"{'':62}", *(f"{name.split()[0]:>8}" for name in OPTIMIZERS))
+    print(f"{'':80}", *(f"{name.split()[0]:>8}" for name in OPTIMIZERS))
     passed = True
     with tempfile.TemporaryDirectory() as folder:
         for model in MODELS:
             differences = [
                 largest_difference(program, device, Path(folder), model, each) for each in OPTIMIZERS
             ]
-            print(f"{model:62}", *(f"{each:8.1e}" for each in differences), flush=True)
+            print(f"{model:80}", *(f"{each:8.1e}" for each in differences), flush=True)
             passed &= all(each <= 1e-4 for each in differences)
     sys.exit(0 if passed else "Some differ by more than 1e-4")
 
