@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/packages.sh
 
-install_packages iproute2 curl # For the network namespaces of the MPI tests, and the servers in others.
+install_packages iproute2 curl openssl zstd # For network namespaces, the servers in them, and the fuzzers' seeds.
 tools/build.sh all
 tools/store_servers.sh
 ctest --preset release --parallel "$(nproc)" "$@"

@@ -1,11 +1,19 @@
-# The libFuzzer targets. Only the fuzz preset has them.
-if(NOT TESSERA_SANITIZE MATCHES "fuzzer")
+# The fuzz preset links these with libFuzzer. Other builds link them with a plain main and test them on their seeds,
+# which keeps them working without compiling the engine once more.
+if(TESSERA_SANITIZE STREQUAL "thread")
   return()
 endif()
 add_custom_target(tessera_fuzzers)
+add_library(fuzz_main OBJECT EXCLUDE_FROM_ALL replay.cc)
+target_link_libraries(fuzz_main PRIVATE tessera_options)
 foreach(name address checkpoint ranges text)
-  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}_fuzzer.cc)
+  add_executable(fuzz_${name} ${name}_fuzzer.cc)
   target_link_libraries(fuzz_${name} PRIVATE tessera_engine)
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(tessera_fuzzers fuzz_${name})
+  if(TESSERA_SANITIZE MATCHES "fuzzer")
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_main)
+    add_test(NAME FuzzSeedsTest.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_seeds.sh $<TARGET_FILE:fuzz_${name}>)
+  endif()
 endforeach()
