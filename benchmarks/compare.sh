@@ -4,4 +4,4 @@
 source "$(dirname "$0")/common.sh"
 
 python=$(tools/python.sh peers benchmarks/harness/requirements.txt)
-exec "$python" benchmarks/harness/compare.py --data $data --out $data "$@"
+exec "$python" benchmarks/harness/compare.py "$@"

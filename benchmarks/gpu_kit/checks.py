@@ -33,9 +33,8 @@ def _list_tests(kit: Kit) -> list[str]:
 def _run_all(kit: Kit, commands: dict[str, Command], jobs: int) -> Counter[str]:
     counts: Counter[str] = Counter()
     with ThreadPoolExecutor(jobs) as pool:
-        for name, outcome in zip(
-            commands, pool.map(lambda command: kit.run(command, 150), commands.values())
-        ):
+        outcomes = pool.map(lambda command: kit.run(command, 150), commands.values())
+        for name, outcome in zip(commands, outcomes):
             if outcome.problem == NO_TIME:
                 counts[NOT_RUN] += 1
             elif not kit.check(name, outcome):
@@ -93,9 +92,9 @@ def run_sanitizer(kit: Kit) -> None:
         commands[f"memcheck of {job}"] = under("memcheck", kit.job("train", job, job, 4000, *flags))
     for name in _list_tests(kit):
         tools = ["memcheck"] if name.startswith("ModelTest.") else []
-        for tool in tools + (
-            ["racecheck", "initcheck", "synccheck"] if REACHES_EVERY_KERNEL.search(name) else []
-        ):
+        if REACHES_EVERY_KERNEL.search(name):
+            tools += ["racecheck", "initcheck", "synccheck"]
+        for tool in tools:
             commands[f"{tool} of {name}"] = under(tool, [TESTS, f"--gtest_filter={name}"])
     _say_counts(kit, _run_all(kit, commands, kit.arguments.jobs))
 

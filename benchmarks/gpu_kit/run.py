@@ -33,31 +33,14 @@ BEFORE_TESTS = ("smoke", "headlines")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add(
-        "--stages",
-        nargs="+",
-        choices=STAGES,
-        default=["tests"],
-        metavar="NAME",
-        help=f"of {', '.join(STAGES)}, in that order; tests brings the two before it [tests]",
-    )
-    add(
-        "--out",
-        type=Path,
-        default=Path("results"),
-        metavar="DIR",
-        help="for the report and the logs [results]",
-    )
+    stages = f"of {', '.join(STAGES)}, in that order; tests brings the two before it [tests]"
+    add("--stages", nargs="+", choices=STAGES, default=["tests"], metavar="NAME", help=stages)
+    add("--out", type=Path, default="results", metavar="DIR", help="for the report and the logs [results]")
     add("--seconds", type=float, default=560, help="for the whole call, shared out among its stages [560]")
     add("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))), help="tests that run at once")
     add("--filter", default="", metavar="REGEX", help="only the tests, benchmarks and jobs whose names match")
     add("--toy", action="store_true", help="tiny models and no peers, to try the kit on a simulator")
-    add(
-        "compare",
-        nargs="*",
-        metavar="-- FLAG",
-        help="for the harness, such as: -- --workloads criteo --runs 3",
-    )
+    add("compare", nargs="*", metavar="-- FLAG", help="for the harness, such as: -- --runs 3")
     arguments = parser.parse_args()
     try:
         re.compile(arguments.filter)

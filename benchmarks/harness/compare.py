@@ -23,6 +23,7 @@ from workloads import GPU_ORDER, WORKLOADS, Data, Workload
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+OUTPUT = ROOT / "build/benchmarks"
 
 MOST_STEADY_BYTES = 10 << 30  # Of text, for each kind of data.
 
@@ -63,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
         "--peers",
         nargs="*",
         choices=PEERS,
-        default=list(PEERS),
+        default=PEERS,
         metavar="NAME",
         help=f"of {', '.join(PEERS)} [all]",
     )
@@ -73,28 +74,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--runs", type=int, default=3, help="of each trainer on each workload [3]")
     add("--cores", type=int, help="for every trainer [all]")
     add("--scale", type=float, default=1, help="multiplies the number of rows [1]")
-    add(
-        "--seconds",
-        type=float,
-        default=math.inf,
-        help="share this among the workloads, and report what has run",
-    )
+    add("--seconds", type=float, default=math.inf, help="shared by the workloads; what has run is reported")
     add("--steady-seconds", type=float, default=3, help="to aim for in Tessera's steady rate on a GPU [3]")
     add("--flags", type=shlex.split, default=[], metavar="'FLAG ...'", help="more for Tessera's jobs")
-    add(
-        "--data",
-        type=Path,
-        default=ROOT / "build/benchmarks",
-        metavar="DIR",
-        help="where generated files are kept",
-    )
-    add(
-        "--out",
-        type=Path,
-        default=ROOT / "build/benchmarks",
-        metavar="DIR",
-        help="for workloads.json and .png",
-    )
+    add("--data", type=Path, default=OUTPUT, metavar="DIR", help="where generated files are kept")
+    add("--out", type=Path, default=OUTPUT, metavar="DIR", help="for workloads.json and .png")
     arguments = parser.parse_args()
     for program in (arguments.tessera, arguments.baseline):
         if program and not (program.is_file() and os.access(program, os.X_OK)):
@@ -110,10 +94,8 @@ def generate_file(arguments: argparse.Namespace, data: Data, rows: int, seed: in
     """Those of common.sh have the same names."""
     path: Path = arguments.data / f"{data.name}-{rows}-{seed}.txt"
     if not path.exists():
-        flags = ["--rows", str(rows), "--seed", str(seed), "--out", str(path)]
-        subprocess.run(
-            [arguments.tessera, "generate", data.name, *flags], check=True, stdout=subprocess.DEVNULL
-        )
+        words = f"generate {data.name} --rows {rows} --seed {seed} --out".split()
+        subprocess.run([arguments.tessera, *words, path], check=True, stdout=subprocess.DEVNULL)
     return path
 
 
@@ -142,15 +124,14 @@ def generate_more(
     rows = run["train_rows"] // len(train)
     # The run's rate is too low, since its clock included the first steps.
     wanted = math.ceil(2 * arguments.steady_seconds * run["rows_per_second"] / rows)
-    room = min(MOST_STEADY_BYTES, shutil.disk_usage(arguments.data).free // 4) // max(
-        1, train[0].stat().st_size
-    )
+    most_bytes = min(MOST_STEADY_BYTES, shutil.disk_usage(arguments.data).free // 4)
+    fitting = most_bytes // max(1, train[0].stat().st_size)
     latest = time.monotonic() + (deadline - time.monotonic()) / 4
 
     def part(seed: int) -> Path | None:
         return generate_file(arguments, data, rows, seed) if time.monotonic() < latest else None
 
-    seeds = range(len(train) + 2, min(wanted, room, 8 * len(train)) + 2)
+    seeds = range(len(train) + 2, min(wanted, fitting, 8 * len(train)) + 2)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return train + [path for path in pool.map(part, seeds) if path]
 
@@ -158,19 +139,9 @@ def generate_more(
 def own_commands(arguments: argparse.Namespace, name: str) -> dict[str, Command]:
     """Those of Tessera, without files."""
     # The memory limits of the jobs are for the CPU and for few threads.
-    flags: Command = [
-        *("train", ROOT / f"benchmarks/jobs/{name}.txtpb", "--device", arguments.device, "--epochs", "1"),
-        *(
-            "--checkpoint-steps",
-            "0",
-            "--host-memory",
-            "16GiB",
-            "--json",
-            "--verbosity",
-            "error",
-            *arguments.flags,
-        ),
-    ]
+    fixed = f"--device {arguments.device} --epochs 1 --checkpoint-steps 0 --host-memory 16GiB --json"
+    job = ROOT / f"benchmarks/jobs/{name}.txtpb"
+    flags: Command = ["train", job, *fixed.split(), "--verbosity", "error", *arguments.flags]
     result = {"tessera": [arguments.tessera, *flags]}
     if arguments.device == "cuda" and WORKLOADS[name].hidden:
         result["tessera-bf16"] = [*result["tessera"], "--precision", "bf16"]
@@ -217,9 +188,7 @@ def run_workload(
 ) -> Iterator[tuple[str, report.Summary]]:
     train, test = generate(arguments, WORKLOADS[name])
     own = own_commands(arguments, name)
-    commands = {
-        trainer: [*start, "--eval-files", test, "--train-files", *train] for trainer, start in own.items()
-    }
+    commands = {each: [*start, "--eval-files", test, "--train-files", *train] for each, start in own.items()}
     commands |= peer_commands(arguments, name, train, test)
     # The trainers take turns, since a machine's speed drifts.
     for trainer, command in list(commands.items()) * arguments.runs:
@@ -251,9 +220,8 @@ def main() -> int:
             results[name] = {"tessera": [{"error": "the time ran out"}]}
             continue
         # Up to twice an even share, so that a trainer that hangs leaves time for the workloads after it.
-        for trainer, summary in run_workload(
-            arguments, name, now + (deadline - now) * min(1, 2 / (len(names) - i + 1))
-        ):
+        share = (deadline - now) * min(1, 2 / (len(names) - i + 1))
+        for trainer, summary in run_workload(arguments, name, now + share):
             results.setdefault(name, {}).setdefault(trainer, []).append(summary)
             (arguments.out / "workloads.json").write_text(json.dumps(results))
     print(report.describe(results, arguments.device), flush=True)

@@ -16,6 +16,7 @@ STEADY_STEP = 7  # Each of the three batches in flight has had its graphs record
 TABLE_KERNELS = ("PoolKernel", "PartialSumKernel", "UpdateRowsKernel")
 FLOAT, KEY, SECTOR, GPUS = 4, 8, 32, 4
 
+Examples = list[list[tuple[int, str]]]  # For each, its ids with their columns.
 Check = tuple[str, float, float | None, float | None]  # Name, value, least, most.
 
 
@@ -39,16 +40,9 @@ def count_step(simulator: str, job: str, path: Path, step: int, gpus: int = 1) -
     def run(steps: int) -> Counter[str]:
         with tempfile.NamedTemporaryFile() as report:
             command = [simulator, "--gpus", str(gpus), "--report", report.name, "--", "build/bin/tessera"]
-            command += [
-                "train",
-                f"benchmarks/jobs/{job}.txtpb",
-                "--train-files",
-                str(path),
-                "--device",
-                "cuda",
-            ]
-            command += ["--ranks", str(gpus), "--train-steps", str(steps), "--set", "input.shuffle=false"]
-            command += ["--host-memory", "8GiB", "--checkpoint-steps", "0", "--json", "--verbosity", "error"]
+            command += ["train", f"benchmarks/jobs/{job}.txtpb", "--train-files", str(path)]
+            command += f"--device cuda --ranks {gpus} --train-steps {steps} --no-shuffle --json".split()
+            command += ["--host-memory", "8GiB", "--checkpoint-steps", "0", "--verbosity", "error"]
             summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             counts = flatten(json.loads(Path(report.name).read_text())["devices"])
             counts["dense parameters"] = steps * summary["parameters"]["dense"]
@@ -60,8 +54,7 @@ def count_step(simulator: str, job: str, path: Path, step: int, gpus: int = 1) -
     return longer
 
 
-def ids_of_step(workload: Workload, path: Path, step: int) -> list[list[tuple[int, str]]]:
-    """For each example, its ids with their columns."""
+def ids_of_step(workload: Workload, path: Path, step: int) -> Examples:
     data = workload.data
     first = int(data.has_header) + (step - 1) * workload.batch
     lines = path.read_text().splitlines()[first : first + workload.batch]
@@ -69,11 +62,11 @@ def ids_of_step(workload: Workload, path: Path, step: int) -> list[list[tuple[in
     return [[(column, value) for column, cell in enumerate(row) for value in cell.split("|")] for row in rows]
 
 
-def count_distinct(examples: list[list[tuple[int, str]]]) -> int:
+def count_distinct(examples: Examples) -> int:
     return len({key for example in examples for key in example})
 
 
-def one_gpu(counts: Counter[str], workload: Workload, examples: list[list[tuple[int, str]]]) -> list[Check]:
+def one_gpu(counts: Counter[str], workload: Workload, examples: Examples) -> list[Check]:
     weights = workload.dim + 1
     row = weights + (2 if workload.is_rowwise else weights)
     pooled = len(examples) * workload.data.fields * weights
@@ -105,9 +98,7 @@ def one_gpu(counts: Counter[str], workload: Workload, examples: list[list[tuple[
     return checks
 
 
-def several_gpus(
-    counts: Counter[str], workload: Workload, examples: list[list[tuple[int, str]]]
-) -> list[Check]:
+def several_gpus(counts: Counter[str], workload: Workload, examples: Examples) -> list[Check]:
     """Each rank fetches what others hold of its distinct rows, or of its pooled bags, and returns gradients."""
     share = len(examples) // GPUS
     there_and_back = 2 * FLOAT * (workload.dim + 1)

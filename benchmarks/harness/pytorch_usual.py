@@ -81,11 +81,8 @@ def read_batches(workload: Workload, paths: list[Path], device: str) -> Iterator
             for first in range(0, len(labels), workload.batch):
                 last = min(first + workload.batch, len(labels))
                 bags = [
-                    (
-                        ids[starts[first] : starts[last]].to(device),
-                        (starts[first:last] - starts[first]).to(device),
-                    )
-                    for ids, starts in columns
+                    (ids[at[first] : at[last]].to(device), (at[first:last] - at[first]).to(device))
+                    for ids, at in columns
                 ]
                 yield numbers[first:last], bags, labels[first:last]
 

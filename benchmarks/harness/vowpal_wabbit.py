@@ -1,9 +1,11 @@
 """Vowpal Wabbit on criteo-wide. It trains from its own text format, and the conversion is not timed."""
 
 # mypy: disable-error-code="import-not-found"
+import fileinput
 import math
 import tempfile
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 import vowpalwabbit
@@ -18,19 +20,13 @@ LEARNER = (
 
 def convert(sources: list[Path], target: Path, numbers: int) -> None:
     """All features go into one namespace, with short names, which it parses fastest."""
-    with target.open("w") as out:
-        for source in sources:
-            with source.open() as lines:
-                for line in lines:
-                    label, *cells = line.rstrip("\n").split("\t")
-                    counts = [
-                        (i, int(cell)) for i, cell in enumerate(cells[:numbers]) if cell not in ("", "0")
-                    ]
-                    words = [f"{i}:{math.log1p(count):.3g}" for i, count in counts]
-                    words += [
-                        letter + cell for letter, cell in zip("abcdefghijklmnopqrstuvwxyz", cells[numbers:])
-                    ]
-                    out.write(f"{2 * int(label) - 1} | {' '.join(words)}\n")
+    with target.open("w") as out, fileinput.input(sources) as lines:
+        for line in lines:
+            label, *cells = line.rstrip("\n").split("\t")
+            counts = [(i, int(cell)) for i, cell in enumerate(cells[:numbers]) if cell not in ("", "0")]
+            words = [f"{i}:{math.log1p(count):.3g}" for i, count in counts]
+            words += [letter + cell for letter, cell in zip(ascii_lowercase, cells[numbers:])]
+            out.write(f"{2 * int(label) - 1} | {' '.join(words)}\n")
 
 
 def main() -> None:
@@ -50,20 +46,10 @@ def main() -> None:
         summary.end_training(round(learner.get_weighted_examples()))
         learner.finish()
 
-        scoring = [
-            "--quiet",
-            "--testonly",
-            "-i",
-            str(model),
-            "--data",
-            str(test),
-            "--predictions",
-            str(scores),
-        ]
-        vowpalwabbit.Workspace(arg_list=scoring).finish()
-        summary.print(
-            area_under_curve(np.loadtxt(test, np.float32, usecols=0), np.loadtxt(scores, np.float32))
-        )
+        scoring = ["--quiet", "--testonly", "-i", model, "--data", test, "--predictions", scores]
+        vowpalwabbit.Workspace(arg_list=list(map(str, scoring))).finish()
+        labels = np.loadtxt(test, np.float32, usecols=0)
+        summary.print(area_under_curve(labels, np.loadtxt(scores, np.float32)))
 
 
 if __name__ == "__main__":

@@ -145,11 +145,11 @@ class Model:
             return None
         address = parse_address(cell)
         if part["type"] == "range":
-            stretches = self.tensors[part["ranges"]]
+            intervals = self.tensors[part["ranges"]]
             words = [(address >> shift) & 0xFFFFFFFF for shift in (96, 64, 32, 0)]
             # The tensor has the lowest word first, but the highest decides the order.
-            after = bisect.bisect_right(stretches, words, key=lambda stretch: stretch[3::-1].tolist())
-            value = int(stretches[after - 1, 4])
+            after = bisect.bisect_right(intervals, words, key=lambda interval: interval[3::-1].tolist())
+            value = int(intervals[after - 1, 4])
             return value, value
         is_v4 = address >> 32 == 0xFFFF
         place, bits = (part["v4"], 32) if is_v4 else (part["v6"], 128)
