@@ -21,5 +21,5 @@ add_library(tessera_tune STATIC
   trial_runner.cc
   vertex_study.cc
   weak_trials.cc)
-target_link_libraries(tessera_tune PUBLIC tessera_engine PRIVATE  ${YAML_CPP_LIBRARIES})
-tessera_precompile(tessera_tune)
+target_link_libraries(tessera_tune PUBLIC tessera_engine PRIVATE ${YAML_CPP_LIBRARIES})
+target_precompile_headers(tessera_tune REUSE_FROM tessera_base)

@@ -58,9 +58,11 @@ absl::StatusOr<pb::SearchSpace> ReadSpace(const std::string& text, Names& warnin
   std::ranges::copy_if(YAML::LoadAll(text), std::back_inserter(documents),
                        [](const YAML::Node& each) { return !each.IsNull(); });
   if (documents.empty()) return BadJob("line 1: the file is empty; it needs studySpec or trainingInput");
-  if (documents.size() > 1) return At(documents[1], "a second document starts here; give one");
+  if (documents.size() > 1) throw At(documents[1], "a second document starts here; give one");
   return config::HasStudySpec(documents[0]) ? config::ReadVertexStudy(documents[0], warnings)
                                             : config::ReadCloudMlSearch(documents[0], warnings);
+} catch (const config::Fault& fault) {
+  return BadJob("%s", fault.what());
 } catch (const YAML::DeepRecursion& error) {
   return BadJob("line %d: hundreds of lists or mappings are open, which no search needs; close them",
                 error.mark.line + 1);

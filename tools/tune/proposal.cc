@@ -78,16 +78,16 @@ class Proposer {
     return std::nullopt;
   }
 
-  // A Latin hypercube: on every axis, the first `count` trials fall into as many equal stretches.
+  // A Latin hypercube: on every axis, the first `count` trials fall into as many equal strata.
   Point SpreadOut(size_t count) {
     Random shared(KeyedRandom(seed_, 0));
     Point point;
     for (const pb::Parameter& parameter : space_.parameters()) {
-      std::vector<double> stretches(count);
-      std::iota(stretches.begin(), stretches.end(), 0);
-      for (size_t i = 1; i < count; ++i) std::swap(stretches[i], stretches[shared.Below(i + 1)]);
+      std::vector<double> strata(count);
+      std::iota(strata.begin(), strata.end(), 0);
+      for (size_t i = 1; i < count; ++i) std::swap(strata[i], strata[shared.Below(i + 1)]);
       point.push_back(
-          Snap(parameter, (stretches[trials_.size()] + random_.Uniform()) / static_cast<double>(count)));
+          Snap(parameter, (strata[trials_.size()] + random_.Uniform()) / static_cast<double>(count)));
     }
     return point;
   }

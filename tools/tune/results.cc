@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "engine/base/text.h"
+#include "engine/spec/settings.h"
 #include "tools/tune/search_directory.h"
 #include "tools/tune/trial_output.h"
 
@@ -106,8 +107,7 @@ std::string DescribeTrials(const SearchResults& results) {
   }
   std::string text = Align(rows) + failures;
   if (const pb::Trial* best = BestTrial(space, results.trials)) {
-    const pb::Training& training = results.search.job().training();
-    const bool saves = !training.has_checkpoint_steps() || training.checkpoint_steps() > 0;
+    const bool saves = SavesModel(results.search.job());
     absl::StrAppendFormat(&text, "\nBest: trial %d, with %s %#.5g. Its job is %s, and its %s in %s\n",
                           best->number(), space.metric(), best->metric(),
                           JoinPath(results.directory, kBestJobName), saves ? "model is" : "summary is",

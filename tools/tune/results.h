@@ -13,8 +13,8 @@ struct SearchResults {
   std::string directory;
   pb::Search search;
   Trials trials;
-  std::string
-      status;  // "finished", "interrupted" or "failed"; for `tessera status` also "running" or "killed".
+  // "finished", "interrupted" or "failed"; for `tessera status` also "running" or "killed".
+  std::string status;
   std::string error;
   std::vector<std::string> warnings;  // Also those of the run that it resumes.
 
