@@ -73,7 +73,6 @@ function(tessera_plugin target)
 endfunction()
 
 add_subdirectory(kernels)
-target_compile_options(tessera_kernels PRIVATE $<$<CONFIG:Demo>:-O3>)  # See the demo preset.
 add_subdirectory(proto)
 add_subdirectory(engine)
 include(tools/package/install.cmake)
@@ -83,6 +82,13 @@ if(PROJECT_IS_TOP_LEVEL OR TESSERA_TESTS)
   add_subdirectory(tools/cli)
   add_subdirectory(tools/examples)
   add_subdirectory(benchmarks)
+endif()
+# The demo preset spends its time where the demo does. The upper layers instantiate the same templates in every file, so
+# each is compiled as one. That takes distinct names in its files' unnamed namespaces, which CI checks by building it.
+if(CMAKE_BUILD_TYPE STREQUAL "Demo")
+  target_compile_options(tessera_kernels PRIVATE -O3)
+  set_target_properties(tessera_model tessera_config tessera_checkpoint tessera_monitor tessera_runtime tessera_train
+    tessera_serve tessera_export tessera_api tessera_tune tessera PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 if(TESSERA_TESTS)
   enable_testing()

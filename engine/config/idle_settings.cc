@@ -12,8 +12,6 @@
 namespace tessera::engine {
 namespace {
 
-using google::protobuf::Message;
-
 // Each of these returns why a condition does not hold, or nothing if it does.
 std::string Unless(bool holds, const std::string& reason) { return holds ? "" : reason; }
 
@@ -73,7 +71,8 @@ std::string WhyColumnLacks(pb::Condition condition, const pb::Job& job, const pb
 }
 
 // Whether `optimizer`, which is one of the job's, serves a part that has one of these types.
-bool Serves(const pb::Job& job, const Message& optimizer, std::initializer_list<pb::Optimizer::Type> types) {
+bool Serves(const pb::Job& job, const google::protobuf::Message& optimizer,
+            std::initializer_list<pb::Optimizer::Type> types) {
   const pb::Training& training = job.training();
   return std::ranges::any_of(kParts, [&](Part part) {
     return HasPart(job.model(), part) && std::ranges::count(types, OptimizerOf(training, part).type()) > 0 &&
@@ -105,7 +104,7 @@ bool HasUnsizedTable(const pb::Job& job) {
 }
 
 // `owner` is the message whose field needs it.
-std::string WhyLacking(pb::Condition condition, const pb::Job& job, const Message& owner) {
+std::string WhyLacking(pb::Condition condition, const pb::Job& job, const google::protobuf::Message& owner) {
   using O = pb::Optimizer;
   const pb::Model& model = job.model();
   const pb::Training& training = job.training();
@@ -203,7 +202,7 @@ std::string WhyLacking(pb::Condition condition, const pb::Job& job, const Messag
 std::vector<Remark> DropIdleSettings(pb::Job& job) {
   std::vector<Remark> sentences;
   const bool has_precision = job.has_precision();
-  ForEachSetField(job, [&](Message& owner, const JobField& field, const std::string& name) {
+  ForEachSetField(job, [&](google::protobuf::Message& owner, const JobField& field, const std::string& name) {
     for (const int condition : field.descriptor->options().GetRepeatedExtension(pb::needs)) {
       const std::string reason = WhyLacking(static_cast<pb::Condition>(condition), job, owner);
       if (reason.empty()) continue;

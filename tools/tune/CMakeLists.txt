@@ -1,5 +1,6 @@
 # It starts processes, so it belongs to the program and stays out of the shared library.
 add_library(tessera_tune STATIC
+  admission.cc
   child_process.cc
   cloud_ml_search.cc
   config_file.cc
@@ -17,7 +18,6 @@ add_library(tessera_tune STATIC
   trial.cc
   trial_folder.cc
   trial_output.cc
-  trial_room.cc
   trial_runner.cc
   vertex_study.cc
   weak_trials.cc)

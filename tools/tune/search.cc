@@ -41,14 +41,14 @@ class Coordinator {
         reporter_(reporter),
         results_{options.search.job().job_dir(), options.search},
         directory_(results_.directory),
-        room_(options.search.job().machine(), std::min(space_.max_parallel_trials(), space_.max_trials()),
-              !options.launcher.empty()),
-        context_{options, directory_, room_, results_.trials, reporter} {}
+        admission_(options.search.job().machine(),
+                   std::min(space_.max_parallel_trials(), space_.max_trials()), !options.launcher.empty()),
+        context_{options, directory_, admission_, results_.trials, reporter} {}
 
   absl::Status Open() {
     // This comes first, since the directory's lock has a thread.
     TESSERA_RETURN_IF_ERROR(
-        room_.Open(ResidentBytes() + GrowthBytes(options_.search), MayUseGpus(options_.search)));
+        admission_.Open(ResidentBytes() + GrowthBytes(options_.search), MayUseGpus(options_.search)));
     TESSERA_ASSIGN_OR_RETURN(results_.trials, directory_.Open(options_.search, options_.restart, reporter_));
     for (pb::Trial& trial : results_.trials) {
       if (trial.status() == pb::Trial::RUNNING) trial.set_status(pb::Trial::INTERRUPTED);
@@ -148,7 +148,7 @@ class Coordinator {
         status.Update(own);
         runner->Interrupt();
       }
-      uint64_t promised = room_.own_bytes();
+      uint64_t promised = admission_.own_bytes();
       for (const TrialRunner& each : runners_) promised += each.host_bytes();
       results_.memory.planned = std::max(results_.memory.planned, promised);
       if (!runner->is_done()) {
@@ -215,8 +215,8 @@ class Coordinator {
     results_.warnings = reporter_.warnings();
     absl::Status written =
         WriteWholeFile(LocalFileSystem(), directory_.PathOf(kReportName), SearchReportPage(results_));
-    results_.memory = {room_.host_bytes() + room_.own_bytes(), results_.memory.planned, room_.own_bytes(),
-                       PeakResidentBytes()};
+    results_.memory = {admission_.host_bytes() + admission_.own_bytes(), results_.memory.planned,
+                       admission_.own_bytes(), PeakResidentBytes()};
     written.Update(WriteWholeFile(LocalFileSystem(), directory_.PathOf(kSummaryName), ToJson(results_)));
     return written;
   }
@@ -226,7 +226,7 @@ class Coordinator {
   WarningLog& reporter_;
   SearchResults results_;
   SearchDirectory directory_;
-  TrialRoom room_;
+  Admission admission_;
   TrialRunner::Context context_;
   std::deque<pb::Trial*> unfinished_;  // Those without a runner.
   std::list<TrialRunner> runners_;

@@ -11,7 +11,7 @@
 namespace tessera::engine {
 namespace {
 
-absl::Status Link(const std::string& from, const std::string& to) {
+absl::Status LinkFile(const std::string& from, const std::string& to) {
   const std::string draft = to + kDraftSuffix + "1";
   TESSERA_RETURN_IF_ERROR(LocalFileSystem().Remove(draft));
   std::error_code error;
@@ -39,7 +39,7 @@ absl::Status CopyCheckpoints(const std::string& from, const std::string& to) {
     ForEachSection(manifest, list);
     for (size_t i = 0, count = names.size() / 2; i < count; ++i) {
       if (IsCheckpointName(names[i]) && linked.insert(names[i]).second)
-        TESSERA_RETURN_IF_ERROR(Link(JoinPath(from, names[i]), JoinPath(to, names[count + i])));
+        TESSERA_RETURN_IF_ERROR(LinkFile(JoinPath(from, names[i]), JoinPath(to, names[count + i])));
     }
     TESSERA_RETURN_IF_ERROR(*path == paths[0] ? CommitManifest(files, to, manifest)
                                               : WriteWholeFile(files, ManifestPath(to, manifest.generation()),
@@ -60,7 +60,7 @@ absl::Status CopyRecords(const std::string& from, const std::string& to) {
     TESSERA_ASSIGN_OR_RETURN(const FileInfo info, files.Stat(JoinPath(from, name)));
     if (info.kind == FileInfo::Kind::kFile && !IsCheckpointName(name) && name != kTrialName &&
         WithoutDraftSuffix(name) == name)
-      TESSERA_RETURN_IF_ERROR(Link(JoinPath(from, name), JoinPath(to, name)));
+      TESSERA_RETURN_IF_ERROR(LinkFile(JoinPath(from, name), JoinPath(to, name)));
   }
   return absl::OkStatus();
 }
@@ -75,7 +75,7 @@ absl::Status CopyTrialFolder(const std::string& from, const std::string& to) {
   TESSERA_RETURN_IF_ERROR(ForgetHeartbeats(files, to));
   TESSERA_RETURN_IF_ERROR(MetricsLog::Remove(files, to));
   TESSERA_RETURN_IF_ERROR(CopyRecords(from, to));
-  return Link(JoinPath(from, kTrialName), JoinPath(to, kTrialName));
+  return LinkFile(JoinPath(from, kTrialName), JoinPath(to, kTrialName));
 }
 
 absl::Status RemoveTrialFolder(const std::string& folder) {

@@ -17,7 +17,7 @@
 namespace tessera::engine {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 // Leaves out the lists that grow with the model. Not an object unless the text is one.
 Json ParseBriefly(std::string_view text) {
@@ -74,7 +74,7 @@ std::string DescribeLastMoments(const std::string& folder) {
     if (line.starts_with("Running out of memory") && Find(json, "/out_of_memory") == "possible") {
       return text +
              "\nRunning out of memory is unlikely to be the cause: that limit is its planned share, and its "
-             "host had room.";
+             "host had admission.";
     }
     if (!line.starts_with("The last checkpoint")) text += "\n" + line;
   }
@@ -205,14 +205,11 @@ std::string TrialLog::Error() const {
   return absl::StrJoin(first, lines.end(), "\n").substr(0, kLongest);
 }
 
-int SignalOf(const ChildProcess::Ending& ending) {
-  return ending.code > 128 && ending.code <= 128 + SIGSYS ? ending.code - 128 : ending.signal;
-}
-
 void ExplainFailure(const std::string& folder, const ChildProcess::Ending& ending, const TrialLog& log,
                     pb::Trial& trial) {
   const std::string error = log.Error();
-  const int signal = SignalOf(ending);
+  // A launcher tells by its exit code which signal ended a rank.
+  const int signal = ending.code > 128 && ending.code <= 128 + SIGSYS ? ending.code - 128 : ending.signal;
   if (signal == 0) {
     constexpr int kDoesNotFit = 4;
     trial.set_status(ending.code == kDoesNotFit                     ? pb::Trial::NEVER_FITS

@@ -66,9 +66,6 @@ class TrialLog {
   uint64_t start_;
 };
 
-// The signal that ended the process, or under a launcher one of its ranks; 0 if none did.
-int SignalOf(const ChildProcess::Ending& ending);
-
 // Sets the status and the explanation of a trial whose process ended badly.
 void ExplainFailure(const std::string& folder, const ChildProcess::Ending& ending, const TrialLog& log,
                     pb::Trial& trial);

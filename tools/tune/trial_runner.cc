@@ -61,7 +61,7 @@ void TrialRunner::NoteWait(const std::string& need) {
 
 absl::Status TrialRunner::StartPlan(bool is_idle) {
   const std::optional<MemoryPool::Share> share =
-      waits_for_idle_ && !is_idle ? std::nullopt : context_.room.TakeForPlan(is_idle);
+      waits_for_idle_ && !is_idle ? std::nullopt : context_.admission.TakeForPlan(is_idle);
   if (!share) {
     NoteWait("the others leave too little even to plan it");
     return absl::OkStatus();
@@ -72,11 +72,12 @@ absl::Status TrialRunner::StartPlan(bool is_idle) {
   job_.set_job_dir(context_.directory.PathOf(trial_));
   if (trial_.has_eval_every()) job_.mutable_training()->set_eval_every(trial_.eval_every());
   if (!job_.training().has_keep_checkpoints()) job_.mutable_training()->set_keep_checkpoints(1);
-  const absl::Status status = context_.room.PreparePlan(*job_.mutable_machine(), is_idle, context_.reporter);
+  const absl::Status status =
+      context_.admission.PreparePlan(*job_.mutable_machine(), is_idle, context_.reporter);
   if (absl::IsResourceExhausted(status)) {
     trial_.set_status(pb::Trial::NEVER_FITS);
     trial_.set_explanation(WithFlags(std::string(status.message())));
-    context_.room.GiveBack(std::exchange(share_, {}));
+    context_.admission.GiveBack(std::exchange(share_, {}));
     stage_ = Stage::kDone;
     return absl::OkStatus();
   }
@@ -94,10 +95,10 @@ void TrialRunner::PassOnWarnings() {
 }
 
 absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
-  TrialRoom& room = context_.room;
-  room.NotePlanPeak(ending.peak_bytes);
+  Admission& admission = context_.admission;
+  admission.NotePlanPeak(ending.peak_bytes);
   const absl::StatusOr<TrialPlan> plan = ReadPlan(context_.directory.PathOf(trial_, kTrialPlanName));
-  if (!was_planned_idle_ && room.WasCrowded(plan.ok() ? std::optional(*plan) : std::nullopt)) {
+  if (!was_planned_idle_ && admission.WasCrowded(plan.ok() ? std::optional(*plan) : std::nullopt)) {
     waits_for_idle_ = true;
     stage_ = Stage::kToPlan;
     return absl::OkStatus();
@@ -105,7 +106,7 @@ absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
   if (plan.ok()) {
     plan_ = *plan;
     context_.has_planned = true;
-    room.Learn(plan_);
+    admission.Learn(plan_);
     trial_.mutable_host()->set_planned(plan_.host.planned());
     trial_.mutable_device()->set_planned(plan_.device.planned());
   }
@@ -115,10 +116,10 @@ absl::Status TrialRunner::EndPlan(const ChildProcess::Ending& ending) {
     return plan.status();
   }
   ExplainFailure(context_.directory.PathOf(trial_), ending, *log_, trial_);
-  if (trial_.status() == pb::Trial::NEVER_FITS && room.own_bytes() > 0 &&
+  if (trial_.status() == pb::Trial::NEVER_FITS && admission.own_bytes() > 0 &&
       plan_.host.planned() > plan_.host.limit())
     absl::StrAppendFormat(trial_.mutable_explanation(), "\nThe search itself takes a further %s.",
-                          FormatBytes(room.own_bytes()));
+                          FormatBytes(admission.own_bytes()));
   stage_ = Stage::kDone;
   if (trial_.status() != pb::Trial::FAILED || context_.has_planned) return absl::OkStatus();
   pb::Job plain = context_.options.search.job();
@@ -146,7 +147,8 @@ void TrialRunner::EndPlanWithoutParameters(const ChildProcess::Ending& ending) {
 
 absl::Status TrialRunner::StartTraining(bool is_idle) {
   const std::optional<MemoryPool::Share> share =
-      takes_all_ && !is_idle ? std::nullopt : context_.room.Take(plan_, takes_all_, *job_.mutable_machine());
+      takes_all_ && !is_idle ? std::nullopt
+                             : context_.admission.Take(plan_, takes_all_, *job_.mutable_machine());
   if (!share) {
     NoteWait(absl::StrFormat(
         "it needs %s%s", FormatBytes(plan_.host.planned()),
@@ -159,7 +161,7 @@ absl::Status TrialRunner::StartTraining(bool is_idle) {
   trial_.set_seconds_waited(since_wait_ ? since_wait_->seconds() : 0);
   trial_.mutable_host()->set_limit(share_.host_bytes);
   trial_.mutable_device()->set_limit(share_.device_bytes);
-  trial_.set_gpus(context_.room.GpuNames(share_));
+  trial_.set_gpus(context_.admission.GpuNames(share_));
   trial_.clear_steps();
   TESSERA_RETURN_IF_ERROR(context_.directory.Save(trial_));
   // An earlier run's would pass for this one's.
@@ -230,7 +232,7 @@ absl::Status TrialRunner::Advance(bool is_idle) {
     return absl::OkStatus();
   }
   process_.reset();
-  context_.room.GiveBack(std::exchange(share_, {}));
+  context_.admission.GiveBack(std::exchange(share_, {}));
   if (is_training()) {
     EndTraining(*ending);
   } else if (since_interruption_ || context_.reporter.StopRequested()) {

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "engine/base/stopwatch.h"
+#include "tools/tune/admission.h"
 #include "tools/tune/search.h"
 #include "tools/tune/search_directory.h"
-#include "tools/tune/trial_room.h"
 #include "tools/tune/weak_trials.h"
 
 namespace tessera::engine {
@@ -20,7 +20,7 @@ class TrialRunner {
   struct Context {
     const SearchOptions& options;
     const SearchDirectory& directory;
-    TrialRoom& room;
+    Admission& admission;
     const Trials& trials;
     Reporter& reporter;
     std::set<std::string> warnings;  // Those of the trials that have been passed on.

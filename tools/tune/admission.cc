@@ -1,4 +1,4 @@
-#include "tools/tune/trial_room.h"
+#include "tools/tune/admission.h"
 
 #include <algorithm>
 
@@ -29,7 +29,7 @@ uint64_t UsableBytes(const SurveyedGpu& gpu, const pb::Machine& limits) {
 
 }  // namespace
 
-absl::Status TrialRoom::Open(uint64_t own_bytes, bool may_use_gpus) {
+absl::Status Admission::Open(uint64_t own_bytes, bool may_use_gpus) {
   if (is_launched_) return absl::OkStatus();
   const uint64_t limit = ParseBytes(limits_.host_memory()).value_or(MostOfHost(AvailableHostBytes()));
   if (limit <= own_bytes) {
@@ -44,7 +44,7 @@ absl::Status TrialRoom::Open(uint64_t own_bytes, bool may_use_gpus) {
   return absl::OkStatus();
 }
 
-absl::Status TrialRoom::FindGpus(Reporter& reporter) {
+absl::Status Admission::FindGpus(Reporter& reporter) {
   if (!surveyor_) return RunFailure("the search has --device cpu");
   TESSERA_ASSIGN_OR_RETURN(const std::vector<SurveyedGpu> gpus, surveyor_->Run());
   std::vector<std::string> sizes;
@@ -60,13 +60,13 @@ absl::Status TrialRoom::FindGpus(Reporter& reporter) {
   return absl::OkStatus();
 }
 
-uint64_t TrialRoom::DeviceBytes(int count) const {
+uint64_t Admission::DeviceBytes(int count) const {
   std::vector<uint64_t> sorted = gpu_bytes_;
   std::ranges::sort(sorted, std::greater());
   return sorted[count - 1];
 }
 
-absl::Status TrialRoom::PreparePlan(pb::Machine& machine, bool is_idle, Reporter& reporter) {
+absl::Status Admission::PreparePlan(pb::Machine& machine, bool is_idle, Reporter& reporter) {
   if (host_bytes_ > 0) machine.set_host_memory(std::to_string(host_bytes_));
   if (!is_launched_ || !is_idle) {  // A plan that opens a GPU refuses a limit that is not free.
     machine.clear_device_memory();
@@ -96,19 +96,19 @@ absl::Status TrialRoom::PreparePlan(pb::Machine& machine, bool is_idle, Reporter
   return absl::OkStatus();
 }
 
-std::optional<MemoryPool::Share> TrialRoom::TakeForPlan(bool is_idle) {
+std::optional<MemoryPool::Share> Admission::TakeForPlan(bool is_idle) {
   if (is_idle) return MemoryPool::Share();
   return pool_.Take(plan_bytes_, 0, 0);
 }
 
-bool TrialRoom::WasCrowded(const std::optional<TrialPlan>& plan) const {
+bool Admission::WasCrowded(const std::optional<TrialPlan>& plan) const {
   if (!is_launched_) return false;
   return !plan ||
          (plan->is_on_gpus && (gpu_bytes_.empty() || plan->has_tiers ||
                                plan->device.planned() > std::min(gpu_bytes_[0], plan->device.limit())));
 }
 
-void TrialRoom::Learn(const TrialPlan& plan) {
+void Admission::Learn(const TrialPlan& plan) {
   if (!is_launched_) return;
   if (host_bytes_ == 0) {
     host_bytes_ = limits_.has_host_memory() ? plan.host.limit() : MostOfHost(plan.host.limit());
@@ -120,7 +120,7 @@ void TrialRoom::Learn(const TrialPlan& plan) {
   }
 }
 
-std::optional<MemoryPool::Share> TrialRoom::Take(const TrialPlan& plan, bool takes_all,
+std::optional<MemoryPool::Share> Admission::Take(const TrialPlan& plan, bool takes_all,
                                                  pb::Machine& machine) {
   const int gpus = !plan.is_on_gpus ? 0 : is_launched_ ? 1 : machine.ranks();
   const uint64_t needed =
@@ -138,7 +138,7 @@ std::optional<MemoryPool::Share> TrialRoom::Take(const TrialPlan& plan, bool tak
   return share;
 }
 
-std::string TrialRoom::GpuNames(const MemoryPool::Share& share) const {
+std::string Admission::GpuNames(const MemoryPool::Share& share) const {
   if (is_launched_) return "";
   return absl::StrJoin(share.gpus, ",", [&](std::string* text, int gpu) { *text += gpu_names_[gpu]; });
 }

@@ -12,14 +12,14 @@
 
 namespace tessera::engine {
 
-// Turns a search's limits into those of its processes. A trial is planned as if it had all the memory, and
+// Admits a search's processes within its limits. A trial is planned as if it had all the memory, and
 // then runs within a share of the size that it planned.
 //
 // Under a launcher only a plan can see the hosts, so the first tells how much there is. The limits are then
 // for each process, and every trial is taken to land on the same hosts and GPUs.
-class TrialRoom {
+class Admission {
  public:
-  TrialRoom(pb::Machine limits, int parallel_trials, bool is_launched)
+  Admission(pb::Machine limits, int parallel_trials, bool is_launched)
       : limits_(std::move(limits)), parallel_trials_(parallel_trials), is_launched_(is_launched) {}
 
   // Measures the host, and keeps `own_bytes` of it for this process. It may fork, so no thread may run yet.
