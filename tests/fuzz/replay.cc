@@ -3,6 +3,9 @@
 
 #include "tests/fuzz/fuzzing.h"
 
+// A target's own mutator refers to it, but is never called here.
+extern "C" size_t LLVMFuzzerMutate(uint8_t* /*data*/, size_t size, size_t /*most*/) { return size; }
+
 int main(int argc, char** argv) {
   using tessera::engine::test::Require;
   Require(argc == 2 && !std::filesystem::is_empty(argv[1]), "the argument is a folder of inputs");

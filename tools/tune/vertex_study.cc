@@ -31,7 +31,7 @@ void ReadValueSpec(const YAML::Node& node, const std::string& name, pb::Paramete
   ReadRange(keys, keys.Has("minValue") ? keys.Number("minValue") : 0, parameter);
 }
 
-pb::Parameter ReadParameter(const YAML::Node& node, Names& ignored) {
+pb::Parameter ReadParameterSpec(const YAML::Node& node, Names& ignored) {
   const Choices<pb::Parameter::Type> types = {{"doubleValueSpec", pb::Parameter::DOUBLE},
                                               {"integerValueSpec", pb::Parameter::INTEGER},
                                               {"discreteValueSpec", pb::Parameter::DISCRETE},
@@ -125,7 +125,7 @@ pb::SearchSpace ReadVertexStudy(const YAML::Node& root, Names& warnings) {
   ReadStopping(study, space, warnings, ignored);
   ReadCounts(top, study, space, warnings, ignored);
   for (const YAML::Node& entry : study.List("parameters"))
-    AddParameter(entry, ReadParameter(entry, ignored), space);
+    AddParameter(entry, ReadParameterSpec(entry, ignored), space);
   if (!ignored.empty()) {
     warnings.push_back(absl::StrFormat("ignoring %s, for which a search has no setting",
                                        absl::StrJoin(std::set(ignored.begin(), ignored.end()), ", ")));
