@@ -1,6 +1,5 @@
 target_sources(tessera_checkpoint PRIVATE
   checkpoint_finder.cc
-  data_file.cc
   export_file.cc
   file_groups.cc
   job_changes.cc

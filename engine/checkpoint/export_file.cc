@@ -96,7 +96,9 @@ std::map<std::string, std::string> ExportFile::Metadata(RowPrecision precision,
 absl::StatusOr<std::shared_ptr<const ExportFile>> ExportFile::Open(FileSystem& file_system,
                                                                    const std::string& path) {
   auto result = std::make_shared<ExportFile>();
-  TESSERA_ASSIGN_OR_RETURN(result->file_, file_system.Open(path));
+  TESSERA_ASSIGN_OR_RETURN(const SizedFile opened, OpenPieces(file_system, path));
+  if (opened.file == nullptr) return RunFailure("cannot open %s: there is no such file", path);
+  result->file_ = opened.file;
   TESSERA_ASSIGN_OR_RETURN(SafetensorsHeader header, ReadSafetensorsHeader(*result->file_, path));
   if (!header.metadata.contains(kVersionKey)) return BadData("%s was not written by `tessera export`", path);
   if (header.metadata[kVersionKey] != kVersion) {

@@ -163,8 +163,8 @@ bool HoldFiles(FileSystem& file_system, int readers, SavedModel& saved) {
         saved.held.contains(section.file()) || !ParseName(section.file())) {
       return;
     }
-    DataFile opened =
-        OpenDataFile(file_system, saved.directory, saved.manifest, section.file()).value_or(DataFile());
+    SizedFile opened =
+        OpenPieces(file_system, JoinPath(saved.directory, section.file())).value_or(SizedFile());
     has_all = opened.file != nullptr;
     if (has_all) saved.held[section.file()] = std::move(opened);
   });

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/checkpoint/data_file.h"
 #include "engine/io/file_system.h"
+#include "engine/io/pieces.h"
 #include "engine/model/dense_weights.h"
 #include "proto/checkpoint.pb.h"
 
@@ -42,7 +42,7 @@ struct SavedModel {
   std::string path;
   pb::Manifest manifest;
   std::shared_ptr<const ExportFile> exported;  // Null for a checkpoint.
-  std::map<std::string, DataFile> held;        // By name. An open file can be read even once it is removed.
+  std::map<std::string, SizedFile> held;       // By name. An open file can be read even once it is removed.
 };
 
 // As it is stored, under its checksum.

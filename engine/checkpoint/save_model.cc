@@ -6,7 +6,6 @@
 
 #include "engine/base/reason.h"
 #include "engine/base/text.h"
-#include "engine/checkpoint/data_file.h"
 #include "engine/checkpoint/manifest.h"
 #include "engine/checkpoint/section_io.h"
 
@@ -199,7 +198,7 @@ absl::StatusOr<Checkpointer::Outcome> Checkpointer::Write(const Request& request
   part.set_step(request.step);
   const auto write_part = [&]() -> absl::StatusOr<uint64_t> {
     const std::string name = DataName(generation, rank_.peers.rank());
-    TESSERA_ASSIGN_OR_RETURN(auto file, CreateDataFile(rank_.file_system, JoinPath(directory, name)));
+    TESSERA_ASSIGN_OR_RETURN(auto file, CreateInPieces(rank_.file_system, JoinPath(directory, name)));
     SectionWriter writer(std::move(file), name);
     TESSERA_RETURN_IF_ERROR(WriteTables(backend, model, transfer, outcome.is_full, writer, part));
     for (const DenseWeights* weights : model.dense_weights()) {

@@ -39,10 +39,9 @@ absl::StatusOr<SectionReader> SavedParts::Open(const pb::Section& section) {
   const std::string path = JoinPath(saved_.directory, section.file());
   const auto damaged = [&](const char* how) { return SectionReader(nullptr, path, section).Damaged(how); };
   if (section.file().find('/') != std::string::npos) return damaged("it lies outside the model's directory");
-  DataFile& opened = files_[section.file()];
+  SizedFile& opened = files_[section.file()];
   if (opened.file == nullptr) {
-    TESSERA_ASSIGN_OR_RETURN(opened,
-                             OpenDataFile(file_system_, saved_.directory, saved_.manifest, section.file()));
+    TESSERA_ASSIGN_OR_RETURN(opened, OpenPieces(file_system_, path));
     if (opened.file == nullptr) return damaged("the file is missing");
   }
   // Callers size their buffers by the rows.

@@ -37,7 +37,7 @@ class SavedParts {
 
   FileSystem& file_system_;
   const SavedModel& saved_;
-  std::map<std::string, DataFile> files_;
+  std::map<std::string, SizedFile> files_;
 };
 
 // The range tables that a saved model's features need.

@@ -7,8 +7,8 @@
 #include "engine/checkpoint/export_file.h"
 #include "engine/checkpoint/model_reader.h"
 #include "engine/export/feature_settings.h"
-#include "engine/io/object_store.h"
 #include "engine/io/output_file.h"
+#include "engine/io/pieces.h"
 #include "engine/memory/host.h"
 #include "engine/monitor/output_guard.h"
 #include "engine/serve/opened_model.h"
@@ -60,15 +60,10 @@ class Exporter {
     return absl::OkStatus();
   }
 
-  // After the survey.
-  uint64_t Bytes() const {
-    uint64_t bytes = Header().size();
-    for (const Piece& piece : pieces_) bytes += piece.tensor.shape[0] * piece.tensor.RowBytes();
-    return bytes;
-  }
-
   absl::Status Write(SectionWriter& writer) const {
-    TESSERA_RETURN_IF_ERROR(writer.Append(Header()));
+    SafetensorsHeader header{ExportFile::Metadata(precision_, PrintManifest(manifest_))};
+    for (const Piece& piece : pieces_) header.tensors.push_back(piece.tensor);
+    TESSERA_RETURN_IF_ERROR(writer.Append(PrintSafetensorsHeader(header)));
     for (const Piece& piece : pieces_) {
       TESSERA_RETURN_IF_ERROR(piece.produce([&](std::string_view bytes) { return writer.Append(bytes); }));
     }
@@ -81,12 +76,6 @@ class Exporter {
     SafeTensor tensor;
     std::function<absl::Status(Sink)> produce;
   };
-
-  std::string Header() const {
-    SafetensorsHeader header{ExportFile::Metadata(precision_, PrintManifest(manifest_))};
-    for (const Piece& piece : pieces_) header.tensors.push_back(piece.tensor);
-    return PrintSafetensorsHeader(header);
-  }
 
   static void Describe(pb::Section& section, const std::string& name, const std::string& tensor,
                        uint64_t rows, size_t row_bytes, uint64_t checksum) {
@@ -241,11 +230,10 @@ absl::Status Write(FileSystem& file_system, const SavedModel& saved, const std::
   TESSERA_ASSIGN_OR_RETURN(const auto model, OpenedModel::Open(file_system, saved, AvailableHostBytes()));
   Exporter exporter(*model, precision);
   TESSERA_RETURN_IF_ERROR(exporter.Survey());
-  const std::string path = JoinPath(directory, kExportWeightsName);
-  TESSERA_RETURN_IF_ERROR(CheckFileSize(path, exporter.Bytes()));
   TESSERA_RETURN_IF_ERROR(file_system.CreateDirectories(directory));
   TESSERA_RETURN_IF_ERROR(RemoveDrafts(file_system, directory));
-  TESSERA_ASSIGN_OR_RETURN(auto weights, file_system.Create(path));
+  TESSERA_ASSIGN_OR_RETURN(auto weights,
+                           CreateInPieces(file_system, JoinPath(directory, kExportWeightsName)));
   SectionWriter writer(std::move(weights), kExportWeightsName);
   TESSERA_ASSIGN_OR_RETURN(const auto features, file_system.Create(JoinPath(directory, kExportFeaturesName)));
   TESSERA_RETURN_IF_ERROR(

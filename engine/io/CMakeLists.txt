@@ -11,6 +11,7 @@ target_sources(tessera_io PRIVATE
   object_store.cc
   output_file.cc
   parquet.cc
+  pieces.cc
   pipe.cc
   read_cache.cc
   scratch_file.cc

@@ -1,8 +1,10 @@
 #include "engine/io/object_store.h"
 
 #include <atomic>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
@@ -40,24 +42,20 @@ absl::StatusOr<StoreUrl> StoreUrl::Parse(const std::string& url) {
   return parts;
 }
 
-uint64_t LargestFile(const std::string& path) {
+absl::StatusOr<uint64_t> LargestFile(const std::string& path) {
   const std::string scheme = IsUrl(path) ? StoreUrl::Parse(path).value_or(StoreUrl()).scheme : "";
-  // S3 takes 10,000 parts, and Arrow's have 10 MiB whatever it is told.
-  if (scheme == "s3") return uint64_t{10'000} * (10 << 20);
-  return scheme == "gs" ? uint64_t{5} << 40 : UINT64_MAX;
-}
-
-absl::Status CheckFileSize(const std::string& path, uint64_t bytes) {
-  if (bytes <= LargestFile(path)) return absl::OkStatus();
-  return BadJob(
-      "%s needs more than the %s that can be written to an object there; write it to a disk, and copy it "
-      "with the store's own tool",
-      path, FormatBytes(LargestFile(path)));
+  if (scheme != "s3") return scheme == "gs" ? uint64_t{5} << 40 : UINT64_MAX;
+  const char* const given = std::getenv("TESSERA_S3_MAX_PARTS");  // NOLINT(concurrency-mt-unsafe)
+  uint32_t parts = 10'000;
+  if (given != nullptr && *given != '\0' && (!absl::SimpleAtoi(given, &parts) || parts == 0))
+    return BadJob("TESSERA_S3_MAX_PARTS is %s; give a whole number above 0, or unset it", Quote(given));
+  return parts * kS3PartBytes;
 }
 
 bool HasStartedJava() { return has_started_java; }
 
 absl::StatusOr<std::unique_ptr<ObjectStore>> ConnectToStore(const StoreUrl& url, double patience) {
+  TESSERA_RETURN_IF_ERROR(LargestFile(url.Of("")).status());  // Rather than at the first save.
   if (url.scheme == "hdfs") has_started_java = true;
   const auto connect = LoadPlugin<decltype(TesseraConnectToStore)>(kArrowPlugin, "TesseraConnectToStore");
   if (!connect.ok()) return absl::UnimplementedError(connect.status().message());

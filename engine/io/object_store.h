@@ -22,9 +22,10 @@ struct StoreUrl {
   std::string Of(const std::string& other_key) const { return scheme + "://" + bucket + "/" + other_key; }
 };
 
-// The most bytes that can be written to a path or a URL, and the error for more.
-uint64_t LargestFile(const std::string& path);
-absl::Status CheckFileSize(const std::string& path, uint64_t bytes);
+// Arrow's writer sends parts of this size, and has no setting for it.
+inline constexpr uint64_t kS3PartBytes = 10 << 20;
+// The most bytes that can be written to a path or a URL: in a store, a multiple of that.
+absl::StatusOr<uint64_t> LargestFile(const std::string& path);
 
 // An object as one look at it found it.
 struct StoredObject {
@@ -40,7 +41,7 @@ struct StoredObject {
 class ObjectStore {
  public:
   // What an upload holds.
-  static constexpr uint64_t kUploadBytes = 11 << 20;
+  static constexpr uint64_t kUploadBytes = kS3PartBytes + (1 << 20);
 
   virtual ~ObjectStore() = default;
   virtual absl::StatusOr<FileInfo> Stat(const std::string& key) = 0;

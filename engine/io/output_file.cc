@@ -6,6 +6,8 @@
 
 #include <array>
 
+#include "engine/io/pieces.h"
+
 namespace tessera::engine {
 namespace {
 
@@ -45,7 +47,7 @@ class GzipWriter final : public WritableFile {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WritableFile>> CreateOutput(FileSystem& file_system, const std::string& path) {
-  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file, file_system.Create(path));
+  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file, CreateInPieces(file_system, path, true));
   if (path.ends_with(".gz")) return std::make_unique<GzipWriter>(std::move(file));
   return file;
 }

@@ -16,8 +16,6 @@ class NewObject final : public WritableFile {
   explicit NewObject(StoreTarget target) : target_(std::move(target)) {}
 
   absl::Status Append(std::string_view bytes) override {
-    size_ += bytes.size();
-    if (size_ > largest_) return CheckFileSize(target_.bucket.UrlOf(target_.key), size_);
     if (upload_ == nullptr) {
       if (start_.size() + bytes.size() <= kLargestPut) {
         start_ += bytes;
@@ -37,8 +35,6 @@ class NewObject final : public WritableFile {
 
  private:
   const StoreTarget target_;
-  const uint64_t largest_ = LargestFile(target_.bucket.UrlOf(target_.key));
-  uint64_t size_ = 0;
   std::string start_;  // All of it, until it is too large to be put.
   std::unique_ptr<WritableFile> upload_;
 };
