@@ -5,9 +5,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 #include <tuple>
@@ -22,10 +20,6 @@ uint64_t FreeBytes(const struct statfs& system) { return uint64_t{system.f_bavai
 
 }  // namespace
 
-BlockFile::~BlockFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 bool BlockFile::Open() {
   if (!ScratchFile::IsOnLocalDisk(offer_.directory)) return false;
   std::error_code ignored;
@@ -37,11 +31,15 @@ bool BlockFile::Open() {
   least_free_bytes_ = offer_.reserved_bytes + (FreeBytes(system) - offer_.reserved_bytes) / 2;
   // A write beyond this limit would raise a signal.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0) most_size_ = limit.rlim_cur;
-  std::string path = offer_.directory + "/.tessera-rows-XXXXXX";
-  descriptor_ = mkostemp(path.data(), O_CLOEXEC);
-  if (descriptor_ < 0) return false;
-  unlink(path.c_str());
-  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);  // A block's neighbour may be another epoch away.
+  // Only a failure to read is told.
+  auto created = LocalFile::CreateTemporary(offer_.directory, [this](const char* /*operation*/, int error) {
+    return RunFailure("cannot read back the rows kept in %s: %s. Give another `machine.spill_dir`",
+                      offer_.directory, std::generic_category().message(error));
+  });
+  if (!created.ok()) return false;
+  file_ = *std::move(created);
+  posix_fadvise(file_->descriptor(), 0, 0,
+                POSIX_FADV_RANDOM);  // A block's neighbour may be another epoch away.
   return true;
 }
 
@@ -49,28 +47,24 @@ bool BlockFile::Open() {
 std::optional<uint64_t> BlockFile::Claim(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   struct statfs system{};
-  is_full_ = is_full_ || (descriptor_ < 0 && !Open()) || size_ + bytes > most_size_ ||
-             fstatfs(descriptor_, &system) != 0 || FreeBytes(system) < least_free_bytes_ + bytes;
+  is_full_ = is_full_ || (file_ == nullptr && !Open()) || size_ + bytes > most_size_ ||
+             fstatfs(file_->descriptor(), &system) != 0 || FreeBytes(system) < least_free_bytes_ + bytes;
   if (is_full_) return std::nullopt;
   size_ += bytes;
   return size_ - bytes;
 }
 
 bool BlockFile::Write(uint64_t offset, std::span<const std::byte> bytes) const {
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t written =
-        pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
-    if (written < 0 && errno != EINTR) return false;
-    done += std::max<ssize_t>(written, 0);
-  }
+  if (!file_->Write(offset, bytes).ok()) return false;
   // Unwritten pages count against a container's memory. One range goes to the disk while the next is
   // filled.
   constexpr off_t kWritebackBytes = 8 << 20;
   const off_t filled = static_cast<off_t>(offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
   if (filled <= static_cast<off_t>(offset)) return true;
-  sync_file_range(descriptor_, 0, filled, SYNC_FILE_RANGE_WRITE);
+  sync_file_range(file_->descriptor(), 0, filled, SYNC_FILE_RANGE_WRITE);
   return filled == kWritebackBytes ||
-         sync_file_range(descriptor_, 0, filled - kWritebackBytes, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 ||
+         sync_file_range(file_->descriptor(), 0, filled - kWritebackBytes, SYNC_FILE_RANGE_WAIT_BEFORE) ==
+             0 ||
          errno == ENOSYS || errno == EINVAL;
 }
 
@@ -78,7 +72,7 @@ void BlockFile::GiveBack() {
   const std::lock_guard lock(mutex_);
   is_full_ = true;
   size_ = settled_size_;
-  std::ignore = ftruncate(descriptor_, static_cast<off_t>(size_));
+  std::ignore = ftruncate(file_->descriptor(), static_cast<off_t>(size_));
 }
 
 std::optional<uint64_t> BlockFile::Append(std::span<const std::byte> bytes) {
@@ -89,7 +83,7 @@ std::optional<uint64_t> BlockFile::Append(std::span<const std::byte> bytes) {
 }
 
 void BlockFile::Settle() {
-  if (size_ > settled_size_ && fdatasync(descriptor_) != 0) GiveBack();
+  if (size_ > settled_size_ && !file_->Sync().ok()) GiveBack();
   const std::lock_guard lock(mutex_);
   settled_size_ = size_;
 }
@@ -97,19 +91,6 @@ void BlockFile::Settle() {
 bool BlockFile::Holds(uint64_t offset) const {
   const std::lock_guard lock(mutex_);
   return offset < size_;
-}
-
-absl::Status BlockFile::Read(uint64_t offset, std::span<std::byte> bytes) const {
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t got =
-        pread(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
-    if (got == 0 || (got < 0 && errno != EINTR)) {
-      return RunFailure("cannot read back the rows kept in %s: %s. Give another `machine.spill_dir`",
-                        offer_.directory, std::generic_category().message(got == 0 ? EIO : errno));
-    }
-    done += std::max<ssize_t>(got, 0);
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace tessera::engine

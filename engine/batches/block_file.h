@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "absl/status/status.h"
+#include "engine/io/local_file.h"
 
 namespace tessera::engine {
 
@@ -24,9 +26,6 @@ struct DiskOffer {
 class BlockFile {
  public:
   explicit BlockFile(DiskOffer offer) : offer_(std::move(offer)) {}
-  ~BlockFile();
-  BlockFile(const BlockFile&) = delete;
-  BlockFile& operator=(const BlockFile&) = delete;
 
   // Returns the offset, or nothing if there is no room. A write that fails may have filled a quota that
   // others need, so it gives back all that was appended since Settle, and is the last.
@@ -35,7 +34,7 @@ class BlockFile {
   void Settle();
   // Whether what was appended at `offset` is still there.
   bool Holds(uint64_t offset) const;
-  absl::Status Read(uint64_t offset, std::span<std::byte> bytes) const;
+  absl::Status Read(uint64_t offset, std::span<std::byte> bytes) const { return file_->Read(offset, bytes); }
 
  private:
   bool Open();
@@ -45,7 +44,7 @@ class BlockFile {
 
   const DiskOffer offer_;
   mutable std::mutex mutex_;
-  int descriptor_ = -1;
+  std::unique_ptr<LocalFile> file_;
   bool is_full_ = false;
   uint64_t size_ = 0;
   uint64_t settled_size_ = 0;

@@ -1,6 +1,7 @@
 #include "engine/config/input_files.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/config/columns.h"
 #include "engine/data/parquet_input.h"
@@ -26,10 +27,10 @@ absl::StatusOr<std::string> DirectoryForCopies(const pb::Job& job, const std::st
 absl::StatusOr<HeldFile> CopyPipe(const Rank& rank, const pb::Job& job, const std::string& name,
                                   const Pipe* pipe) {
   const bool shares_a_process = rank.ranks_in_process == rank.peers.ranks();
-  std::shared_ptr<PipeCopy> copy;
+  std::shared_ptr<LocalFile> copy;
   if (rank.is_first() || !shares_a_process) {
     TESSERA_ASSIGN_OR_RETURN(const std::string directory, DirectoryForCopies(job, name));
-    TESSERA_ASSIGN_OR_RETURN(copy, PipeCopy::Create(directory, name));
+    TESSERA_ASSIGN_OR_RETURN(copy, CreatePipeCopy(directory, name));
     rank.reporter.Note({"copying_input", absl::StrFormat("Copying %s to a temporary file on the disk of %s",
                                                          name, directory)});
   }
@@ -45,13 +46,16 @@ absl::StatusOr<HeldFile> CopyPipe(const Rank& rank, const pb::Job& job, const st
     }
     TESSERA_ASSIGN_OR_RETURN(message, rank.peers.Broadcast(message));
     has_ended = message[0] == kEnd;
-    size += message.size() - 1;
-    if (copy != nullptr) TESSERA_RETURN_IF_ERROR(copy->Append(std::string_view(message).substr(1)));
+    const uint64_t offset = std::exchange(size, size + message.size() - 1);
+    if (copy == nullptr) continue;
+    TESSERA_RETURN_IF_ERROR(copy->Write(offset, std::as_bytes(std::span(message).subspan(1))));
+    constexpr uint64_t kSyncEvery = 16 << 20;  // Unwritten pages count against a container's memory.
+    if (size / kSyncEvery > offset / kSyncEvery) TESSERA_RETURN_IF_ERROR(copy->Sync());
   }
   TESSERA_ASSIGN_OR_RETURN(const std::vector<int> descriptors,
                            rank.peers.AllGatherValues(copy != nullptr ? copy->descriptor() : -1));
   if (copy == nullptr) {
-    TESSERA_ASSIGN_OR_RETURN(copy, PipeCopy::Share(descriptors[0], name));
+    TESSERA_ASSIGN_OR_RETURN(copy, SharePipeCopy(descriptors[0], name));
   }
   TESSERA_RETURN_IF_ERROR(rank.peers.Agree(absl::OkStatus()));  // The first rank's stays open until here.
   return HeldFile{copy, size};

@@ -4,6 +4,7 @@ target_sources(tessera_io PRIVATE
   file_system.cc
   input_paths.cc
   lease.cc
+  local_file.cc
   local_file_system.cc
   local_glob.cc
   local_lock.cc

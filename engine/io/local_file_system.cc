@@ -14,6 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "engine/base/reason.h"
 #include "engine/io/file_system.h"
+#include "engine/io/local_file.h"
 #include "engine/io/local_glob.h"
 #include "engine/io/local_lock.h"
 
@@ -28,28 +29,6 @@ absl::Status IoError(const char* operation, const std::string& path, int error =
       error == EACCES ? Reason::kPermissionDenied : Reason::kOther,
       RunFailure("cannot %s %s: %s%s", operation, path, std::generic_category().message(error), remedy));
 }
-
-class LocalReadableFile final : public ReadableFile {
- public:
-  LocalReadableFile(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}
-  ~LocalReadableFile() override { close(descriptor_); }
-
-  absl::StatusOr<size_t> ReadAt(uint64_t offset, std::span<char> buffer) const override {
-    size_t done = 0;
-    while (done < buffer.size()) {
-      const ssize_t got =
-          pread(descriptor_, &buffer[done], buffer.size() - done, static_cast<off_t>(offset + done));
-      if (got == 0) break;
-      if (got < 0 && errno != EINTR) return IoError("read", path_);
-      done += std::max<ssize_t>(got, 0);
-    }
-    return done;
-  }
-
- private:
-  int descriptor_;
-  std::string path_;
-};
 
 constexpr const char* kOwnDescriptors = "/proc/self/fd";
 
@@ -206,7 +185,8 @@ class Local final : public FileSystem {
   absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
     const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return IoError("open", path);
-    return std::make_unique<LocalReadableFile>(descriptor, path);
+    return std::make_unique<LocalFile>(
+        descriptor, [path](const char* operation, int error) { return IoError(operation, path, error); });
   }
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& name) override {

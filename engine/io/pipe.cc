@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -14,11 +13,17 @@
 namespace tessera::engine {
 namespace {
 
-absl::Status Failure(const char* operation, const std::string& name, const char* remedy = "") {
-  return RunFailure("cannot %s %s: %s%s", operation, name, std::generic_category().message(errno), remedy);
+absl::Status Failure(const char* operation, const std::string& name) {
+  return RunFailure("cannot %s %s: %s", operation, name, std::generic_category().message(errno));
 }
 
-constexpr const char* kCopyRemedy = "; give `machine.spill_dir` a folder with room for it";
+LocalFile::Explain ExplainForCopy(const std::string& name) {
+  return [name](std::string_view operation, int error) {
+    return RunFailure("cannot %s the copy of %s: %s%s", std::string(operation), name,
+                      std::generic_category().message(error),
+                      operation == "read" ? "" : "; give `machine.spill_dir` a folder with room for it");
+  };
+}
 
 }  // namespace
 
@@ -70,8 +75,8 @@ absl::StatusOr<size_t> Pipe::ReadAt(uint64_t offset, std::span<char> buffer) con
   return done;
 }
 
-absl::StatusOr<std::shared_ptr<PipeCopy>> PipeCopy::Create(const std::string& directory,
-                                                           const std::string& name) {
+absl::StatusOr<std::shared_ptr<LocalFile>> CreatePipeCopy(const std::string& directory,
+                                                          const std::string& name) {
   if (!ScratchFile::CheckDirectory(directory).ok()) {
     return BadJob(
         "%s must be copied to a disk, but %s is held in memory (tmpfs); give `machine.spill_dir` a folder on "
@@ -83,47 +88,13 @@ absl::StatusOr<std::shared_ptr<PipeCopy>> PipeCopy::Create(const std::string& di
   std::filesystem::path folder = std::filesystem::absolute(directory, ignored);
   while (!std::filesystem::exists(folder, ignored) && folder.has_relative_path())
     folder = folder.parent_path();
-  const std::string what = absl::StrFormat("the copy of %s in %s", name, folder.string());
-  std::string path = folder / ".tessera-pipe-XXXXXX";
-  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
-  if (descriptor < 0) return Failure("create", what, kCopyRemedy);
-  unlink(path.c_str());
-  return std::shared_ptr<PipeCopy>(new PipeCopy(descriptor, what));
+  return LocalFile::CreateTemporary(folder, ExplainForCopy(name + " in " + folder.string()));
 }
 
-absl::StatusOr<std::shared_ptr<PipeCopy>> PipeCopy::Share(int descriptor, const std::string& name) {
-  const std::string what = "the copy of " + name;
+absl::StatusOr<std::shared_ptr<LocalFile>> SharePipeCopy(int descriptor, const std::string& name) {
   const int own = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (own < 0) return Failure("open", what);
-  return std::shared_ptr<PipeCopy>(new PipeCopy(own, what));
-}
-
-PipeCopy::~PipeCopy() { close(descriptor_); }
-
-absl::Status PipeCopy::Append(std::string_view bytes) {
-  unsynced_bytes_ += bytes.size();
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return Failure("write", name_, kCopyRemedy);
-    bytes.remove_prefix(std::max<ssize_t>(written, 0));
-  }
-  // Unwritten pages count against a container's memory.
-  constexpr size_t kMostUnsyncedBytes = 16 << 20;
-  if (unsynced_bytes_ < kMostUnsyncedBytes) return absl::OkStatus();
-  unsynced_bytes_ = 0;
-  return fdatasync(descriptor_) == 0 ? absl::OkStatus() : Failure("write", name_, kCopyRemedy);
-}
-
-absl::StatusOr<size_t> PipeCopy::ReadAt(uint64_t offset, std::span<char> buffer) const {
-  size_t done = 0;
-  while (done < buffer.size()) {
-    const ssize_t size =
-        pread(descriptor_, &buffer[done], buffer.size() - done, static_cast<off_t>(offset + done));
-    if (size == 0) break;
-    if (size < 0 && errno != EINTR) return Failure("read", name_);
-    done += std::max<ssize_t>(size, 0);
-  }
-  return done;
+  if (own < 0) return Failure("open the copy of", name);
+  return std::make_shared<LocalFile>(own, ExplainForCopy(name));
 }
 
 }  // namespace tessera::engine

@@ -7,9 +7,9 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "engine/io/file_system.h"
+#include "engine/io/local_file.h"
 
 namespace tessera::engine {
 
@@ -44,26 +44,10 @@ class Pipe final : public ReadableFile {
   mutable uint64_t position_ = 0;
 };
 
-// A copy of a pipe on a local disk. It has no name, so it is gone when the process is.
-class PipeCopy final : public ReadableFile {
- public:
-  // In `directory`, or in the nearest above it that exists. `name` is that of the pipe.
-  static absl::StatusOr<std::shared_ptr<PipeCopy>> Create(const std::string& directory,
+// For a copy of the pipe `name`: in `directory`, or in the nearest above it that exists.
+absl::StatusOr<std::shared_ptr<LocalFile>> CreatePipeCopy(const std::string& directory,
                                                           const std::string& name);
-  // Reads the copy that another thread of this process holds under `descriptor`.
-  static absl::StatusOr<std::shared_ptr<PipeCopy>> Share(int descriptor, const std::string& name);
-  ~PipeCopy() override;
-
-  int descriptor() const { return descriptor_; }
-  absl::Status Append(std::string_view bytes);
-  absl::StatusOr<size_t> ReadAt(uint64_t offset, std::span<char> buffer) const override;
-
- private:
-  PipeCopy(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
-
-  int descriptor_;
-  std::string name_;
-  size_t unsynced_bytes_ = 0;
-};
+// The copy that another thread of this process holds under `descriptor`.
+absl::StatusOr<std::shared_ptr<LocalFile>> SharePipeCopy(int descriptor, const std::string& name);
 
 }  // namespace tessera::engine

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <numeric>
 #include <system_error>
 #include <vector>
@@ -99,20 +100,16 @@ absl::Status ScratchFile::CheckDirectory(const std::string& directory) {
 
 absl::StatusOr<std::unique_ptr<ScratchFile>> ScratchFile::Create(const std::string& directory) {
   TESSERA_RETURN_IF_ERROR(LocalFileSystem().CreateDirectories(directory));
-  std::string path = JoinPath(directory, ".tessera-spill-XXXXXX");
-  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
-  const int error = errno;
-  std::unique_ptr<ScratchFile> file(new ScratchFile(directory, descriptor));
-  if (descriptor < 0) return file->Failure("create", error);
-  unlink(path.c_str());
-  file->is_direct_ = fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
+  std::unique_ptr<ScratchFile> file(new ScratchFile(directory));
+  TESSERA_ASSIGN_OR_RETURN(
+      file->file_, LocalFile::CreateTemporary(directory, std::bind_front(&ScratchFile::Failure, file.get())));
+  file->is_direct_ = fcntl(file->file_->descriptor(), F_SETFL, O_DIRECT) == 0;
   if (file->is_direct_ && syscall(SYS_io_setup, kReadsAtOnce, &file->queue_) != 0) file->queue_ = 0;
   return file;
 }
 
 ScratchFile::~ScratchFile() {
   if (queue_ != 0) syscall(SYS_io_destroy, queue_);  // Waits for the reads that a failure has left.
-  if (descriptor_ >= 0) close(descriptor_);
 }
 
 absl::Status ScratchFile::Failure(const char* operation, int error) const {
@@ -126,30 +123,20 @@ absl::Status ScratchFile::Failure(const char* operation, int error) const {
 
 void ScratchFile::DropCachedPages(const Extent& extent) const {
   if (is_direct_) return;
-  posix_fadvise(descriptor_, static_cast<off_t>(extent.offset), std::ssize(extent.buffer),
+  posix_fadvise(file_->descriptor(), static_cast<off_t>(extent.offset), std::ssize(extent.buffer),
                 POSIX_FADV_DONTNEED);
 }
 
 absl::Status ScratchFile::Write(const Extent& extent) {
-  for (size_t done = 0; done < extent.buffer.size();) {
-    const ssize_t written = pwrite(descriptor_, &extent.buffer[done], extent.buffer.size() - done,
-                                   static_cast<off_t>(extent.offset + done));
-    if (written < 0 && errno != EINTR) return Failure("write", errno);
-    done += std::max<ssize_t>(written, 0);
-  }
-  if (!is_direct_ && fdatasync(descriptor_) != 0) return Failure("write", errno);
+  TESSERA_RETURN_IF_ERROR(file_->Write(extent.offset, extent.buffer));
+  if (!is_direct_) TESSERA_RETURN_IF_ERROR(file_->Sync());
   DropCachedPages(extent);
   size_ = std::max(size_, extent.offset + extent.buffer.size());
   return absl::OkStatus();
 }
 
 absl::Status ScratchFile::Read(const Extent& extent) {
-  for (size_t done = 0; done < extent.buffer.size();) {
-    const ssize_t got = pread(descriptor_, &extent.buffer[done], extent.buffer.size() - done,
-                              static_cast<off_t>(extent.offset + done));
-    if (got == 0 || (got < 0 && errno != EINTR)) return Failure("read", got == 0 ? EIO : errno);
-    done += std::max<ssize_t>(got, 0);
-  }
+  TESSERA_RETURN_IF_ERROR(file_->Read(extent.offset, extent.buffer));
   DropCachedPages(extent);
   return absl::OkStatus();
 }
@@ -170,7 +157,7 @@ absl::Status ScratchFile::ReadMany(absl::FunctionRef<bool(size_t, Extent&)> next
       iocb& request = requests[free_lanes.back()] = {};
       request.aio_data = free_lanes.back();
       request.aio_lio_opcode = IOCB_CMD_PREAD;
-      request.aio_fildes = descriptor_;
+      request.aio_fildes = file_->descriptor();
       request.aio_buf = reinterpret_cast<uintptr_t>(extent.buffer.data());
       request.aio_nbytes = extent.buffer.size();
       request.aio_offset = static_cast<int64_t>(extent.offset);

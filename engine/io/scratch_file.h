@@ -8,11 +8,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "engine/io/local_file.h"
 
 namespace tessera::engine {
 
-// A file on a local disk that has no name, so it is gone when the process is. It bypasses the page cache,
-// whose pages would count against a container's memory. Offsets, sizes and buffers are multiples of kBlock.
+// A temporary file on a local disk that bypasses the page cache, whose pages would count against a
+// container's memory. Offsets, sizes and buffers are multiples of kBlock.
 class ScratchFile {
  public:
   static constexpr size_t kBlock = 4096;
@@ -45,13 +46,12 @@ class ScratchFile {
                         absl::FunctionRef<void(size_t lane)> done);
 
  private:
-  ScratchFile(std::string directory, int descriptor)
-      : directory_(std::move(directory)), descriptor_(descriptor) {}
+  explicit ScratchFile(std::string directory) : directory_(std::move(directory)) {}
   absl::Status Failure(const char* operation, int error) const;
   void DropCachedPages(const Extent& extent) const;
 
   std::string directory_;
-  int descriptor_;
+  std::unique_ptr<LocalFile> file_;
   bool is_direct_ = false;
   uint64_t queue_ = 0;  // The kernel's, for reads; 0 if it gave none.
   uint64_t size_ = 0;

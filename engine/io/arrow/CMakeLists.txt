@@ -2,6 +2,7 @@ if(TESSERA_HAS_ARROW)
   add_library(tessera_arrow MODULE
     ../../base/printable.cc
     ../../base/text.cc
+    ../local_file.cc
     arrow_store.cc
     bounded_pool.cc
     column_cursor.cc

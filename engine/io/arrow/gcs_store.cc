@@ -1,10 +1,6 @@
 #include <arrow/io/interfaces.h>
 #include <arrow/util/key_value_metadata.h>
-#include <fcntl.h>
-#include <unistd.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/time/time.h"
 #include "engine/io/arrow/arrow_store.h"
+#include "engine/io/local_file.h"
 
 namespace tessera::engine {
 namespace {
@@ -26,30 +23,24 @@ namespace {
 class LocalCopies {
  public:
   explicit LocalCopies(std::string directory) : directory_(std::move(directory)) {}
-  ~LocalCopies() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
 
   // Returns the size of the copy.
   absl::StatusOr<uint64_t> Fetch(const std::string& key, const std::string& generation,
                                  arrow::io::RandomAccessFile& file) {
     const std::lock_guard turn(fetching_);
     if (const Copy copy = Find(key); copy.generation == generation) return copy.size;
-    if (descriptor_ < 0) {
-      std::string name = directory_ + "/tessera-XXXXXX";
-      descriptor_ = mkostemp(name.data(), O_CLOEXEC);
-      if (descriptor_ < 0) return Failure();
-      unlink(name.c_str());
+    if (file_ == nullptr) {
+      TESSERA_ASSIGN_OR_RETURN(
+          file_, LocalFile::CreateTemporary(
+                     directory_, [this](const char* /*operation*/, int error) { return Failure(error); }));
     }
     Copy copy{generation, end_};
-    for (std::string piece(256 << 10, '\0');;) {
+    for (std::vector<std::byte> piece(256 << 10);;) {
       const arrow::Result<int64_t> size = file.Read(std::ssize(piece), piece.data());
       TESSERA_RETURN_IF_ERROR(Translate(size.status()));
       if (*size == 0) break;
-      for (int64_t done = 0, written = 0; done < *size; done += written, copy.size += written) {
-        written = pwrite(descriptor_, &piece[done], *size - done, static_cast<off_t>(end_ + copy.size));
-        if (written < 0) return Failure();
-      }
+      TESSERA_RETURN_IF_ERROR(file_->Write(end_ + copy.size, std::span(piece).first(*size)));
+      copy.size += *size;
     }
     end_ += copy.size;
     const std::lock_guard lock(mutex_);
@@ -66,10 +57,7 @@ class LocalCopies {
   absl::StatusOr<size_t> Read(const StoredObject& object, uint64_t offset, std::span<char> buffer) const {
     const Copy copy = Find(object.key);
     if (copy.size != object.size) return 0;
-    const ssize_t size =
-        pread(descriptor_, buffer.data(), buffer.size(), static_cast<off_t>(copy.offset + offset));
-    if (size < 0) return Failure();
-    return static_cast<size_t>(size);
+    return file_->ReadAt(copy.offset + offset, buffer);
   }
 
  private:
@@ -84,16 +72,16 @@ class LocalCopies {
     const auto found = copies_.find(key);
     return found == copies_.end() ? Copy() : found->second;
   }
-  absl::Status Failure() const {
+  absl::Status Failure(int error) const {
     return absl::UnknownError(absl::StrFormat(
         "it has Content-Encoding: gzip, so it is copied to %s, which failed: %s. Set TMPDIR to a disk with "
         "room, or give the object Cache-Control: no-transform",
-        directory_, std::generic_category().message(errno)));
+        directory_, std::generic_category().message(error)));
   }
 
   const std::string directory_;
   std::mutex fetching_;
-  int descriptor_ = -1;
+  std::unique_ptr<LocalFile> file_;
   uint64_t end_ = 0;
   mutable std::mutex mutex_;
   std::map<std::string, Copy> copies_;
