@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -71,17 +70,14 @@ absl::Status ModelLoader::CountRows(const TableSpec& spec, SavedTable& table) co
   uint64_t turn = 0;
   const auto read = [&](const pb::Section* section) -> absl::Status {
     TESSERA_ASSIGN_OR_RETURN(const SectionReader reader, parts_->Open(*section));
-    const size_t row_bytes = RowTransfer::StoredBytes(section->row_floats());
+    const size_t row_bytes = RecordBytes(section->row_floats());
     const uint64_t piece_rows = CeilDiv(kPieceBytes, row_bytes);
     for (uint64_t first = 0; first < section->rows(); first += piece_rows) {
       if (std::cmp_not_equal(turn++ % ranks, peers.rank())) continue;
       piece.resize(std::min(piece_rows, section->rows() - first) * row_bytes);
       TESSERA_RETURN_IF_ERROR(reader.Peek(first * row_bytes, piece));
-      for (size_t row = 0; row < piece.size(); row += row_bytes) {
-        uint64_t key = 0;
-        std::memcpy(&key, &piece[row], sizeof(key));
-        ++seen[SharedBy(spec, key) % ranks];
-      }
+      for (size_t row = 0; row < piece.size(); row += row_bytes)
+        ++seen[SharedBy(spec, KeyAt(&piece[row])) % ranks];
     }
     return absl::OkStatus();
   };
@@ -136,20 +132,11 @@ absl::Status ModelLoader::Load(Backend& backend, Model& model, const RowTransfer
     for (const auto* sections : {&tables_[table].keys, &tables_[table].rows}) {
       for (const pb::Section* section : *sections) {
         if (!MayOverlap(*section, share)) continue;
-        TESSERA_ASSIGN_OR_RETURN(SectionReader reader, parts_->Open(*section));
-        const RowTransfer::Stored stored{static_cast<int>(section->row_floats()),
-                                         section->key_offset(),
-                                         section->key_step(),
-                                         has_same_state,
-                                         {reader.file(), reader.path(), section->offset() + sizeof(uint64_t),
-                                          RowTransfer::StoredBytes(section->row_floats()), section->rows(),
-                                          tables_[table].codec, tables.has_half_rows()}};
-        const auto read = [&](std::span<char> buffer) { return reader.Read(buffer); };
-        TESSERA_ASSIGN_OR_RETURN(const bool is_sound,
-                                 sections == &tables_[table].keys
-                                     ? transfer.ImportKeys(tables, table, stored, rows_left, read)
-                                     : transfer.Import(backend, tables, table, stored, rows_left, read));
-        TESSERA_RETURN_IF_ERROR(is_sound ? reader.Verify() : reader.Damaged("its keys are out of order"));
+        TESSERA_ASSIGN_OR_RETURN(const SectionReader stored, parts_->Open(*section));
+        TESSERA_RETURN_IF_ERROR(sections == &tables_[table].keys
+                                    ? transfer.ImportKeys(tables, table, stored, rows_left)
+                                    : transfer.Import(backend, tables, table, stored, tables_[table].codec,
+                                                      has_same_state, rows_left));
       }
     }
   }

@@ -8,6 +8,8 @@
 
 namespace tessera::engine {
 
+constexpr const char* kStrayKey = "its keys are out of order";
+
 RowTransfer::RowTransfer(MemoryPlan& plan, int widest_row) {
   constexpr MemoryPlan::Purpose kPurpose{"saving and loading"};
   constexpr size_t kKeys = 1 << 14;
@@ -21,7 +23,7 @@ RowTransfer::RowTransfer(MemoryPlan& plan, int widest_row) {
 bool RowTransfer::AreFinite(const Table& table, std::string_view stored_rows) {
   const int halves = table.is_half ? table.dim : 0;
   int not_finite = 0;
-  for (size_t first = 0; first < stored_rows.size(); first += StoredBytes(table.row_floats)) {
+  for (size_t first = 0; first < stored_rows.size(); first += RecordBytes(table.row_floats)) {
     const char* row = &stored_rows[first + sizeof(uint64_t)];
     for (int c = 0; c < halves; ++c) {
       HalfBits bits = 0;
@@ -43,11 +45,11 @@ size_t RowTransfer::RowsPerPiece(size_t row_floats) const {
 
 absl::Status RowTransfer::WritePiece(int floats, size_t count, Write write) const {
   for (size_t i = 0; i < count; ++i) {
-    char* stored = &stored_[i * StoredBytes(floats)];
+    char* stored = &stored_[i * RecordBytes(floats)];
     std::memcpy(stored, &keys_.host[i], sizeof(uint64_t));
     std::memcpy(stored + sizeof(uint64_t), &rows_.host[i * floats], floats * sizeof(float));
   }
-  return write({stored_.data(), count * StoredBytes(floats)});
+  return write({stored_.data(), count * RecordBytes(floats)});
 }
 
 absl::Status RowTransfer::ExportPiece(Backend& backend, EmbeddingTables& tables, int table, size_t count,
@@ -109,50 +111,50 @@ absl::Status RowTransfer::ImportPiece(Backend& backend, EmbeddingTables& tables,
   return backend.Finish();
 }
 
-absl::StatusOr<bool> RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table,
-                                         const Stored& stored, uint64_t& rows_left, Read read) const {
+absl::Status RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int table,
+                                 const SectionReader& stored, const RowCodec& codec, bool has_same_state,
+                                 uint64_t& rows_left) const {
+  const pb::Section& section = stored.section();
   const Table& shape = tables.tables()[table];
   const KeyShare share = tables.ShareOf(table);
   const TableSpec& spec = tables.spec().features.tables[table];
-  const uint64_t keys = spec.is_exact() ? kNoKey : spec.rows;
-  const size_t row_bytes = StoredBytes(stored.row_floats);
-  RowCache* const reader = tables.use() == Use::kScoring ? tables.CacheOf(table) : nullptr;
-  TESSERA_ASSIGN_OR_RETURN(uint32_t position, reader == nullptr ? 0 : reader->saved_rows().Add(stored.run));
-  uint64_t least_key = 0;
-  for (uint64_t left = stored.run.rows; left > 0;) {
-    const size_t piece =
-        std::min<uint64_t>(left, RowsPerPiece(std::max(stored.row_floats, shape.row_floats)));
-    TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * row_bytes)));
-    size_t kept = 0;
-    for (size_t i = 0; i < piece; ++i, ++position) {
-      uint64_t key = 0;
-      std::memcpy(&key, &stored_[i * row_bytes], sizeof(key));
-      const uint64_t shared = SharedBy(spec, key);
-      if (key < least_key || key >= keys || shared % stored.key_step != stored.key_offset) return false;
-      least_key = key + 1;
-      if (!share.Has(shared)) continue;
-      const uint32_t own_key = spec.is_exact() ? tables.key_map(table).Find(key) : key / share.step;
-      if (own_key == RecentKeys::kNone) continue;  // It was evicted later.
-      if (!spec.is_exact() && rows_left-- == 0) return false;
-      const char* row = &stored_[i * row_bytes + sizeof(key)];
-      float* copy = &rows_.host[kept * shape.row_floats];
-      stored.run.codec.ToTableRow(row, shape.is_half, copy);
-      if (tables.use() == Use::kTraining && stored.has_same_state) {
-        std::memcpy(EmbeddingState(shape, copy), row + stored.run.codec.Bytes(),
-                    (shape.row_floats - shape.WeightFloats()) * sizeof(float));
-      } else if (tables.use() == Use::kTraining) {
-        InitializeRowState(shape, tables.starting_rules(), copy, 0, 1);
-      }
-      if (reader != nullptr) {
-        reader->Adopt(table, own_key, position, copy);
-        continue;
-      }
-      keys_.host[kept++] = own_key;
-    }
-    TESSERA_RETURN_IF_ERROR(ImportPiece(backend, tables, table, kept));
-    left -= piece;
+  RowCache* const cache = tables.use() == Use::kScoring ? tables.CacheOf(table) : nullptr;
+  uint32_t next_position = 0;
+  if (cache != nullptr) {
+    TESSERA_ASSIGN_OR_RETURN(
+        next_position,
+        cache->saved_rows().Add({stored.file(), stored.path(), section.offset() + sizeof(uint64_t),
+                                 RecordBytes(section.row_floats()), section.rows(), codec,
+                                 tables.has_half_rows()}));
   }
-  return true;
+  const size_t piece = RowsPerPiece(shape.row_floats);
+  size_t kept = 0;
+  RecordReader records(stored, RecordReader::Order::kAscending, stored_);
+  TESSERA_RETURN_IF_ERROR(records.ForEach([&](uint64_t key, const char* row) {
+    const uint32_t position = next_position++;
+    const uint64_t shared = SharedBy(spec, key);
+    if ((!spec.is_exact() && key >= spec.rows) || shared % section.key_step() != section.key_offset())
+      return stored.Damaged(kStrayKey);
+    if (!share.Has(shared)) return absl::OkStatus();
+    const uint32_t own_key = spec.is_exact() ? tables.key_map(table).Find(key) : key / share.step;
+    if (own_key == RecentKeys::kNone) return absl::OkStatus();  // It was evicted later.
+    if (!spec.is_exact() && rows_left-- == 0) return stored.Damaged(kStrayKey);
+    float* copy = &rows_.host[kept * shape.row_floats];
+    codec.ToTableRow(row, shape.is_half, copy);
+    if (tables.use() == Use::kTraining && has_same_state) {
+      std::memcpy(EmbeddingState(shape, copy), row + codec.Bytes(),
+                  (shape.row_floats - shape.WeightFloats()) * sizeof(float));
+    } else if (tables.use() == Use::kTraining) {
+      InitializeRowState(shape, tables.starting_rules(), copy, 0, 1);
+    }
+    if (cache != nullptr) {
+      cache->Adopt(table, own_key, position, copy);
+      return absl::OkStatus();
+    }
+    keys_.host[kept++] = own_key;
+    return kept < piece ? absl::OkStatus() : ImportPiece(backend, tables, table, std::exchange(kept, 0));
+  }));
+  return section.rows() == 0 ? absl::OkStatus() : ImportPiece(backend, tables, table, kept);
 }
 
 absl::Status RowTransfer::ExportKeys(const KeyMap& keys, Write write) const {
@@ -167,27 +169,21 @@ absl::Status RowTransfer::ExportKeys(const KeyMap& keys, Write write) const {
   return status.ok() ? WritePiece(1, count, write) : status;
 }
 
-absl::StatusOr<bool> RowTransfer::ImportKeys(EmbeddingTables& tables, int table, const Stored& stored,
-                                             uint64_t& rows_left, Read read) const {
+absl::Status RowTransfer::ImportKeys(EmbeddingTables& tables, int table, const SectionReader& stored,
+                                     uint64_t& rows_left) const {
   const TableSpec& spec = tables.spec().features.tables[table];
   const KeyShare share = tables.ShareOf(table);
-  for (uint64_t left = stored.run.rows; left > 0;) {
-    const size_t piece = std::min<uint64_t>(left, RowsPerPiece(1));
-    TESSERA_RETURN_IF_ERROR(read(stored_.first(piece * StoredBytes(1))));
-    for (size_t i = 0; i < piece; ++i) {
-      uint64_t key = 0;
-      uint32_t sightings = 0;
-      std::memcpy(&key, &stored_[i * StoredBytes(1)], sizeof(key));
-      std::memcpy(&sightings, &stored_[i * StoredBytes(1) + sizeof(key)], sizeof(sightings));
-      const uint64_t partition = SharedBy(spec, key);
-      if (partition % stored.key_step != stored.key_offset) return false;
-      if (!share.Has(partition)) continue;
-      if (sightings == 0 && rows_left-- == 0) return false;
-      tables.key_map(table).Restore(key, sightings);
-    }
-    left -= piece;
-  }
-  return true;
+  return RecordReader(stored, RecordReader::Order::kAny, stored_).ForEach([&](uint64_t key, const char* row) {
+    uint32_t sightings = 0;
+    std::memcpy(&sightings, row, sizeof(sightings));
+    const uint64_t partition = SharedBy(spec, key);
+    if (partition % stored.section().key_step() != stored.section().key_offset())
+      return stored.Damaged(kStrayKey);
+    if (!share.Has(partition)) return absl::OkStatus();
+    if (sightings == 0 && rows_left-- == 0) return stored.Damaged(kStrayKey);
+    tables.key_map(table).Restore(key, sightings);
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace tessera::engine

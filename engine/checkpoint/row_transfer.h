@@ -5,31 +5,20 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
+#include "engine/checkpoint/section_io.h"
 #include "engine/embedding/tables/embedding_tables.h"
 
 namespace tessera::engine {
 
-// Moves a table's rows between the device and their stored form, a bounded piece at a time. A stored row is a
-// 64-bit key and then its floats.
+// Moves a table's rows between the device and their stored records, a bounded piece at a time.
 class RowTransfer {
  public:
-  // A run of stored rows, whose keys ascend and leave `key_offset` when divided by `key_step`.
-  struct Stored {
-    int row_floats = 0;
-    uint32_t key_offset = 0;
-    uint32_t key_step = 1;
-    bool has_same_state = true;  // Otherwise training takes only the weights.
-    SavedRows::Run run;          // From which a cache reads them later.
-  };
-
-  static size_t StoredBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
   static bool AreFinite(const Table& table, std::string_view stored_rows);
 
   // `widest_row` is in floats, as stored.
   RowTransfer(MemoryPlan& plan, int widest_row);
 
   using Write = absl::FunctionRef<absl::Status(std::string_view stored_rows)>;
-  using Read = absl::FunctionRef<absl::Status(std::span<char>)>;  // Fills a buffer with the next stored rows.
 
   // Nothing else may be using the tables during any of these.
 
@@ -37,15 +26,15 @@ class RowTransfer {
   // since the last export.
   absl::Status Export(Backend& backend, EmbeddingTables& tables, int table, bool only_changed,
                       Write write) const;
-  // Creates or replaces those of the rows that are this rank's, and takes them off `rows_left`. Returns
-  // false, at once, if their keys are not as promised or too many.
-  absl::StatusOr<bool> Import(Backend& backend, EmbeddingTables& tables, int table, const Stored& stored,
-                              uint64_t& rows_left, Read read) const;
+  // Creates or replaces those of the rows that are this rank's, and takes them off `rows_left`. Without
+  // `has_same_state`, training takes only the weights.
+  absl::Status Import(Backend& backend, EmbeddingTables& tables, int table, const SectionReader& stored,
+                      const RowCodec& codec, bool has_same_state, uint64_t& rows_left) const;
 
   // The same for the keys of an exact table, as rows of one 32-bit number. They come before its rows.
   absl::Status ExportKeys(const KeyMap& keys, Write write) const;
-  absl::StatusOr<bool> ImportKeys(EmbeddingTables& tables, int table, const Stored& stored,
-                                  uint64_t& rows_left, Read read) const;
+  absl::Status ImportKeys(EmbeddingTables& tables, int table, const SectionReader& stored,
+                          uint64_t& rows_left) const;
 
  private:
   size_t RowsPerPiece(size_t row_floats) const;

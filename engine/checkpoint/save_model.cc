@@ -43,7 +43,7 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
           return are_finite ? writer.Append(rows) : Diverged(name, manifest.step());
         }));
     const auto end_section = [&](int row_floats) {
-      pb::Section section = writer.EndSection(name, row_floats, RowTransfer::StoredBytes(row_floats));
+      pb::Section section = writer.EndSection(name, row_floats, RecordBytes(row_floats));
       if (placement.kind != Placement::kSplit) return section;
       section.set_key_offset(model.tables().ShareOf(table).offset);
       section.set_key_step(model.tables().ShareOf(table).step);

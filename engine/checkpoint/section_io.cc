@@ -1,6 +1,9 @@
 #include "engine/checkpoint/section_io.h"
 
+#include <algorithm>
+
 #include "engine/base/text.h"
+#include "kernels/sparse_operands.h"
 
 namespace tessera::engine {
 
@@ -65,6 +68,39 @@ absl::Status SectionReader::Verify() const {
 
 absl::Status SectionReader::Damaged(const char* how) const {
   return BadData("%s: cannot load %s: %s", path_, Quote(section_->name()), how);
+}
+
+RecordReader::RecordReader(SectionReader start, Order order, std::span<char> buffer)
+    : reader_(std::move(start)),
+      order_(order),
+      buffer_(buffer),
+      record_bytes_(RecordBytes(reader_.section().row_floats())),
+      rows_left_(reader_.section().rows()) {}
+
+absl::StatusOr<bool> RecordReader::Next() {
+  if (unread_.size() > record_bytes_) {
+    unread_ = unread_.subspan(record_bytes_);
+  } else if (rows_left_ > 0) {
+    const uint64_t rows = std::min<uint64_t>(rows_left_, buffer_.size() / record_bytes_);
+    rows_left_ -= rows;
+    unread_ = buffer_.first(rows * record_bytes_);
+    TESSERA_RETURN_IF_ERROR(reader_.Read(unread_));
+  } else {
+    TESSERA_RETURN_IF_ERROR(reader_.Verify());
+    return false;
+  }
+  if (order_ == Order::kAny) return true;
+  if (key() < least_key_ || key() == kNoKey) return reader_.Damaged("its keys are out of order");
+  least_key_ = key() + 1;
+  return true;
+}
+
+absl::Status RecordReader::ForEach(absl::FunctionRef<absl::Status(uint64_t key, const char* row)> visit) {
+  while (true) {
+    const absl::StatusOr<bool> has_record = Next();
+    if (!has_record.value_or(false)) return has_record.status();
+    TESSERA_RETURN_IF_ERROR(visit(key(), row()));
+  }
 }
 
 }  // namespace tessera::engine

@@ -2,16 +2,26 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "engine/features/cell.h"
 #include "engine/io/file_system.h"
 #include "proto/checkpoint.pb.h"
 
 namespace tessera::engine {
+
+// A table's sections are made of records: a 64-bit key, and then a row.
+inline size_t RecordBytes(size_t row_floats) { return sizeof(uint64_t) + row_floats * sizeof(float); }
+inline uint64_t KeyAt(const char* record) {
+  uint64_t key = 0;
+  std::memcpy(&key, record, sizeof(key));
+  return key;
+}
 
 class SectionWriter {
  public:
@@ -41,6 +51,7 @@ class SectionReader {
   absl::Status Read(std::span<char> buffer);
   // Reads from `offset` in the section, unchecked, and leaves Read where it is.
   absl::Status Peek(uint64_t offset, std::span<char> buffer) const;
+  const pb::Section& section() const { return *section_; }
   const std::string& path() const { return path_; }
   std::shared_ptr<const ReadableFile> file() const { return file_; }
   // After the last Read.
@@ -53,6 +64,31 @@ class SectionReader {
   const pb::Section* section_ = nullptr;
   uint64_t position_ = 0;
   XXH3_state_t checksum_{};
+};
+
+// Reads a section's records from the first to the last.
+class RecordReader {
+ public:
+  enum class Order : uint8_t { kAny, kAscending };
+
+  // `buffer` has room for a record or more.
+  RecordReader(SectionReader start, Order order, std::span<char> buffer);
+
+  // False behind the last, once the checksum has been found right.
+  absl::StatusOr<bool> Next();
+  uint64_t key() const { return KeyAt(unread_.data()); }
+  const char* row() const { return unread_.data() + sizeof(uint64_t); }
+
+  absl::Status ForEach(absl::FunctionRef<absl::Status(uint64_t key, const char* row)> visit);
+
+ private:
+  SectionReader reader_;
+  Order order_;
+  std::span<char> buffer_;
+  std::span<char> unread_;  // Of the buffer, from the present record on.
+  size_t record_bytes_;
+  uint64_t rows_left_;
+  uint64_t least_key_ = 0;
 };
 
 }  // namespace tessera::engine

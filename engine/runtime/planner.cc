@@ -278,8 +278,7 @@ uint64_t SavedModelBytes(const Needs& needs, const PlanReport& report) {
     const uint64_t most = needs.most_rows(t, {0, 1, static_cast<uint32_t>(tables[t].rows)});
     const double rows = std::min(static_cast<double>(std::min(tables[t].rows, most)),
                                  needs.likely_examples * std::max(1.0, tables[t].ids_per_row));
-    bytes +=
-        rows * static_cast<double>(RowTransfer::StoredBytes(RowFloats(*needs.spec, tables[t], needs.use)));
+    bytes += rows * static_cast<double>(RecordBytes(RowFloats(*needs.spec, tables[t], needs.use)));
   }
   return static_cast<uint64_t>(bytes);
 }

@@ -41,19 +41,14 @@ class StoredTable {
   absl::StatusOr<bool> Find(uint64_t key, const Fences* fences, char* row) const;
 
  private:
-  class Cursor;
-  struct Run {
-    const pb::Section* section;
-    SectionReader start;
-  };
-
   bool IsLive(uint64_t key) const;
-  absl::StatusOr<bool> FindIn(const Run& run, uint64_t key, uint64_t first, uint64_t end, char* row) const;
+  absl::StatusOr<bool> FindIn(const SectionReader& run, uint64_t key, uint64_t first, uint64_t end,
+                              char* row) const;
 
   const TableSpec* spec_ = nullptr;
   RowCodec codec_;
   size_t record_bytes_ = 0;
-  std::vector<Run> runs_;
+  std::vector<SectionReader> runs_;
   std::optional<std::vector<uint64_t>> live_keys_;  // Sorted. Absent if every row counts.
 };
 

@@ -144,7 +144,7 @@ Rows TableRig::ReadRows() {
   for (int t = 0; t < std::ssize(spec_.features.tables); ++t) {
     const Table& table = tables_->tables()[t];
     Must(transfer_->Export(worker_.backend, *tables_, t, false, [&](std::string_view stored) {
-      for (; !stored.empty(); stored.remove_prefix(RowTransfer::StoredBytes(table.row_floats))) {
+      for (; !stored.empty(); stored.remove_prefix(RecordBytes(table.row_floats))) {
         std::string_view rest = stored;
         own.Value(t).Value(Take<uint64_t>(rest));
         std::vector<double> row(table.dim);

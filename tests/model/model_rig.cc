@@ -139,7 +139,7 @@ Weights ModelRig::ReadOwnWeights() {
   for (int t = 0; t < std::ssize(spec_.features.tables); ++t) {
     const Table& table = model_->tables().tables()[t];
     Must(transfer_->Export(backend_, model_->tables(), t, false, [&](std::string_view stored) {
-      for (; !stored.empty(); stored.remove_prefix(RowTransfer::StoredBytes(table.row_floats))) {
+      for (; !stored.empty(); stored.remove_prefix(RecordBytes(table.row_floats))) {
         uint64_t key = 0;
         std::vector<float> row(table.row_floats);
         std::memcpy(&key, stored.data(), sizeof(key));
