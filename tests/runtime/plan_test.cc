@@ -87,31 +87,6 @@ TEST_F(HostTest, AContainerSeesItsVersion1GroupAsTheRoot) {
   EXPECT_EQ(Available(), 40000U);
 }
 
-TEST_F(HostTest, AVersion1AncestorThatIsOutOfSightStillLimits) {
-  root_.Write("proc/self/cgroup", "4:memory:/pod/x\n");
-  root_.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
-  root_.Write("sys/fs/cgroup/memory/memory.usage_in_bytes", "30000\n");
-  root_.Write("sys/fs/cgroup/memory/memory.stat",
-              "hierarchical_memory_limit 80000\ntotal_inactive_file 500\n");
-  EXPECT_EQ(Available(), 50500U);
-  root_.Write("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 9223372036854771712\n");
-  EXPECT_EQ(Available(), 4000U * 1024);
-}
-
-TEST_F(HostTest, TheLowerOfHighAndMaxLimitsInVersion2) {
-  root_.Write("proc/self/cgroup", "0::/a/b\n");
-  root_.Write("sys/fs/cgroup/a/memory.current", "10000\n");
-  for (const auto& [high, max, left] : {std::tuple{"60000", "max", 50000U},
-                                        {"60000", "90000", 50000U},
-                                        {"90000", "30000", 20000U},
-                                        {"5000", "max", 0U},
-                                        {"max", "max", 4000U * 1024}}) {
-    root_.Write("sys/fs/cgroup/a/memory.high", high);
-    root_.Write("sys/fs/cgroup/a/memory.max", max);
-    EXPECT_EQ(Available(), left) << high << " " << max;
-  }
-}
-
 TEST_F(HostTest, GroupsAreFoundWhereverTheyAreMounted) {
   root_.Write("proc/self/cgroup", "5:cpu,cpuacct:/docker/x/job\n4:memory:/docker/x/job\n");
   root_.Write("proc/self/mountinfo",

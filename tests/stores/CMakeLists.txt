@@ -9,6 +9,7 @@ target_sources(tessera_tests PRIVATE
   pace_test.cc
   parquet_test.cc
   parquet_writer.cc
+  requests_test.cc
   server_test.cc
   store_file_system_test.cc
   store_server.cc)

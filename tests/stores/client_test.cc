@@ -19,6 +19,7 @@
 namespace tessera::engine::test {
 namespace {
 
+using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
@@ -82,15 +83,37 @@ TEST_F(StoreClientTest, OnlyAnAnswerOfAbsenceIsAbsence) {
 }
 
 TEST_F(StoreClientTest, AFaultInAListDropsNoPartition) {
-  store_.Put("in/day=1/a.csv", "a");
-  store_.Put("in/day=2/a.csv", "b");
+  for (const char* key : {"in/day=1/a.csv", "in/day=2/a.csv"}) store_.Put(key, MixedTable(50, 1));
   for (const auto& [root, script] : std::vector<std::pair<std::string, nlohmann::json>>{
            {"hdfs://bucket/", {{"fault", "503"}, {"match", "day=2$"}}},
            {"gs://bucket/", {{"fault", "404"}, {"match", "pageToken=in"}, {"page", 1}}}}) {
     store_.Script(script);
-    ExpectFailure("plan --checkpoint-steps 0 --timeout 1 --train-files '" + root + "in/*/a.csv'", 1,
+    ExpectFailure("plan --label y --timeout 1 --train-files '" + root + "in/*/a.csv'", 1,
                   {"cannot list " + root + "in"});
   }
+}
+
+TEST_F(StoreClientTest, AFaultOnHdfsIsNotTakenForAMissingCheckpoint) {
+  const std::string train =
+      "train --device cpu --label y --hidden 4 --holdout 0 --train-files hdfs://bucket/rows.csv "
+      "--job-dir hdfs://bucket/job --train-steps ";
+  Ok(train + "2");
+  store_.Script({{"fault", "503"}, {"match", "stat /job/model"}});
+  ExpectFailure(train + "4 --timeout 2", 1, {"cannot look at hdfs://bucket/job/model"});
+  EXPECT_THAT(store_.Requests(), Not(Contains(HasSubstr(".bin"))));
+}
+
+TEST_F(StoreClientTest, TheObjectsOnGcsAreReadWithoutTheRightToLookAtTheirBucket) {
+  store_.Script({{"fault", "403"}, {"match", "/b/bucket\\?"}});
+  Ok("init --label y --train-files gs://bucket");
+  EXPECT_THAT(store_.Requests(), Contains(HasSubstr("/b/bucket?")));
+}
+
+TEST_F(StoreClientTest, AFolderOnGcsIsNotListedWholeToBeLookedAt) {
+  for (int i = 0; i < 20; ++i) store_.Put(absl::StrCat("in/", i), "");
+  store_.Script({{"page", 1}});
+  EXPECT_EQ(OpenFileSystem(0)->Stat("gs://bucket/in").value().kind, FileInfo::Kind::kDirectory);
+  EXPECT_LE(store_.Requests().size(), 4);
 }
 
 TEST_F(StoreClientTest, AnObjectWithAContentEncodingIsReadWhole) {
@@ -108,15 +131,20 @@ TEST_F(StoreClientTest, AnObjectWithAContentEncodingIsReadWhole) {
   EXPECT_TRUE(Ok("predict --device cpu --model trained --files gs://bucket/rows.csv") == shuffled);
 }
 
-TEST_F(StoreClientTest, TheSystemsBundleOfCertificatesIsTrusted) {
+TEST_F(StoreClientTest, TheSystemsCertificatesAreTrustedUnlessOthersAreNamed) {
   // As on Red Hat's systems, whose folder has no links by hash.
   scratch_.Write("system.sh", R"(mount -t tmpfs none /etc/ssl && mkdir /etc/ssl/certs &&
     cp ca.pem /etc/ssl/certs/ca-certificates.crt && exec env -u SSL_CERT_FILE -u SSL_CERT_DIR -u AWS_CA_BUNDLE "$@")");
   const std::string system = "unshare --map-root-user --mount sh system.sh ";
   if (Run({"--version", system}).code != 0) GTEST_SKIP() << "no mount namespace can be made here";
+  scratch_.Write("none/.keep", "");
+  scratch_.Write("own/ca.pem", scratch_.Read("ca.pem"));
+  Ok(Command::Other("openssl rehash own"));
   for (const char* scheme : {"s3", "gs"}) {
     Ok({Read(scheme), system + OverTls()});
-    ExpectFailure({Read(scheme) + " --timeout 1", "env " + OverTls()}, 1, {"SSL"});
+    Ok({Read(scheme), "env -u SSL_CERT_FILE -u AWS_CA_BUNDLE SSL_CERT_DIR=own " + OverTls()});
+    for (const std::string& stranger : {std::string("env "), system + "SSL_CERT_DIR=none "})
+      ExpectFailure({Read(scheme) + " --timeout 1", stranger + OverTls()}, 1, {"SSL"});
   }
 }
 
@@ -150,6 +178,19 @@ TEST_F(StoreClientTest, ProxyVariablesAreHonoured) {
   }
   EXPECT_THAT(Run({Read("s3"), "env -u no_proxy http_proxy=socks5://me:hush@" + store_.address()}).err,
               testing::AllOf(HasSubstr("http_proxy"), Not(HasSubstr("hush"))));
+}
+
+TEST_F(StoreClientTest, TheJvmGetsASmallHeapUnlessItsOptionsAskForMore) {
+  for (const auto& [variable, options] :
+       {std::pair{"", "-Xrs -Xmx268435456 "},
+        {"LIBHDFS_OPTS=-Xmn8m", "-Xrs -Xmx268435456 -Xmn8m"},
+        {"LIBHDFS_OPTS=-Xmx1g", "-Xrs -Xmx1g"},
+        {"LIBHDFS_OPTS='-Xms1g -Xss2m'", "-Xrs -Xmx1073741824 -Xms1g -Xss2m"},
+        {"JAVA_TOOL_OPTIONS=-Xmx1g", "-Xrs "},
+        {"_JAVA_OPTIONS=-Xms512m", "-Xrs -Xmx536870912 "}}) {
+    Ok({Read("hdfs"), absl::StrCat("env -u LIBHDFS_OPTS -u JAVA_TOOL_OPTIONS -u _JAVA_OPTIONS ", variable)});
+    EXPECT_EQ(store_.JavaOptions(), options) << variable;
+  }
 }
 
 TEST_F(StoreClientTest, AJobOnHdfsSavesWhenItIsToldToStop) {

@@ -121,6 +121,7 @@ void hdfsTell() { std::abort(); }
 
 void* hdfsBuilderConnect() {
   const char* const options = std::getenv("LIBHDFS_OPTS");
+  std::ofstream(Own("java_options")) << (options != nullptr ? options : "");
   if (options == nullptr || std::strstr(options, "-Xrs") == nullptr)
     std::signal(SIGTERM, [](int number) { _exit(128 + number); });  // As the JVM does.
   return &token;

@@ -32,11 +32,14 @@ class FakeStore {
   //   match         A regular expression for the requests that the fault may meet.
   //   first, count  Which of those it meets, counting from 0.
   //   page          The most names in a page of a list.
+  //   parts         The most parts of an upload to S3.
   //   region        Of the bucket on S3.
   //   metadata      By key, more fields of objects on GCS.
   void Script(nlohmann::json script = nlohmann::json::object());
   // Such as "GET /bucket/key?", or through a proxy "proxied GET /bucket/key?".
   std::vector<std::string> Requests() const;
+  // Those that the JVM was last started with.
+  std::string JavaOptions() const { return scratch_.Read("java_options"); }
 
  private:
   Scratch scratch_;

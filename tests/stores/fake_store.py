@@ -202,6 +202,8 @@ class Handler(BaseHTTPRequestHandler):
             store(key, b"".join(part for _, part in sorted(UPLOADS[self.query["uploadId"]].items())))
             return xml(200, "CompleteMultipartUploadResult", '<ETag>"0"</ETag>')
         if self.command == "PUT":
+            if int(self.query.get("partNumber", 1)) > self.script.get("parts", 10_000):
+                return xml(400, "Error", "<Code>InvalidArgument</Code>")
             if "uploadId" in self.query:
                 UPLOADS[self.query["uploadId"]][int(self.query["partNumber"])] = body
             else:

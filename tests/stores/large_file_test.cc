@@ -1,106 +1,92 @@
-// Files that are larger than an object can be.
+// Files that are larger than an object can be, on a server whose uploads have one part.
 #include <gmock/gmock.h>
 
 #include <filesystem>
-#include <map>
-#include <memory>
 #include <string>
 
-#include "engine/checkpoint/data_file.h"
+#include "absl/strings/str_format.h"
 #include "engine/io/store_file_system.h"
-#include "tests/checkpoint/job_fixture.h"
+#include "tests/cli/cli_fixture.h"
+#include "tests/stores/fake_store.h"
 
 namespace tessera::engine::test {
 namespace {
 
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::Pair;
+constexpr size_t kPart = 10 << 20;
 
-using Sizes = std::map<std::string, uint64_t>;
-
-// Keeps only the sizes of its uploads.
-class Scales final : public ObjectStore {
- public:
-  explicit Scales(Sizes& sizes) : sizes_(sizes) {}
-
-  absl::StatusOr<FileInfo> Stat(const std::string& /*key*/) override { return FileInfo(); }
-  absl::StatusOr<std::vector<std::string>> List(const std::string& /*key*/) override {
-    return std::vector<std::string>();
-  }
-  absl::StatusOr<size_t> Read(const StoredObject& /*object*/, uint64_t /*offset*/,
-                              std::span<char> /*buffer*/) override {
-    return 0;
-  }
-  absl::Status Put(const std::string& /*key*/, std::string_view /*bytes*/) override {
-    return absl::OkStatus();
-  }
-  absl::Status Remove(const std::string& /*key*/) override { return absl::OkStatus(); }
-  absl::StatusOr<std::unique_ptr<WritableFile>> Upload(const std::string& key) override {
-    struct Counter final : WritableFile {
-      explicit Counter(uint64_t& to) : total(to) {}
-      absl::Status Append(std::string_view bytes) override {
-        size += bytes.size();
-        return absl::OkStatus();
-      }
-      absl::Status Commit() override {
-        total = size;
-        return absl::OkStatus();
-      }
-      uint64_t& total;
-      uint64_t size = 0;
-    };
-    return std::make_unique<Counter>(sizes_[key]);
+class LargeFileTest : public CliTest {
+ protected:
+  void SetUp() override {
+    if (store_.Start()) store_.Script({{"parts", 1}});
   }
 
- private:
-  Sizes& sizes_;
+  static Command InPieces(const std::string& arguments) { return {arguments, "env TESSERA_S3_MAX_PARTS=1"}; }
+  std::string Object(const std::string& key) const {
+    return ReadWholeFile(LocalFileSystem(), store_.Path(key)).value();
+  }
+  bool Has(const std::string& key) const { return std::filesystem::exists(store_.Path(key)); }
+
+  FakeStore store_;
 };
 
-absl::Status WriteGiB(WritableFile& file, int count) {
-  const std::string bytes(16 << 20, 'x');
-  for (int i = 0; i < 64 * count; ++i) TESSERA_RETURN_IF_ERROR(file.Append(bytes));
-  return file.Commit();
+// Otherwise the largest object is another than LargestFile says.
+TEST_F(LargeFileTest, ArrowsPartsHaveOneSizeHoweverMuchIsWrittenAtOnce) {
+  EXPECT_EQ(LargestFile("s3a://bucket/a").value(), 10'000 * kPart);
+  store_.Script({{"parts", 2}});
+  const auto files = OpenFileSystem(1);
+  EXPECT_EQ(WriteWholeFile(*files, "s3://bucket/a", std::string(2 * kPart, 'x')), absl::OkStatus());
+  EXPECT_FALSE(WriteWholeFile(*files, "s3://bucket/a", std::string(2 * kPart + 1, 'x')).ok());
 }
 
-TEST(LargeFileTest, ACheckpointGoesOnInFurtherObjectsAndOtherFilesAreRefused) {
-  Sizes sizes;
-  const auto files = OpenFileSystem(
-      1, [&](const StoreUrl& /*url*/, double /*patience*/) { return std::make_unique<Scales>(sizes); });
-  Must(WriteGiB(*Value(CreateDataFile(*files, "s3://b/model-000001.rank0.bin")), 200));
-  constexpr uint64_t kLargest = uint64_t{100'000} << 20;
-  EXPECT_THAT(sizes, ElementsAre(Pair("model-000001.rank0.1.bin", kLargest),
-                                 Pair("model-000001.rank0.2.bin", (uint64_t{200} << 30) - 2 * kLargest),
-                                 Pair("model-000001.rank0.bin", kLargest)));
-  EXPECT_THAT(WriteGiB(*Value(files->Create("s3a://b/out.csv")), 98).ToString(),
-              HasSubstr("s3://b/out.csv needs more than the 97"));
-  EXPECT_EQ(WriteGiB(*Value(files->Create("gs://b/out.csv")), 98), absl::OkStatus());
+TEST_F(LargeFileTest, ACheckpointAndAnExportGoOnInFurtherObjects) {
+  scratch_.Write("rows.csv", MixedTable(20, 1));
+  const std::string train =
+      "train --device cpu --label y --hidden 1700,1700 --holdout 0 --train-files rows.csv "
+      "--job-dir s3://bucket/job --train-steps ";
+  const std::string predict = "predict --device cpu --files rows.csv --model ";
+  Ok(InPieces(train + "1"));
+  EXPECT_EQ(Json(InPieces(train + "2"))["resumed_from"], 1);
+  const std::string expected = Ok(predict + "s3://bucket/job");
+
+  Ok(InPieces("export --model s3://bucket/job --out s3://bucket/served"));
+  Ok("export --model s3://bucket/job --out whole");
+  EXPECT_TRUE(Object("served/model.safetensors") + Object("served/model.safetensors.piece-1") ==
+              scratch_.Read("whole/model.safetensors"));
+  for (const std::string& model : {std::string("s3://bucket/served"), store_.Path("served")})
+    EXPECT_EQ(Ok(predict + model), expected);
+
+  for (const char* key : {"job/model-000002.rank0.2.bin", "served/model.safetensors.piece-1"})
+    ASSERT_TRUE(std::filesystem::remove(store_.Path(key)));
+  for (const char* model : {"s3://bucket/job", "s3://bucket/served"})
+    ExpectFailure(predict + model, 3, {"cut short"});
+
+  EXPECT_TRUE(Has("job/model-000002.rank0.1.bin"));
+  Ok(train + "1 --restart --hidden 2");
+  EXPECT_FALSE(Has("job/model-000002.rank0.1.bin"));
 }
 
-using PiecesTest = JobTest;
+TEST_F(LargeFileTest, PredictionsInPiecesAreWholeOrAbsentAndNeverPassForOneFile) {
+  std::string rows = "y,x,note\n";
+  for (int i = 0; i < 2200; ++i)
+    absl::StrAppendFormat(&rows, "%d,%d,%s\n", i % 2, i, std::string(10'000, 'n'));
+  scratch_.Write("rows.csv", rows);
+  scratch_.Write("bad.csv", rows + "1,1x,n\n");
+  scratch_.Write("train.csv", "y,x\n0,1.5\n1,2.5\n");
+  Ok("train --device cpu --label y --hidden 2 --holdout 0 --train-files train.csv --job-dir job");
+  const std::string predict = "predict --device cpu --model job --keep note --eval-batch-size 16 --files ";
 
-TEST_F(PiecesTest, ACheckpointInPiecesIsReadResumedAndRemoved) {
-  Configure("epochs: 1 keep_checkpoints: 1");
-  Ok("train job.txtpb");
-  const std::string expected = Predict();
-  for (const auto& [name, bytes] : Files("job")) {
-    if (!name.ends_with(".bin")) continue;
-    const size_t size = bytes.size() / 3 | 1;
-    for (int piece = 0; piece * size < bytes.size(); ++piece)
-      scratch_.Write("job/" + PieceName(name, piece), bytes.substr(piece * size, size));
-  }
-  ASSERT_TRUE(scratch_.Has("job/model-000001.rank0.2.bin"));
-  EXPECT_EQ(Predict(), expected);
+  ExpectFailure(InPieces(predict + "bad.csv --out s3://bucket/out.csv"), 3, {"'1x'"});
+  EXPECT_THAT(store_.Requests(), testing::Contains(testing::HasSubstr("PUT /bucket/out.csv?")));
+  EXPECT_TRUE(std::filesystem::is_empty(store_.Path("")));
 
-  std::filesystem::rename(scratch_.Path("job/model-000001.rank0.2.bin"), scratch_.Path("aside"));
-  ExpectFailure("predict --device cpu --files test.csv --model job", 3, {"cut short"});
-  std::filesystem::rename(scratch_.Path("aside"), scratch_.Path("job/model-000001.rank0.2.bin"));
+  ExpectFailure(InPieces(predict + "rows.csv --out s3://bucket/out.csv"), 1,
+                {"goes on in s3://bucket/out.csv.piece-1, s3://bucket/out.csv.piece-2. Join"});
+  EXPECT_TRUE(Object("out.csv") + Object("out.csv.piece-1") + Object("out.csv.piece-2") ==
+              Ok(predict + "rows.csv"));
+}
 
-  EXPECT_GT(Json("train job.txtpb --epochs 2")["resumed_from"], 0);
-  const std::string resumed = Predict();
-  Ok("train job.txtpb --epochs 2 --restart");
-  EXPECT_EQ(Predict(), resumed);
-  EXPECT_FALSE(scratch_.Has("job/model-000001.rank0.2.bin"));
+TEST_F(LargeFileTest, AWrongNumberOfPartsIsToldBeforeAnyWork) {
+  ExpectFailure({"status s3://bucket/job", "env TESSERA_S3_MAX_PARTS=many"}, 1, {"TESSERA_S3_MAX_PARTS"});
 }
 
 }  // namespace

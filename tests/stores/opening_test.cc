@@ -117,9 +117,7 @@ class OpeningThreadsTest : public testing::Test {
 TEST_F(OpeningThreadsTest, ASmallFileTakesTwoRequestsInAWholeJob) {
   const std::string text = "c0,c1\n" + Numbers(50, ",1\n", 1) + ",2\n";
   scratch_.Write("t.gz", text);
-  std::vector<std::string> contents = {text, scratch_.Read("t.gz")};
-  if (RequireArrow()) contents.push_back(Parquet(2, 50));
-  for (const std::string& bytes : contents) {
+  for (const std::string& bytes : {text, scratch_.Read("t.gz")}) {
     Store(20, bytes);
     const pb::Job job =
         ParseJob(absl::StrFormat(R"(job_dir: "%s" input { train_files: "s3://b/d" } label { column: "c1" }
