@@ -9,11 +9,13 @@
 namespace tessera::engine::test {
 namespace {
 
+// What the process holds already comes on top, and a sanitizer multiplies that.
+auto Leaves(double mib) {
+  return testing::AllOf(testing::Ge(mib * (1 << 20)), testing::Lt((mib + 1000) * (1 << 20)));
+}
+
 class ControlGroupTest : public CliTest {
  protected:
-  static constexpr double kMiB = 1 << 20;
-  static constexpr double kSlack = 200 * kMiB;  // What the process holds already counts as available.
-
   void SetUp() override {
     scratch_.Write("train.csv", MixedTable(50, 1));
     scratch_.Write("cgroup", "");
@@ -37,10 +39,10 @@ TEST_F(ControlGroupTest, AVersion1AncestorThatIsOutOfSightStillLimits) {
   scratch_.Write("groups/memory/memory.limit_in_bytes", "9223372036854771712\n");
   scratch_.Write("groups/memory/memory.usage_in_bytes", "1073741824\n");
   scratch_.Write("groups/memory/memory.stat", "hierarchical_memory_limit 9223372036854771712\n");
-  EXPECT_NEAR(Limit(), 4096 * kMiB, kSlack);
+  EXPECT_THAT(Limit(), Leaves(4096));
   scratch_.Write("groups/memory/memory.stat",
                  "hierarchical_memory_limit 2147483648\ntotal_inactive_file 536870912\n");
-  EXPECT_NEAR(Limit(), 1536 * kMiB, kSlack);
+  EXPECT_THAT(Limit(), Leaves(1536));
 }
 
 TEST_F(ControlGroupTest, TheLowerOfHighAndMaxLimitsInVersion2) {
@@ -52,7 +54,7 @@ TEST_F(ControlGroupTest, TheLowerOfHighAndMaxLimitsInVersion2) {
                                         {"max", "max", 4096}}) {
     scratch_.Write("groups/a/memory.high", high);
     scratch_.Write("groups/a/memory.max", max);
-    EXPECT_NEAR(Limit(), left * kMiB, kSlack) << high << " " << max;
+    EXPECT_THAT(Limit(), Leaves(left)) << high << " " << max;
   }
 }
 
