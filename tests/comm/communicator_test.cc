@@ -146,7 +146,7 @@ TEST(FailureTest, TheRankThatHangsIsNamedAndNotThoseThatWaitForIt) {
     return rank.peers.Join();
   });
   EXPECT_THAT(std::string(status.message()),
-              testing::MatchesRegex("rank 1 on host [^ ]* has been silent.*--timeout.*"));
+              testing::MatchesRegex("rank 1 on host [^ ]* has been silent.*machine.timeout.*"));
 }
 
 TEST(FailureTest, ARankThatWorksOnFilesMayTakeLongerThanTheTimeOut) {

@@ -47,11 +47,11 @@ TEST(FieldOptionsTest, ValuesOutsideTheirRangeAreNamed) {
     return std::string(CheckFields(Value(ParseJob(text, ""))).message());
   };
   EXPECT_EQ(check("training { dropout: 0.99 optimizer { epsilon: 1e-30 beta2: 0.9999999 } }"), "");
-  EXPECT_EQ(check("training { epochs: 0 }"), "training.epochs (--epochs) is 0, but must be from 1 to 1e+15");
+  EXPECT_EQ(check("training { epochs: 0 }"), "`training.epochs` is 0, but must be from 1 to 1e+15");
   EXPECT_EQ(check("training { dense_optimizer { learning_rate: 0 } }"),
-            "training.dense_optimizer.learning_rate (--dense-learning-rate) is 0, but must be above 0");
+            "`training.dense_optimizer.learning_rate` is 0, but must be above 0");
   EXPECT_EQ(check("columns { name: 'a' mean: nan }"), "column 'a': mean is not a finite number");
-  EXPECT_THAT(check("model { hidden: [4, 0] }"), HasSubstr("an entry of model.hidden (--hidden) is 0"));
+  EXPECT_THAT(check("model { hidden: [4, 0] }"), HasSubstr("an entry of `model.hidden` is 0"));
   EXPECT_THAT(check("model { hidden: 4 num_layers: 2 }"), HasSubstr("contradict"));
   EXPECT_THAT(check("input { block_size: '8' }"),
               HasSubstr("input.block_size is '8', but must be from 16 B"));

@@ -202,7 +202,7 @@ TEST(StoreTest, AnOutageIsWaitedForOnlyOnce) {
   });
   ASSERT_TRUE(files->Stat("s3://b/up").ok());
   EXPECT_THAT(Message(files->List("s3://b/d").status()),
-              AllOf(HasSubstr("cannot list s3://b/d: no route"), HasSubstr("--timeout")));
+              AllOf(HasSubstr("cannot list s3://b/d: no route"), HasSubstr("`machine.timeout`")));
   faults = 0;
   EXPECT_FALSE(files->Stat("s3://b/x").ok());
   EXPECT_EQ(faults, 1);
