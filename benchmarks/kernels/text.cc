@@ -39,7 +39,7 @@ class Sample {
   // Calls `use` on the cells of each row, and returns how many rows there are.
   template <typename Use>
   int Split(const Use& use) const {
-    std::vector<std::string_view> cells(layout().columns.size());
+    std::vector<Cell> cells(layout().columns.size());
     RecordSplitter splitter(text(), layout().dialect);
     int rows = 0;
     for (Record record; splitter.Next(cells, record); ++rows) use(cells);
@@ -87,15 +87,15 @@ void Split(benchmark::State& state, const Device& device, const Sample& sample) 
 
 // Every cell, as if all were categories.
 void Hash(benchmark::State& state, const Device& device, const Sample& sample) {
-  std::vector<std::string_view> all;
+  std::vector<Cell> all;
   sample.Split([&](const auto& cells) { all.insert(all.end(), cells.begin(), cells.end()); });
   MeasurePasses(state, device, sample, [&] {
-    for (const std::string_view cell : all) benchmark::DoNotOptimize(BucketOf(HashCategory(cell), 1000000));
+    for (const Cell cell : all) benchmark::DoNotOptimize(BucketOf(HashInline(cell), 1000000));
   });
 }
 
 void Parse(benchmark::State& state, const Device& device, const Sample& sample) {
-  std::vector<std::string_view> cells(sample.layout().columns.size());
+  std::vector<Cell> cells(sample.layout().columns.size());
   std::vector<uint64_t> rows((sample.format().MaxBytes() + (128 << 10)) / sizeof(uint64_t));
   BadRows bad_rows;
   MeasurePasses(state, device, sample, [&] {

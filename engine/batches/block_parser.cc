@@ -28,7 +28,7 @@ void BadRows::Add(const BadRows& more) {
   count += more.count - std::ssize(more.examples);
 }
 
-size_t BlockParser::Parse(std::span<std::string_view> cells, std::span<uint64_t> rows, BadRows& bad_rows) {
+size_t BlockParser::Parse(std::span<Cell> cells, std::span<uint64_t> rows, BadRows& bad_rows) {
   const size_t longest = encoder_->format().MaxBytes() / sizeof(uint64_t);
   const bool reads_held_rows = options_.holdout != nullptr && options_.holdout->side == Holdout::Side::kHeld;
   size_t used = 0;

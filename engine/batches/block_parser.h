@@ -58,7 +58,7 @@ class BlockParser {
 
   bool done() const { return splitter_.at_end(); }
   // Returns the words written. `cells` has room for every column, and `rows` for the longest row.
-  size_t Parse(std::span<std::string_view> cells, std::span<uint64_t> rows, BadRows& bad_rows);
+  size_t Parse(std::span<Cell> cells, std::span<uint64_t> rows, BadRows& bad_rows);
 
  private:
   const TextFile* file_ = nullptr;

@@ -8,28 +8,28 @@
 
 namespace tessera::engine {
 
-bool Holdout::Holds(uint64_t file, uint64_t place, std::span<const std::string_view> cells,
-                    std::span<const int> grouping, char delimiter) const {
+bool Holdout::Holds(uint64_t file, uint64_t place, Cells cells, std::span<const int> grouping,
+                    char delimiter) const {
   std::optional<uint64_t> group;
   for (const int cell : grouping) {
-    const std::string_view text = cell >= 0 && cell < std::ssize(cells) ? cells[cell] : "";
-    if (from) return TimeOf(text, delimiter) >= from;
-    const std::optional<uint64_t> own = GroupOf(text, delimiter);
+    const Cell value = cell >= 0 && cell < std::ssize(cells) ? cells[cell] : Cell();
+    if (from) return TimeOf(value, delimiter) >= from;
+    const std::optional<uint64_t> own = GroupOf(value, delimiter);
     if (own) group = group ? KeyedRandom(*group, *own) : own;
   }
   const uint64_t draw = group ? KeyedRandom(0, *group) : KeyedRandom(KeyedRandom(0, file), place);
   return static_cast<double>(draw) < share * 0x1p64;
 }
 
-std::optional<uint64_t> GroupOf(std::string_view cell, char delimiter) {
+std::optional<uint64_t> GroupOf(Cell cell, char delimiter) {
   if (double unused = 0; ParseNumber(cell, delimiter, unused) == NumberKind::kMissing) return std::nullopt;
-  return HashCategory(delimiter == ';' ? WithoutZeroFractionAfterComma(cell) : cell);
+  return HashCategory(Notation{delimiter}.CategoryOf(cell));
 }
 
-std::optional<double> TimeOf(std::string_view cell, char delimiter) {
+std::optional<double> TimeOf(Cell value, char delimiter) {
   double number = 0;
-  const NumberKind kind = ParseNumber(cell, delimiter, number);
-  if (kind == NumberKind::kNumber) return number;
+  if (ParseNumber(value, delimiter, number) == NumberKind::kNumber) return number;
+  const std::string_view cell = value.is_text() ? value.text() : "";
   constexpr size_t kDate = std::string_view("2000-01-31").size();
   if (cell.size() < kDate || (cell[4] != '-' && cell[4] != '/')) return std::nullopt;
   std::string text(cell);

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/io/typed_cell.h"
+
 namespace tessera::engine {
 
 // Splits the rows of some files in two. It takes no seed, so that jobs that are compared hold out the same
@@ -23,14 +25,13 @@ struct Holdout {
 
   // `grouping` has the places of `columns` among `cells`. A row without a group goes by where it stands, so
   // that equal rows fall on both sides as they do in new data. `place` is as in TextFile::counts_places.
-  bool Holds(uint64_t file, uint64_t place, std::span<const std::string_view> cells,
-             std::span<const int> grouping, char delimiter) const;
+  bool Holds(uint64_t file, uint64_t place, Cells cells, std::span<const int> grouping, char delimiter) const;
 };
 
 // The hash of a cell that names a group; nothing for a missing one.
-std::optional<uint64_t> GroupOf(std::string_view cell, char delimiter);
+std::optional<uint64_t> GroupOf(Cell cell, char delimiter);
 
 // A number, or the seconds since 1970 of a date or a time written as in ISO 8601.
-std::optional<double> TimeOf(std::string_view cell, char delimiter);
+std::optional<double> TimeOf(Cell cell, char delimiter);
 
 }  // namespace tessera::engine

@@ -21,7 +21,7 @@ struct ReaderBuffers {
   // A block on its way from text to rows.
   struct Lane {
     std::span<char> text;
-    std::span<std::string_view> cells;
+    std::span<Cell> cells;
     std::span<uint64_t> rows;
   };
 

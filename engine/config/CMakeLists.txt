@@ -11,7 +11,6 @@ target_sources(tessera_config PRIVATE
   infer_reading.cc
   input_files.cc
   job_input.cc
-  number_ids.cc
   one_class.cc
   remarks.cc
   resolve.cc

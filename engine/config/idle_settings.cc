@@ -15,10 +15,6 @@ namespace {
 // Each of these returns why a condition does not hold, or nothing if it does.
 std::string Unless(bool holds, const std::string& reason) { return holds ? "" : reason; }
 
-bool IsCategories(const pb::Column& column) {
-  return column.type() == pb::Column::CATEGORICAL || IsBag(column);
-}
-
 bool HasPrefixes(const pb::Job& job, const pb::Column& column) {
   return column.type() == pb::Column::IP && IpEncodingOf(column, job.features()) == pb::PREFIXES;
 }
@@ -58,13 +54,13 @@ std::string WhyColumnLacks(pb::Condition condition, const pb::Job& job, const pb
     case pb::IP_TYPE:
       return unless(type == pb::Column::IP);
     case pb::CATEGORIES:
-      return unless(IsCategories(column));
+      return unless(HasCategories(column));
     case pb::HASHED_CATEGORIES:
-      return Unless(IsCategories(column) && !column.has_identity_rows(), "it is not hashed");
+      return Unless(HasCategories(column) && !column.has_identity_rows(), "it is not hashed");
     case pb::IP_PREFIXES:
       return unless(HasPrefixes(job, column));
     case pb::CATEGORIES_OR_IP_PREFIXES:
-      return unless(IsCategories(column) || HasPrefixes(job, column));
+      return unless(HasCategories(column) || HasPrefixes(job, column));
     default:
       return WhyEncodingLacks(condition, column);
   }
@@ -99,7 +95,7 @@ bool HasUnsizedTable(const pb::Job& job) {
   return std::ranges::any_of(job.crosses(), is_unsized) ||
          std::ranges::any_of(job.columns(), [&](const pb::Column& column) {
            return is_unsized(column) &&
-                  (HasPrefixes(job, column) || (IsCategories(column) && !column.has_identity_rows()));
+                  (HasPrefixes(job, column) || (HasCategories(column) && !column.has_identity_rows()));
          });
 }
 

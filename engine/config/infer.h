@@ -1,26 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "engine/base/reporter.h"
 #include "engine/config/training_defaults.h"
 #include "engine/data/text_file.h"
-#include "engine/features/ip_ranges.h"
+#include "engine/features/column_sample.h"
 #include "proto/job.pb.h"
 
 namespace tessera::engine {
-
-// What a sample suggests of all the training files.
-struct DataProfile {
-  double rows = 0;
-  std::map<std::string, double> distinct_values;  // By column, cross or part of an address.
-  std::map<std::string, double> distinct_ipv6;    // Among those of a part.
-  std::set<std::string> address_columns;          // Whatever their types.
-};
 
 struct SampleReport {
   int64_t rows = 0;
@@ -37,6 +26,6 @@ struct SampleReport {
 // and only one value is ignored if `eval_files` lack it.
 absl::StatusOr<SampleReport> InferFromSample(FileSystem& file_system, const TextFiles& files,
                                              const TextFiles& eval_files, const IpRangeTables& ranges,
-                                             RowSource row_source, pb::Job& job);
+                                             pb::Job& job);
 
 }  // namespace tessera::engine

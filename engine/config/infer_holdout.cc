@@ -64,7 +64,7 @@ absl::StatusOr<std::string> FindGroups(HoldoutSample& sample, const pb::Job& job
     for (size_t i = 0; i < columns.size(); ++i)
       sample.scratch[places.size() * columns.size() + i] = GroupOf(row.cells[i], row.delimiter).value_or(0);
     uint64_t& hash = sample.rows[places.size()].features;
-    for (const std::string_view cell : row.cells.first(features)) hash = KeyedRandom(hash, HashBytes(cell));
+    for (const std::string_view cell : row.texts.first(features)) hash = KeyedRandom(hash, HashBytes(cell));
     places.push_back(row.place);
   };
   TESSERA_RETURN_IF_ERROR(sample.sampler.Pass(columns, note).status());
@@ -107,7 +107,7 @@ absl::StatusOr<std::vector<double>> SampleTimes(Sampler& sampler, const std::str
     const std::optional<double> time = TimeOf(row.cells[0], row.delimiter);
     if (!time) {
       others += GroupOf(row.cells[0], row.delimiter) ? 1 : 0;
-      local_dates += IsLocalDate(row.cells[0]) ? 1 : 0;
+      local_dates += IsLocalDate(row.texts[0]) ? 1 : 0;
     } else if (++seen <= kMostTimes) {
       times.push_back(*time);
     } else if (const uint64_t replaced = KeyedRandom(0, seen) % seen; replaced < kMostTimes) {

@@ -25,7 +25,7 @@ absl::Status CheckSeveralClasses(Sampler& sampler, const IpRangeTables& ranges, 
         is_settled = ++bad_rows > job.input().max_bad_rows();  // Training will name that row.
       } else if (row.weight > 0 && !only) {
         only = row.label;
-        spelling = sampled.cells[0];
+        spelling = sampled.texts[0];
       } else {
         is_settled = row.weight > 0 && row.label != only;
       }

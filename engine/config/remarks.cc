@@ -31,8 +31,10 @@ void ListColumns(const ResolvedJob& resolved, Reporter& reporter) {
   // Many columns are listed by type only.
   constexpr int kMostListed = 20;
   if (job.columns_size() > kMostListed) {
-    for (const auto type : {pb::Column::NUMERIC, pb::Column::CATEGORICAL, pb::Column::MULTI,
-                            pb::Column::WEIGHTED, pb::Column::IP, pb::Column::IGNORE}) {
+    std::vector<pb::Column::Type> types;
+    for (const FeatureType* type : FeatureTypes()) types.push_back(type->type);
+    types.push_back(pb::Column::IGNORE);
+    for (const pb::Column::Type type : types) {
       std::vector<std::string> names;
       for (const pb::Column& column : job.columns()) {
         if (column.type() == type) names.push_back(column.name());
@@ -47,28 +49,7 @@ void ListColumns(const ResolvedJob& resolved, Reporter& reporter) {
   for (const pb::Column& column : job.columns()) {
     std::string text =
         absl::StrFormat("  %s: %s", Quote(column.name()), pb::Column::Type_Name(column.type()));
-    if (column.type() == pb::Column::NUMERIC) {
-      absl::StrAppendFormat(&text, ", %smean %.4g, stddev %.4g, %d bins",
-                            column.transform() == pb::Column::LOG ? "log, " : "", column.mean(),
-                            column.stddev(), column.bins() > 0 ? column.bin_boundaries_size() + 1 : 0);
-    } else if (column.type() == pb::Column::IP) {
-      absl::StrAppendFormat(&text, ", %s%s", pb::IpEncoding_Name(IpEncodingOf(column, job.features())),
-                            column.ipv6() ? ", with IPv6" : "");
-    } else if (column.encoding() == pb::EXACT) {
-      text += ", up to " + FormatCount(column.capacity()) + " rows";
-    } else if (column.has_identity_rows()) {
-      text += ", ids below " + FormatCount(column.identity_rows());
-    } else if (column.type() != pb::Column::IGNORE) {
-      text += ", " +
-              FormatCount(column.has_hash_buckets() ? column.hash_buckets() : job.features().hash_buckets()) +
-              " buckets";
-      if (column.vocabulary_size() > 0)
-        text += " beside " + FormatCount(column.vocabulary_size()) + " known values";
-    }
-    if (!column.numbers().empty())
-      absl::StrAppendFormat(&text, ", %d of its ids as numbers", column.numbers_size());
-    if (column.type() == pb::Column::WEIGHTED && column.transform() == pb::Column::LOG)
-      text += ", log of the weights";
+    if (const auto describe = TypeOf(column).describe) text += ", " + describe(column, job.features());
     if (SharesTable(column)) text += ", in the table " + Quote(column.shared_table());
     reporter.Note(
         {"tables", column.has_encoding() ? text + ", " + pb::Encoding_Name(column.encoding()) : text});

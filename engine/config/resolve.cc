@@ -35,12 +35,12 @@ absl::StatusOr<uint64_t> ReadRangesOnFirstRank(const Rank& rank, ResolvedJob& re
   return bytes;
 }
 
-absl::Status InferOnFirstRank(const Rank& rank, RowSource row_source, ResolvedJob& resolved) {
+absl::Status InferOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
   TESSERA_ASSIGN_OR_RETURN(const uint64_t range_bytes, ReadRangesOnFirstRank(rank, resolved));
   if (rank.is_first()) {
     TESSERA_ASSIGN_OR_RETURN(resolved.sample,
                              InferFromSample(rank.file_system, resolved.train_files, resolved.eval_files,
-                                             resolved.ip_ranges, row_source, resolved.job));
+                                             resolved.ip_ranges, resolved.job));
     resolved.sample.bytes = std::max(resolved.sample.bytes, range_bytes);
     TESSERA_RETURN_IF_ERROR(ChooseDecaySteps(resolved.sample.size, *resolved.job.mutable_training()));
     ChooseRates(resolved.sample.size, resolved.job);
@@ -48,17 +48,13 @@ absl::Status InferOnFirstRank(const Rank& rank, RowSource row_source, ResolvedJo
   TESSERA_ASSIGN_OR_RETURN(const std::vector<double> rows,
                            rank.peers.AllGatherValues(resolved.sample.profile.rows));
   resolved.sample.profile.rows = rows[0];
-  TESSERA_ASSIGN_OR_RETURN(const std::string inferred,
-                           rank.peers.Broadcast(resolved.job.SerializeAsString()));
-  const pb::Machine own_machine = resolved.job.machine();
-  if (!resolved.job.ParseFromString(inferred)) return RunFailure("the first rank's job is garbled");
-  *resolved.job.mutable_machine() = own_machine;
-  return absl::OkStatus();
+  return TakeFirstRanksJob(rank, resolved.job);
 }
 
-void RemarkOnJob(const ResolvedJob& resolved, RowSource row_source, Reporter& reporter) {
+void RemarkOnJob(const ResolvedJob& resolved, Reporter& reporter) {
   RemarkOnColumns(resolved, reporter);
-  if (row_source == RowSource::kFiles) reporter.Note({"length", DescribeLength(resolved.job.training())});
+  if (resolved.train_files.examples == nullptr)
+    reporter.Note({"length", DescribeLength(resolved.job.training())});
   reporter.Note({"rates", DescribeRates(resolved.job)});
 }
 
@@ -85,13 +81,18 @@ void PinEveryDefault(pb::Job& job) {
   DropIdleSettings(job);
 }
 
-absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const BaseJob* warm_start) {
+absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
+                                       const TextFiles* examples) {
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   TESSERA_RETURN_IF_ERROR(CheckSameJob(rank, job));
   ResolvedJob resolved{std::move(job)};
   if (warm_start != nullptr) {
     if (resolved.job.features().ip_ranges().empty()) resolved.ip_ranges = warm_start->ip_ranges;
     InheritSettings(warm_start->job, resolved.job);
+  }
+  if (examples != nullptr) {
+    resolved.train_files = *examples;
+    return resolved;
   }
   Pipes pipes;
   TESSERA_RETURN_IF_ERROR(InspectJobFiles(rank, warm_start, pipes, resolved));
@@ -100,8 +101,7 @@ absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const Base
   return resolved;
 }
 
-absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row_source,
-                      ResolvedJob& resolved) {
+absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, ResolvedJob& resolved) {
   Reporter& reporter = rank.reporter;
   const Layout& layout = resolved.train_files.layouts[0];
   const std::string& path = resolved.train_files.files[0].path;
@@ -119,7 +119,7 @@ absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row
   RemarkOnFiles(resolved, reporter);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));
   auto inherited = (warm_start != nullptr ? resolved.job : pb::Job::default_instance()).columns();
-  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, row_source, resolved));
+  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, resolved));
   // What the base's own sample left unset, such as a constant's bins, is part of what its weights mean.
   if (warm_start != nullptr) resolved.job.mutable_columns()->Swap(&inherited);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));  // It may have ignored more.
@@ -131,27 +131,27 @@ absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row
     TESSERA_RETURN_IF_ERROR(CheckSameModel(*warm_start, resolved.job, resolved.ip_ranges));
   WarnOfSome(resolved.sample.warnings, reporter);
   WarnOfSome(idle, reporter);
-  RemarkOnJob(resolved, row_source, reporter);
+  RemarkOnJob(resolved, reporter);
   return absl::OkStatus();
 }
 
-absl::Status MeasureJob(const Rank& rank, RowSource row_source, ResolvedJob& resolved) {
+absl::Status MeasureJob(const Rank& rank, ResolvedJob& resolved) {
   TESSERA_RETURN_IF_ERROR(ValidateJob(resolved.job));
   RemarkOnFiles(resolved, rank.reporter);
   TESSERA_RETURN_IF_ERROR(SelectNeededColumns(rank.file_system, resolved));
   pb::Job complete = resolved.job;
-  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, row_source, resolved));
+  TESSERA_RETURN_IF_ERROR(InferOnFirstRank(rank, resolved));
   resolved.job = std::move(complete);
   WarnOfSome(resolved.sample.warnings, rank.reporter);
-  RemarkOnJob(resolved, row_source, rank.reporter);
+  RemarkOnJob(resolved, rank.reporter);
   return absl::OkStatus();
 }
 
 absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
-                                       RowSource row_source) {
+                                       const TextFiles* examples) {
   if (warm_start != nullptr) TESSERA_RETURN_IF_ERROR(CheckSettingsApply(*warm_start, job));
-  TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved, InspectJob(rank, std::move(job), warm_start));
-  TESSERA_RETURN_IF_ERROR(InferJob(rank, warm_start, row_source, resolved));
+  TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved, InspectJob(rank, std::move(job), warm_start, examples));
+  TESSERA_RETURN_IF_ERROR(InferJob(rank, warm_start, resolved));
   return resolved;
 }
 

@@ -17,18 +17,19 @@ struct ResolvedJob {
 };
 
 // Checks a job against its files, and fills in all that it leaves open. Notes what it chose, and warns of
-// settings that have no effect. Every rank calls it, and only the first draws the sample.
+// settings that have no effect. Every rank calls it, and only the first draws the sample. `examples` take the
+// place of the files.
 absl::StatusOr<ResolvedJob> ResolveJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
-                                       RowSource row_source = RowSource::kFiles);
+                                       const TextFiles* examples = nullptr);
 
 // Its two halves. The first only finds the files, which may be pipes that cannot be read again.
-absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const BaseJob* warm_start);
-absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, RowSource row_source,
-                      ResolvedJob& resolved);
+absl::StatusOr<ResolvedJob> InspectJob(const Rank& rank, pb::Job job, const BaseJob* warm_start,
+                                       const TextFiles* examples = nullptr);
+absl::Status InferJob(const Rank& rank, const BaseJob* warm_start, ResolvedJob& resolved);
 
 // In place of the second, for a job that is complete: it stays as it is, and only the plan learns from the
 // sample.
-absl::Status MeasureJob(const Rank& rank, RowSource row_source, ResolvedJob& resolved);
+absl::Status MeasureJob(const Rank& rank, ResolvedJob& resolved);
 
 // Spells out the schema's defaults that apply, so that a later release's do not change what a saved job
 // means.

@@ -95,4 +95,12 @@ absl::Status CheckSameDirectory(const Rank& rank, const std::string& directory) 
   return status;
 }
 
+absl::Status TakeFirstRanksJob(const Rank& rank, pb::Job& job) {
+  const pb::Machine own_machine = job.machine();
+  TESSERA_ASSIGN_OR_RETURN(const std::string first, rank.peers.Broadcast(job.SerializeAsString()));
+  if (!job.ParseFromString(first)) return RunFailure("the first rank's job is garbled");
+  *job.mutable_machine() = own_machine;
+  return absl::OkStatus();
+}
+
 }  // namespace tessera::engine

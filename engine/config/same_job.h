@@ -19,4 +19,7 @@ absl::Status CheckSameFiles(const Rank& rank, const TextFiles& files);
 // That every rank can write to `directory`, and sees what the first one writes there.
 absl::Status CheckSameDirectory(const Rank& rank, const std::string& directory);
 
+// Each rank keeps its own machine settings.
+absl::Status TakeFirstRanksJob(const Rank& rank, pb::Job& job);
+
 }  // namespace tessera::engine

@@ -30,45 +30,57 @@ Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes siz
 
 Sampler Sampler::OfEveryRow() const { return {file_system_, source_.files(), sizes_, {}, INT64_MAX}; }
 
+// A caller's examples are one block, which counts a further row: more are yet to come.
+absl::StatusOr<std::optional<BlockSource::Ticket>> Sampler::NextBlock(bool is_first, std::span<char> buffer) {
+  const TextFiles& files = source_.files();
+  if (files.examples != nullptr) {
+    const TextBlock all{files.files.data(), 0, *files.examples, buffer, files.example_count + 1};
+    return is_first ? std::optional(BlockSource::Ticket{all}) : std::nullopt;
+  }
+  if (is_first) TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(0, buffer));
+  TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket, source_.Next(buffer));
+  if (ticket) source_.Announce(1, [](BlockName) { return true; });
+  return ticket;
+}
+
 absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> columns,
                                                absl::FunctionRef<void(const Row&)> visit) {
   const TextFiles& files = source_.files();
   std::vector<std::vector<int>> positions(files.layouts.size());
-  std::vector<std::vector<char>> list_separators(files.layouts.size());
   for (int layout = 0; layout < std::ssize(positions); ++layout) {
     ColumnIndex index(files, layout);
     for (const std::string& name : columns) {
       TESSERA_ASSIGN_OR_RETURN(positions[layout].emplace_back(), index.Find(name));
-      list_separators[layout].push_back(files.layouts[layout].ListSeparatorOf(positions[layout].back()));
     }
   }
   TESSERA_ASSIGN_OR_RETURN(const Allocation memory, AllocateHost(sizes_.BufferBytes()));
   const std::span buffer(static_cast<char*>(memory.get()), sizes_.BufferBytes());
-  std::vector<std::string_view> cells(files.MostColumns());
-  std::vector<std::string_view> chosen(columns.size());
+  std::vector<Cell> cells(files.MostColumns());
+  std::vector<Cell> chosen(columns.size());
+  std::vector<std::string_view> texts(columns.size());
+  std::vector<std::string> printed(columns.size());
 
   Outcome outcome;
   uint64_t seen = 0;
   double earlier_lines = 0;
   bool took_all = true;
-  TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(0, buffer));
-  while (true) {
-    TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket, source_.Next(buffer));
+  for (bool is_first = true;; is_first = false) {
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket, NextBlock(is_first, buffer));
     if (!ticket) break;
-    source_.Announce(1, [](BlockName) { return true; });
     TESSERA_ASSIGN_OR_RETURN(const TextBlock block, source_.Redeem(*ticket, buffer));
     const Layout& layout = files.LayoutOf(*block.file);
     constexpr double kGuessedShare = 1.0 / 64;
     outcome.share_read = source_.order().shuffle ? ticket->progress : kGuessedShare;
-    const auto lines = static_cast<double>(CountLineFeeds({block.text.data(), block.text.size()}));
-    outcome.rows_in_files = ticket->progress > 0 ? earlier_lines / ticket->progress : lines * blocks_;
+    const auto lines = static_cast<double>(
+        layout.is_packed() ? block.packed_lines : CountLineFeeds({block.text.data(), block.text.size()}));
+    outcome.rows_in_files =
+        ticket->progress > 0 ? earlier_lines / ticket->progress : lines * std::max(1.0, blocks_);
     earlier_lines += lines;
     const double chance = ChanceOfTaking(lines);
     RowSplitter splitter(block, layout, sizes_.max_row_bytes);
     for (RowSplitter::Row row; splitter.Next(cells, row);) {
       if (outcome.rows == rows_ || outcome.bad_rows.count == rows_) return outcome;
-      outcome.saw_quoted_line_break |=
-          row.spans_lines && !row.has_broken_quote && layout.syntax != Syntax::kParquet;
+      outcome.saw_quoted_line_break |= row.spans_lines && !row.has_broken_quote;
       // At random rather than every n-th, which could fall in step with a pattern in the rows.
       if (outcome.rows > 0 && (KeyedUniform(0, seen++) + 1) / 2 >= chance) {
         took_all = false;
@@ -78,13 +90,15 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
         outcome.bad_rows.Add({block.file, splitter.Place(), *row.fault});
         continue;
       }
-      for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = cells[positions[block.file->layout][i]];
-      if (std::ranges::all_of(row.cells, &std::string_view::empty)) {
-        continue;
+      if (std::ranges::all_of(row.cells, &Cell::empty)) continue;
+      std::ranges::transform(positions[block.file->layout], chosen.begin(), [&](int i) { return cells[i]; });
+      std::ranges::transform(chosen, texts.begin(), &Cell::bytes);
+      for (size_t i = 0; layout.is_packed() && i < chosen.size(); ++i) {
+        if (!chosen[i].is_text()) texts[i] = printed[i] = chosen[i].ToString();
       }
       outcome.chance = static_cast<double>(++outcome.rows) / static_cast<double>(seen + 1);
       visit({chosen,
-             list_separators[block.file->layout],
+             texts,
              layout.dialect.delimiter,
              block.file->layout,
              row.cells,
@@ -92,6 +106,7 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
       if (std::exchange(is_stopped_, false)) return outcome;
     }
   }
+  if (files.examples != nullptr) return outcome;
   outcome.saw_every_row = took_all;
   outcome.share_read = 1;
   outcome.rows_in_files = std::max(earlier_lines, static_cast<double>(outcome.rows));

@@ -18,12 +18,12 @@ namespace tessera::engine {
 class Sampler {
  public:
   struct Row {
-    std::span<const std::string_view> cells;  // In the order of `columns`.
-    std::span<const char> list_separators;    // For each: that of its list, or 0.
+    Cells cells;                              // In the order of `columns`.
+    std::span<const std::string_view> texts;  // Of each of them.
     char delimiter;
     int layout;
-    std::span<const std::string_view> all_cells;  // In the order of the layout.
-    std::pair<size_t, uint64_t> place;            // The number of its file, and where it stands in that.
+    Cells all_cells;                    // In the order of the layout.
+    std::pair<size_t, uint64_t> place;  // The number of its file, and where it stands in that.
   };
   struct Outcome {
     int64_t rows = 0;
@@ -53,6 +53,7 @@ class Sampler {
 
  private:
   double ChanceOfTaking(double lines) const;
+  absl::StatusOr<std::optional<BlockSource::Ticket>> NextBlock(bool is_first, std::span<char> buffer);
 
   FileSystem& file_system_;
   BlockSource source_;

@@ -48,8 +48,7 @@ std::map<std::string, std::vector<int>> ColumnsByTable(const pb::Job& job) {
 }  // namespace
 
 bool SharesTable(const pb::Column& column) {
-  return !column.shared_table().empty() &&
-         (!column.has_type() || column.type() == pb::Column::CATEGORICAL || IsBag(column));
+  return !column.shared_table().empty() && (!column.has_type() || HasCategories(column));
 }
 
 std::vector<Remark> SpreadSharedSettings(pb::Job& job) {

@@ -9,9 +9,6 @@
 
 namespace tessera::engine {
 
-// Where a job's rows come from. Of a stream, the sample does not tell how long it is.
-enum class RowSource : uint8_t { kFiles, kStream };
-
 struct DataSize {
   double rows = 0;            // An estimate; 0 for a stream.
   double values_per_row = 0;  // Numbers and ids.

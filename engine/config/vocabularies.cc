@@ -12,9 +12,7 @@
 namespace tessera::engine {
 namespace {
 
-bool MayBeHashed(const pb::Column& column) {
-  return (column.type() == pb::Column::CATEGORICAL || IsBag(column)) && !column.has_identity_rows();
-}
+bool MayBeHashed(const pb::Column& column) { return HasCategories(column) && !column.has_identity_rows(); }
 bool MayBeHashed(const pb::Cross& /*cross*/) { return true; }
 
 template <typename Visit>
@@ -70,7 +68,7 @@ absl::Status CountValues(Sampler& sampler, FeatureSchema schema, const std::stri
     tally_of_feature[feature.table] = &found->second;
     feature.keys = {.size = UINT64_MAX};  // The key is then the hash less 1.
   };
-  std::ranges::for_each(schema.columns, watch);
+  for (const auto& column : schema.columns) watch(*column);
   std::ranges::for_each(schema.crosses, watch);
   TESSERA_ASSIGN_OR_RETURN(
       const std::unique_ptr<RowEncoder> encoder,

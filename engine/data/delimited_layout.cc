@@ -33,13 +33,13 @@ class Head {
   Head(std::string text, Dialect dialect) : text_(std::move(text)), dialect_(dialect) {
     RecordSplitter splitter(text_, dialect);
     const auto delimiters = static_cast<size_t>(std::count(text_.begin(), text_.end(), dialect.delimiter));
-    std::vector<std::string_view> cells(std::min<size_t>(delimiters, kMaxColumns) + 1);
+    std::vector<Cell> cells(std::min<size_t>(delimiters, kMaxColumns) + 1);
     std::map<size_t, size_t> votes;
     for (Record record; lines_.size() < kHeadLines && splitter.Next(cells, record);) {
       const auto count = std::min<ptrdiff_t>(record.cell_count, std::ssize(cells));
-      lines_.push_back({record.offset,
-                        std::min(splitter.position(), text_.size()),
-                        {cells.begin(), cells.begin() + count},
+      std::vector<std::string_view> texts(count);
+      std::ranges::transform(cells.begin(), cells.begin() + count, texts.begin(), &Cell::text);
+      lines_.push_back({record.offset, std::min(splitter.position(), text_.size()), std::move(texts),
                         record.has_quoted_line_break && record.fault == Record::Fault::kNone,
                         text_[record.offset] == '"'});
       if (count > 1 && ++votes[count] > agreeing_) std::tie(width_, agreeing_) = *votes.find(count);

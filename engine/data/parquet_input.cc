@@ -13,8 +13,6 @@
 namespace tessera::engine {
 namespace {
 
-// The unit separator, so that a list's values may hold any visible character.
-constexpr char kListSeparator = '\x1f';
 // So that the list of parts does not grow with the rows.
 constexpr size_t kMostParts = 128;
 
@@ -31,28 +29,6 @@ absl::StatusOr<std::unique_ptr<ParquetFile>> OpenFooter(FileSystem& file_system,
   const FileInfo now = file_system.Stat(file.path).value_or(FileInfo());
   return now.kind == FileInfo::Kind::kFile && now.size != file.size ? Changed(file) : footer.status();
 }
-
-// Keeps a stream's file open for further streams.
-class SharingStream final : public ByteStream {
- public:
-  SharingStream(std::shared_ptr<const ParquetFile> file, std::unique_ptr<ByteStream> text)
-      : file_(std::move(file)), text_(std::move(text)) {}
-  // Any thread may open the next stream, and each thread's heap would keep what its streams once held.
-  ~SharingStream() override {
-    text_.reset();
-    file_.reset();
-    TrimHeap();
-  }
-
-  bool compressed() const override { return true; }
-  uint64_t file_position() const override { return text_->file_position(); }
-  absl::StatusOr<size_t> Read(std::span<char> buffer) override { return text_->Read(buffer); }
-  absl::StatusOr<std::unique_ptr<ByteStream>> Fork() override { return text_->Fork(); }
-
- private:
-  std::shared_ptr<const ParquetFile> file_;
-  std::unique_ptr<ByteStream> text_;
-};
 
 // Hive and Spark write awkward characters as %3A.
 std::string Unescape(std::string_view text) {
@@ -96,10 +72,12 @@ void CutIntoParts(const std::vector<ParquetRowGroup>& groups, ParquetInput& inpu
 bool StillFits(const ParquetInput& input, const ParquetFile& footer) {
   uint64_t rows = 0;
   for (const ParquetRowGroup& group : footer.row_groups()) rows += group.rows;
-  const std::vector<int>& columns = input.selection.columns;
+  const auto is_readable = [&](size_t column) {
+    return column < footer.columns().size() && footer.columns()[column].unreadable.empty();
+  };
   return rows == input.rows &&
          (input.parts.empty() || input.parts.back().end_group == footer.row_groups().size()) &&
-         (columns.empty() || columns.back() < std::ssize(footer.columns()));
+         std::ranges::all_of(input.selection.columns, is_readable);
 }
 
 // The positions of the columns that may be meant by `needed`; all, if one of those is absent.
@@ -148,14 +126,12 @@ uint64_t AnnounceParquet(FileSystem& file_system, const TextFile& file, std::opt
 absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string& pattern,
                                       size_t max_row_bytes, TextFile& file) {
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<ParquetFile> footer, OpenFooter(file_system, file));
-  Layout layout{.syntax = Syntax::kParquet, .list_separator = kListSeparator};
-  ParquetInput input{{.delimiter = layout.dialect.delimiter,
-                      .list_separator = kListSeparator,
-                      .max_row_bytes = max_row_bytes}};
+  Layout layout{.syntax = Syntax::kParquet};
+  ParquetInput input{{.max_row_bytes = max_row_bytes}};
   for (int i = 0; i < std::ssize(footer->columns()); ++i) {
     const ParquetColumn& column = footer->columns()[i];
-    if (column.kind == ParquetColumn::Kind::kUnsupported) {
-      layout.unreadable.emplace(column.name, column.type);
+    if (!column.unreadable.empty()) {
+      layout.unreadable.emplace(column.name, column.unreadable);
       continue;
     }
     input.selection.columns.push_back(i);
@@ -219,8 +195,8 @@ absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string>
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<ByteStream>> OpenParquetText(FileSystem& file_system, const TextFile& file,
-                                                            size_t first_part, size_t end_part) {
+absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,
+                                                             std::optional<size_t> part) {
   const ParquetInput& input = *file.parquet;
   std::shared_ptr<const ParquetFile> footer = input.open_file.lock();
   if (footer == nullptr) {
@@ -229,12 +205,18 @@ absl::StatusOr<std::unique_ptr<ByteStream>> OpenParquetText(FileSystem& file_sys
     input.open_file = footer;
   }
   ParquetSelection selection = input.selection;
-  if (first_part < end_part) {
-    selection.first_group = input.parts[first_part].first_group;
-    selection.end_group = input.parts[end_part - 1].end_group;
+  if (part) {
+    selection.first_group = input.parts[*part].first_group;
+    selection.end_group = input.parts[*part].end_group;
   }
-  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> text, footer->Read(selection));
-  return std::make_unique<SharingStream>(std::move(footer), std::move(text));
+  // It keeps the file open for further streams. Any thread may open the next, and each thread's heap would
+  // keep what its streams once held.
+  const auto close = [footer](ParquetRows* rows) mutable {
+    delete rows;
+    footer.reset();
+    TrimHeap();
+  };
+  return std::shared_ptr<ParquetRows>(footer->Read(selection).release(), close);
 }
 
 }  // namespace tessera::engine

@@ -48,7 +48,8 @@ absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string
 // so.
 absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string> needed, TextFiles& files);
 
-absl::StatusOr<std::unique_ptr<ByteStream>> OpenParquetText(FileSystem& file_system, const TextFile& file,
-                                                            size_t first_part, size_t end_part);
+// Of the file, or of one part.
+absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,
+                                                             std::optional<size_t> part);
 
 }  // namespace tessera::engine

@@ -44,8 +44,7 @@ HWY_INLINE Marks MarksOf(const char* text, Dialect dialect) {
 }
 
 // Splits `text` up to its first line feed or quote, and returns where that is.
-size_t SplitUpToStop(std::string_view text, Dialect dialect, std::span<std::string_view> cells,
-                     int& cell_count) {
+size_t SplitUpToStop(std::string_view text, Dialect dialect, std::span<Cell> cells, int& cell_count) {
   const char* start = text.data();
   size_t count = 0;
   uint64_t padding = 0;
@@ -65,17 +64,17 @@ size_t SplitUpToStop(std::string_view text, Dialect dialect, std::span<std::stri
     for (uint64_t left = marks.delimiters & before_stop; left != 0; left &= left - 1, ++count) {
       const char* const end = word + std::countr_zero(left);
       if (count < cells.size()) [[likely]] {
-        cells[count] = {start, end};
+        cells[count] = std::string_view(start, end);
       }
       start = end + 1;
     }
     stops = marks.stops != 0;
     offset += std::countr_zero(marks.stops);
   }
-  if (count < cells.size()) cells[count] = {start, text.data() + offset};
+  if (count < cells.size()) cells[count] = std::string_view(start, text.data() + offset);
   cell_count = static_cast<int>(++count);
   for (size_t i = 0; padding != 0 && i < std::min(count, cells.size()); ++i) {
-    cells[i] = TrimPadding(cells[i].data(), cells[i].data() + cells[i].size());
+    cells[i] = TrimPadding(cells[i].text());
   }
   return offset;
 }
@@ -89,7 +88,7 @@ namespace tessera::engine {
 
 HWY_EXPORT(SplitUpToStop);
 
-bool RecordSplitter::Next(std::span<std::string_view> cells, Record& record) {
+bool RecordSplitter::Next(std::span<Cell> cells, Record& record) {
   while (!at_end()) {
     record = {.offset = position_};
     if (!SplitPlain(cells, record)) {
@@ -102,7 +101,7 @@ bool RecordSplitter::Next(std::span<std::string_view> cells, Record& record) {
 }
 
 // Gives up, having moved nothing, at the first quote.
-bool RecordSplitter::SplitPlain(std::span<std::string_view> cells, Record& record) {
+bool RecordSplitter::SplitPlain(std::span<Cell> cells, Record& record) {
   const std::string_view rest(text_.data() + position_, text_.size() - position_);
   int count = 0;
   const size_t length = HWY_DYNAMIC_DISPATCH(SplitUpToStop)(rest, dialect_, cells, count);
@@ -112,14 +111,14 @@ bool RecordSplitter::SplitPlain(std::span<std::string_view> cells, Record& recor
   return true;
 }
 
-void RecordSplitter::SplitQuoted(std::span<std::string_view> cells, Record& record) {
+void RecordSplitter::SplitQuoted(std::span<Cell> cells, Record& record) {
   for (bool more = true; more; ++record.cell_count) {
     while (!at_end() && IsPadding(text_[position_], dialect_.delimiter)) ++position_;
     const bool quoted = !at_end() && text_[position_] == '"';
     const std::string_view content = quoted ? TakeQuotedCell(record) : std::string_view();
     const size_t start = position_;
     while (!at_end() && text_[position_] != dialect_.delimiter && text_[position_] != '\n') ++position_;
-    const std::string_view bare = TrimPadding(text_.data() + start, text_.data() + position_);
+    const std::string_view bare = TrimPadding({text_.data() + start, position_ - start});
     if (quoted && !bare.empty() && record.fault == Record::Fault::kNone) {
       record.fault = Record::Fault::kTextAfterQuote;
       record.fault_cell = record.cell_count;

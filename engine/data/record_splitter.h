@@ -5,6 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "engine/io/typed_cell.h"
+
 namespace tessera::engine {
 
 struct Dialect {
@@ -18,12 +20,6 @@ struct Dialect {
 // What is dropped round a cell.
 inline bool IsPadding(char c, char delimiter) {
   return c != delimiter && (c == ' ' || c == '\t' || c == '\r');
-}
-
-inline std::string_view TrimPadding(const char* begin, const char* end) {
-  while (begin < end && static_cast<unsigned char>(end[-1]) <= ' ' && IsPadding(end[-1], '\n')) --end;
-  while (begin < end && static_cast<unsigned char>(*begin) <= ' ' && IsPadding(*begin, '\n')) ++begin;
-  return {begin, end};
 }
 
 // Takes the first word off `text`, with the padding round it.
@@ -57,14 +53,14 @@ class RecordSplitter {
   RecordSplitter(std::span<char> text, Dialect dialect) : text_(text), dialect_(dialect) {}
 
   // Returns false at the end. Cells for which `cells` has no room are only counted.
-  bool Next(std::span<std::string_view> cells, Record& record);
+  bool Next(std::span<Cell> cells, Record& record);
 
   bool at_end() const { return position_ >= text_.size(); }
   size_t position() const { return position_; }
 
  private:
-  bool SplitPlain(std::span<std::string_view> cells, Record& record);
-  void SplitQuoted(std::span<std::string_view> cells, Record& record);
+  bool SplitPlain(std::span<Cell> cells, Record& record);
+  void SplitQuoted(std::span<Cell> cells, Record& record);
   std::string_view TakeQuotedCell(Record& record);
 
   std::span<char> text_;

@@ -14,31 +14,18 @@ RowSplitter::RowSplitter(const TextBlock& block, const Layout& layout, size_t ma
     : block_(block),
       layout_(&layout),
       max_row_bytes_(max_row_bytes),
-      is_sparse_(layout.syntax == Syntax::kLibsvm || layout.syntax == Syntax::kLibffm),
-      must_decode_(!layout.is_raw && !IsUtf8({block.text.data(), block.text.size()})),
+
+      must_decode_(!layout.is_raw && (layout.is_packed() || !IsUtf8(block_text()))),
       records_(block.text, layout.dialect) {}
 
-bool RowSplitter::Next(std::span<std::string_view> cells, Row& row) {
-  if (!(is_sparse_ ? NextSparse(cells, row) : NextDelimited(cells, row))) return false;
-  ++rows_;
-  const size_t bytes = end_ - begin_;
-  bool fits = bytes <= max_row_bytes_;
-  if (must_decode_ && fits) [[unlikely]] {
-    const size_t taken = layout_->syntax == Syntax::kLibffm ? bytes + 1 : 0;
-    fits = Decode(row.cells, block_.spare.subspan(std::min(taken, block_.spare.size())));
-  }
-  if (!fits) RefuseLength(row);
-  return true;
-}
-
-bool RowSplitter::NextDelimited(std::span<std::string_view> cells, Row& row) {
+[[gnu::always_inline]] inline bool RowSplitter::NextDelimited(std::span<Cell> cells, Row& row) {
   Record record;
   if (!records_.Next(cells, record)) return false;
   begin_ = record.offset;
   end_ = std::min(records_.position(), block_.text.size());
   const size_t columns = layout_->columns.size();
   row.cells = cells.first(std::min<size_t>(record.cell_count, columns));
-  row.may_be_blank = layout_->syntax == Syntax::kDelimited;
+  row.may_be_blank = true;
   row.spans_lines = record.has_quoted_line_break;
   row.has_broken_quote = record.fault != Record::Fault::kNone;
   const bool is_usual = !row.has_broken_quote && std::cmp_equal(record.cell_count, columns) &&
@@ -48,7 +35,32 @@ bool RowSplitter::NextDelimited(std::span<std::string_view> cells, Row& row) {
   return true;
 }
 
-bool RowSplitter::NextSparse(std::span<std::string_view> cells, Row& row) {
+bool RowSplitter::Next(std::span<Cell> cells, Row& row) {
+  const bool has_row = layout_->syntax == Syntax::kDelimited ? NextDelimited(cells, row)
+                       : layout_->is_packed()                ? NextPacked(cells, row)
+                                                             : NextSparse(cells, row);
+  if (!has_row) return false;
+  ++rows_;
+  const size_t bytes = end_ - begin_;
+  bool fits = bytes <= max_row_bytes_ || layout_->is_packed();  // Their source has measured those.
+  if (must_decode_ && fits) [[unlikely]] {
+    const size_t taken = layout_->syntax == Syntax::kLibffm ? bytes + 1 : 0;
+    fits = Decode(row.cells, block_.spare.subspan(std::min(taken, block_.spare.size())));
+  }
+  if (!fits) RefuseLength(row);
+  return true;
+}
+
+bool RowSplitter::NextPacked(std::span<Cell> cells, Row& row) {
+  std::string_view rest = block_text().substr(begin_ = end_);
+  if (rest.empty()) return false;
+  row = {cells.first(layout_->columns.size())};
+  for (Cell& cell : row.cells) cell = Cell::Unpack(rest);
+  end_ = block_.text.size() - rest.size();
+  return true;
+}
+
+bool RowSplitter::NextSparse(std::span<Cell> cells, Row& row) {
   const std::string_view all = block_text();
   while (end_ < all.size()) {
     begin_ = end_;
@@ -67,8 +79,7 @@ bool RowSplitter::NextSparse(std::span<std::string_view> cells, Row& row) {
 }
 
 // Of a record that is known to be wrong.
-std::optional<RowFault> RowSplitter::CheckShape(const Record& record,
-                                                std::span<const std::string_view> cells) const {
+std::optional<RowFault> RowSplitter::CheckShape(const Record& record, Cells cells) const {
   std::string_view shown = text();
   while (shown.ends_with('\n') || shown.ends_with('\r')) shown.remove_suffix(1);
   const std::string row = Quote(IsUtf8(shown) ? shown : AsUtf8(shown.substr(0, 256)));
@@ -101,18 +112,27 @@ std::optional<RowFault> RowSplitter::CheckShape(const Record& record,
 }
 
 // Moves the cells that are not UTF-8 to `spare`. Returns whether the row is still short enough.
-bool RowSplitter::Decode(std::span<std::string_view> cells, std::span<char> spare) const {
+bool RowSplitter::Decode(std::span<Cell> cells, std::span<char> spare) const {
   size_t bytes = 0;
-  for (std::string_view& cell : cells) {
-    if (!IsUtf8(cell)) {
-      const size_t accents = std::count_if(cell.begin(), cell.end(), [](char c) { return (c & 0x80) != 0; });
-      if (cell.size() + (kMostUtf8Bytes - 1) * accents > spare.size()) return false;
-      cell = {spare.data(), DecodeWindows1252(cell, spare.data())};
-      spare = spare.subspan(cell.size());
+  for (Cell& cell : cells) {
+    const bool is_list = cell.kind() == Cell::Kind::kList;
+    bool is_sound = is_list || IsUtf8(cell.bytes());
+    for (std::string_view rest = is_list ? cell.bytes() : ""; !rest.empty();)
+      is_sound &= IsUtf8(Cell::Unpack(rest).bytes());
+    if (!is_sound) {
+      // A list's values may also outgrow their short form.
+      const size_t accents = std::ranges::count_if(cell.bytes(), [](char c) { return (c & 0x80) != 0; });
+      if ((is_list ? 2 : 1) * cell.bytes().size() + (kMostUtf8Bytes - 1) * accents > spare.size())
+        return false;
+      char* end = is_list ? spare.data() : DecodeWindows1252(cell.text(), spare.data());
+      for (std::string_view rest = is_list ? cell.bytes() : ""; !rest.empty();)
+        end = Cell(AsUtf8(Cell::Unpack(rest).text())).Pack(end);
+      cell = is_list ? Cell::OfList({spare.data(), end}) : std::string_view(spare.data(), end);
+      spare = spare.subspan(cell.bytes().size());
     }
-    bytes += cell.size();
+    bytes += cell.bytes().size();
   }
-  return bytes <= max_row_bytes_;
+  return bytes <= (layout_->is_packed() ? 2 : 1) * max_row_bytes_;
 }
 
 // Its cells could not be copied out.

@@ -11,11 +11,11 @@
 
 namespace tessera::engine {
 
-// Cuts a block of any syntax into rows, with a cell of UTF-8 for each of its layout's columns.
+// Cuts a block of any syntax into rows, with a cell for each of its layout's columns. Text is UTF-8.
 class RowSplitter {
  public:
   struct Row {
-    std::span<std::string_view> cells;  // With a fault, there may be fewer than columns.
+    std::span<Cell> cells;  // With a fault, there may be fewer than columns.
     std::optional<RowFault> fault;
     // Whether a quoted cell has a line break, and whether its quotes are sound.
     bool spans_lines = false;
@@ -23,10 +23,7 @@ class RowSplitter {
     bool may_be_blank = false;
 
     // Spreadsheets write an empty line as a row of empty cells.
-    bool is_blank() const {
-      return may_be_blank &&
-             std::all_of(cells.begin(), cells.end(), [](std::string_view cell) { return cell.empty(); });
-    }
+    bool is_blank() const { return may_be_blank && std::ranges::all_of(cells, &Cell::empty); }
   };
 
   RowSplitter() = default;
@@ -34,24 +31,27 @@ class RowSplitter {
   RowSplitter(const TextBlock& block, const Layout& layout, size_t max_row_bytes);
 
   // Returns false at the end. `cells` has room for every column. The row is valid until the next call.
-  bool Next(std::span<std::string_view> cells, Row& row);
-  bool at_end() const { return is_sparse_ ? end_ >= block_.text.size() : records_.at_end(); }
+  bool Next(std::span<Cell> cells, Row& row);
+  bool at_end() const {
+    return layout_ != nullptr && layout_->syntax == Syntax::kDelimited ? records_.at_end()
+                                                                       : end_ >= block_.text.size();
+  }
   std::string_view block_text() const { return {block_.text.data(), block_.text.size()}; }
   // Of the last row; see TextFile::counts_places.
   uint64_t Place();
 
  private:
-  bool NextDelimited(std::span<std::string_view> cells, Row& row);
-  bool NextSparse(std::span<std::string_view> cells, Row& row);
-  std::optional<RowFault> CheckShape(const Record& record, std::span<const std::string_view> cells) const;
-  bool Decode(std::span<std::string_view> cells, std::span<char> spare) const;
+  bool NextDelimited(std::span<Cell> cells, Row& row);
+  bool NextPacked(std::span<Cell> cells, Row& row);
+  bool NextSparse(std::span<Cell> cells, Row& row);
+  std::optional<RowFault> CheckShape(const Record& record, Cells cells) const;
+  bool Decode(std::span<Cell> cells, std::span<char> spare) const;
   void RefuseLength(Row& row) const;
   std::string_view text() const { return {block_.text.data() + begin_, end_ - begin_}; }
 
   TextBlock block_;
   const Layout* layout_ = nullptr;
   size_t max_row_bytes_ = 0;
-  bool is_sparse_ = false;
   bool must_decode_ = false;
   RecordSplitter records_;
   size_t begin_ = 0;  // Of the last row, in the text.

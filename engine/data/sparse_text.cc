@@ -12,13 +12,11 @@
 namespace tessera::engine {
 namespace {
 
-enum Cell : uint8_t { kLabel, kQid, kComment, kFeatures, kFirstField };
+enum Column : uint8_t { kLabel, kQid, kComment, kFeatures, kFirstField };
 
 constexpr std::string_view kFieldPrefix = "field";
 constexpr size_t kMostFields = 1024;
 constexpr size_t kNone = std::string_view::npos;
-
-std::string_view Trim(std::string_view text) { return TrimPadding(text.data(), text.data() + text.size()); }
 
 // Takes the next line off `text`.
 std::string_view TakeLine(std::string_view& text) {
@@ -35,7 +33,7 @@ struct Line {
 
   explicit Line(std::string_view text) {
     if (const size_t mark = text.find('#'); mark != kNone) {
-      comment = Trim(text.substr(mark + 1));
+      comment = TrimPadding(text.substr(mark + 1));
       text = text.substr(0, mark);
     }
     items = text;
@@ -48,7 +46,7 @@ struct Line {
       qid = word.substr(4);
       items = text;
     }
-    items = Trim(items);
+    items = TrimPadding(items);
   }
 };
 
@@ -85,21 +83,21 @@ std::pair<size_t, std::string_view> PlaceItem(std::string_view item, const std::
 }
 
 // A field's items need not be neighbours, so the first pass measures its cell, and the second fills it.
-void GatherFields(std::string_view items, const Layout& layout, std::span<std::string_view> cells,
-                  char* spare) {
+void GatherFields(std::string_view items, const Layout& layout, std::span<Cell> cells, char* spare) {
   const std::span bags = cells.subspan(kFeatures, 1 + layout.fields.size());
   std::fill(bags.begin(), bags.end(), std::string_view(spare, spare));
   for (std::string_view rest = items; !rest.empty();) {
     const auto [cell, text] = PlaceItem(TakeWord(rest), layout.fields);
-    cells[cell] = {spare, cells[cell].size() + text.size() + 1};
+    cells[cell] = std::string_view(spare, cells[cell].text_size() + text.size() + 1);
   }
   size_t used = 0;
-  for (std::string_view& bag : bags) used += std::exchange(bag, {spare + used, spare + used}).size();
+  for (Cell& bag : bags) used += std::exchange(bag, std::string_view(spare + used, 0)).text_size();
   for (std::string_view rest = items; !rest.empty();) {
     const auto [cell, text] = PlaceItem(TakeWord(rest), layout.fields);
-    char* end = spare + (cells[cell].data() - spare) + cells[cell].size();
-    if (!cells[cell].empty()) *end++ = ' ';
-    cells[cell] = {cells[cell].data(), std::copy(text.begin(), text.end(), end)};
+    const std::string_view bag = cells[cell].text();
+    char* end = spare + (bag.data() - spare) + bag.size();
+    if (!bag.empty()) *end++ = ' ';
+    cells[cell] = std::string_view(bag.data(), std::copy(text.begin(), text.end(), end));
   }
 }
 
@@ -160,12 +158,12 @@ Layout SparseLayout(Syntax syntax, const std::set<uint64_t>& fields) {
 }
 
 bool HasNoRow(std::string_view line) {
-  line = Trim(line);
+  line = TrimPadding(line);
   return line.empty() || line[0] == '#';
 }
 
-std::optional<RowFault> SplitSparseLine(std::string_view line, const Layout& layout,
-                                        std::span<std::string_view> cells, std::span<char> spare) {
+std::optional<RowFault> SplitSparseLine(std::string_view line, const Layout& layout, std::span<Cell> cells,
+                                        std::span<char> spare) {
   const Line parts(line);
   cells[kLabel] = parts.label;
   cells[kQid] = parts.qid;

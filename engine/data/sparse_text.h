@@ -31,7 +31,7 @@ Layout SparseLayout(Syntax syntax, const std::set<uint64_t>& fields);
 bool HasNoRow(std::string_view line);
 // Fills a cell for each of the layout's columns. Those of libffm are put together in `spare`, which must be
 // longer than `line`.
-std::optional<RowFault> SplitSparseLine(std::string_view line, const Layout& layout,
-                                        std::span<std::string_view> cells, std::span<char> spare);
+std::optional<RowFault> SplitSparseLine(std::string_view line, const Layout& layout, std::span<Cell> cells,
+                                        std::span<char> spare);
 
 }  // namespace tessera::engine

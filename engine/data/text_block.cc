@@ -18,18 +18,10 @@ constexpr size_t kLookAhead = 4 << 10;
 
 // How far `text` moves the place in `file`.
 uint64_t PlacesIn(const TextFile& file, std::string_view text) {
-  if (!file.counts_places()) return text.size();
-  if (file.parquet == nullptr || text.find('"') == std::string_view::npos) {
-    return CountLineFeeds(text);
-  }
-  uint64_t rows = 0;
-  bool is_quoted = false;
-  for (const char c : text) {
-    is_quoted ^= c == '"';
-    rows += c == '\n' && !is_quoted ? 1 : 0;
-  }
-  return rows;
+  return file.counts_places() ? CountLineFeeds(text) : text.size();
 }
+
+size_t ReadingStep(BlockSizes sizes) { return std::clamp<size_t>(sizes.block_bytes / 16, 32, kLookAhead); }
 
 // Text that is read into a buffer as far as it is needed.
 class GrowingText {
@@ -63,7 +55,7 @@ class GrowingText {
       if (const std::optional<size_t> end = finder.Find(view(), from)) return *end;
       if (ended_) return size_;
       if (size_ >= std::min(from + sizes_.max_row_bytes, buffer_.size())) break;
-      TESSERA_RETURN_IF_ERROR(GrowTo(size_ + std::clamp<size_t>(sizes_.block_bytes / 16, 32, kLookAhead)));
+      TESSERA_RETURN_IF_ERROR(GrowTo(size_ + ReadingStep(sizes_)));
     }
     const std::optional<size_t> quote = finder.open_quote();
     const std::string place =
@@ -111,16 +103,21 @@ absl::StatusOr<BlockStream> BlockStream::Open(FileSystem& file_system, const Tex
   stream.file_ = &file;
   stream.dialect_ = dialect;
   stream.sizes_ = sizes;
-  TESSERA_ASSIGN_OR_RETURN(stream.bytes_, part ? OpenParquetText(file_system, file, *part, *part + 1)
-                                               : file.OpenText(file_system));
+  if (file.parquet != nullptr) {
+    TESSERA_ASSIGN_OR_RETURN(stream.rows_, OpenParquetRows(file_system, file, part));
+    stream.place_ = part ? file.parquet->parts[*part].first_row : 0;
+    return stream;
+  }
+  TESSERA_ASSIGN_OR_RETURN(stream.bytes_, file.OpenText(file_system));
   std::string header(file.rows_offset, '\0');
   if (!header.empty()) TESSERA_RETURN_IF_ERROR(stream.bytes_->Read(header).status());
-  stream.place_ = part ? file.parquet->parts[*part].first_row : PlacesIn(file, header);
+  stream.place_ = PlacesIn(file, header);
   return stream;
 }
 
 absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer) {
   std::copy(read_ahead_.begin(), read_ahead_.end(), buffer.begin());
+  if (rows_ != nullptr) return NextPacked(buffer);
   const auto read = [&](uint64_t /*offset*/, std::span<char> into) { return bytes_->Read(into); };
   GrowingText text(*file_system_, *file_, sizes_, place_, buffer, read_ahead_.size(), read);
   TESSERA_RETURN_IF_ERROR(text.GrowTo(sizes_.block_bytes));
@@ -130,8 +127,37 @@ absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer) {
   return TextBlock{file_, place, buffer.first(end), buffer.subspan(end)};
 }
 
+// A block ends where that of the same rows as CSV would, and the file is read as far ahead. Both decide the
+// order of the rows, on which checkpoints rely.
+absl::StatusOr<TextBlock> BlockStream::NextPacked(std::span<char> buffer) {
+  PackedSize size = std::exchange(size_ahead_, {});
+  const uint64_t place = std::exchange(place_, place_ + std::exchange(rows_ahead_, 0));
+  while (size.text_bytes < sizes_.block_bytes && size.bytes < sizes_.block_bytes + sizes_.max_row_bytes) {
+    TESSERA_ASSIGN_OR_RETURN(const PackedSize row, rows_->Read(buffer.subspan(size.bytes)));
+    if (row.bytes == 0) break;
+    size += row;
+    ++place_;
+  }
+  rows_position_ = rows_->file_position();
+  const size_t excess = size.text_bytes - std::min(size.text_bytes, sizes_.block_bytes);
+  const size_t ahead = RoundUp(excess, ReadingStep(sizes_)) - excess;
+  for (; size_ahead_.text_bytes < ahead; ++rows_ahead_) {
+    TESSERA_ASSIGN_OR_RETURN(const PackedSize row,
+                             rows_->Read(buffer.subspan(size.bytes + size_ahead_.bytes)));
+    if (row.bytes == 0) break;
+    size_ahead_ += row;
+    if (size_ahead_.text_bytes <= ahead) rows_position_ = rows_->file_position();
+  }
+  read_ahead_.assign(buffer.data() + size.bytes, size_ahead_.bytes);
+  return TextBlock{file_, place, buffer.first(size.bytes), buffer.subspan(size.bytes), size.text_lines};
+}
+
 absl::StatusOr<std::optional<BlockStream>> BlockStream::Fork() const {
   BlockStream fork = *this;
+  if (rows_ != nullptr) {
+    fork.rows_ = rows_->Fork();
+    return fork;
+  }
   TESSERA_ASSIGN_OR_RETURN(fork.bytes_, bytes_->Fork());
   return fork.bytes_ == nullptr ? std::nullopt : std::optional(fork);
 }

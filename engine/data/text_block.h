@@ -1,4 +1,4 @@
-// Reads a file's text in blocks of whole records: one after another, or any of them at random.
+// Reads a file in blocks of whole records: one after another, or any of them at random.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 
 #include "engine/data/text_file.h"
 #include "engine/io/byte_stream.h"
+#include "engine/io/parquet.h"
 
 namespace tessera::engine {
 
@@ -23,9 +24,10 @@ struct BlockSizes {
 
 struct TextBlock {
   const TextFile* file = nullptr;
-  uint64_t offset = 0;    // The place of `text`; see TextFile::counts_places.
-  std::span<char> text;   // In the caller's buffer.
-  std::span<char> spare;  // The rest of that buffer.
+  uint64_t offset = 0;      // The place of `text`; see TextFile::counts_places.
+  std::span<char> text;     // In the caller's buffer. See Layout::is_packed.
+  std::span<char> spare;    // The rest of that buffer.
+  size_t packed_lines = 0;  // That its packed rows would have as CSV.
 };
 
 // Any file, from its first row on.
@@ -39,9 +41,11 @@ class BlockStream {
   absl::StatusOr<TextBlock> Next(std::span<char> buffer);
   // Nothing if its state cannot be copied.
   absl::StatusOr<std::optional<BlockStream>> Fork() const;
-  uint64_t file_position() const { return bytes_->file_position(); }
+  uint64_t file_position() const { return rows_ != nullptr ? rows_position_ : bytes_->file_position(); }
 
  private:
+  absl::StatusOr<TextBlock> NextPacked(std::span<char> buffer);
+
   FileSystem* file_system_ = nullptr;
   const TextFile* file_ = nullptr;
   Dialect dialect_;
@@ -49,6 +53,11 @@ class BlockStream {
   std::shared_ptr<ByteStream> bytes_;
   uint64_t place_ = 0;
   std::string read_ahead_;
+  // Parquet has these in place of `bytes_`.
+  std::shared_ptr<ParquetRows> rows_;
+  uint64_t rows_position_ = 0;
+  PackedSize size_ahead_;
+  uint64_t rows_ahead_ = 0;
 };
 
 uint64_t CountBlocks(const TextFile& file, BlockSizes sizes);

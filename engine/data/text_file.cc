@@ -14,7 +14,6 @@ absl::StatusOr<std::shared_ptr<ReadableFile>> TextFile::OpenBytes(FileSystem& fi
 }
 
 absl::StatusOr<std::unique_ptr<ByteStream>> TextFile::OpenText(FileSystem& file_system) const {
-  if (parquet != nullptr) return OpenParquetText(file_system, *this, 0, parquet->parts.size());
   TESSERA_ASSIGN_OR_RETURN(std::shared_ptr<ReadableFile> bytes, OpenBytes(file_system));
   TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> stream, ByteStream::Open(std::move(bytes), path));
   if (encoding != TextEncoding::kBytes) {

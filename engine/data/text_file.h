@@ -1,5 +1,4 @@
 // What is known of input files before their rows are read: their formats, their columns and where rows start.
-// Whatever a file is, the reader sees it as text.
 #pragma once
 
 #include <cstdint>
@@ -21,14 +20,14 @@ inline constexpr int kMaxColumns = 1 << 16;
 // label, I1 to I13, C1 to C26.
 std::vector<std::string> CriteoColumnNames();
 
-enum class Syntax : uint8_t { kDelimited, kLibsvm, kLibffm, kParquet };
+enum class Syntax : uint8_t { kDelimited, kLibsvm, kLibffm, kParquet, kExamples };
 enum class TextEncoding : uint8_t { kBytes, kUtf16LittleEndian, kUtf16BigEndian };
 
 // What a file itself says of a column.
 enum class ColumnKind : uint8_t {
   kPlain,
   kAside,     // No feature, unless the job names it.
-  kList,      // A bag, with Layout::list_separator between its values.
+  kList,      // A bag of typed values.
   kWeighted,  // A bag whose ids have weights.
 };
 
@@ -58,18 +57,15 @@ struct Layout {
   Dialect dialect;
   std::vector<std::string> columns;
   Syntax syntax = Syntax::kDelimited;
-  std::vector<ColumnKind> kinds;  // Empty if all are plain.
-  char list_separator = 0;
+  std::vector<ColumnKind> kinds;                  // Empty if all are plain.
   std::map<std::string, std::string> unreadable;  // Of Parquet: further columns, and their types.
   std::vector<uint64_t> fields;                   // Of libffm: those that are columns, ascending.
   bool has_trailing_delimiter = false;  // In the rows but not in the header. A last column stands for it.
   bool is_raw = false;                  // See Input.encoding in job.proto.
 
   ColumnKind KindOf(size_t column) const { return kinds.empty() ? ColumnKind::kPlain : kinds[column]; }
-  // 0 for a column that is no list.
-  char ListSeparatorOf(size_t column) const {
-    return KindOf(column) == ColumnKind::kList ? list_separator : '\0';
-  }
+  // Whether its blocks hold packed cells rather than text.
+  bool is_packed() const { return syntax == Syntax::kParquet || syntax == Syntax::kExamples; }
   bool operator==(const Layout&) const = default;
 };
 
@@ -105,7 +101,7 @@ struct TextFile {
   bool counts_places() const { return held.is_read_once || parquet != nullptr; }
 
   absl::StatusOr<std::shared_ptr<ReadableFile>> OpenBytes(FileSystem& file_system) const;
-  // Decompressed and decoded, from its start.
+  // Decompressed and decoded, from its start. Not for Parquet.
   absl::StatusOr<std::unique_ptr<ByteStream>> OpenText(FileSystem& file_system) const;
 };
 
@@ -117,6 +113,16 @@ struct TextFiles {
   // The paths that were left out: as evaluation files, and as files that had been found before.
   std::vector<std::string> evaluated;
   std::vector<std::string> repeated;
+  // Of a job whose caller brings the examples: a sample of them, packed. Only the first rank's has rows.
+  std::shared_ptr<std::string> examples;
+  size_t example_count = 0;
+
+  // Stands for examples in memory. `name` is for messages.
+  static TextFiles OfExamples(std::string name, std::vector<std::string> columns) {
+    return {.files = {{.path = std::move(name)}},
+            .layouts = {{.columns = std::move(columns), .syntax = Syntax::kExamples}},
+            .examples = std::make_shared<std::string>()};
+  }
 
   const Layout& LayoutOf(const TextFile& file) const { return layouts[file.layout]; }
   const TextFile& FirstFileOf(int layout) const;

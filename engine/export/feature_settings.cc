@@ -7,11 +7,10 @@
 #include "absl/strings/ascii.h"
 #include "engine/checkpoint/export_file.h"
 #include "engine/embedding/tables/embedding_tables.h"
+#include "engine/features/categories.h"
 
 namespace tessera::engine {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 template <typename Enum, size_t Count>
 const char* NameOf(Enum value, const std::array<const char*, Count>& names) {
@@ -29,62 +28,24 @@ Json TableList(int first, size_t count) {
 Json JsonOf(double low, double high) { return std::isinf(low) ? Json() : Json::array({low, high}); }
 Json JsonOf(SeenRanges::Range range) { return JsonOf(range.low, range.high); }
 
-Json JsonOf(const KeyScheme& keys) {
-  return {{"encoding", NameOf(keys.kind, std::array{"plain", "exact", "quotient_remainder", "multi_hash"})},
-          {"size", keys.size},
-          {"divisor", keys.divisor},
-          {"vocabulary", keys.vocabulary == nullptr ? "" : keys.vocabulary->ToText()}};
-}
-
-Json JsonOf(const AddressPart& part, const IpRangeTables& ranges) {
-  const size_t which = std::find(ranges.begin(), ranges.end(), part.ranges) - ranges.begin();
-  return {{"type", NameOf(part.kind, std::array{"octet", "prefix", "range"})},
-          {"v4", NumberOrNull(part.v4)},
-          {"v6", NumberOrNull(part.v6)},
-          {"v4_rows", part.v4_rows},
-          {"rows", part.rows},
-          {"exact", part.is_exact},
-          {"ranges", part.ranges == nullptr ? Json() : Json(RangesName(which))}};
-}
-
-Json JsonOf(const ColumnFeature& column, const SeenRanges& seen, const IpRangeTables& ranges) {
-  using Kind = ColumnFeature::Kind;
-  const size_t tables = column.kind == Kind::kAddress ? column.address_parts.size() : column.keys.tables;
-  Json json = {{"name", column.name},
-               {"type", NameOf(column.kind, std::array{"number", "hashed", "identity", "address"})},
-               {"tables", TableList(column.table, tables)}};
-  if (column.kind == Kind::kNumber) {
-    json.update({{"log", column.scale.log},
-                 {"mean", column.scale.mean},
-                 {"inverse_stddev", column.scale.inverse_stddev},
-                 {"clip", std::min(column.scale.clip, std::numeric_limits<double>::max())},
-                 {"if_missing", column.scaled_missing},
-                 {"bin_boundaries", column.bin_boundaries},
-                 {"range", JsonOf(seen.OfNumber(column))},
-                 {"from_bag", NumberOrNull(column.bag)},
-                 {"id", column.bag < 0 ? Json() : Json(column.id)}});
-  } else if (column.kind == Kind::kAddress) {
-    for (const AddressPart& part : column.address_parts) json["parts"].push_back(JsonOf(part, ranges));
-  } else {
-    json.update({{"bag", column.is_bag},
-                 {"weighted", column.is_weighted},
-                 {"log", column.is_weighted && column.scale.log},
-                 {"booleans", nullptr}});
-    if (column.boolean_spelling != BooleanSpelling::kNone) {
-      json["booleans"] =
-          Json::array({Respell("false", column.boolean_spelling), Respell("true", column.boolean_spelling)});
-    }
-    json.update(JsonOf(column.keys));
-  }
+Json JsonOf(const ColumnFeature& column, const FeatureSchema& features, const SeenRanges& seen) {
+  Json json = {
+      {"name", column.name}, {"type", nullptr}, {"tables", TableList(column.table, column.TableCount())}};
+  column.Export(json);
+  if (column.number < 0) return json;
+  json["range"] = JsonOf(seen.OfNumber(column));
+  json["from_bag"] = NumberOrNull(column.source);
+  json["id"] =
+      column.source < 0 ? Json() : Json(column.name.substr(features.columns[column.source]->name.size() + 1));
   return json;
 }
 
 Json JsonOf(const CrossFeature& cross) {
   Json json = {{"tables", TableList(cross.table, cross.keys.tables)}};
   for (const CrossFeature::Member& member : cross.members) {
-    json["members"].push_back({{"column", member.column}, {"part", NumberOrNull(member.address_part)}});
+    json["members"].push_back({{"column", member.column}, {"part", NumberOrNull(member.part)}});
   }
-  json.update(JsonOf(cross.keys));
+  ExportKeyScheme(cross.keys, json);
   return json;
 }
 
@@ -125,7 +86,6 @@ Json InputsOf(const FeatureSchema& features) {
 }  // namespace
 
 std::string TablePrefix(size_t table) { return "table" + std::to_string(table); }
-std::string RangesName(size_t ranges) { return "ranges" + std::to_string(ranges); }
 
 std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, int64_t step,
                                 RowPrecision precision) {
@@ -152,8 +112,7 @@ std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, i
                {"classes", features.label.classes},
                {"class_columns", spec.class_columns()},
                {"row_precision", features.has_half_rows ? "fp16" : "fp32"}};
-  for (const ColumnFeature& column : features.columns)
-    json["columns"].push_back(JsonOf(column, seen, features.ip_ranges));
+  for (const auto& column : features.columns) json["columns"].push_back(JsonOf(*column, features, seen));
   for (const CrossFeature& cross : features.crosses) json["crosses"].push_back(JsonOf(cross));
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -8,9 +8,8 @@
 
 namespace tessera::engine {
 
-// The names of tensors in an export.
+// Of the names of a table's tensors in an export.
 std::string TablePrefix(size_t table);
-std::string RangesName(size_t ranges);
 
 // An export's features.json: all but the weights that scoring in another language needs. See docs/export.md.
 std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, int64_t step,

@@ -1,14 +1,16 @@
-target_sources(tessera_features PRIVATE
+file(GLOB types CONFIGURE_DEPENDS types/*.cc)
+target_sources(tessera_features PRIVATE ${types}
   bursts.cc
+  categories.cc
   cell.cc
   copied_rows.cc
-  csv_output.cc
   example_encoder.cc
   feature_encoder.cc
+  feature_type.cc
   integer_codes.cc
   ip_address.cc
   ip_ranges.cc
-  number_encoder.cc
   short_numbers.cc
   statistics.cc
+  type_guess.cc
   vocabulary.cc)

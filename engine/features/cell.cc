@@ -48,7 +48,13 @@ std::string LowerCase(std::string_view text) { return absl::AsciiStrToLower({tex
 
 }  // namespace
 
-NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& value) {
+NumberKind ParseUnusualNumber(Cell typed, char delimiter, double& value) {
+  if (typed.kind() == Cell::Kind::kList) return ParseNumber(typed.ToString(), delimiter, value);
+  if (!typed.is_text()) {
+    value = typed.kind() == Cell::Kind::kReal ? typed.real() : static_cast<double>(typed.integer());
+    return NumberKind::kNumber;
+  }
+  const std::string_view cell = typed.text();
   if (ParseDecimal(cell, '.', value) || (delimiter == ';' && ParseDecimal(cell, ',', value))) {
     return NumberKind::kNumber;
   }
@@ -60,36 +66,46 @@ NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& val
   return !HasDigit(cell) || IsErrorMark(cell) ? NumberKind::kWord : NumberKind::kInvalid;
 }
 
-NumberKind ParseMeasure(std::string_view cell, char delimiter, double& value) {
+NumberKind ParseMeasure(Cell cell, char delimiter, double& value) {
   const NumberKind kind = ParseNumber(cell, delimiter, value);
   if (kind != NumberKind::kWord) return kind;
   if (BooleanSpellingOf(cell) == BooleanSpelling::kNone) return NumberKind::kMissing;
-  value = cell.size() == 4 ? 1 : 0;
+  value = cell.text_size() == 4 ? 1 : 0;
   return NumberKind::kNumber;
 }
 
-BooleanSpelling BooleanSpellingOf(std::string_view cell) {
-  for (size_t i = 0; i < kBooleans.size(); ++i) {
-    if (cell == kBooleans[i][0] || cell == kBooleans[i][1]) return static_cast<BooleanSpelling>(i + 1);
+BooleanSpelling BooleanSpellingOf(Cell cell) {
+  for (size_t i = 0; cell.is_text() && i < kBooleans.size(); ++i) {
+    if (cell.text() == kBooleans[i][0] || cell.text() == kBooleans[i][1])
+      return static_cast<BooleanSpelling>(i + 1);
   }
   return BooleanSpelling::kNone;
 }
 
-std::string_view Respell(std::string_view cell, BooleanSpelling spelling) {
+Cell Respell(Cell cell, BooleanSpelling spelling) {
   if (spelling == BooleanSpelling::kNone || BooleanSpellingOf(cell) == BooleanSpelling::kNone) return cell;
-  return kBooleans[static_cast<size_t>(spelling) - 1][cell.size() == 4 ? 1 : 0];
+  return kBooleans[static_cast<size_t>(spelling) - 1][cell.text_size() == 4 ? 1 : 0];
 }
 
-std::optional<uint64_t> ParseId(std::string_view cell) {
-  cell = WithoutZeroFraction(cell);
+uint64_t HashCategory(Cell cell) {
+  if (cell.kind() == Cell::Kind::kList) return HashCategory(cell.ToString());
+  Digits digits;
+  return HashBytes(WithoutZeroFraction(cell.Text(digits)));
+}
+
+std::optional<uint64_t> ParseId(Cell cell) {
+  if (cell.kind() == Cell::Kind::kInteger && cell.integer() >= 0) return cell.integer();
+  const std::string_view text = WithoutZeroFraction(cell.bytes());
   uint64_t id = 0;
-  const char* end = cell.data() + cell.size();
-  const auto [rest, error] = std::from_chars(cell.data(), end, id);
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, id);
   return error == std::errc() && rest == end ? std::optional(id) : std::nullopt;
 }
 
-uint64_t ExactKey(std::string_view cell) {
-  cell = WithoutZeroFraction(cell);
+uint64_t ExactKey(Cell typed) {
+  if (typed.kind() == Cell::Kind::kInteger && typed.integer() >= 0) return typed.integer();
+  Digits digits;
+  const std::string_view cell = WithoutZeroFraction(typed.Text(digits));
   const bool may_be_plain = cell.size() == 1 || (!cell.starts_with('0') && !cell.ends_with(".0"));
   const uint64_t number = may_be_plain ? ParseId(cell).value_or(UINT64_MAX) : UINT64_MAX;
   return number != UINT64_MAX ? number : std::min(HashBytes(cell), UINT64_MAX - 1);

@@ -1,11 +1,9 @@
-// What a cell's text means. Saved models depend on these rules, so they never change.
+// What a cell means. Saved models depend on these rules, so they never change.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cfloat>
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <optional>
@@ -14,6 +12,7 @@
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+#include <cmath>
 
 #include "engine/data/record_splitter.h"
 
@@ -26,15 +25,17 @@ enum class NumberKind : uint8_t {
   kInvalid,
 };
 
-NumberKind ParseUnusualNumber(std::string_view cell, char delimiter, double& value);
+NumberKind ParseUnusualNumber(Cell typed, char delimiter, double& value);
 
 // Reads a finite decimal number. Files with semicolons may write a decimal comma.
-inline NumberKind ParseNumber(std::string_view cell, char delimiter, double& value) {
+inline NumberKind ParseNumber(Cell typed, char delimiter, double& value) {
   // Up to 15 digits and their power of ten are exact, so one division rounds correctly. The sign is taken
   // without a branch, which could not be predicted.
   static constexpr std::array<double, 15> kPowers = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
                                                      1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
-  if (cell.empty()) return NumberKind::kMissing;
+  if (typed.empty()) return NumberKind::kMissing;
+  if (typed.text_size() > kPowers.size()) return ParseUnusualNumber(typed, delimiter, value);
+  const std::string_view cell = typed.text();
   const char* const end = cell.data() + cell.size();
   const int is_negative = static_cast<int>(cell[0] == '-');
   const char* const first = cell.data() + is_negative;
@@ -51,16 +52,14 @@ inline NumberKind ParseNumber(std::string_view cell, char delimiter, double& val
     ++next;
     take_digits();
   }
-  if (next != end || point == first || cell.size() > kPowers.size()) {
-    return ParseUnusualNumber(cell, delimiter, value);
-  }
+  if (next != end || point == first) return ParseUnusualNumber(typed, delimiter, value);
   value = static_cast<double>(static_cast<int64_t>(digits) * (1 - 2 * is_negative));
   if (point != end) value /= kPowers[end - point - 1];
   return NumberKind::kNumber;
 }
 
 // A cell of a NUMERIC column: never kWord. True and false are 1 and 0, as a spreadsheet takes them.
-NumberKind ParseMeasure(std::string_view cell, char delimiter, double& value);
+NumberKind ParseMeasure(Cell cell, char delimiter, double& value);
 
 inline bool IsInteger(std::string_view text) {
   if (text.starts_with('-')) text.remove_prefix(1);
@@ -74,23 +73,37 @@ inline std::string_view WithoutZeroFraction(std::string_view cell) {
   return IsInteger(whole) ? whole : cell;
 }
 
-// The same with a decimal comma, as files with semicolons have it.
-inline std::string_view WithoutZeroFractionAfterComma(std::string_view cell) {
-  if (cell.size() < 3 || !cell.ends_with(",0")) return cell;
-  const std::string_view whole = cell.substr(0, cell.size() - 2);
-  return IsInteger(whole) ? whole : cell;
-}
+// How a source writes its text.
+struct Notation {
+  char delimiter = ',';
+  char multi_separator = '|';
+  bool has_decimal_commas = delimiter == ';';
+
+  // Without a zero fraction after a decimal comma.
+  Cell CategoryOf(Cell cell) const {
+    if (!has_decimal_commas || !cell.is_text() || !cell.text().ends_with(",0")) return cell;
+    const std::string_view whole = cell.text().substr(0, cell.text_size() - 2);
+    return IsInteger(whole) ? whole : cell;
+  }
+};
 
 // Spark, pandas and spreadsheets each write true and false in a case of their own.
 enum class BooleanSpelling : uint8_t { kNone, kLowerCase, kTitleCase, kUpperCase };
 
 // kNone if `cell` is neither word.
-BooleanSpelling BooleanSpellingOf(std::string_view cell);
+BooleanSpelling BooleanSpellingOf(Cell cell);
 // `cell` in that spelling, if it is one of the two words.
-std::string_view Respell(std::string_view cell, BooleanSpelling spelling);
+Cell Respell(Cell cell, BooleanSpelling spelling);
 
 inline uint64_t HashBytes(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-inline uint64_t HashCategory(std::string_view cell) { return HashBytes(WithoutZeroFraction(cell)); }
+uint64_t HashCategory(Cell cell);
+// The same, with the hash's code for short text inline, which is most values.
+[[gnu::always_inline, gnu::flatten]] inline uint64_t HashInline(Cell cell) {
+  constexpr size_t kShort = 16;
+  if (cell.text_size() > kShort) return HashCategory(cell);
+  const std::string_view text = WithoutZeroFraction(cell.text());
+  return XXH3_64bits(text.data(), text.size());
+}
 
 // floor(hash * buckets / 2^64)
 inline uint64_t BucketOf(uint64_t hash, uint64_t buckets) {
@@ -98,11 +111,11 @@ inline uint64_t BucketOf(uint64_t hash, uint64_t buckets) {
 }
 
 // A whole number from 0.
-std::optional<uint64_t> ParseId(std::string_view cell);
+std::optional<uint64_t> ParseId(Cell cell);
 
 // A category's key in an exact table: a plainly written number below 2^64 - 1 is its own, so no two of those
 // can meet. Never 2^64 - 1.
-uint64_t ExactKey(std::string_view cell);
+uint64_t ExactKey(Cell typed);
 
 // One spelling for a label: "+1" and "1.0" give "1", and "TRUE" gives "true".
 std::string NormalizeLabel(std::string_view cell);
@@ -129,36 +142,29 @@ inline uint64_t PlacesOf(char wanted, std::string_view text) {
 // Calls `use` with each value of a bag that is not empty, until it returns false. Returns whether none did.
 // Separators are found many at a time, so that no value waits for the search through the one before it.
 template <typename Use>
-bool ForEachBagValue(std::string_view cell, char separator, const Use& use) {
+bool ForEachBagValue(Cell bag, char separator, const Use& use) {
+  if (bag.kind() == Cell::Kind::kList) {
+    for (std::string_view rest = bag.bytes(); !rest.empty();) {
+      Cell value = Cell::Unpack(rest);
+      if (value.is_text()) value = TrimPadding(value.text());
+      if (!value.empty() && !use(value)) return false;
+    }
+    return true;
+  }
+  Digits digits;
+  const std::string_view cell = bag.Text(digits);
   size_t start = 0;
   for (size_t offset = 0; offset <= cell.size(); offset += 64) {
     uint64_t ends = PlacesOf(separator, cell.substr(offset));
     if (cell.size() - offset < 64) ends |= uint64_t{1} << (cell.size() - offset);
     for (; ends != 0; ends &= ends - 1) {
       const size_t end = offset + std::countr_zero(ends);
-      const std::string_view value = TrimPadding(cell.data() + start, cell.data() + end);
+      const std::string_view value = TrimPadding({cell.data() + start, end - start});
       if (!value.empty() && !use(value)) return false;
       start = end + 1;
     }
   }
   return true;
-}
-
-// One "id:weight" of a weighted bag. The id ends at the last colon.
-struct WeightedId {
-  std::string_view id;
-  double weight = 0;  // 0 also if it is missing. The id is then not in the bag.
-};
-
-// Nothing if `item` lacks an id, or a weight that a float can hold.
-inline std::optional<WeightedId> ParseWeightedId(std::string_view item, char delimiter) {
-  const size_t colon = item.rfind(':');
-  if (colon == 0 || colon == std::string_view::npos || colon + 1 == item.size()) return std::nullopt;
-  double weight = 0;
-  const NumberKind kind = ParseNumber(item.substr(colon + 1), delimiter, weight);
-  if (kind != NumberKind::kNumber) weight = 0;
-  if (kind == NumberKind::kInvalid || std::abs(weight) > FLT_MAX) return std::nullopt;
-  return WeightedId{item.substr(0, colon), weight};
 }
 
 }  // namespace tessera::engine

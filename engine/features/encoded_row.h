@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "engine/data/row_fault.h"
+#include "engine/io/typed_cell.h"
 #include "kernels/formulas/host_device.h"
 
 namespace tessera::engine {
@@ -25,7 +25,7 @@ struct alignas(8) EncodedRow {
 };
 
 // After the header: a key for each single table, the numbers, each bag's size, the bags' keys, their
-// weights if the format has any, and a note of text that travels with the row.
+// weights if the format has any, and a note of packed cells that travels with the row.
 struct RowFormat {
   int single_tables = 0;
   int numbers = 0;
@@ -73,6 +73,14 @@ struct RowFormat {
   size_t BagWeightsOffset(size_t bag_keys) const { return BagKeysOffset() + bag_keys * sizeof(uint64_t); }
 };
 
+struct RowWriter {
+  const RowFormat& format;
+  EncodedRow& row;
+
+  uint64_t* keys() const { return RowFormat::SingleKeys(row); }
+  float* numbers() const { return format.Numbers(row); }
+};
+
 // Turns cells into an encoded row. Thread-safe. `row` has room for RowFormat::MaxBytes().
 class RowEncoder {
  public:
@@ -80,10 +88,10 @@ class RowEncoder {
   virtual const RowFormat& format() const = 0;
   // `cells` has one for each column of the layout. Those that lie within `text`, which may be empty, can be
   // read a word at a time.
-  virtual std::optional<RowFault> Encode(int layout, std::span<const std::string_view> cells,
-                                         std::string_view text, EncodedRow& row) const = 0;
+  virtual std::optional<RowFault> Encode(int layout, Cells cells, std::string_view text,
+                                         EncodedRow& row) const = 0;
   // `cells` are whatever the bad row has.
-  virtual void EncodeBad(int layout, std::span<const std::string_view> cells, EncodedRow& row) const = 0;
+  virtual void EncodeBad(int layout, Cells cells, EncodedRow& row) const = 0;
 };
 
 }  // namespace tessera::engine

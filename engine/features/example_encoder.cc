@@ -1,20 +1,11 @@
 #include "engine/features/example_encoder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/text.h"
 
 namespace tessera::engine {
-namespace {
-
-absl::StatusOr<std::unique_ptr<RowEncoder>> EncoderFor(const FeatureSchema& schema,
-                                                       const std::vector<std::string>& columns,
-                                                       EncoderOptions::Labels labels) {
-  return CreateFeatureEncoder(schema, {.files = {{.path = "the batch"}}, .layouts = {{.columns = columns}}},
-                              {labels});
-}
-
-}  // namespace
 
 absl::Status CheckShape(const Examples& examples) {
   if (examples.size() * examples.columns.size() == examples.values.size()) return absl::OkStatus();
@@ -25,14 +16,22 @@ absl::Status CheckShape(const Examples& examples) {
 std::vector<std::string> ColumnNamesOf(const FeatureSchema& schema) {
   std::vector<std::string> names;
   names.reserve(schema.columns.size());
-  for (const ColumnFeature& column : schema.InputColumns()) names.push_back(column.name);
+  for (const auto& column : schema.InputColumns()) names.push_back(column->name);
   return names;
 }
 
-absl::StatusOr<RowFormat> RowFormatOf(const FeatureSchema& schema) {
-  TESSERA_ASSIGN_OR_RETURN(const auto encoder,
-                           EncoderFor(schema, ColumnNamesOf(schema), EncoderOptions::Labels::kNone));
-  return encoder->format();
+Cell CellOf(const Value& value, Digits& digits) {
+  const auto convert = [&]<typename T>(T own) -> Cell {
+    if constexpr (std::floating_point<T>) {
+      if (std::abs(own) < 1e18) return Cell::OfReal(own);
+    } else if constexpr (std::integral<T>) {
+      if (std::in_range<int64_t>(own)) return Cell::OfInteger(static_cast<int64_t>(own));
+    } else {
+      return own;
+    }
+    return value.text(digits);
+  };
+  return std::visit(convert, value.content());
 }
 
 absl::Status ExampleEncoder::Bind(const Examples& examples) {
@@ -43,13 +42,15 @@ absl::Status ExampleEncoder::Bind(const Examples& examples) {
   encoder_.reset();
   columns_.assign(examples.columns.begin(), examples.columns.end());
   cells_.resize(columns_.size());
-  TESSERA_ASSIGN_OR_RETURN(encoder_, EncoderFor(schema_, columns_, labels_));
+  digits_.resize(columns_.size());
+  TESSERA_ASSIGN_OR_RETURN(
+      encoder_, CreateFeatureEncoder(schema_, TextFiles::OfExamples("the batch", columns_), {labels_}));
   return absl::OkStatus();
 }
 
 absl::Status ExampleEncoder::Encode(const Examples& examples, size_t index, EncodedRow& row) {
   const Value* values = &examples.values[index * cells_.size()];
-  for (size_t i = 0; i < cells_.size(); ++i) cells_[i] = values[i].text();
+  for (size_t i = 0; i < cells_.size(); ++i) cells_[i] = CellOf(values[i], digits_[i]);
   const std::optional<RowFault> fault = encoder_->Encode(0, cells_, {}, row);
   if (!fault) return absl::OkStatus();
   encoder_->EncodeBad(0, cells_, row);

@@ -26,12 +26,14 @@ class ExampleEncoder {
   const EncoderOptions::Labels labels_;
   std::vector<std::string> columns_;
   std::unique_ptr<RowEncoder> encoder_;
-  std::vector<std::string_view> cells_;
+  std::vector<Cell> cells_;
+  std::vector<Digits> digits_;
 };
 
 absl::Status CheckShape(const Examples& examples);
 // Those that an example needs for scoring.
 std::vector<std::string> ColumnNamesOf(const FeatureSchema& schema);
-absl::StatusOr<RowFormat> RowFormatOf(const FeatureSchema& schema);
+// The few numbers that no cell can hold are printed to `digits`.
+Cell CellOf(const Value& value, Digits& digits);
 
 }  // namespace tessera::engine

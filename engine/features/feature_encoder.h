@@ -17,10 +17,12 @@ struct EncoderOptions {
     kNone,
   };
   Labels labels = Labels::kTraining;
-  // These cells become the row's note, as CSV with a comma after each.
+  // These cells become the row's note, packed.
   std::vector<std::string> kept_columns;
   size_t max_row_bytes = 0;
 };
+
+RowFormat RowFormatOf(const FeatureSchema& schema, const EncoderOptions& options = {});
 
 // Finds the schema's columns in each of the files, by name. `schema` must outlive the encoder.
 absl::StatusOr<std::unique_ptr<RowEncoder>> CreateFeatureEncoder(const FeatureSchema& schema,

@@ -54,7 +54,7 @@ class RangeList {
   bool empty() const { return numbers_.empty(); }
 
   absl::Status AddLine(std::span<char> line, int64_t line_number) {
-    const std::string_view text = TrimPadding(line.data(), line.data() + line.size());
+    const std::string_view text = TrimPadding({line.data(), line.size()});
     if (text.find('\r') != std::string_view::npos)
       return BadData("lines end in CR alone; save it with LF or CRLF");
     if (text.find_first_not_of(",\t; ") == std::string_view::npos || text[0] == '#' || text[0] == ';')
@@ -68,18 +68,19 @@ class RangeList {
       line = {line.begin(), std::unique(line.begin(), line.end(),
                                         [&](char a, char b) { return a == delimiter && b == a; })};
     }
-    std::array<std::string_view, 3> cells;
+    std::array<Cell, 3> cells;
     Record record;
     if (!RecordSplitter(line, {delimiter}).Next(cells, record)) return absl::OkStatus();
     if (record.fault != Record::Fault::kNone) return BadData("a quote is broken");
     const bool is_header =
-        !std::exchange(has_begun_, true) && cells[0].find_first_of(".:/") == std::string_view::npos;
+        !std::exchange(has_begun_, true) && cells[0].text().find_first_of(".:/") == std::string_view::npos;
     if (is_header) return absl::OkStatus();
 
-    const bool is_block = cells[0].find('/') != std::string_view::npos;
-    TESSERA_ASSIGN_OR_RETURN(Range range, is_block ? ParseBlock(cells[0]) : ParseEnds(cells[0], cells[1]));
+    const bool is_block = cells[0].text().find('/') != std::string_view::npos;
+    TESSERA_ASSIGN_OR_RETURN(
+        Range range, is_block ? ParseBlock(cells[0].text()) : ParseEnds(cells[0].text(), cells[1].text()));
     if (record.cell_count < (is_block ? 2 : 3)) return BadData("the range has no value; %s", kForms);
-    if (const std::string_view value = cells[is_block ? 1 : 2]; !value.empty()) {
+    if (const Cell value = cells[is_block ? 1 : 2]; !value.empty()) {
       range.number = numbers_.try_emplace(HashCategory(value), numbers_.size() + 1).first->second;
     }
     range.line = line_number;

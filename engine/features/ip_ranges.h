@@ -46,6 +46,9 @@ class IpRanges {
 // One for each of a job's files.
 using IpRangeTables = std::vector<std::shared_ptr<const IpRanges>>;
 
+// The name of the tensors of one in an export.
+inline std::string RangesName(size_t number) { return "ranges" + std::to_string(number); }
+
 inline bool AreSame(const IpRangeTables& a, const IpRangeTables& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(),
                     [](const auto& x, const auto& y) { return x->stored() == y->stored(); });

@@ -4,10 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <string>
 
 #include "engine/features/cell.h"
-#include "engine/features/ip_ranges.h"
 #include "engine/features/vocabulary.h"
 #include "kernels/sparse_operands.h"
 
@@ -46,45 +44,6 @@ struct KeyScheme {
   uint64_t RowsOf(int table) const {
     if (kind != Kind::kQuotientRemainder) return size + (vocabulary != nullptr ? vocabulary->size() : 0);
     return table == 0 ? CeilDiv(size, divisor) : divisor;
-  }
-};
-
-// One of the pieces into which an IP column takes its addresses. Each has a table.
-struct AddressPart {
-  enum class Kind : uint8_t { kOctet, kPrefix, kRange };
-  static constexpr int kNone = -1;
-
-  Kind kind = Kind::kPrefix;
-  std::string name;
-  // For each version: the octet's position, or the prefix's length.
-  int v4 = kNone;
-  int v6 = kNone;
-  // The table has the rows for IPv4 prefixes first.
-  uint64_t v4_rows = 0;
-  uint64_t rows = 0;
-  bool is_exact = false;
-  std::shared_ptr<const IpRanges> ranges;
-
-  // kNoKey if addresses of its version lack this part.
-  uint64_t ValueOf(IpAddress address) const {
-    if (kind == Kind::kRange) return ranges->Find(address);
-    const int bits = address.is_v4() ? 32 : 128;
-    const int place = address.is_v4() ? v4 : v6;
-    if (place == kNone) return kNoKey;
-    if (kind == Kind::kOctet) return static_cast<uint8_t>(address.bits >> (bits - 8 - 8 * place));
-    if (address.is_v4()) return static_cast<uint32_t>(address.bits) >> (bits - place);
-    const __uint128_t prefix = address.bits >> (bits - place);
-    return AsKey(
-        KeyedRandom(KeyedRandom(0, static_cast<uint64_t>(prefix >> 64)), static_cast<uint64_t>(prefix)));
-  }
-
-  bool HasRowForEachV4() const { return v4 == kNone || v4_rows >> v4 != 0; }
-
-  uint64_t KeyOf(IpAddress address) const {
-    const uint64_t value = ValueOf(address);
-    if (kind != Kind::kPrefix || is_exact || value == kNoKey) return value;
-    if (!address.is_v4()) return v4_rows + BucketOf(value, rows - v4_rows);
-    return HasRowForEachV4() ? value : BucketOf(KeyedRandom(0, value), v4_rows);
   }
 };
 

@@ -4,10 +4,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "engine/features/encoded_row.h"
+#include "engine/features/ip_ranges.h"
 #include "engine/features/key_scheme.h"
 
 namespace tessera::engine {
@@ -27,45 +31,6 @@ struct NumberScale {
   }
 };
 
-struct ColumnFeature {
-  enum class Kind : uint8_t { kNumber, kHashed, kIdentity, kAddress };
-
-  Kind kind = Kind::kHashed;
-  bool is_bag = false;
-  bool is_weighted = false;  // Of a bag. Of `scale`, only `log` applies to its weights.
-  bool extrapolates = false;
-  BooleanSpelling boolean_spelling = BooleanSpelling::kNone;
-  int table = -1;  // The feature of the first of its tables; or -1, if it has none.
-  KeyScheme keys;  // Of a number, the size counts its bins.
-  // Numbers only.
-  int number = -1;
-  NumberScale scale;
-  float scaled_missing = 0;
-  std::vector<double> bin_boundaries;
-  // Of one that is an id's weight in a bag: that column, and the id. Those come last among the columns.
-  int bag = -1;
-  std::string id;
-
-  // Of a weighted bag, or null: the ids that are numbers, and the column of the first of them.
-  std::shared_ptr<const Vocabulary> number_ids;
-  int first_number_column = -1;
-
-  std::vector<AddressPart> address_parts;
-  std::string name;
-};
-
-struct CrossFeature {
-  struct Member {
-    int column = 0;         // In FeatureSchema::columns.
-    int address_part = -1;  // Or -1, for all that it has.
-  };
-
-  std::vector<Member> members;
-  bool is_bag = false;
-  int table = -1;  // As for a column.
-  KeyScheme keys;
-};
-
 struct TableSpec {
   std::string name;
   uint64_t rows = 0;
@@ -83,6 +48,72 @@ struct TableSpec {
   uint64_t seed = 0;  // See Model.table_seeds in job.proto.
 
   bool is_exact() const { return admit_count > 0; }
+};
+
+struct FeatureType;
+using Json = nlohmann::ordered_json;
+
+// A column with all its settings. Each FeatureType has a subclass. Thread-safe.
+class ColumnFeature {
+ public:
+  // Takes a value and its weight, and returns whether to go on.
+  using CrossedValue = absl::FunctionRef<bool(uint64_t, float)>;
+
+  virtual ~ColumnFeature() = default;
+  // Writes its keys and numbers, and those of `derived`. Returns what is wrong with the cell, if anything.
+  virtual std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const = 0;
+  // Gives `use` what a good cell adds to a cross, by one of its parts or with -1 by all. Returns false once
+  // `use` does.
+  virtual bool Cross(Cell cell, const Notation& notation, int part, CrossedValue use) const = 0;
+  // Adds its type and settings to its entry in an export. See docs/export.md.
+  virtual void Export(Json& json) const = 0;
+
+  int TableCount() const { return parts.empty() ? keys.tables : static_cast<int>(parts.size()); }
+
+  // Bin 0 is for missing cells. It takes no branch on the value, which could not be predicted.
+  uint64_t BinOf(double value) const {
+    if (bin_boundaries.empty()) return 1;
+    size_t first = 0;
+    for (size_t count = bin_boundaries.size(); count > 1; count -= count / 2)
+      first += static_cast<size_t>(bin_boundaries[first + count / 2] <= value) * (count / 2);
+    return 1 + first + static_cast<size_t>(bin_boundaries[first] <= value);
+  }
+  void SetNumber(std::optional<double> value, RowWriter row) const {
+    row.numbers()[number] = value ? scale.Apply(*value) : scaled_missing;
+    if (table >= 0) row.keys()[table] = value ? BinOf(*value) : 0;
+  }
+
+  // Its type sets these. It has the tables of `parts`, or else those of `keys`, or with a size of 0 none.
+  KeyScheme keys;
+  bool is_hashed = false;
+  // A cross can name a part. Each has its name, rows, hash codes and, if it is exact, an admit_count above 0.
+  std::vector<TableSpec> parts;
+  bool is_weighted = false;  // Of a bag. Of `scale`, only `log` applies to its weights.
+  NumberScale scale;
+  float scaled_missing = 0;
+  std::vector<double> bin_boundaries;
+
+  // The schema sets these.
+  const FeatureType* type = nullptr;
+  std::string name;
+  bool is_bag = false;
+  bool extrapolates = false;
+  int table = -1;   // The sparse feature of the first of its tables, if it has any.
+  int number = -1;  // Of a NUMERIC column.
+  int source = -1;  // The column from which it is derived.
+  std::vector<const ColumnFeature*> derived;
+};
+
+struct CrossFeature {
+  struct Member {
+    int column = 0;  // In FeatureSchema::columns.
+    int part = -1;   // Or -1, for all that it has.
+  };
+
+  std::vector<Member> members;
+  bool is_bag = false;
+  int table = -1;  // As for a column.
+  KeyScheme keys;
 };
 
 // A list of keys that each example has for a table, and that is pooled by itself. A shared table has a
@@ -119,7 +150,7 @@ struct LabelSpec {
 
 struct FeatureSchema {
   LabelSpec label;
-  std::vector<ColumnFeature> columns;
+  std::vector<std::shared_ptr<ColumnFeature>> columns;  // Derived ones come last.
   std::vector<CrossFeature> crosses;
   // Those with one key a row, then the shared ones and those with bags; within each, columns before crosses.
   std::vector<TableSpec> tables;
@@ -134,9 +165,12 @@ struct FeatureSchema {
   bool has_half_rows = false;  // Whether the tables hold embeddings in 16 bits.
 
   // Those that a file or a caller gives.
-  std::span<const ColumnFeature> InputColumns() const {
+  std::span<const std::shared_ptr<ColumnFeature>> InputColumns() const {
     return {columns.begin(),
-            std::ranges::partition_point(columns, [](const ColumnFeature& each) { return each.bag < 0; })};
+            std::ranges::partition_point(columns, [](const auto& each) { return each->source < 0; })};
+  }
+  bool HasWeightedBags() const {
+    return std::ranges::any_of(columns, [](const auto& column) { return column->is_weighted; });
   }
   int SparseFeatureCount() const {
     return static_cast<int>(sparse_features.empty() ? tables.size() : sparse_features.size());

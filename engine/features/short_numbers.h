@@ -5,15 +5,18 @@
 #include <cstring>
 #include <string_view>
 
+#include "engine/io/typed_cell.h"
+
 namespace tessera::engine {
 
-// A cell's first eight bytes, and its length; or a length over 8 if `text` does not hold those bytes.
-inline void LoadShortNumber(std::string_view cell, std::string_view text, uint64_t& bytes, uint64_t& length) {
+// A cell's first eight bytes, and its length; or a length over 8 if `text` does not hold those bytes, or the
+// cell is no text.
+inline void LoadShortNumber(Cell cell, std::string_view text, uint64_t& bytes, uint64_t& length) {
   const uintptr_t offset =
-      reinterpret_cast<uintptr_t>(cell.data()) - reinterpret_cast<uintptr_t>(text.data());
+      reinterpret_cast<uintptr_t>(cell.bytes().data()) - reinterpret_cast<uintptr_t>(text.data());
   if (text.size() >= sizeof(bytes) && offset <= text.size() - sizeof(bytes)) [[likely]] {
-    std::memcpy(&bytes, cell.data(), sizeof(bytes));
-    length = cell.size();
+    std::memcpy(&bytes, cell.bytes().data(), sizeof(bytes));
+    length = cell.text_size();
   } else {
     bytes = 0;
     length = cell.empty() ? 0 : sizeof(bytes) + 1;

@@ -18,5 +18,6 @@ target_sources(tessera_io PRIVATE
   scratch_file.cc
   side_by_side.cc
   store_file_system.cc
-  store_writers.cc)
+  store_writers.cc
+  typed_cell.cc)
 add_subdirectory(arrow)

@@ -12,11 +12,4 @@ absl::StatusOr<std::unique_ptr<ParquetFile>> ParquetFile::Open(const Source& sou
   return file;
 }
 
-absl::StatusOr<std::unique_ptr<ParquetFile>> ParquetFile::Open(FileSystem& file_system,
-                                                               const std::string& path) {
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
-  TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<ReadableFile> bytes, file_system.Open(path));
-  return Open({file_system, path, bytes, info.size});
-}
-
 }  // namespace tessera::engine

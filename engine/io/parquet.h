@@ -1,36 +1,30 @@
-// Parquet files, read as the delimited text that holds the same table. So a value means the same, and gives
-// the same key, in both.
+// Parquet files, read as rows of packed cells.
 //
-//   strings, binary   as they are, quoted where RFC 4180 needs it
-//   integers          42
-//   floats            the shortest text that reads back: 42, 0.1, 1e-05, inf. NaN is empty, like a null
-//   decimals          without trailing zeros: 42, 42.5
+//   strings, binary   text; without the spaces round it, unless a CSV file would have to quote it
+//   integers, floats  numbers. NaN is missing, like a null
+//   decimals          text without trailing zeros: 42, 42.5
 //   booleans          true, false
 //   dates and times   2024-01-31, 12:30:00.25, 2024-01-31 12:30:00; in UTC where they have a zone
 //   UUIDs             123e4567-e89b-12d3-a456-426614174000
-//   lists             their values, without nulls, joined by a separator
+//   lists             their values, without nulls
 //
 // Saved models depend on these rules, so they never change.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "engine/io/byte_stream.h"
 #include "engine/io/file_system.h"
 
 namespace tessera::engine {
 
 struct ParquetColumn {
-  // kText is also binary data and UUIDs; kReal, decimals; kTime, dates.
-  enum class Kind : uint8_t { kText, kInteger, kReal, kBoolean, kTime, kUnsupported };
-
-  std::string name;  // A struct's fields are columns of their own, such as "user.age".
-  Kind kind = Kind::kUnsupported;
-  bool is_list = false;  // `kind` is then that of its values.
-  std::string type;      // For messages: "INT64", "a map".
+  std::string name;        // A struct's fields are columns of their own, such as "user.age".
+  std::string unreadable;  // Its type, such as "a map", if it cannot be read.
+  bool is_list = false;
 
   bool operator==(const ParquetColumn&) const = default;
 };
@@ -41,18 +35,35 @@ struct ParquetRowGroup {
   uint64_t offset = 0;
 };
 
-// What to read, and how to write it. There is no header, and each row ends with a line feed. No line is
-// blank, but a quoted cell may hold line breaks.
 struct ParquetSelection {
   std::vector<int> columns;  // In ParquetFile::columns(), in any order.
   // Cells that end every row, such as the values of partition directories.
   std::vector<std::string> constants;
   size_t first_group = 0;
   size_t end_group = SIZE_MAX;  // Or to the end of the file.
-  char delimiter = ',';
-  // A list's value that holds it is an error, as is a longer row.
-  char list_separator = '|';
   size_t max_row_bytes = 1 << 20;
+};
+
+// Rows are measured as CSV, so that limits and blocks mean the same in every format.
+struct PackedSize {
+  size_t bytes = 0;
+  size_t text_bytes = 0;
+  size_t text_lines = 0;
+
+  void operator+=(const PackedSize& more) {
+    *this = {bytes + more.bytes, text_bytes + more.text_bytes, text_lines + more.text_lines};
+  }
+};
+
+// Before its first Read and after its last, it holds only the footer, which its forks share.
+class ParquetRows {
+ public:
+  virtual ~ParquetRows() = default;
+  // Packs the next row into `buffer`, in up to twice max_row_bytes. Nothing is left if it takes none.
+  virtual absl::StatusOr<PackedSize> Read(std::span<char> buffer) = 0;
+  // From 0 to the bytes of the selected groups.
+  virtual uint64_t file_position() const = 0;
+  virtual std::unique_ptr<ParquetRows> Fork() const = 0;
 };
 
 // Thread-safe. It holds the file's footer, so keep few open.
@@ -75,7 +86,6 @@ class ParquetFile {
 
   // Reads the footer. A build without Arrow says what to install.
   static absl::StatusOr<std::unique_ptr<ParquetFile>> Open(const Source& source);
-  static absl::StatusOr<std::unique_ptr<ParquetFile>> Open(FileSystem& file_system, const std::string& path);
 
   virtual ~ParquetFile() = default;
   virtual const std::vector<ParquetColumn>& columns() const = 0;
@@ -87,10 +97,8 @@ class ParquetFile {
   // for each column, however many rows a group has. A stream that would need more fails instead.
   virtual uint64_t Footprint(const ParquetSelection& selection) const = 0;
 
-  // Fails if a selected column is unsupported. The stream may outlive the file. Its file_position() goes from
-  // 0 to the bytes of the selected groups. Before its first Read and after its last, a stream or a fork holds
-  // only the footer, which they share.
-  virtual absl::StatusOr<std::unique_ptr<ByteStream>> Read(const ParquetSelection& selection) const = 0;
+  // The selected columns must be readable. The stream may outlive the file.
+  virtual std::unique_ptr<ParquetRows> Read(const ParquetSelection& selection) const = 0;
 };
 
 }  // namespace tessera::engine

@@ -20,8 +20,7 @@ uint64_t BinOfScaled(const ColumnFeature& column, float value) {
 }  // namespace
 
 SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(schema.numbers) {
-  if (std::ranges::any_of(schema.columns, &ColumnFeature::is_weighted))
-    weighted_features_ = schema.SparseFeatureCount() - schema.single_tables;
+  if (schema.HasWeightedBags()) weighted_features_ = schema.SparseFeatureCount() - schema.single_tables;
   const size_t count = schema.numbers + weighted_features_ + 1;
   lows_.assign(count, HUGE_VALF);
   highs_.assign(count, -HUGE_VALF);
@@ -30,7 +29,8 @@ SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(
   const auto free_weights = [&](int first_feature, const KeyScheme& keys) {
     if (first_feature >= 0) std::fill_n(&extrapolates_[IndexOfFeature(first_feature)], keys.tables, 1);
   };
-  for (const ColumnFeature& column : schema.columns) {
+  for (const auto& each : schema.columns) {
+    const ColumnFeature& column = *each;
     if (column.number >= 0) {
       numbers_[column.number] = &column;
       extrapolates_[column.number] = static_cast<char>(column.extrapolates);
@@ -39,7 +39,7 @@ SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(
   }
   for (const CrossFeature& cross : schema.crosses) {
     for (const CrossFeature::Member& member : cross.members) {
-      const ColumnFeature& column = schema.columns[member.column];
+      const ColumnFeature& column = *schema.columns[member.column];
       if (column.is_weighted && column.extrapolates) free_weights(cross.table, cross.keys);
     }
   }

@@ -124,8 +124,8 @@ absl::Status Session::ListNeeds(Purpose purpose) {
     needs_.reader.sizes = {.block_bytes = 1, .max_row_bytes = 1};
     needs_.reader.window_bytes = 0;
   }
-  for (const ColumnFeature& column : spec_.features.columns) {
-    needs_.settings_bytes += kBytesPerBoundary * column.bin_boundaries.size();
+  for (const auto& column : spec_.features.columns) {
+    needs_.settings_bytes += kBytesPerBoundary * column->bin_boundaries.size();
   }
   for (const auto& ranges : spec_.features.ip_ranges) needs_.settings_bytes += ranges->stored().size();
   std::set<const TextFiles*> lists;  // Held-out rows come from the training files.

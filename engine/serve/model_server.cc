@@ -7,6 +7,7 @@
 
 #include "engine/base/text.h"
 #include "engine/checkpoint/model_reader.h"
+#include "engine/features/feature_type.h"
 #include "engine/io/store_file_system.h"
 #include "engine/memory/host.h"
 #include "engine/serve/scoring_lane.h"
@@ -17,18 +18,12 @@ namespace {
 constexpr int kMostConcurrency = 4096;
 constexpr uint64_t kLoadingBytes = 2 << 20;  // The loading thread's buffers and stack.
 
-ColumnType TypeOf(const ColumnFeature& column) {
-  if (column.is_bag) return column.is_weighted ? ColumnType::kWeightedBag : ColumnType::kBag;
-  if (column.kind == ColumnFeature::Kind::kNumber) return ColumnType::kNumber;
-  return column.kind == ColumnFeature::Kind::kAddress ? ColumnType::kAddress : ColumnType::kCategory;
-}
-
 ModelInfo ContractOf(const FeatureSchema& features) {
   ModelInfo info{ColumnNamesOf(features),
                  {},
                  features.multi_separator,
                  features.label.is_class && features.label.outputs() == 1};
-  for (const ColumnFeature& column : features.InputColumns()) info.column_types.push_back(TypeOf(column));
+  for (const auto& column : features.InputColumns()) info.column_types.push_back(column->type->public_type);
   return info;
 }
 
@@ -144,7 +139,7 @@ absl::StatusOr<std::shared_ptr<ModelServer::Version>> ModelServer::LoadVersion(
   const uint64_t limit = options_.memory_limit;
   TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<const OpenedModel> model,
                            OpenedModel::Open(*file_system_, saved, limit));
-  TESSERA_ASSIGN_OR_RETURN(const RowFormat format, RowFormatOf(model->spec.features));
+  const RowFormat format = RowFormatOf(model->spec.features);
   const uint64_t lane_bytes = ScoringLane(*model, format).planned_bytes();
   if (lane_bytes / sizeof(float) >= kNoSlot) {
     return DoesNotFit("%s: one example's rows could take %s; train it with a lower input.max_ids_per_row",

@@ -159,18 +159,16 @@ absl::Status ScoringLane::Score(const ServedTables& tables, const Examples& exam
 absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& tables, std::string_view column,
                                                           const Value& value) {
   const FeatureSchema& features = model_.spec.features;
-  const auto is_it = [&](const ColumnFeature& each) { return each.name == column; };
-  const std::span<const ColumnFeature> columns = features.InputColumns();
-  const auto found = std::ranges::find_if(columns, is_it);
   const std::vector<std::string> names = ColumnNamesOf(features);
-  if (found == columns.end()) {
+  const size_t index = std::ranges::find(names, column) - names.begin();
+  if (index == names.size())
     return BadJob("the model has no column %s%s", Quote(column), SuggestNearest(column, names));
-  }
+  const ColumnFeature* const found = features.columns[index].get();
   if (found->table < 0 || shapes_[found->table].dim == model_.spec.class_columns()) {
     return BadJob("the column %s has no embedding in this model", Quote(column));
   }
   std::vector<Value> values(names.size());
-  values[found - columns.begin()] = value;
+  values[index] = value;
   ExampleEncoder encoder(features, EncoderOptions::Labels::kNone);  // The lane's own stays bound.
   TESSERA_RETURN_IF_ERROR(encoder.Bind({names, values}));
   TESSERA_RETURN_IF_ERROR(encoder.Encode({names, values}, 0, row()));
@@ -181,7 +179,7 @@ absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& ta
   const Table& first = shapes_[found->table];
   const float* input = model_.network->PoolInto(pass(), batch_).input.data;
   int column_in_input = first.input_column;
-  size_t parts = found->address_parts.empty() ? found->keys.tables : found->address_parts.size();
+  size_t parts = found->TableCount();
   for (const Blend& blend : model_.network->input_layout().blends) {
     if (blend.parts_column != first.input_column) continue;
     column_in_input = blend.column;

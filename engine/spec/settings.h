@@ -23,6 +23,9 @@ const pb::Optimizer& OwnOptimizer(const pb::Training& training, Part part);
 pb::Optimizer OptimizerOf(const pb::Training& training, Part part);
 
 std::vector<int> HiddenLayers(const pb::Model& model);
+inline pb::IpEncoding IpEncodingOf(const pb::Column& column, const pb::FeatureDefaults& defaults) {
+  return column.has_ip_encoding() ? column.ip_encoding() : defaults.ip_encoding();
+}
 std::string CrossName(const pb::Cross& cross);
 // A number above 0 and at most 1.
 std::optional<double> ParseFraction(const std::string& text);

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_replace.h"
 #include "engine/base/text.h"
 #include "engine/checkpoint/job_changes.h"
 #include "engine/checkpoint/load_model.h"
 #include "engine/config/columns.h"
 #include "engine/config/engine_settings.h"
 #include "engine/config/remarks.h"
+#include "engine/config/same_job.h"
 #include "engine/config/validate.h"
 #include "engine/features/example_encoder.h"
 #include "engine/spec/field_options.h"
@@ -19,67 +19,24 @@ namespace tessera::engine {
 namespace {
 
 constexpr const char* kSampleName = "the sample";
-constexpr const char* kSavedName = "the saved model";
 
-// Inference reads files, so the sample is shown to it as one.
-class FileSystemWithSample final : public ForwardingFileSystem {
- public:
-  FileSystemWithSample(FileSystem& base, std::string name, std::string text)
-      : ForwardingFileSystem(base), name_(std::move(name)), text_(std::move(text)) {}
-
-  absl::StatusOr<FileInfo> Stat(const std::string& path) override {
-    return path == name_ ? FileInfo{FileInfo::Kind::kFile, text_.size(), path} : base().Stat(path);
-  }
-  absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
-    return path == name_ ? std::make_unique<Text>(text_) : base().Open(path);
-  }
-
- private:
-  class Text final : public ReadableFile {
-   public:
-    explicit Text(std::string_view text) : text_(text) {}
-    absl::StatusOr<size_t> ReadAt(uint64_t offset, std::span<char> buffer) const override {
-      return text_.copy(buffer.data(), buffer.size(), std::min<uint64_t>(offset, text_.size()));
-    }
-
-   private:
-    std::string_view text_;
-  };
-
-  const std::string name_;
-  const std::string text_;
-};
-
-std::string LineOf(std::span<const Value> cells) {
-  std::string text;
-  for (const Value& cell : cells) {
-    const std::string_view content = cell.text();
-    text += '"' + absl::StrReplaceAll({content.data(), content.size()}, {{"\"", "\"\""}}) + "\"\t";
-  }
-  text.back() = '\n';
-  return text;
-}
-
-// Up to `most_rows` examples from all over the sample, less those too long for a row. Returns how many. One
-// more follows, so that inference sizes the tables for values that are yet to come.
-int WriteSample(const Examples& sample, size_t most_rows, size_t max_row_bytes, std::string& text) {
-  text = LineOf(std::vector<Value>(sample.columns.begin(), sample.columns.end()));
+// Adds up to `most_rows` examples from all over the sample, less those too long for a row.
+void Pack(const Examples& sample, size_t most_rows, size_t max_row_bytes, TextFiles& files) {
   const size_t width = sample.columns.size();
   const size_t wanted = std::min(most_rows, sample.size());
-  int rows = 0;
-  std::string last;
+  std::string& packed = *files.examples;
+  Digits digits;
   for (size_t i = 0; i < wanted; ++i) {
-    std::string line = LineOf(sample.values.subspan(i * sample.size() / wanted * width, width));
-    if (line.size() >= max_row_bytes) continue;
-    text += last = std::move(line);
-    ++rows;
+    const size_t start = packed.size();
+    for (const Value& value : sample.values.subspan(i * sample.size() / wanted * width, width))
+      CellOf(value, digits).AppendPacked(packed);
+    if (packed.size() - start >= max_row_bytes) packed.resize(start);
+    files.example_count += packed.size() > start ? 1 : 0;
   }
-  text += last;
-  return rows;
 }
 
 // A saved job has settled everything, so one row with its columns will do.
-std::string StandInSample(const pb::Job& saved, const pb::Label& given) {
+TextFiles StandInSample(const pb::Job& saved, const pb::Label& given) {
   const pb::Label& named = given.has_column() ? given : saved.label();
   const pb::Label& spelled = given.positive().empty() ? saved.label() : given;
   std::vector<std::string> columns = {named.column()};
@@ -92,9 +49,9 @@ std::string StandInSample(const pb::Job& saved, const pb::Label& given) {
   }
   for (const pb::Column& column : saved.columns()) columns.push_back(column.name());
   values.resize(columns.size());
-  std::string text;
-  WriteSample({columns, values}, 1, SIZE_MAX, text);
-  return text;
+  TextFiles files = TextFiles::OfExamples("the saved model", columns);
+  Pack({columns, values}, 1, SIZE_MAX, files);
+  return files;
 }
 
 void DropSettingsForFiles(pb::Job& job, Reporter& reporter) {
@@ -118,9 +75,10 @@ absl::Status CheckCapacitiesAreGiven(const pb::Job& job) {
   return absl::OkStatus();
 }
 
-// Settles the columns, since the format may type them, and returns the sample's text.
-absl::StatusOr<std::string> StartFromSample(const Rank& rank, const Examples& sample, pb::Job& job) {
-  std::string text;
+// Settles the columns, since the format may type them.
+absl::StatusOr<TextFiles> StartFromSample(const Rank& rank, const Examples& sample, pb::Job& job) {
+  TextFiles files = TextFiles::OfExamples(kSampleName, {});
+  std::string names;
   if (rank.is_first()) {
     TESSERA_RETURN_IF_ERROR(CheckShape(sample));
     if (sample.size() == 0)
@@ -128,15 +86,15 @@ absl::StatusOr<std::string> StartFromSample(const Rank& rank, const Examples& sa
     TESSERA_RETURN_IF_ERROR(
         ExpandColumns({.columns = {sample.columns.begin(), sample.columns.end()}}, kSampleName, job));
     TESSERA_RETURN_IF_ERROR(CheckCapacitiesAreGiven(job));
-    const int rows =
-        WriteSample(sample, job.input().sample_rows(), BlockSizesOf(job.input()).max_row_bytes, text);
-    job.mutable_input()->set_sample_rows(std::max(rows, 1));
+    Pack(sample, job.input().sample_rows(), BlockSizesOf(job.input()).max_row_bytes, files);
+    job.mutable_input()->set_sample_rows(std::max(static_cast<int>(files.example_count), 1));
+    for (const std::string& name : sample.columns) Cell(name).AppendPacked(names);
   }
-  const pb::Machine own_machine = job.machine();
-  TESSERA_ASSIGN_OR_RETURN(const std::string settled, rank.peers.Broadcast(job.SerializeAsString()));
-  if (!job.ParseFromString(settled)) return RunFailure("the first rank's job is garbled");
-  *job.mutable_machine() = own_machine;
-  return rank.peers.Broadcast(text);
+  TESSERA_RETURN_IF_ERROR(TakeFirstRanksJob(rank, job));
+  TESSERA_ASSIGN_OR_RETURN(names, rank.peers.Broadcast(names));
+  for (std::string_view rest = names; !rest.empty();)
+    files.layouts[0].columns.emplace_back(Cell::Unpack(rest).text());
+  return files;
 }
 
 // What the job says of files still holds for those that its model is run on later.
@@ -148,14 +106,11 @@ void CopyFileSettings(const pb::Input& from, pb::Input& to) {
   PinDefaults(to);
 }
 
-// The job as it reads a sample's text, under the given name.
-pb::Job ReadingSample(pb::Job job, const std::string& name) {
-  pb::Input& input = *job.mutable_input();
-  input.set_format(pb::Input::TSV);
-  input.clear_column_names();
-  input.set_quoting(true);
-  input.set_shuffle(false);
-  input.add_train_files(name);
+// The job as it reads a sample: in order, and with no format to type its columns.
+pb::Job ReadingSample(pb::Job job) {
+  job.mutable_input()->clear_format();
+  job.mutable_input()->clear_column_names();
+  job.mutable_input()->set_shuffle(false);
   return job;
 }
 
@@ -172,15 +127,13 @@ absl::StatusOr<ResolvedJob> Resume(const Rank& rank, const SavedModel& saved, co
   TESSERA_RETURN_IF_ERROR(CheckParent(rank, saved).status());
   const pb::Job job = ContinuedJob(complete, given);
 
-  FileSystemWithSample with_sample(rank.file_system, kSavedName, StandInSample(complete, {}));
-  MeteredFileSystem file_system(with_sample, [] {});
-  const Rank reader{rank.peers, file_system, rank.reporter, rank.ranks_in_process};
-  TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved, InspectJob(reader, ReadingSample(job, kSavedName), nullptr));
+  const TextFiles sample = StandInSample(complete, {});
+  TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved, InspectJob(rank, ReadingSample(job), nullptr, &sample));
   if (given.features().ip_ranges().empty()) {
     TESSERA_ASSIGN_OR_RETURN(resolved.ip_ranges, LoadIpRanges(rank.file_system, saved));
   }
   WarnOfSome(IdleSettings(complete, given, resolved.train_files.layouts[0]), rank.reporter);
-  TESSERA_RETURN_IF_ERROR(MeasureJob(reader, RowSource::kStream, resolved));
+  TESSERA_RETURN_IF_ERROR(MeasureJob(rank, resolved));
   TESSERA_RETURN_IF_ERROR(CheckSameRanges(saved, resolved.ip_ranges));
   resolved.job = job;
   return resolved;
@@ -195,7 +148,7 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, Trai
   TESSERA_ASSIGN_OR_RETURN(const std::optional<BaseJob> base, directory.FindWarmStart());
   if (directory.resumed()) return Resume(rank, *directory.resumed(), job);
   pb::Input for_files = job.input();
-  std::string text;
+  TextFiles files;
   if (base) {
     for_files = base->job.input();
     for_files.clear_train_files();
@@ -204,17 +157,13 @@ absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, Trai
     if (!job.input().column_names().empty()) *for_files.mutable_column_names() = job.input().column_names();
     *job.mutable_input() = for_files;
     if (!job.training().has_seed()) job.mutable_training()->set_seed(base->job.training().seed());
-    text = StandInSample(base->job, job.label());
+    files = StandInSample(base->job, job.label());
   } else {
-    TESSERA_ASSIGN_OR_RETURN(text, StartFromSample(rank, sample, job));
+    TESSERA_ASSIGN_OR_RETURN(files, StartFromSample(rank, sample, job));
   }
-  const std::string name = base ? kSavedName : kSampleName;
-
-  FileSystemWithSample with_sample(rank.file_system, name, std::move(text));
-  MeteredFileSystem file_system(with_sample, [] {});
   TESSERA_ASSIGN_OR_RETURN(ResolvedJob resolved,
-                           ResolveJob({rank.peers, file_system, rank.reporter, rank.ranks_in_process},
-                                      ReadingSample(job, name), base ? &*base : nullptr, RowSource::kStream));
+                           ResolveJob(rank, ReadingSample(job), base ? &*base : nullptr, &files));
+  std::string().swap(*files.examples);
   CopyFileSettings(for_files, *resolved.job.mutable_input());
   return resolved;
 }

@@ -62,7 +62,7 @@ absl::StatusOr<std::vector<std::string>> CompareAsNew(const Rank& rank, const Sa
   }
   Reporter silent;
   const Rank quiet{rank.peers, rank.file_system, silent, rank.ranks_in_process, rank.is_guest};
-  TESSERA_RETURN_IF_ERROR(InferJob(quiet, parent ? &*parent : nullptr, RowSource::kFiles, resolved));
+  TESSERA_RETURN_IF_ERROR(InferJob(quiet, parent ? &*parent : nullptr, resolved));
   // Without shuffling, it is inferred from the number of ranks, which may change.
   if (!given.input().shuffle() && !given.input().has_quoted_line_breaks())
     resolved.job.mutable_input()->set_quoted_line_breaks(saved.manifest.job().input().quoted_line_breaks());
@@ -106,7 +106,7 @@ absl::Status Resume(TrainingRun& run, const SavedModel& saved, pb::Job given) {
   TESSERA_RETURN_IF_ERROR(CheckUnchanged(saved, changed));
   WarnOfSome(IdleSettings(manifest.job(), given, layout), rank.reporter);
   resolved.job = ContinuedJob(manifest.job(), given);
-  TESSERA_RETURN_IF_ERROR(MeasureJob(rank, RowSource::kFiles, resolved));
+  TESSERA_RETURN_IF_ERROR(MeasureJob(rank, resolved));
   return CheckSameRanges(saved, resolved.ip_ranges);
 }
 

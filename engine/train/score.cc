@@ -1,9 +1,6 @@
 #include "engine/train/score.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -15,12 +12,11 @@
 #include "engine/config/input_files.h"
 #include "engine/config/same_job.h"
 #include "engine/config/validate.h"
-#include "engine/features/cell.h"
-#include "engine/features/csv_output.h"
 #include "engine/io/pipe.h"
 #include "engine/runtime/session.h"
 #include "engine/spec/field_options.h"
 #include "engine/spec/job_fields.h"
+#include "engine/train/prediction_csv.h"
 
 namespace tessera::engine {
 namespace {
@@ -61,7 +57,7 @@ absl::StatusOr<std::vector<std::string>> ExpandKept(const std::vector<std::strin
     }
     const auto is_alike = [&](const std::string& column) { return FoldName(column) == FoldName(pattern); };
     if (!matched && std::any_of(columns.begin(), columns.end(), is_alike)) {
-      kept.push_back(pattern);
+      if (std::ranges::count(kept, pattern) == 0) kept.push_back(pattern);
     } else if (!matched) {
       return BadJob("%s has no column %s (`PredictionOutput::kept_columns`)%s", files.files[0].path,
                     Quote(pattern), SuggestNearest(pattern, columns));
@@ -144,60 +140,10 @@ absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const Scori
   }
 }
 
-// Followed by a comma.
-void AppendCell(const std::string& cell, std::string& text) {
-  std::string buffer(CsvCellBytes(cell.size()), '\0');
-  text.append(buffer.data(), WriteCsvCell(cell, buffer.data()));
-}
-
-// With the fewest digits that read back as the same number.
-template <typename Number>
-void AppendNumber(Number number, std::string& text) {
-  std::array<char, 32> digits{};
-  text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
-  text += ',';
-}
-
-std::string HeaderLine(const Scorer& scorer) {
-  std::string line;
-  for (const std::string& name : scorer.kept_columns) AppendCell(name, line);
-  AppendCell("prediction", line);
-  for (const std::string& name : scorer.session->spec().features.label.classes)
-    AppendCell("probability_" + name, line);
-  line.back() = '\n';
-  return line;
-}
-
-void AppendPrediction(const LabelSpec& label, const Batch& batch, int example, std::string& text) {
-  const float prediction = batch.prediction(example);
-  if (!label.is_class) return AppendNumber(label.Unscale(prediction), text);
-  if (label.classes.empty() || std::isnan(prediction)) {
-    AppendNumber(prediction, text);
-  } else {
-    AppendCell(label.classes[static_cast<size_t>(prediction)], text);
-  }
-  for (const float probability : batch.probabilities(example)) AppendNumber(probability, text);
-}
-
-std::string LinesOf(const Scorer& scorer, const Batch& batch) {
-  const LabelSpec& label = scorer.session->spec().features.label;
-  std::string text;
-  for (int i = 0; i < batch.examples(); ++i) {
-    text += batch.note(i);
-    if (batch.is_bad(i)) {
-      if (scorer.kept_columns.empty()) text += "\"\"";  // Readers would skip a blank line.
-      text.append(1 + label.classes.size(), ',');
-    } else {
-      AppendPrediction(label, batch, i, text);
-    }
-    text.back() = '\n';
-  }
-  return text;
-}
-
 absl::Status WritePredictions(const Rank& rank, const Scorer& scorer, WritableFile& output) {
   constexpr size_t kSmallestWrite = 64 << 10;
-  std::string pending = HeaderLine(scorer);
+  const FeatureSchema& features = scorer.session->spec().features;
+  std::string pending = CsvHeader(scorer.kept_columns, features.label);
   const auto write = [&](std::string_view lines) {
     if (pending.size() + lines.size() < kSmallestWrite) {
       pending += lines;
@@ -206,7 +152,9 @@ absl::Status WritePredictions(const Rank& rank, const Scorer& scorer, WritableFi
     TESSERA_RETURN_IF_ERROR(output.Append(std::exchange(pending, {})));
     return output.Append(lines);
   };
-  const auto collect = [&](const Batch& batch) { return rank.peers.Funnel(LinesOf(scorer, batch), write); };
+  const auto collect = [&](const Batch& batch) {
+    return rank.peers.Funnel(CsvLines(batch, features), write);
+  };
   const auto score = [&](BatchSource& batches) { return scorer.session->Score(batches, INT64_MAX, collect); };
   TESSERA_RETURN_IF_ERROR(scorer.session->Read(*scorer.input, true, score).status());
   return rank.is_first() ? output.Append(pending) : absl::OkStatus();

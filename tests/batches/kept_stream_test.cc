@@ -20,18 +20,17 @@ constexpr BlockSizes kSizes = {512, 1000};
 class NumberEncoder final : public RowEncoder {
  public:
   const RowFormat& format() const override { return format_; }
-  std::optional<RowFault> Encode(int /*layout*/, std::span<const std::string_view> cells,
-                                 std::string_view /*text*/, EncodedRow& row) const override {
-    if (cells[0] == "bad") return RowFault{0, "it is bad"};
-    const int number = std::stoi(std::string(cells[0]));
+  std::optional<RowFault> Encode(int /*layout*/, Cells cells, std::string_view /*text*/,
+                                 EncodedRow& row) const override {
+    if (cells[0].text() == "bad") return RowFault{0, "it is bad"};
+    const int number = std::stoi(cells[0].ToString());
     const uint32_t note_bytes = number % 100;
     row = {.bytes = static_cast<uint32_t>(format_.Bytes(0, note_bytes)),
            .label = static_cast<float>(number),
            .note_bytes = note_bytes};
     return std::nullopt;
   }
-  void EncodeBad(int /*layout*/, std::span<const std::string_view> /*cells*/,
-                 EncodedRow& row) const override {
+  void EncodeBad(int /*layout*/, Cells /*cells*/, EncodedRow& row) const override {
     row = {.bytes = static_cast<uint32_t>(format_.Bytes(0, 0)), .is_bad = true};
   }
 

@@ -26,13 +26,14 @@ using Rows = std::vector<std::string>;
 class EchoEncoder final : public RowEncoder {
  public:
   const RowFormat& format() const override { return format_; }
-  std::optional<RowFault> Encode(int layout, std::span<const std::string_view> cells,
-                                 std::string_view /*text*/, EncodedRow& row) const override {
+  std::optional<RowFault> Encode(int layout, Cells cells, std::string_view /*text*/,
+                                 EncodedRow& row) const override {
     EncodeBad(layout, cells, row);
     return std::nullopt;
   }
-  void EncodeBad(int /*layout*/, std::span<const std::string_view> cells, EncodedRow& row) const override {
-    const std::string text = absl::StrJoin(Rows(cells.begin(), cells.end()), "~");
+  void EncodeBad(int /*layout*/, Cells cells, EncodedRow& row) const override {
+    const std::string text =
+        absl::StrJoin(cells, "~", [](std::string* out, Cell cell) { *out += cell.text(); });
     row = {.bytes = static_cast<uint32_t>(format_.Bytes(0, text.size())),
            .note_bytes = static_cast<uint32_t>(text.size())};
     std::copy(text.begin(), text.end(), format_.Note(row));

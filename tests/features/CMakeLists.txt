@@ -1,4 +1,5 @@
 target_sources(tessera_tests PRIVATE
   features_test.cc
   ip_test.cc
-  number_encoder_test.cc)
+  numbers_test.cc
+  typed_cells_test.cc)

@@ -8,10 +8,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "engine/features/cell.h"
-#include "engine/features/csv_output.h"
-#include "engine/features/feature_encoder.h"
 #include "engine/features/statistics.h"
+#include "engine/features/type_guess.h"
+#include "engine/train/prediction_csv.h"
 #include "kernels/sparse_operands.h"
+#include "tests/features/encoding.h"
 #include "tests/support/backends.h"
 
 namespace tessera::engine::test {
@@ -19,7 +20,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Kind = ColumnFeature::Kind;
 
 // Saved models depend on these. The values are those of the xxhash package and of SplitMix64's reference
 // code.
@@ -82,25 +82,18 @@ TEST(CellTest, BagsOfAnyLengthSplitAsAbseilSplitsThem) {
       expected.emplace_back(absl::StripAsciiWhitespace(value));
     }
     std::vector<std::string> values;
-    ForEachBagValue({bytes.data(), bytes.size()}, '|',
-                    [&](std::string_view value) { return !values.emplace_back(value).empty(); });
+    ForEachBagValue(std::string_view(bytes.data(), bytes.size()), '|',
+                    [&](Cell value) { return !values.emplace_back(value.text()).empty(); });
     ASSERT_EQ(values, expected) << text;
   }
 }
 
 TEST(CsvOutputTest, QuotesTextAndDefusesFormulas) {
-  const auto written = [](std::string_view cell) {
-    std::string text(CsvCellBytes(cell.size()), '\0');
-    return std::string(text.data(), WriteCsvCell(cell, text.data()));
-  };
-  EXPECT_EQ(written("plain"), "plain,");
-  EXPECT_EQ(written("a,\"b\"\n"), "\"a,\"\"b\"\"\n\",");
-  EXPECT_EQ(written("=1+2"), "'=1+2,");
-  EXPECT_EQ(written("\t@SUM(A1)"), "\"'\t@SUM(A1)\",");
-  EXPECT_EQ(written("-1.5"), "-1.5,");
+  const std::vector<std::string> names = {"plain", "a,\"b\"\n", "=1+2", "\t@SUM(A1)", "-1.5"};
+  EXPECT_EQ(CsvHeader(names, {}), "plain,\"a,\"\"b\"\"\n\",'=1+2,\"'\t@SUM(A1)\",-1.5,prediction\n");
 }
 
-TypeGuess::Type Guess(std::initializer_list<const char*> cells, const char* stray = nullptr) {
+pb::Column::Type Guess(std::initializer_list<const char*> cells, const char* stray = nullptr) {
   TypeGuess guess;
   for (int i = 0; i < 10; ++i) {
     for (const char* cell : cells) guess.Add(cell, ',', '|');
@@ -110,15 +103,14 @@ TypeGuess::Type Guess(std::initializer_list<const char*> cells, const char* stra
 }
 
 TEST(StatisticsTest, GuessesTypes) {
-  using Type = TypeGuess::Type;
-  EXPECT_EQ(Guess({"1", "2.5", "?", ""}), Type::kNumeric);
-  EXPECT_EQ(Guess({"1", "2"}, "oops"), Type::kNumeric);
-  EXPECT_EQ(Guess({"red", "7"}), Type::kCategorical);
-  EXPECT_EQ(Guess({"007", "123"}), Type::kCategorical);
-  EXPECT_EQ(Guess({"12345678901234567890", "1"}), Type::kCategorical);
-  EXPECT_EQ(Guess({"a|b", "c"}), Type::kMulti);
-  EXPECT_EQ(Guess({"10.0.0.1", "::1", ""}, "oops"), Type::kAddress);
-  EXPECT_EQ(Guess({"10.0.0.1", "1.2.3"}), Type::kCategorical);
+  EXPECT_EQ(Guess({"1", "2.5", "?", ""}), pb::Column::NUMERIC);
+  EXPECT_EQ(Guess({"1", "2"}, "oops"), pb::Column::NUMERIC);
+  EXPECT_EQ(Guess({"red", "7"}), pb::Column::CATEGORICAL);
+  EXPECT_EQ(Guess({"007", "123"}), pb::Column::CATEGORICAL);
+  EXPECT_EQ(Guess({"12345678901234567890", "1"}), pb::Column::CATEGORICAL);
+  EXPECT_EQ(Guess({"a|b", "c"}), pb::Column::MULTI);
+  EXPECT_EQ(Guess({"10.0.0.1", "::1", ""}, "oops"), pb::Column::IP);
+  EXPECT_EQ(Guess({"10.0.0.1", "1.2.3"}), pb::Column::CATEGORICAL);
 }
 
 TEST(StatisticsTest, SuspectsDecoratedNumbers) {
@@ -149,74 +141,38 @@ TEST(StatisticsTest, MomentsSurviveALargeOffset) {
   EXPECT_EQ(MomentsOf(std::vector{2.0, 2.0}, false).stddev, 1);
 }
 
-class EncoderTest : public testing::Test {
+class EncoderTest : public testing::Test, public Encoding {
  protected:
-  void SetUp() override {
-    schema_ = {
-        .label = {"y", "w", true, {"1"}, {"0"}},
-        .columns =
-            {{.kind = Kind::kNumber,
-              .table = 0,
-              .keys = {.size = 4},
-              .number = 0,
-              .scale = {false, 10, 0.5, 100},
-              .bin_boundaries = {5, 12},
-              .name = "x"},
-             {.kind = Kind::kHashed, .table = 1, .keys = {.size = 1000}, .name = "c"},
-             {.kind = Kind::kIdentity, .table = 2, .keys = {.size = 7}, .name = "id"},
-             {.kind = Kind::kIdentity, .is_bag = true, .table = 4, .keys = {.size = 50}, .name = "bag"}},
-        .crosses = {{{{0}, {1}}, false, 3, {.size = 1 << 30}}, {{{1}, {3}}, true, 5, {.size = 1 << 30}}},
-        .tables = std::vector<TableSpec>(6),
-        .single_tables = 4,
-        .numbers = 1,
-        .max_ids_per_row = 8};
-    encoder_ =
-        Value(CreateFeatureEncoder(schema_, {{{"f.csv"}}, {{{}, {"y", "w", "x", "c", "id", "bag"}}}}, {}));
-    words_.resize(format().MaxBytes() / sizeof(uint64_t));
-  }
-
-  // Returns the fault, as "cell: cause".
-  std::string Encode(const std::vector<std::string_view>& cells) {
-    const std::optional<RowFault> fault = encoder_->Encode(0, cells, {}, row());
-    return fault ? std::to_string(fault->cell) + ": " + fault->cause : "";
-  }
-  const RowFormat& format() { return encoder_->format(); }
-  EncodedRow& row() { return *reinterpret_cast<EncodedRow*>(words_.data()); }
-  uint64_t key(int table) { return RowFormat::SingleKeys(row())[table]; }
-
- private:
-  FeatureSchema schema_;
-  std::unique_ptr<RowEncoder> encoder_;
-  std::vector<uint64_t> words_;
+  EncoderTest()
+      : Encoding(R"(
+    label { column: "y" weight_column: "w" positive: "1" negative: "0" }
+    input { max_ids_per_row: 8 }
+    columns { name: "x" type: NUMERIC mean: 10 stddev: 2 bins: 3 bin_boundaries: [5, 12] }
+    columns { name: "c" type: CATEGORICAL hash_buckets: 1000 }
+    columns { name: "id" type: CATEGORICAL identity_rows: 7 }
+    columns { name: "bag" type: MULTI identity_rows: 50 }
+    crosses { columns: ["x", "c"] hash_buckets: 1073741824 }
+    crosses { columns: ["c", "bag"] hash_buckets: 1073741824 })") {}
 };
 
 TEST(WeightedEncoderTest, EveryBagKeyGetsItsWeight) {
-  const KeyScheme halves{KeyScheme::Kind::kQuotientRemainder, 100, 10, 2};
-  const FeatureSchema schema{
-      .columns = {{.kind = Kind::kIdentity, .is_bag = true, .table = 0, .keys = {.size = 9}, .name = "bag"},
-                  {.kind = Kind::kIdentity,
-                   .is_bag = true,
-                   .is_weighted = true,
-                   .table = 1,
-                   .keys = halves,
-                   .name = "a"},
-                  {.is_bag = true, .is_weighted = true, .name = "b"}},
-      .crosses = {{{{1}, {2}}, true, 3, {.size = 1}}},
-      .tables = std::vector<TableSpec>(4),
-      .max_ids_per_row = 7};
-  const auto encoder = Value(CreateFeatureEncoder(schema, {{{"f.csv"}}, {{{}, {"bag", "a", "b"}}}},
-                                                  {EncoderOptions::Labels::kNone, {"b"}, 100}));
-  const RowFormat& format = encoder->format();
-  std::vector<uint64_t> words(format.MaxBytes() / sizeof(uint64_t));
-  auto& row = *reinterpret_cast<EncodedRow*>(words.data());
-  ASSERT_FALSE(
-      encoder->Encode(0, std::vector<std::string_view>{"8", " 42:0.5  7:0 13:-2", "x:y:3"}, {}, row));
+  Encoding encoding(R"(
+    input { max_ids_per_row: 8 }
+    columns { name: "bag" type: MULTI identity_rows: 9 }
+    columns { name: "a" type: WEIGHTED identity_rows: 100 encoding: QUOTIENT_REMAINDER }
+    columns { name: "b" type: WEIGHTED hash_buckets: 1 }
+    crosses { columns: ["a", "b"] hash_buckets: 1 })",
+                    {EncoderOptions::Labels::kNone, {"b"}, 100});
+  const RowFormat& format = encoding.format();
+  EncodedRow& row = encoding.row();
+  ASSERT_EQ(encoding.Encode({"0", "8", " 42:0.5  7:0 13:-2", "x:y:3"}), "");
   EXPECT_THAT(std::vector(format.BagKeys(row), format.BagKeys(row) + row.bag_keys),
-              ElementsAre(8, 4, 1, 2, 3, 0, 0));
+              ElementsAre(8, 4, 1, 2, 3, 0, 0, 0));
   EXPECT_THAT(std::vector(format.BagWeights(row), format.BagWeights(row) + row.bag_keys),
-              ElementsAre(1, 0.5, -2, 0.5, -2, 1.5, -6));
-  EXPECT_EQ(std::string_view(format.Note(row), row.note_bytes), "x:y:3,");
-  EXPECT_TRUE(encoder->Encode(0, std::vector<std::string_view>{"8", "42", ""}, {}, row));
+              ElementsAre(1, 0.5, -2, 0.5, -2, 3, 1.5, -6));
+  std::string_view note(format.Note(row), row.note_bytes);
+  EXPECT_EQ(Cell::Unpack(note).text(), "x:y:3");
+  EXPECT_THAT(encoding.Encode({"0", "8", "42", ""}), HasSubstr("'42' is not an id, a colon"));
 }
 
 TEST_F(EncoderTest, EncodesEveryKindOfColumn) {

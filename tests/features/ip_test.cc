@@ -4,7 +4,8 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
-#include "engine/config/feature_schema.h"
+#include "engine/features/ip_ranges.h"
+#include "tests/features/encoding.h"
 #include "tests/support/backends.h"
 #include "tests/support/files.h"
 
@@ -37,10 +38,13 @@ TEST(IpAddressTest, RefusesMalformedOnes) {
 }
 
 std::vector<uint64_t> KeysOf(const pb::Column& column, const char* text) {
+  Encoding encoding("columns { name: 'ip' type: IP " + column.ShortDebugString() + "}",
+                    {EncoderOptions::Labels::kNone});
+  EXPECT_EQ(encoding.Encode({"0", text}), "");
   std::vector<uint64_t> keys;
-  for (const AddressPart& part : AddressPartsOf(column, {}, {})) {
-    keys.push_back(part.KeyOf(Address(text)));
-    EXPECT_TRUE(keys.back() == kNoKey || keys.back() < part.rows) << part.name;
+  for (const TableSpec& table : encoding.schema.tables) {
+    keys.push_back(encoding.key(static_cast<int>(keys.size())));
+    EXPECT_TRUE(keys.back() == kNoKey || keys.back() < table.rows) << table.name;
   }
   return keys;
 }

@@ -233,7 +233,7 @@ TEST_F(OpeningThreadsTest, AParquetFileThatWasReplacedIsSaidToHaveChanged) {
   const TextFiles files = Inspect().value();
   Forget(files);
   Store(1, Parquet(2, 30'000));
-  EXPECT_THAT(files.files[0].OpenText(*files_).status().ToString(),
+  EXPECT_THAT(OpenParquetRows(*files_, files.files[0], {}).status().ToString(),
               HasSubstr("has changed since the job started"));
 }
 

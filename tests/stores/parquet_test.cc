@@ -9,6 +9,7 @@
 #include "engine/base/random.h"
 #include "engine/io/forwarding_file_system.h"
 #include "engine/memory/host.h"
+#include "tests/stores/parquet_text.h"
 #include "tests/stores/parquet_writer.h"
 #include "tests/support/files.h"
 
@@ -17,27 +18,15 @@ namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
-using Kind = ParquetColumn::Kind;
-
-absl::StatusOr<std::string> Drain(ByteStream& stream, size_t piece = 4096) {
-  std::string text;
-  std::string buffer(piece, '\0');
-  for (size_t size = piece; size == piece;) {
-    TESSERA_ASSIGN_OR_RETURN(size, stream.Read(buffer));
-    text.append(buffer, 0, size);
-  }
-  return text;
-}
 
 // Of all columns, unless some are selected.
 absl::StatusOr<std::string> TextOf(const std::string& path, ParquetSelection selection = {}) {
-  TESSERA_ASSIGN_OR_RETURN(const auto file, ParquetFile::Open(LocalFileSystem(), path));
+  TESSERA_ASSIGN_OR_RETURN(const auto file, OpenParquet(LocalFileSystem(), path));
   if (selection.columns.empty()) {
     selection.columns.resize(file->columns().size());
     std::iota(selection.columns.begin(), selection.columns.end(), 0);
   }
-  TESSERA_ASSIGN_OR_RETURN(const auto stream, file->Read(selection));
-  return Drain(*stream);
+  return ParquetText(*file->Read(selection));
 }
 
 class ParquetTest : public testing::Test {
@@ -64,7 +53,7 @@ TEST_F(ParquetTest, NumbersReadAsPeopleWriteThem) {
   EXPECT_EQ(Cells("float", "[0.1, 42, 1000000, 1e-5, 3e38, -0.0001]"),
             "0.1 ; 42 ; 1000000 ; 1e-05 ; 3e+38 ; -0.0001");
   EXPECT_EQ(Cells("double", "[0.30000000000000004, 1e15, 1e16, NaN, -Inf]"),
-            R"(0.30000000000000004 ; 1000000000000000 ; 1e+16 ; "" ; -inf)");
+            R"(0.30000000000000004 ; 1000000000000000 ; 1e+16 ;  ; -inf)");
   EXPECT_EQ(Cells("halffloat", "[0.1, 1000, -2.5]"), "0.1 ; 1000 ; -2.5");
   EXPECT_EQ(Cells("bool", "[true, false]"), "true ; false");
   for (const bool like_spark : {false, true}) {
@@ -87,23 +76,33 @@ TEST_F(ParquetTest, TimesReadAsTheCalendarHasThem) {
   }
 }
 
-TEST_F(ParquetTest, TextIsQuotedWhereItMustBeAndNoRowIsBlank) {
-  EXPECT_EQ(TextOf(Write({{"s", "string", R"(["007", "a,b", "say \"hi\"", "two\nlines", null, " "])"},
-                          {"d", "dictionary<string>", R"(["NA", "NA", null, "é", null, ""])"}}))
-                .value(),
-            "007,NA\n\"a,b\",NA\n\"say \"\"hi\"\"\",\n\"two\nlines\",é\n\"\",\n\"\",\n");
-  EXPECT_EQ(Cells("null", "[null, null]"), R"("" ; "")");
+TEST_F(ParquetTest, CellsKeepTheirTypesAndRowsAreMeasuredAsCsv) {
+  const std::string path = Write({{"s", "string", R"([" 007 ", "say \"hi\" ", "two\nlines", " "])"},
+                                  {"n", "int64", "[-12, 3000000000, 7, null]"},
+                                  {"x", "float", "[0.1, 2.5, 1e-7, NaN]"},
+                                  {"l", "list<string>", R"([["a", "b"], ["c,d"], ["e"], []])"}});
+  const auto rows = OpenParquet(LocalFileSystem(), path).value()->Read({.columns = {0, 1, 2, 3}});
+  EXPECT_EQ(ParquetText(*rows->Fork()).value(),
+            "007,-12,0.1,a|b\nsay \"hi\" ,3000000000,2.5,c,d\ntwo\nlines,7,1e-07,e\n,,,\n");
+  std::string buffer(100, '\0');
+  for (const std::string csv : {" 007 ,-12,0.1,a|b\n", "\"say \"\"hi\"\" \",3000000000,2.5,\"c,d\"\n",
+                                "\"two\nlines\",7,1e-07,e\n", "\"\",,,\n"}) {
+    const PackedSize size = rows->Read(buffer).value();
+    EXPECT_EQ(size.text_bytes, csv.size());
+    EXPECT_EQ(size.text_lines, std::ranges::count(csv, '\n'));
+    std::string_view rest(buffer.data(), size.bytes);
+    for (const auto kind : {Cell::Kind::kText, Cell::Kind::kInteger, Cell::Kind::kReal, Cell::Kind::kList}) {
+      const Cell cell = Cell::Unpack(rest);
+      EXPECT_TRUE(cell.empty() || cell.kind() == kind) << csv;
+    }
+  }
 }
 
-TEST_F(ParquetTest, ListsAreJoinedAndNeverMisSplit) {
-  EXPECT_EQ(Cells("list<int64>", "[[1, 2], [], null, [null, 3, null, 4], [5]]"),
-            R"(1|2 ; "" ; "" ; 3|4 ; 5)");
-  const std::string path = Write({{"tags", "list<string>", R"([["a"], ["b", "c|d"]])"}});
-  EXPECT_THAT(std::string(TextOf(path).status().message()),
-              AllOf(HasSubstr("row 2, column 'tags'"), HasSubstr("'c|d'"), HasSubstr("would split it")));
-  EXPECT_EQ(TextOf(path, {.list_separator = ','}).value(), "a\n\"b,c|d\"\n");
-  EXPECT_THAT(std::string(TextOf(path, {.list_separator = ';', .max_row_bytes = 4}).status().message()),
-              AllOf(HasSubstr("row 2"), HasSubstr("input.max_row_size")));
+TEST_F(ParquetTest, ListsLoseTheirNullsAndHaveALimit) {
+  EXPECT_EQ(Cells("list<int64>", "[[1, 2], [], null, [null, 3, null, 4], [5]]"), "1|2 ;  ;  ; 3|4 ; 5");
+  const std::string path = Write({{"tags", "list<string>", R"([["a"], ["bbbbb", "ccccc"]])"}});
+  EXPECT_THAT(std::string(TextOf(path, {.max_row_bytes = 10}).status().message()),
+              AllOf(HasSubstr("row 2, column 'tags'"), HasSubstr("input.max_row_size")));
 }
 
 TEST_F(ParquetTest, AnUnsupportedColumnMattersOnlyIfItIsRead) {
@@ -111,17 +110,13 @@ TEST_F(ParquetTest, AnUnsupportedColumnMattersOnlyIfItIsRead) {
                                   {"user", "struct<list<float>>", R"([{"a": [0.5], "b": [1, 2]}])"},
                                   {"deep", "list<list<int8>>", "[[[1]]]"},
                                   {"y", "bool", "[true]"}});
-  const auto file = ParquetFile::Open(LocalFileSystem(), path).value();
+  const auto file = OpenParquet(LocalFileSystem(), path).value();
   EXPECT_THAT(file->columns(),
-              testing::ElementsAre(ParquetColumn{"m", Kind::kUnsupported, false, "a map"},
-                                   ParquetColumn{"user.a", Kind::kReal, true, "a list of FLOAT"},
-                                   ParquetColumn{"user.b", Kind::kReal, true, "a list of FLOAT"},
-                                   ParquetColumn{"deep", Kind::kUnsupported, false, "a list of lists"},
-                                   ParquetColumn{"y", Kind::kBoolean, false, "BOOLEAN"}));
-  EXPECT_EQ(TextOf(path, {.columns = {4, 2}, .constants = {"a,b", "7"}}).value(), "true,1|2,\"a,b\",7\n");
-  EXPECT_EQ(Drain(*file->Read({.constants = {"7"}}).value()).value(), "7\n");
-  EXPECT_THAT(std::string(TextOf(path).status().message()),
-              AllOf(HasSubstr("'m' is a map"), HasSubstr("--ignore")));
+              testing::ElementsAre(ParquetColumn{"m", "a map"}, ParquetColumn{"user.a", "", true},
+                                   ParquetColumn{"user.b", "", true},
+                                   ParquetColumn{"deep", "a list of lists"}, ParquetColumn{"y"}));
+  EXPECT_EQ(TextOf(path, {.columns = {4, 2}, .constants = {"a", "7"}}).value(), "true,1|2,a,7\n");
+  EXPECT_EQ(ParquetText(*file->Read({.constants = {"7"}})).value(), "7\n");
 }
 
 struct RandomTable {
@@ -154,13 +149,12 @@ TEST_F(ParquetTest, RandomTablesReadBackAcrossPagesGroupsPiecesAndForks) {
     const RandomTable table(3000, seed);
     const int rows_per_group = 700 + static_cast<int>(random.Below(700));
     const std::string path = Write(table.columns, {rows_per_group, 1, compression, seed % 2 == 0, 500});
-    const auto file = ParquetFile::Open(LocalFileSystem(), path).value();
-    const auto stream = file->Read({.columns = {0, 1, 2}}).value();
+    const auto file = OpenParquet(LocalFileSystem(), path).value();
+    const auto stream = file->Read({.columns = {0, 1, 2}});
     const std::string expected = absl::StrJoin(table.rows, "");
     for (size_t done = 0; done < expected.size();) {
-      EXPECT_EQ(Drain(*stream->Fork().value(), 1 + random.Below(300)).value(), expected.substr(done));
-      std::string piece(random.Below(60000), '\0');
-      piece.resize(stream->Read(piece).value());
+      EXPECT_EQ(ParquetText(*stream->Fork()).value(), expected.substr(done));
+      const std::string piece = ParquetText(*stream, random.Below(1500)).value();
       ASSERT_EQ(piece, expected.substr(done, piece.size()));
       done += piece.size();
     }
@@ -179,7 +173,7 @@ TEST_F(ParquetTest, TheFootprintDoesNotGrowWithOneHugeRowGroup) {
   const auto open = [&](int repeats) {
     const std::string path = Write({table.columns[0], table.columns[1]},
                                    {.repeats = repeats, .compression = "uncompressed", .dictionary = false});
-    return ParquetFile::Open(LocalFileSystem(), path).value();
+    return OpenParquet(LocalFileSystem(), path).value();
   };
   const uint64_t footprint = open(80)->Footprint(selection);
   const auto file = open(800);
@@ -187,13 +181,11 @@ TEST_F(ParquetTest, TheFootprintDoesNotGrowWithOneHugeRowGroup) {
   ASSERT_GT(file->row_groups()[0].bytes, 3 * footprint);
   EXPECT_NEAR(file->Footprint(selection), footprint, 1024);
 
-  const auto stream = file->Read(selection).value();
-  std::string piece(1 << 20, '\0');
+  const auto stream = file->Read(selection);
   const uint64_t before = ResidentBytes();
   uint64_t rows = 0;
-  for (size_t size = piece.size(); size == piece.size();) {
-    size = stream->Read(piece).value();
-    rows += std::count(piece.data(), piece.data() + size, '\n');
+  for (size_t count = 1; count > 0; rows += count) {
+    count = std::ranges::count(ParquetText(*stream, 20000).value(), '\n');
     ASSERT_LT(ResidentBytes(), before + footprint + ParquetFile::kLibraryGrowthBytes);
   }
   EXPECT_EQ(rows, 4'000'000);
@@ -209,7 +201,7 @@ TEST_F(ParquetTest, DamageIsNamedAndNeverGivesOtherRows) {
     EXPECT_THAT(std::string(status.message()), AllOf(HasSubstr("cut.parquet"), HasSubstr("cut short")));
   }
   // Only pages have checksums, so the footer is spared.
-  const auto file = ParquetFile::Open(LocalFileSystem(), scratch_.Path("table.parquet")).value();
+  const auto file = OpenParquet(LocalFileSystem(), scratch_.Path("table.parquet")).value();
   Random random(3);
   int refused = 0;
   for (int trial = 0; trial < 80; ++trial) {
@@ -238,8 +230,7 @@ TEST_F(ParquetTest, AFailedReadIsNotCalledDamage) {
       return std::make_unique<Unreadable>();
     }
   } broken(LocalFileSystem());
-  EXPECT_EQ(ParquetFile::Open(broken, Write({{"x", "int8", "[1]"}})).status(),
-            RunFailure("the disk is gone"));
+  EXPECT_EQ(OpenParquet(broken, Write({{"x", "int8", "[1]"}})).status(), RunFailure("the disk is gone"));
 }
 
 }  // namespace

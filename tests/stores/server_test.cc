@@ -10,6 +10,7 @@
 #include "engine/io/store_file_system.h"
 #include "tessera/model.h"
 #include "tests/cli/cli_fixture.h"
+#include "tests/stores/parquet_text.h"
 #include "tests/stores/parquet_writer.h"
 #include "tests/stores/store_server.h"
 
@@ -63,13 +64,8 @@ TEST_P(StoreServerTest, KeepsThePromisesOfAFileSystem) {
 
   server_.Put("t.parquet", WriteParquet(scratch_.Path("t.parquet"),
                                         {{"x", "int32", "[1, 2]"}, {"s", "string", R"(["a", "b"])"}}));
-  std::string text(100, '\0');
-  text.resize(ParquetFile::Open(*files, Url("t.parquet"))
-                  .value()
-                  ->Read({.columns = {1, 0}})
-                  .value()
-                  ->Read(text)
-                  .value());
+  const std::string text =
+      ParquetText(*OpenParquet(*files, Url("t.parquet")).value()->Read({.columns = {1, 0}})).value();
   EXPECT_EQ(text, "a,1\nb,2\n");
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -60,11 +61,10 @@ absl::Status ApplyFlag(const Arguments& arguments, const Flag& flag, pb::Job& jo
 }
 
 absl::Status ApplyColumnTypes(const Arguments& arguments, pb::Job& job) {
-  const std::map<std::string, pb::Column::Type> types = {{"--numeric", pb::Column::NUMERIC},
-                                                         {"--categorical", pb::Column::CATEGORICAL},
-                                                         {"--multi", pb::Column::MULTI},
-                                                         {"--ip", pb::Column::IP},
-                                                         {"--ignore", pb::Column::IGNORE}};
+  std::map<std::string, pb::Column::Type> types;  // A type's flag, if it has one, is its name.
+  for (int number = pb::Column::Type_MIN; number <= pb::Column::Type_MAX; ++number)
+    types["--" + absl::AsciiStrToLower(pb::Column::Type_Name(number))] =
+        static_cast<pb::Column::Type>(number);
   std::map<std::string, std::string> flag_of;
   for (const auto& [flag, type] : types) {
     for (const std::string& name : arguments.List(flag)) {

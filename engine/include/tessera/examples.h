@@ -10,6 +10,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <variant>
 
 namespace tessera {
 
@@ -19,11 +21,13 @@ namespace tessera {
 // It does not own text, which must outlive it. It does own a number.
 class Value {
  public:
+  using Content = std::variant<std::string_view, int64_t, uint64_t, float, double>;
+
   // Missing, like an empty cell.
   Value() = default;
 
   // NOLINTBEGIN(google-explicit-constructor): so that a row reads {"red", 42, 0.5}.
-  Value(std::string_view text) : text_(text.data()), size_(text.size()) {}
+  Value(std::string_view text) : content_(text) {}
   Value(const std::string& text) : Value(std::string_view(text)) {}
   Value(std::string&& text) = delete;  // It would be gone before it is read.
   Value(const char* text) : Value(text == nullptr ? std::string_view() : text) {}
@@ -34,36 +38,44 @@ class Value {
     if constexpr (std::same_as<Integer, bool>) {
       *this = number ? "true" : "false";
     } else {
-      Write(number);
+      content_ = static_cast<std::conditional_t<std::is_signed_v<Integer>, int64_t, uint64_t>>(number);
     }
   }
-  // NaN is missing. A fraction gets the fewest digits that read back, so a category such as "1.50" must be
+  // NaN is missing. A fraction means the fewest digits that read back, so a category such as "1.50" must be
   // text.
   template <std::floating_point Real>
     requires(sizeof(Real) <= sizeof(double))
   Value(Real number) {
     if (std::abs(number) < 1e18 && number == std::trunc(number)) {
-      Write(static_cast<int64_t>(number));
-    } else if (std::abs(number) >= static_cast<Real>(1e-4) && std::abs(number) < 1e18) {
-      Write(number, std::chars_format::fixed);
+      content_ = static_cast<int64_t>(number);
     } else if (!std::isnan(number)) {
-      Write(number);
+      content_ = number;
     }
   }
   // NOLINTEND(google-explicit-constructor)
 
-  std::string_view text() const { return {text_ != nullptr ? text_ : digits_.data(), size_}; }
-
- private:
-  template <typename... Number>
-  void Write(Number... number) {
-    char* const first = digits_.data();
-    size_ = static_cast<size_t>(std::to_chars(first, first + digits_.size(), number...).ptr - first);
+  const Content& content() const { return content_; }
+  // It writes a number's digits into the value, so one thread at a time may ask.
+  std::string_view text() const { return text(digits_); }
+  // The same, with the digits in `buffer`, which holds 24 bytes or more.
+  std::string_view text(std::span<char> buffer) const {
+    return std::visit([&](auto own) { return Write(own, buffer.data(), buffer.data() + buffer.size()); },
+                      content_);
   }
 
-  const char* text_ = nullptr;
-  size_t size_ = 0;
-  std::array<char, 24> digits_{};
+ private:
+  static std::string_view Write(std::string_view text, char* /*first*/, char* /*end*/) { return text; }
+  template <typename Number>
+  static std::string_view Write(Number number, char* first, char* end) {
+    if constexpr (std::floating_point<Number>) {
+      if (std::abs(number) >= static_cast<Number>(1e-4) && std::abs(number) < 1e18)
+        return {first, std::to_chars(first, end, number, std::chars_format::fixed).ptr};
+    }
+    return {first, std::to_chars(first, end, number).ptr};
+  }
+
+  Content content_;
+  mutable std::array<char, 24> digits_{};
 };
 
 // A view of a batch, which owns nothing. The library reads it only during the call that it is passed to.

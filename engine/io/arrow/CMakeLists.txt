@@ -3,6 +3,7 @@ if(TESSERA_HAS_ARROW)
     ../../base/printable.cc
     ../../base/text.cc
     ../local_file.cc
+    ../typed_cell.cc
     arrow_store.cc
     bounded_pool.cc
     column_cursor.cc
@@ -12,8 +13,7 @@ if(TESSERA_HAS_ARROW)
     parquet_footer.cc
     parquet_schema.cc
     store_clients.cc
-    store_environment.cc
-    value_text.cc)
+    store_environment.cc)
   target_link_libraries(tessera_arrow PRIVATE tessera_arrow_libraries absl::time)
   tessera_plugin(tessera_arrow)
   if(TESSERA_ARROW_RUNTIME_LIBRARIES)  # An installed copy has its own, and must not look in the cache.

@@ -1,7 +1,6 @@
 #include <parquet/file_reader.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "engine/base/text.h"
 #include "engine/io/arrow/bounded_pool.h"
@@ -9,19 +8,10 @@
 #include "engine/io/arrow/parquet_footer.h"
 #include "engine/io/arrow/parquet_source.h"
 #include "engine/io/arrow/plugin.h"
-#include "engine/io/arrow/value_text.h"
 #include "engine/io/read_ahead.h"
 
 namespace tessera::engine {
 namespace {
-
-// The same for a stream and its forks.
-struct Reading {
-  std::shared_ptr<const ParquetFooter> footer;
-  ParquetSelection selection;
-  std::string constants;  // As they follow a row's last cell.
-  uint64_t page_bytes = 0;
-};
 
 size_t EndGroup(const ParquetFooter& footer, const ParquetSelection& selection) {
   return std::min(selection.end_group, footer.groups.size());
@@ -35,53 +25,54 @@ uint64_t PageBytes(const ParquetFooter& footer, const ParquetSelection& selectio
   return most;
 }
 
-class ParquetStream final : public ByteStream {
+class ParquetStream final : public ParquetRows {
  public:
   struct Position {
     size_t group = 0;
     uint64_t row = 0;  // In the group.
-    size_t byte = 0;   // In the row's text.
+
     uint64_t bytes_of_earlier_groups = 0;
   };
 
-  ParquetStream(std::shared_ptr<const Reading> reading, Position position)
-      : reading_(std::move(reading)),
-        footer_(*reading_->footer),
-        selection_(reading_->selection),
+  ParquetStream(std::shared_ptr<const ParquetFooter> footer, ParquetSelection selection, Position position)
+      : shared_footer_(std::move(footer)),
+        footer_(*shared_footer_),
+        selection_(std::move(selection)),
         at_(position),
-        pool_(static_cast<int64_t>(reading_->page_bytes)),
+        pool_(static_cast<int64_t>(PageBytes(footer_, selection_))),
         source_(std::make_shared<ParquetSource>(*footer_.file, footer_.size, pool_)) {}
 
-  bool compressed() const override { return true; }
   uint64_t file_position() const override {
     if (at_.row == 0) return at_.bytes_of_earlier_groups;
     const ParquetRowGroup& group = footer_.groups[at_.group];
     return at_.bytes_of_earlier_groups +
            static_cast<uint64_t>(static_cast<__uint128_t>(group.bytes) * at_.row / group.rows);
   }
-  absl::StatusOr<std::unique_ptr<ByteStream>> Fork() override {
-    return std::make_unique<ParquetStream>(reading_, at_);
+  std::unique_ptr<ParquetRows> Fork() const override {
+    return std::make_unique<ParquetStream>(shared_footer_, selection_, at_);
   }
 
-  absl::StatusOr<size_t> Read(std::span<char> buffer) override try {
-    size_t done = 0;
-    while (at_.group < EndGroup(footer_, selection_)) {
-      if (at_.row == footer_.groups[at_.group].rows) {
-        TESSERA_RETURN_IF_ERROR(EndRowGroup());
-        continue;
+  absl::StatusOr<PackedSize> Read(std::span<char> buffer) override try {
+    TESSERA_RETURN_IF_ERROR(LeaveFinishedGroups());
+    if (at_.group >= EndGroup(footer_, selection_)) return PackedSize();
+    if (reader_ == nullptr) BeginRowGroup();
+    RowPacker row(buffer.first(std::min(buffer.size(), 2 * selection_.max_row_bytes)));
+    for (column_ = 0; column_ < cursors_.size() + selection_.constants.size(); ++column_) {
+      if (column_ >= cursors_.size()) {
+        row.Add(selection_.constants[column_ - cursors_.size()]);
+      } else if (cursors_[column_]->AtEnd()) {
+        return footer_.Damaged(Place(), "the column ends early");
+      } else {
+        cursors_[column_]->AddNext(row);
       }
-      if (done == buffer.size()) break;
-      if (row_.empty()) TESSERA_RETURN_IF_ERROR(RenderRow());
-      const size_t size = std::min(row_.size() - at_.byte, buffer.size() - done);
-      std::memcpy(&buffer[done], &row_[at_.byte], size);
-      done += size;
-      at_.byte += size;
-      if (at_.byte < row_.size()) break;
-      row_.clear();
-      at_.byte = 0;
-      ++at_.row;
+      if (!row.fits() || row.size().text_bytes > selection_.max_row_bytes) {
+        return BadData("%s%s: the row is longer than %s; raise input.max_row_size", footer_.path, Place(),
+                       FormatBytes(selection_.max_row_bytes));
+      }
     }
-    return done;
+    ++at_.row;
+    TESSERA_RETURN_IF_ERROR(LeaveFinishedGroups());
+    return row.size();
   } catch (const std::exception& error) {
     TESSERA_RETURN_IF_ERROR(source_->failure());
     if (!pool_.has_refused()) return footer_.Damaged(Place(), error.what());
@@ -89,7 +80,7 @@ class ParquetStream final : public ByteStream {
         "%s%s: a page needs more than the %s that the Parquet footer implies. Unless the file is damaged, "
         "write "
         "it with pages of at most 1 MiB",
-        footer_.path, Place(), FormatBytes(reading_->page_bytes));
+        footer_.path, Place(), FormatBytes(PageBytes(footer_, selection_)));
   }
 
  private:
@@ -115,59 +106,33 @@ class ParquetStream final : public ByteStream {
         return AnnounceRange(*footer_.file_system, footer_.path, reads[column]);
       });
       const int leaf = footer_.schema.leaves[selection_.columns[column_]];
-      cursors_.push_back(ColumnCursor::Create(group->Column(leaf), selection_));
+      cursors_.push_back(ColumnCursor::Create(group->Column(leaf)));
       cursors_.back()->Skip(at_.row);
       cursors_.back()->AtEnd();  // Takes its first page, while the file system has that.
     }
   }
 
-  absl::Status EndRowGroup() {
-    for (column_ = 0; column_ < cursors_.size(); ++column_) {
-      if (!cursors_[column_]->AtEnd()) return footer_.Damaged(Place(), "the column has too many rows");
+  absl::Status LeaveFinishedGroups() {
+    while (at_.group < EndGroup(footer_, selection_) && at_.row == footer_.groups[at_.group].rows) {
+      for (column_ = 0; column_ < cursors_.size(); ++column_) {
+        if (!cursors_[column_]->AtEnd()) return footer_.Damaged(Place(), "the column has too many rows");
+      }
+      cursors_.clear();
+      reader_.reset();
+      at_ = {at_.group + 1, 0, at_.bytes_of_earlier_groups + footer_.groups[at_.group].bytes};
     }
-    cursors_.clear();
-    reader_.reset();
-    std::string().swap(row_);
-    at_ = {at_.group + 1, 0, 0, at_.bytes_of_earlier_groups + footer_.groups[at_.group].bytes};
     return absl::OkStatus();
   }
 
-  absl::Status Explain(ColumnCursor::Fault fault) const {
-    if (fault == ColumnCursor::Fault::kEndsEarly) return footer_.Damaged(Place(), "the column ends early");
-    if (fault == ColumnCursor::Fault::kTooLong) {
-      return BadData("%s%s: the row is longer than %s as text; raise input.max_row_size", footer_.path,
-                     Place(), FormatBytes(selection_.max_row_bytes));
-    }
-    return BadData(
-        "%s%s: the list's value %s holds %s, which would split it; write the file without that character",
-        footer_.path, Place(), Quote(row_), Quote({&selection_.list_separator, 1}));
-  }
-
-  absl::Status RenderRow() {
-    if (reader_ == nullptr) BeginRowGroup();
-    for (column_ = 0; column_ < cursors_.size(); ++column_) {
-      if (column_ > 0) row_ += selection_.delimiter;
-      const ColumnCursor::Fault fault = cursors_[column_]->Append(row_);
-      if (fault != ColumnCursor::Fault::kNone) return Explain(fault);
-    }
-    row_ += reading_->constants;
-    // Readers of text pass over a line that shows nothing.
-    const auto is_blank = [this](char c) { return c == ' ' || c == '\t' || c == selection_.delimiter; };
-    if (std::ranges::all_of(row_, is_blank)) row_.replace(0, row_.find(selection_.delimiter), "\"\"");
-    row_ += '\n';
-    return absl::OkStatus();
-  }
-
-  const std::shared_ptr<const Reading> reading_;
+  const std::shared_ptr<const ParquetFooter> shared_footer_;
   const ParquetFooter& footer_;
-  const ParquetSelection& selection_;
+  const ParquetSelection selection_;
   Position at_;
   BoundedPool pool_;
   const std::shared_ptr<ParquetSource> source_;
   std::unique_ptr<parquet::ParquetFileReader> reader_;  // Null between groups.
   std::vector<std::unique_ptr<ColumnCursor>> cursors_;
   size_t column_ = SIZE_MAX;  // The one being read.
-  std::string row_;           // Empty until the row at `at_` is rendered.
 };
 
 class ArrowParquetFile final : public ParquetFile {
@@ -182,33 +147,17 @@ class ArrowParquetFile final : public ParquetFile {
   }
 
   uint64_t Footprint(const ParquetSelection& selection) const override {
-    // Outside the pool: each column's decoders and codec, what a codec takes for a page, and a row, which may
-    // pass the limit by a cell and then be quoted.
+    // Outside the pool: each column's decoders and codec, what a codec takes for a page, and the rows that
+    // the reader holds ahead of a block.
     constexpr uint64_t kBytesPerColumn = ColumnCursor::kFootprint + (56 << 10);
     constexpr uint64_t kCodecBytes = 2 << 20;
     return footer_->HeldBytes() + PageBytes(*footer_, selection) +
            kBytesPerColumn * selection.columns.size() + kCodecBytes + 4 * selection.max_row_bytes;
   }
 
-  absl::StatusOr<std::unique_ptr<ByteStream>> Read(const ParquetSelection& selection) const override {
-    for (const int index : selection.columns) {
-      const ParquetColumn& column = columns()[index];
-      if (column.kind != ParquetColumn::Kind::kUnsupported) continue;
-      return BadData(
-          "%s: column %s is %s, which cannot be read; leave it out with `columns.type=IGNORE`, or write it "
-          "as plain columns or lists",
-          footer_->path, Quote(column.name), column.type);
-    }
-    std::string constants;
-    for (const std::string& constant : selection.constants) {
-      if (!selection.columns.empty() || &constant != selection.constants.data())
-        constants += selection.delimiter;
-      constants += constant;
-      QuoteCell(constants.size() - constant.size(), selection.delimiter, constants);
-    }
-    return std::make_unique<ParquetStream>(
-        std::make_shared<Reading>(Reading{footer_, selection, constants, PageBytes(*footer_, selection)}),
-        ParquetStream::Position{.group = selection.first_group});
+  std::unique_ptr<ParquetRows> Read(const ParquetSelection& selection) const override {
+    return std::make_unique<ParquetStream>(footer_, selection,
+                                           ParquetStream::Position{.group = selection.first_group});
   }
 
  private:

@@ -5,35 +5,13 @@
 namespace tessera::engine {
 namespace {
 
-using Kind = ParquetColumn::Kind;
 using parquet::schema::GroupNode;
 using parquet::schema::Node;
 
-Kind KindOf(const parquet::ColumnDescriptor& leaf) {
-  const parquet::LogicalType& logical = *leaf.logical_type();
-  if (logical.is_string() || logical.is_enum() || logical.is_JSON() || logical.is_UUID()) return Kind::kText;
-  if (logical.is_int()) return Kind::kInteger;
-  if (logical.is_decimal() || logical.is_float16()) return Kind::kReal;
-  if (logical.is_date() || logical.is_time() || logical.is_timestamp()) return Kind::kTime;
-  if (logical.is_null()) return Kind::kText;
-  if (!logical.is_none()) return Kind::kUnsupported;
-  switch (leaf.physical_type()) {
-    case parquet::Type::BOOLEAN:
-      return Kind::kBoolean;
-    case parquet::Type::INT32:
-    case parquet::Type::INT64:
-      return Kind::kInteger;
-    case parquet::Type::INT96:
-      return Kind::kTime;
-    case parquet::Type::FLOAT:
-    case parquet::Type::DOUBLE:
-      return Kind::kReal;
-    case parquet::Type::BYTE_ARRAY:
-    case parquet::Type::FIXED_LEN_BYTE_ARRAY:
-      return Kind::kText;
-    default:
-      return Kind::kUnsupported;
-  }
+bool IsReadable(const parquet::LogicalType& type) {
+  return type.is_none() || type.is_null() || type.is_string() || type.is_enum() || type.is_JSON() ||
+         type.is_UUID() || type.is_int() || type.is_decimal() || type.is_float16() || type.is_date() ||
+         type.is_time() || type.is_timestamp();
 }
 
 const GroupNode& AsGroup(const Node& node) { return static_cast<const GroupNode&>(node); }
@@ -77,13 +55,10 @@ void AddColumns(const parquet::SchemaDescriptor& descriptor, const Node& node, c
   if (unsupported == nullptr && leaves > 1) unsupported = "a list of structs";
   if (unsupported == nullptr && leaf.max_repetition_level() > 1) unsupported = "a list of lists";
   schema.leaves.push_back(first_leaf);
-  if (unsupported != nullptr) {
-    schema.columns.push_back({name, Kind::kUnsupported, false, unsupported});
-    return;
-  }
-  const std::string type = leaf.logical_type()->is_none() ? parquet::TypeToString(leaf.physical_type())
-                                                          : leaf.logical_type()->ToString();
-  schema.columns.push_back({name, KindOf(leaf), is_list, is_list ? "a list of " + type : type});
+  std::string unreadable = unsupported != nullptr ? unsupported : "";
+  if (unreadable.empty() && !IsReadable(*leaf.logical_type()))
+    unreadable = (is_list ? "a list of " : "") + leaf.logical_type()->ToString();
+  schema.columns.push_back({name, unreadable, is_list && unreadable.empty()});
 }
 
 }  // namespace

@@ -1,19 +1,17 @@
-#include "engine/features/number_encoder.h"
-
 #include <gmock/gmock.h>
 
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstdlib>
-#include <numeric>
 #include <random>
 #include <regex>
 
 #include "engine/features/short_numbers.h"
 #include "hwy/targets.h"
+#include "tests/features/encoding.h"
 
-namespace tessera::engine {
+namespace tessera::engine::test {
 namespace {
 
 TEST(ShortNumbersTest, GiveTheBitsOfStrtodOrNothing) {
@@ -29,7 +27,7 @@ TEST(ShortNumbersTest, GiveTheBitsOfStrtodOrNothing) {
   std::vector<uint64_t> expected;
   for (int i = 0; i < kCount; ++i) {
     const std::string cell = text.substr(i, random() % 11);
-    LoadShortNumber({&text[i], cell.size()}, text, bytes[i], lengths[i]);
+    LoadShortNumber(std::string_view(&text[i], cell.size()), text, bytes[i], lengths[i]);
     const bool is_read = cell.empty() || (cell.size() <= 8 && std::regex_match(cell, form));
     // Adding 0 drops the sign of a zero.
     expected.push_back(is_read ? std::bit_cast<uint64_t>(std::strtod(cell.c_str(), nullptr) + 0.0) : 1);
@@ -63,39 +61,35 @@ TEST(NumberEncoderTest, ReadsCellsAlikeWithinTheTextAndOutside) {
                                                {"-", NAN},
                                                {"-3", -3}});
   constexpr int kColumns = 150;
-  std::vector<ColumnFeature> columns;
+  std::string job;
   std::string joined;
   for (int i = 0; i < kColumns; ++i) {
-    columns.push_back({.kind = ColumnFeature::Kind::kNumber,
-                       .table = i,
-                       .number = i,
-                       .scale = {i % 2 == 1, 1, 0.5, 1e9},
-                       .scaled_missing = -9,
-                       .bin_boundaries = {0, 1000}});
+    absl::StrAppendFormat(&job,
+                          "columns { name: 'x%d' type: NUMERIC transform: %s mean: 1 stddev: 2 clip: 1e9 "
+                          "missing_value: -17 bins: 3 bin_boundaries: [0, 1000] }",
+                          i, i % 2 == 1 ? "LOG" : "LINEAR");
     joined.append(kCases[i % kCases.size()].cell);
   }
   const std::vector<char> text(joined.begin(), joined.end());  // With nothing behind it to read.
-  std::vector<std::string_view> cells;
-  for (const char* next = text.data(); cells.size() < kColumns; next += cells.back().size()) {
-    cells.emplace_back(next, kCases[cells.size() % kCases.size()].cell.size());
+  std::vector<Cell> cells = {"0"};
+  for (const char* next = text.data(); cells.size() <= kColumns; next += cells.back().text_size()) {
+    cells.emplace_back(std::string_view(next, kCases[(cells.size() - 1) % kCases.size()].cell.size()));
   }
-  std::vector<int> places(kColumns);
-  std::iota(places.begin(), places.end(), 0);
-  const NumberEncoder encoder(columns, places, ',');
-  std::vector<float> numbers(kColumns);
-  std::vector<uint64_t> keys(kColumns);
+  Encoding encoding(job, {EncoderOptions::Labels::kNone});
+  const float* numbers = encoding.format().Numbers(encoding.row());
   for (const std::string_view readable : {std::string_view(text.data(), text.size()), std::string_view()}) {
-    ASSERT_EQ(encoder.Encode(cells, readable, numbers.data(), keys.data()), std::nullopt);
+    ASSERT_EQ(encoding.Encode(cells, readable), "");
     for (int i = 0; i < kColumns; ++i) {
       const double value = kCases[i % kCases.size()].value;
-      const double raw = i % 2 == 1 ? std::copysign(std::log1p(std::abs(value)), value) : value;
-      EXPECT_FLOAT_EQ(numbers[i], std::isnan(value) ? -9 : static_cast<float>((raw - 1) / 2)) << cells[i];
-      EXPECT_EQ(keys[i], std::isnan(value) ? 0U : value < 0 ? 1U : value < 1000 ? 2U : 3U) << cells[i];
+      const double x = std::isnan(value) ? -17 : value;
+      const double raw = i % 2 == 1 ? std::copysign(std::log1p(std::abs(x)), x) : x;
+      EXPECT_FLOAT_EQ(numbers[i], static_cast<float>((raw - 1) / 2)) << i;
+      EXPECT_EQ(encoding.key(i), std::isnan(value) ? 0U : value < 0 ? 1U : value < 1000 ? 2U : 3U) << i;
     }
   }
   cells[140] = cells[70] = "1.2.3";
-  EXPECT_EQ(encoder.Encode(cells, cells[70], numbers.data(), keys.data()), 70);
+  EXPECT_THAT(encoding.Encode(cells, cells[70].text()), testing::StartsWith("70: "));
 }
 
 }  // namespace
-}  // namespace tessera::engine
+}  // namespace tessera::engine::test

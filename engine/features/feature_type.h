@@ -1,0 +1,70 @@
+// What the engine asks of a type of column. Each type is one file in types/.
+#pragma once
+
+#include <functional>
+
+#include "engine/base/status.h"
+#include "engine/features/column_sample.h"
+#include "engine/features/copied_rows.h"
+#include "engine/features/schema.h"
+#include "tessera/model.h"
+
+namespace tessera::engine {
+
+struct BoundColumn {
+  const ColumnFeature* feature;
+  int index;  // In the schema.
+  int cell;   // In a row.
+};
+
+// Encodes several columns of a row in one loop, with the arguments of RowEncoder::Encode. Returns the index
+// of the first whose cell is bad, or INT_MAX.
+using GroupEncoder = std::function<int(Cells cells, std::string_view text, RowWriter row)>;
+
+// Goes through the sample, showing the cells of these columns. Returns how many rows it has.
+using SamplePass = absl::FunctionRef<absl::StatusOr<double>(
+    std::span<const std::string> columns, absl::FunctionRef<void(Cells, const Notation&)> visit)>;
+
+// The functions are in the order in which a job calls them. All but observe, infer, describe and create may
+// be left out.
+struct FeatureType {
+  pb::Column::Type type;
+  ColumnType public_type;
+  bool has_categories = false;  // Its values are looked up as Column.encoding says.
+  bool is_bag = false;
+  bool takes_lists = false;
+
+  // A column without a type gets this one if so many of its cells, numbers aside, suggest it.
+  int least_percent = 0;
+  bool (*suggests)(std::string_view cell, char multi_separator) = nullptr;
+  // Looks at all columns of the type together.
+  absl::Status (*survey)(std::span<ColumnSample* const> samples, SamplePass pass) = nullptr;
+  void (*observe)(Cell cell, const Notation& notation, ColumnSample& sample) = nullptr;
+  // For a column of which the job gives only the name: it may change the type. Returns whether the column
+  // only names the rows.
+  absl::StatusOr<bool> (*reconsider)(ColumnSample& sample, std::span<const HashedRow> rows,
+                                     double rows_in_files) = nullptr;
+  // Fills in the settings that the column leaves open. They are saved with the model.
+  void (*infer)(ColumnSample& sample, SampleTotals& totals) = nullptr;
+  // Those settings, for the job's notes.
+  std::string (*describe)(const pb::Column& column, const pb::FeatureDefaults& defaults) = nullptr;
+
+  absl::StatusOr<std::shared_ptr<ColumnFeature>> (*create)(const pb::Column& column,
+                                                           const pb::FeatureDefaults& defaults,
+                                                           const IpRangeTables& ranges) = nullptr;
+  // NUMERIC columns that its cells fill, named "column/part". They become ColumnFeature::derived.
+  std::vector<pb::Column> (*derive)(const pb::Column& column) = nullptr;
+  // Takes from `columns` those that it can encode faster together.
+  GroupEncoder (*group)(std::vector<BoundColumn>& columns, const Notation& notation,
+                        const RowFormat& format) = nullptr;
+};
+
+// Of two that a column's cells suggest, the earlier wins.
+std::span<const FeatureType* const> FeatureTypes();
+// An ignored column, or one without a type, has no traits and no functions.
+const FeatureType& TypeOf(const pb::Column& column);
+
+inline bool IsBag(const pb::Column& column) { return TypeOf(column).is_bag; }
+inline bool HasCategories(const pb::Column& column) { return TypeOf(column).has_categories; }
+
+}  // namespace tessera::engine

@@ -1,0 +1,85 @@
+#include "engine/features/type_guess.h"
+
+#include "absl/strings/ascii.h"
+
+namespace tessera::engine {
+namespace {
+
+// "007", and ids too long for a double.
+bool IsCode(std::string_view cell) {
+  constexpr size_t kExactDigits = 15;
+  return cell.size() > 1 && (cell[0] == '0' || cell.size() > kExactDigits) &&
+         cell.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// "1,5" or "1,234.5": meant as a number, so better refused as one than learned as a word.
+bool IsAmbiguousNumber(std::string_view cell) {
+  return std::count(cell.begin(), cell.end(), ',') == 1 &&
+         cell.find_first_not_of("0123456789,.+-") == std::string_view::npos;
+}
+
+// Digits with a currency before them, spaces among them, or a percent sign or a short unit behind them.
+bool IsDecoratedNumber(std::string_view cell) {
+  constexpr size_t kLongestUnit = 5;
+  const size_t first = cell.find_first_of("0123456789");
+  if (first > kLongestUnit || std::any_of(cell.begin(), cell.begin() + first, absl::ascii_isalpha)) {
+    return false;
+  }
+  const size_t end =
+      std::min(cell.find_first_not_of("0123456789.,' \xc2\xa0\xe2\x80\xaf", first), cell.size());
+  const bool unit_stands_apart = end == cell.size() || cell[end - 1] == ' ' || cell[end] == '%';
+  return unit_stands_apart && cell.size() - end <= kLongestUnit &&
+         std::count(cell.begin(), cell.end(), '.') <= 1;
+}
+
+}  // namespace
+
+void TypeGuess::Tally::Add(std::string_view cell) {
+  constexpr size_t kMostDistinct = 32;
+  ++cells;
+  if (distinct.size() == kMostDistinct) return;
+  const uint64_t hash = HashCategory(cell);
+  if (std::find(distinct.begin(), distinct.end(), hash) == distinct.end()) distinct.push_back(hash);
+}
+
+void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator) {
+  double value = 0;
+  const NumberKind kind = ParseNumber(cell, delimiter, value);
+  if (kind == NumberKind::kMissing) return;
+  (kind == NumberKind::kWord                                ? words_
+   : kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_
+                                                            : others_)
+      .Add(cell);
+  if (kind == NumberKind::kInvalid && IsDecoratedNumber(cell) && decorated_++ == 0) decorated_example_ = cell;
+  codes_ += static_cast<int>(IsCode(cell));
+  for (size_t i = 0; kind != NumberKind::kNumber && i < suggestions_.size(); ++i) {
+    if (const auto suggests = FeatureTypes()[i]->suggests)
+      suggestions_[i] += suggests(cell, multi_separator) ? 1 : 0;
+  }
+}
+
+// Words among numbers say that one is missing, and a few slips are mistakes, which the reader should report.
+// Neither must turn the column into categories.
+pb::Column::Type TypeGuess::Result() const {
+  const int64_t cells = numbers_.cells + words_.cells + others_.cells;
+  for (size_t i = 0; i < suggestions_.size(); ++i) {
+    const FeatureType& type = *FeatureTypes()[i];
+    if (suggestions_[i] > 0 && 100 * suggestions_[i] >= type.least_percent * cells) return type.type;
+  }
+  const bool few_slips = others_.cells <= std::max<int64_t>(1, (cells - words_.cells) / 10);
+  const bool few_words = words_.distinct.size() + others_.distinct.size() < numbers_.distinct.size();
+  // Several words may mean several things, which a number cannot tell apart. Categories can, and lose little
+  // unless the numbers are many.
+  const int64_t most_words = numbers_.distinct.size() >= 16 ? cells / 2 : cells / 10;
+  const bool words_are_gaps = words_.distinct.size() <= 1 || words_.cells <= most_words;
+  return few_slips && few_words && words_are_gaps && 100 * codes_ < cells ? pb::Column::NUMERIC
+                                                                          : pb::Column::CATEGORICAL;
+}
+
+std::optional<std::string> TypeGuess::SuspectedNumber() const {
+  const bool suspected =
+      Result() == pb::Column::CATEGORICAL && decorated_ > 0 && 2 * decorated_ >= others_.cells;
+  return suspected ? std::optional(decorated_example_) : std::nullopt;
+}
+
+}  // namespace tessera::engine

@@ -1,0 +1,123 @@
+// CATEGORICAL: one category in each cell.
+#include <climits>
+#include <nlohmann/json.hpp>
+
+#include "engine/features/categories.h"
+#include "engine/features/id_writer.h"
+#include "engine/features/integer_codes.h"
+
+namespace tessera::engine {
+namespace {
+
+// Whether all categories are booleans or missing, and how they are spelled.
+struct Booleans {
+  BooleanSpelling spelling = BooleanSpelling::kNone;
+  bool has_other_words = false;
+};
+
+void Observe(Cell cell, const Notation& notation, ColumnSample& sample) {
+  ObserveCategory(notation.CategoryOf(cell), sample);
+  auto& seen = sample.Own<Booleans>();
+  if (double unused = 0; seen.has_other_words || ParseNumber(cell, ',', unused) == NumberKind::kMissing)
+    return;
+  const BooleanSpelling spelling = BooleanSpellingOf(cell);
+  seen = {seen.spelling == BooleanSpelling::kNone ? spelling : std::min(seen.spelling, spelling),
+          spelling == BooleanSpelling::kNone};
+}
+
+absl::StatusOr<bool> NamesTheRows(ColumnSample& sample, std::span<const HashedRow> rows,
+                                  double rows_in_files) {
+  std::vector<uint64_t> hashes(sample.hashes().begin(), sample.hashes().end());
+  std::ranges::sort(hashes);
+  const auto distinct = static_cast<double>(std::ranges::unique(hashes).begin() - hashes.begin());
+  return IsNearlyUnique(static_cast<double>(rows.size()), distinct, rows_in_files);
+}
+
+void Infer(ColumnSample& sample, SampleTotals& totals) {
+  const BooleanSpelling spelling = sample.Own<Booleans>().spelling;
+  if (spelling != BooleanSpelling::kNone && !sample.column->has_boolean_spelling())
+    sample.column->set_boolean_spelling(static_cast<pb::Column::BooleanSpelling>(spelling));
+  InferCategories(sample, 0, totals);
+}
+
+class Categorical final : public CategoryFeature {
+ public:
+  Categorical(const pb::Column& column, const pb::FeatureDefaults& defaults)
+      : CategoryFeature(column, defaults),
+        booleans_(
+            static_cast<BooleanSpelling>(column.has_boolean_spelling() ? column.boolean_spelling() : 0)) {}
+
+  bool respells() const { return booleans_ != BooleanSpelling::kNone; }
+
+  std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const override {
+    const uint64_t id = IdOf(ValueOf(cell, notation));
+    if (id == kNoKey && !cell.empty()) return BadId(cell);
+    IdWriter ids(row, keys, table);
+    // In a shared table it is a bag, of one or none.
+    if (id != kNoKey || table < row.format.single_tables) ids.Add(id);
+    return ids.Close();
+  }
+
+  bool Cross(Cell cell, const Notation& notation, int /*part*/, CrossedValue use) const override {
+    return use(CrossedValueOf(ValueOf(cell, notation)), 1);
+  }
+
+  void Export(Json& json) const override {
+    CategoryFeature::Export(json);
+    if (!respells()) return;
+    for (const char* word : {"false", "true"}) json["booleans"].push_back(Respell(word, booleans_).text());
+  }
+
+ private:
+  Cell ValueOf(Cell cell, const Notation& notation) const {
+    return respells() ? Respell(notation.CategoryOf(cell), booleans_) : notation.CategoryOf(cell);
+  }
+
+  BooleanSpelling booleans_;
+};
+
+// Those that hash their cells as they are, into one table.
+struct PlainGroup {
+  struct Column {
+    int cell;
+    int table;
+    uint64_t buckets;
+    const Vocabulary* vocabulary;
+  };
+
+  [[gnu::flatten]] int operator()(Cells cells, std::string_view /*text*/, RowWriter row) const {
+    uint64_t* const keys = row.keys();
+    for (const Column column : columns)
+      keys[column.table] = PlainIdOf(HashInline(cells[column.cell]), column.vocabulary, column.buckets);
+    return INT_MAX;
+  }
+
+  std::vector<Column> columns;
+};
+
+GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, const RowFormat& format) {
+  PlainGroup group;
+  std::erase_if(columns, [&](const BoundColumn& column) {
+    const auto* own = dynamic_cast<const Categorical*>(column.feature);
+    if (own == nullptr || !own->is_hashed || own->respells() || notation.has_decimal_commas ||
+        own->keys.kind != KeyScheme::Kind::kPlain || own->table < 0 || own->table >= format.single_tables)
+      return false;
+    group.columns.push_back({column.cell, own->table, own->keys.size, own->keys.vocabulary.get()});
+    return true;
+  });
+  return group;
+}
+
+}  // namespace
+
+extern const FeatureType kCategoricalType = {.type = pb::Column::CATEGORICAL,
+                                             .public_type = ColumnType::kCategory,
+                                             .has_categories = true,
+                                             .observe = Observe,
+                                             .reconsider = NamesTheRows,
+                                             .infer = Infer,
+                                             .describe = DescribeCategories,
+                                             .create = CreateCategories<Categorical>,
+                                             .group = Group};
+
+}  // namespace tessera::engine

@@ -1,0 +1,127 @@
+#include "engine/io/typed_cell.h"
+
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+namespace tessera::engine {
+namespace {
+
+// A packed cell's first byte. Below kSmallInteger it is the size of a text.
+enum Tag : uint8_t { kSmallInteger = 128, kInt32 = 251, kInt64, kDouble, kLongText, kValues };
+
+// Only these have no exponent, as in Python.
+bool IsPlain(double value) { return std::abs(value) >= 1e-4 && std::abs(value) < 1e16; }
+
+// The fewest decimals with which a fraction reads back, and the number that they spell; 0 if it takes many.
+template <typename Real>
+int FewestDecimals(Real value, double& spelled) {
+  constexpr double kRounder = 0x1.8p52;
+  double power = 1;
+  for (int decimals = 1; decimals <= 12 && std::abs(value) * power < 1e14; ++decimals) {
+    power *= 10;
+    spelled = (value * power + kRounder - kRounder) / power;
+    if (static_cast<Real>(spelled) == value) return decimals;
+  }
+  return 0;
+}
+
+template <typename T>
+char* Put(Tag tag, T value, char* out) {
+  *out = static_cast<char>(tag);
+  std::memcpy(out + 1, &value, sizeof(value));
+  return out + 1 + sizeof(value);
+}
+
+template <typename T>
+T Take(std::string_view& packed) {
+  T value;
+  std::memcpy(&value, packed.data(), sizeof(value));
+  packed.remove_prefix(sizeof(value));
+  return value;
+}
+
+}  // namespace
+
+Cell Cell::OfReal(double value) {
+  if (std::isnan(value)) return {};
+  if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
+  if (value == 0 && std::signbit(value)) return "-0";
+  if (std::abs(value) < 1e16 && value == std::trunc(value)) return OfInteger(static_cast<int64_t>(value));
+  return {Kind::kReal, std::bit_cast<uint64_t>(value), 0};
+}
+
+Cell Cell::OfReal(float value) {
+  double spelled = value;
+  const bool is_exact = !std::isfinite(value) || (std::abs(value) < 1e16F && value == std::trunc(value));
+  if (!is_exact && (!IsPlain(value) || FewestDecimals(value, spelled) == 0)) {
+    Digits digits;
+    const auto printed = std::to_chars(digits.begin(), digits.end(), value, std::chars_format::scientific);
+    std::from_chars(digits.data(), printed.ptr, spelled);
+  }
+  return OfReal(spelled);
+}
+
+std::string_view Cell::Print(Digits& digits) const {
+  if (kind() == Kind::kList) return bytes();
+  if (kind() == Kind::kInteger)
+    return {digits.data(), std::to_chars(digits.begin(), digits.end(), integer()).ptr};
+  const auto format = IsPlain(real()) ? std::chars_format::fixed : std::chars_format::scientific;
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), real(), format).ptr};
+}
+
+size_t Cell::TextSize() const {
+  const auto size_of = [](int64_t whole, bool is_negative) {
+    size_t size = is_negative ? 2 : 1;
+    while ((whole /= 10) != 0) ++size;
+    return size;
+  };
+  if (kind() == Kind::kInteger) return size_of(integer(), integer() < 0);
+  double spelled = 0;
+  if (const int decimals = kind() == Kind::kReal && IsPlain(real()) ? FewestDecimals(real(), spelled) : 0)
+    return size_of(static_cast<int64_t>(real()), real() < 0) + 1 + decimals;
+  Digits digits;
+  return Text(digits).size();
+}
+
+std::string Cell::ToString(char list_separator) const {
+  Digits digits;
+  if (kind() != Kind::kList) return std::string(Text(digits));
+  std::string joined;
+  for (std::string_view rest = bytes(); !rest.empty();) {
+    joined += Unpack(rest).Text(digits);
+    if (!rest.empty()) joined += list_separator;
+  }
+  return joined;
+}
+
+char* Cell::Pack(char* out) const {
+  if (kind() == Kind::kReal) return Put(kDouble, bits_, out);
+  if (kind() == Kind::kInteger && bits_ >= kInt32 - kSmallInteger) {
+    return std::in_range<int32_t>(integer()) ? Put(kInt32, static_cast<int32_t>(bits_), out)
+                                             : Put(kInt64, bits_, out);
+  }
+  const std::string_view own = bytes();
+  if (kind() == Kind::kInteger || size_ < kSmallInteger) {
+    *out++ = static_cast<char>(is_text() ? size_ : kSmallInteger + bits_);
+  } else {
+    out = Put(is_text() ? kLongText : kValues, static_cast<uint32_t>(own.size()), out);
+  }
+  if (!own.empty()) std::memmove(out, own.data(), own.size());
+  return out + own.size();
+}
+
+Cell Cell::Unpack(std::string_view& packed) {
+  const auto tag = Take<uint8_t>(packed);
+  if (tag == kDouble) return {Kind::kReal, Take<uint64_t>(packed), 0};
+  if (tag == kInt64) return OfInteger(Take<int64_t>(packed));
+  if (tag == kInt32) return OfInteger(Take<int32_t>(packed));
+  if (tag >= kSmallInteger && tag < kInt32) return OfInteger(tag - kSmallInteger);
+  const size_t size = tag < kSmallInteger ? tag : Take<uint32_t>(packed);
+  const Cell cell(tag == kValues ? Kind::kList : Kind::kText, {packed.data(), size});
+  packed.remove_prefix(size);
+  return cell;
+}
+
+}  // namespace tessera::engine

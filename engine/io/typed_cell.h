@@ -1,0 +1,92 @@
+// A value of any source. It means what its text would mean in a file, so it has one key wherever it comes
+// from.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tessera::engine {
+
+// Drops the spaces, tabs and carriage returns round a value.
+inline std::string_view TrimPadding(std::string_view text) {
+  const auto is_padding = [](unsigned char c) { return c <= ' ' && (c == ' ' || c == '\t' || c == '\r'); };
+  while (!text.empty() && is_padding(text.back())) text.remove_suffix(1);
+  while (!text.empty() && is_padding(text.front())) text.remove_prefix(1);
+  return text;
+}
+
+// Space for the text of any number.
+using Digits = std::array<char, 32>;
+
+// Owns a number, and only views text or a list. A missing value is empty text.
+class Cell {
+ public:
+  enum class Kind : uint8_t { kText, kInteger, kReal, kList };
+
+  // Between the values in the text of a list.
+  static constexpr char kListSeparator = '\x1f';
+
+  Cell() = default;
+  template <std::convertible_to<std::string_view> Text>
+  Cell(const Text& text) : Cell(Kind::kText, text) {}  // NOLINT(google-explicit-constructor)
+
+  static Cell OfInteger(int64_t value) { return {Kind::kInteger, static_cast<uint64_t>(value), 0}; }
+  // NaN is missing, and a whole number below 1e16 is an integer.
+  static Cell OfReal(double value);
+  // It stands for its shortest digits: 0.1F is 0.1.
+  static Cell OfReal(float value);
+  static Cell OfList(std::string_view packed) { return {Kind::kList, packed}; }
+
+  Kind kind() const { return static_cast<Kind>(size_ >> kKindShift); }
+  bool is_text() const { return kind() == Kind::kText; }
+  bool empty() const { return size_ == 0; }
+  // Other kinds give more than any text, so that one comparison finds short text.
+  uint64_t text_size() const { return size_; }
+
+  // These three require their kind.
+  std::string_view text() const { return {std::bit_cast<const char*>(bits_), size_}; }
+  int64_t integer() const { return static_cast<int64_t>(bits_); }
+  double real() const { return std::bit_cast<double>(bits_); }
+  // The text, or a list's packed values. A number has none.
+  std::string_view bytes() const { return {std::bit_cast<const char*>(bits_), size_ << 2 >> 2}; }
+
+  // Of any kind but a list. A number has the fewest digits that read back: 42, 0.1, 1e-05.
+  std::string_view Text(Digits& digits) const { return is_text() ? text() : Print(digits); }
+  // The size of that, which most numbers give without being printed.
+  size_t TextSize() const;
+  std::string ToString(char list_separator = kListSeparator) const;
+
+  // Packed cells lie one behind the other, and take up to this beside their bytes().
+  static constexpr size_t kPackingBytes = 9;
+  // A list's values start here, and may be in place before the list is packed.
+  static constexpr size_t kListHeaderBytes = 5;
+  // Returns the end of what it wrote.
+  char* Pack(char* out) const;
+  void AppendPacked(std::string& packed) const {
+    const size_t start = packed.size();
+    packed.resize(start + kPackingBytes + bytes().size());
+    packed.resize(Pack(&packed[start]) - packed.data());
+  }
+  // Takes the first cell off `packed`.
+  static Cell Unpack(std::string_view& packed);
+
+ private:
+  static constexpr int kKindShift = 62;
+
+  Cell(Kind kind, uint64_t bits, uint64_t size)
+      : bits_(bits), size_(size | static_cast<uint64_t>(kind) << kKindShift) {}
+  Cell(Kind kind, std::string_view bytes) : Cell(kind, std::bit_cast<uint64_t>(bytes.data()), bytes.size()) {}
+  std::string_view Print(Digits& digits) const;
+
+  uint64_t bits_ = 0;
+  uint64_t size_ = 0;
+};
+
+using Cells = std::span<const Cell>;
+
+}  // namespace tessera::engine
