@@ -23,7 +23,7 @@ using google::protobuf::util::MessageDifferencer;
 // Copies, set or not, the settings that leave the model of each step as it is in a job that trains as
 // `saved`.
 void CopyFreeSettings(const pb::Training& saved, const pb::Job& from, pb::Job& to) {
-  const bool checks_files = IsSteered(saved) && saved.holdout() == 0;
+  const bool checks_files = ChecksChangeTraining(saved) && saved.holdout() == 0;
   const std::map<pb::Resume, bool> is_free = {
       {pb::ALWAYS, true},
       {pb::UNLESS_CHECKED_ON_FILES, !checks_files},

@@ -94,14 +94,12 @@ Holdout HoldoutOf(const pb::Job& job, Holdout::Side side) {
 }
 
 absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& ranges) {
-  constexpr std::array kLosses = {LossKind::kLogistic, LossKind::kSquared, LossKind::kSoftmax};
   const pb::Model& model = job.model();
   ModelSpec spec;
   spec.wide = HasPart(model, Part::kWide);
   spec.deep = HasPart(model, Part::kEmbedding);
   spec.hidden = HiddenLayers(model);
   spec.negative_slope = model.activation() == pb::Model::RELU ? kRelu : model.leaky_slope();
-  spec.loss = kLosses.at(model.loss() - pb::Model::LOGISTIC);
   spec.seed = job.training().seed();
   spec.embedding_init_range = model.embedding_init_range();
   spec.layer_init_gain = model.layer_init_gain();
@@ -112,7 +110,7 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
   spec.architecture = model;
   spec.dropout = job.training().dropout();
   spec.has_bf16_layers = job.precision() == pb::Job::BF16;
-  if (!spec.deep && spec.loss == LossKind::kSoftmax) {  // Its rows are all class columns.
+  if (!spec.deep && spec.outputs() > 1) {  // Its rows are all class columns.
     spec.embedding_optimizer = spec.wide_optimizer;
     spec.embedding_init_range = 0;
   }

@@ -92,6 +92,10 @@ class SchemaBuilder {
     TESSERA_ASSIGN_OR_RETURN(schema_.columns.emplace_back(),
                              type.create(own, job_.features(), schema_.ip_ranges));
     ColumnFeature& column = *schema_.columns.back();
+    if (own.positions() > 1 && (own.type() != pb::Column::MULTI || column.keys.tables > 1)) {
+      return BadJob("column %s: positions needs the type MULTI, and the encoding PLAIN or EXACT",
+                    Quote(own.name()));
+    }
     column.type = &type;
     column.name = own.name();
     column.is_bag = type.is_bag;
@@ -200,8 +204,12 @@ class SchemaBuilder {
       if (part.is_exact()) part.admit_count = common->admit_count;
       schema_.tables.push_back(std::move(part));
     }
-    column.table = AddSparseFeatures(*common, first, column.TableCount(),
+    column.table = AddSparseFeatures(*common, first, column.SparseFeatureCount() / column.positions,
                                      column.parts.empty() ? own.combine() : pb::Combine::CONCAT);
+    for (int i = 1; i < column.positions; ++i) {
+      schema_.sparse_features.push_back({first, common->mean});
+      ++schema_.tables[first].sparse_features;
+    }
   }
 
   absl::Status AddTables(const pb::Cross& own, CrossFeature& cross) {

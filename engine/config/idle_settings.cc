@@ -139,7 +139,7 @@ std::string WhyLacking(pb::Condition condition, const pb::Job& job, const google
       return Unless(has_eval_files || (MakesChecks(training) && !training.refit()),
                     "there are no evaluation files");
     case pb::EVALUATION_MIDWAY:
-      return Unless(training.has_eval_every() || IsSteered(training),
+      return Unless(training.has_eval_every() || ChecksChangeTraining(training),
                     "nothing is evaluated before the end (`training.eval_every`)");
     case pb::HELD_OUT_ROWS:
       return Unless(training.holdout() != 0, "no rows are held out");

@@ -71,7 +71,7 @@ void ChooseLength(DataSize size, pb::Job& job) {
                                                : PowerOfTwoWithin(size.rows / 8192, usual, 4096));
   }
   const bool needs_rows = finds_length || training.refit() || !training.holdout_by().empty() ||
-                          (IsSteered(training) && job.input().eval_files().empty());
+                          (ChecksChangeTraining(training) && job.input().eval_files().empty());
   if (needs_rows && !training.has_holdout()) {
     constexpr double kFewRows = 1e4;
     constexpr double kMostHeldRows = 1e6;

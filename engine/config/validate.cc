@@ -162,7 +162,7 @@ void CheckEarlyStopping(const pb::Job& job, Checker& check) {
   const bool holds_none = training.has_holdout() && training.holdout() == 0;
   check.Require(!holds_none || !training.refit(),
                 "training.refit finds its length on held-out rows, so `training.holdout=0` contradicts it");
-  check.Require(!holds_none || !IsSteered(training) || !job.input().eval_files().empty(),
+  check.Require(!holds_none || !ChecksChangeTraining(training) || !job.input().eval_files().empty(),
                 "`training.patience` and `training.plateau_factor` need rows to score; give "
                 "`input.eval_files`, or a `training.holdout` above 0");
   check.Require(!training.refit() || job.warm_start().empty(),

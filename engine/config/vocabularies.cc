@@ -60,12 +60,12 @@ class Tally {
 // Runs the encoder itself, so that a value is counted under the very hash that training will look up.
 absl::Status CountValues(Sampler& sampler, FeatureSchema schema, const std::string& label,
                          std::map<std::string, Tally>& tallies) {
-  std::vector<Tally*> tally_of_feature(schema.SparseFeatureCount());
+  std::vector<Tally*> tally_of_table(schema.tables.size());
   const auto watch = [&](auto& feature) {
     const auto found =
         feature.table < 0 ? tallies.end() : tallies.find(schema.TableOfFeature(feature.table).name);
     if (found == tallies.end()) return;
-    tally_of_feature[feature.table] = &found->second;
+    tally_of_table[schema.SparseFeatureAt(feature.table).table] = &found->second;
     feature.keys = {.size = UINT64_MAX};  // The key is then the hash less 1.
   };
   for (const auto& column : schema.columns) watch(*column);
@@ -84,8 +84,8 @@ absl::Status CountValues(Sampler& sampler, FeatureSchema schema, const std::stri
       const uint32_t size = sparse_feature < format.single_tables
                                 ? 1
                                 : format.BagSizes(row)[sparse_feature - format.single_tables];
-      for (uint32_t i = 0; tally_of_feature[sparse_feature] != nullptr && i < size; ++i)
-        tally_of_feature[sparse_feature]->Add(keys[i] + 1);
+      Tally* const tally = tally_of_table[schema.SparseFeatureAt(sparse_feature).table];
+      for (uint32_t i = 0; tally != nullptr && i < size; ++i) tally->Add(keys[i] + 1);
       keys += size;
     }
   };

@@ -29,8 +29,9 @@ Json JsonOf(double low, double high) { return std::isinf(low) ? Json() : Json::a
 Json JsonOf(SeenRanges::Range range) { return JsonOf(range.low, range.high); }
 
 Json JsonOf(const ColumnFeature& column, const FeatureSchema& features, const SeenRanges& seen) {
-  Json json = {
-      {"name", column.name}, {"type", nullptr}, {"tables", TableList(column.table, column.TableCount())}};
+  Json json = {{"name", column.name},
+               {"type", nullptr},
+               {"tables", TableList(column.table, column.SparseFeatureCount())}};
   column.Export(json);
   if (column.number < 0) return json;
   json["range"] = JsonOf(seen.OfNumber(column));
@@ -95,7 +96,7 @@ std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, i
   Json json = {{"version", 3},
                {"step", step},
                {"precision", PrecisionName(precision)},
-               {"loss", NameOf(spec.loss, std::array{"logistic", "squared", "softmax"})},
+               {"loss", NameOf(LossOf(spec.features.label), std::array{"logistic", "squared", "softmax"})},
                {"label_mean", features.label.mean},
                {"label_stddev", features.label.stddev},
                {"label_range", JsonOf(features.label.Unscale(label.low), features.label.Unscale(label.high))},

@@ -23,6 +23,7 @@ CategoryFeature::CategoryFeature(const pb::Column& column, const pb::FeatureDefa
 void CategoryFeature::Export(Json& json) const {
   json["type"] = is_hashed ? "hashed" : "identity";
   json["bag"] = is_bag;
+  json["positions"] = positions;
   json["weighted"] = is_weighted;
   json["log"] = scale.log;
   json["booleans"] = nullptr;

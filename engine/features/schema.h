@@ -68,7 +68,9 @@ class ColumnFeature {
   // Adds its type and settings to its entry in an export. See docs/export.md.
   virtual void Export(Json& json) const = 0;
 
-  int TableCount() const { return parts.empty() ? keys.tables : static_cast<int>(parts.size()); }
+  int SparseFeatureCount() const {
+    return parts.empty() ? keys.tables * positions : static_cast<int>(parts.size());
+  }
 
   // Bin 0 is for missing cells. It takes no branch on the value, which could not be predicted.
   uint64_t BinOf(double value) const {
@@ -86,6 +88,7 @@ class ColumnFeature {
   // Its type sets these. It has the tables of `parts`, or else those of `keys`, or with a size of 0 none.
   KeyScheme keys;
   bool is_hashed = false;
+  int positions = 1;  // Of a bag. Each is a sparse feature of its one table.
   // A cross can name a part. Each has its name, rows, hash codes and, if it is exact, an admit_count above 0.
   std::vector<TableSpec> parts;
   bool is_weighted = false;  // Of a bag. Of `scale`, only `log` applies to its weights.

@@ -15,7 +15,7 @@ int Node::columns() const {
 }
 
 LossOperands Head::Operands(const Pass& pass) const {
-  LossOperands operands{.kind = loss, .outputs = outputs};
+  LossOperands operands{.kind = LossOf(*label), .outputs = label->outputs()};
   for (const Node* term : terms) operands.AddTerm(pass[term->data]);
   if (pair_terms != nullptr) operands.pair_terms = pass[pair_terms->data];
   if (pass.step != nullptr) operands.logit_gradient = pass[logit_gradient];
@@ -107,7 +107,7 @@ void Graph::Add(GraphStep forward, std::function<GraphStep(GradientPlan&)> deriv
   operations_.push_back({std::move(forward), std::move(derive), dense.padded_count(), wide.padded_count()});
 }
 
-void Graph::Finish(Head& head, Node* embeddings) {
+void Graph::Finish(std::span<Head> heads, Node* embeddings) {
   for (size_t i = nodes_.size(); i-- > 0;) {  // A concatenation comes after its parts.
     Node& node = nodes_[i];
     if (node.data.buffer >= 0) continue;
@@ -116,9 +116,11 @@ void Graph::Finish(Head& head, Node* embeddings) {
   }
   if (use_ != Use::kTraining) return;
   GradientPlan plan(activations);
-  head.logit_gradient = activations.Add(Padded(head.outputs));
-  for (Node* term : head.terms) plan.Share(term, head.logit_gradient);
-  if (head.pair_terms != nullptr) plan.Share(head.pair_terms, head.logit_gradient.Columns(0, 1));
+  for (Head& head : heads) {
+    head.logit_gradient = activations.Add(Padded(head.label->outputs()));
+    for (Node* term : head.terms) plan.Share(term, head.logit_gradient);
+    if (head.pair_terms != nullptr) plan.Share(head.pair_terms, head.logit_gradient.Columns(0, 1));
+  }
   for (size_t i = operations_.size(); i-- > 0;) {
     plan.is_first_ = i == 0;
     GraphStep step = operations_[i].derive(plan);

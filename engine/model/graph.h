@@ -31,10 +31,9 @@ struct Node {
 };
 using GraphStep = std::function<void(const Pass&)>;
 
-// The loss for a label, and the values that add up to its logits.
+// A label, which decides the loss and the metrics, and the values that add up to its logits.
 struct Head {
-  LossKind loss = LossKind::kLogistic;
-  int outputs = 1;
+  const LabelSpec* label = nullptr;
   std::vector<Node*> terms;  // Added in this order. At most LossOperands::kMostTerms.
   Node* pair_terms =
       nullptr;  // An output of SumPairs that nothing else reads. Its columns add to the only logit.
@@ -94,7 +93,7 @@ class Graph {
   // Appends an operation with one output, after its tensors. `derive` is called once, for the backward step.
   void Add(GraphStep forward, std::function<GraphStep(GradientPlan&)> derive);
   // Once, after the last Add. The gradient by `embeddings` will take their place, which is still in cache.
-  void Finish(Head& head, Node* embeddings);
+  void Finish(std::span<Head> heads, Node* embeddings);
 
   void Forward(const Pass& pass) const;
   // Starts the same allreduces in the same order with or without examples.

@@ -9,13 +9,18 @@
 
 namespace tessera::engine {
 
+inline LossKind LossOf(const LabelSpec& label) {
+  return !label.is_class       ? LossKind::kSquared
+         : label.outputs() > 1 ? LossKind::kSoftmax
+                               : LossKind::kLogistic;
+}
+
 // All that decides a model's shape, its starting values and its arithmetic.
 struct ModelSpec : EmbeddingSpec {
   bool wide = true;
   bool deep = true;
   std::vector<int> hidden;
   float negative_slope = kRelu;
-  LossKind loss = LossKind::kLogistic;
 
   float layer_init_gain = 1;
   float initial_bias = 0;

@@ -89,8 +89,7 @@ bool PacksInput(const ModelSpec& spec) { return spec.architecture.type() == pb::
 Head BuildModel(Graph& graph, const GraphInputs& inputs) {
   const ModelSpec& spec = graph.spec;
   Head head = spec.deep ? DeepPart(graph, inputs) : Head();
-  head.loss = spec.loss;
-  head.outputs = spec.outputs();
+  head.label = &spec.features.label;
   // The wide part is the last operation, so that its allreduce runs beside the rest of the backward pass.
   if (spec.wide && inputs.numbers->columns() > 0) head.terms.insert(head.terms.begin(), Wide(graph, inputs));
   if (inputs.class_sums != nullptr) head.terms.insert(head.terms.begin(), inputs.class_sums);

@@ -47,7 +47,7 @@ Network::Network(MemoryPlan& plan, const ModelSpec& spec, Use use)
       graph_(spec, use, spec.has_bf16_layers && plan.device() == DeviceKind::kCuda) {
   const GraphInputs inputs = AddInputs();
   head_ = BuildModel(graph_, inputs);
-  graph_.Finish(head_, inputs.embeddings);
+  graph_.Finish({&head_, 1}, inputs.embeddings);
   graph_.dense.Plan(plan);
   graph_.wide.Plan(plan);
   plan.OnBoth({"tables: directories"}, layout_.blends.size(), blends_);

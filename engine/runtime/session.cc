@@ -266,7 +266,8 @@ absl::StatusOr<Metrics> Session::Evaluate(Input& input) {
                              TESSERA_ASSIGN_OR_RETURN(metrics, Evaluate(batches, steps));
                              return absl::OkStatus();
                            }));
-  const bool lacks_a_class = spec_.loss == LossKind::kLogistic && metrics.log_loss && !metrics.auc;
+  const bool lacks_a_class =
+      LossOf(spec_.features.label) == LossKind::kLogistic && metrics.log_loss && !metrics.auc;
   if (input.is_held_out()) {
     if (lacks_a_class && is_first_time) {
       rank_.reporter.Warn({"one_class",

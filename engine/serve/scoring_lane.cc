@@ -179,7 +179,7 @@ absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& ta
   const Table& first = shapes_[found->table];
   const float* input = model_.network->PoolInto(pass(), batch_).input.data;
   int column_in_input = first.input_column;
-  size_t parts = found->TableCount();
+  size_t parts = found->SparseFeatureCount();
   for (const Blend& blend : model_.network->input_layout().blends) {
     if (blend.parts_column != first.input_column) continue;
     column_in_input = blend.column;

@@ -81,11 +81,13 @@ bool SavesModel(const pb::Job& job) {
   return !job.training().has_checkpoint_steps() || job.training().checkpoint_steps() != 0;
 }
 
-bool IsSteered(const pb::Training& training) {
+bool ChecksChangeTraining(const pb::Training& training) {
   return training.has_patience() || training.has_plateau_factor() || training.refit();
 }
 
-bool MakesChecks(const pb::Training& training) { return IsSteered(training) || training.holdout() > 0; }
+bool MakesChecks(const pb::Training& training) {
+  return ChecksChangeTraining(training) || training.holdout() > 0;
+}
 
 bool Decays(const pb::Training& training) { return training.decay() != pb::Training::NONE; }
 

@@ -33,7 +33,7 @@ std::optional<double> ParseFraction(const std::string& text);
 std::optional<uint64_t> ParseShares(const std::string& text);
 bool SavesModel(const pb::Job& job);
 // Whether checks change the model, and whether there are any. Training.patience says what a check is.
-bool IsSteered(const pb::Training& training);
+bool ChecksChangeTraining(const pb::Training& training);
 bool MakesChecks(const pb::Training& training);
 bool Decays(const pb::Training& training);
 

@@ -119,6 +119,7 @@ TEST_F(ExportTest, AScriptThatFollowsTheDocsReproducesThePredictions) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "fp32"},
       {"--model-type wide", "int8"},
+      {"--set columns.words.positions=3", "fp32"},
       {"--model-type deep", "int8"},
       {"--loss squared", "fp16"},
       {"--model-type deepfm" + one_width, "fp32"},

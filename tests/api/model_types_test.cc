@@ -4,8 +4,10 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tests/api/api_fixture.h"
+#include "tests/support/backends.h"
 
 namespace tessera::engine::test {
 namespace {
@@ -128,6 +130,59 @@ TEST_F(ModelTypesTest, SharingATableTakesNoRoomForLongBags) {
         .get<int64_t>();
   };
   EXPECT_LT(planned(" --shared-table a,b"), planned("") + (20 << 20));
+}
+
+// Bags of up to five values, whole or cut into three columns. The label goes by the last value alone.
+std::string Histories(bool is_cut) {
+  std::mt19937 random(1);
+  std::string text = is_cut ? "label,a,b,c\n" : "label,seen\n";
+  for (int i = 0; i < 1500; ++i) {
+    std::vector<std::string> values(random() % 6);
+    for (std::string& value : values) value = "v" + std::to_string(random() % 6);
+    text += !values.empty() && values.back() < "v3" ? "1," : "0,";
+    std::string last_two;
+    for (int cut = 0; is_cut && cut < 2; ++cut) {
+      last_two.insert(0, values.empty() ? "," : "," + values.back());
+      if (!values.empty()) values.pop_back();
+    }
+    text += absl::StrJoin(values, "|") + last_two + "\n";
+  }
+  return text;
+}
+
+class PositionsTest : public CliTest {
+ protected:
+  void SetUp() override {
+    scratch_.Write("whole.csv", Histories(false));
+    scratch_.Write("cut.csv", Histories(true));
+  }
+
+  const std::string usual_ =
+      " --epochs 2 --holdout 0 --no-shuffle --train-batch-size 50 --hidden 8 --embedding-dim 4 --optimizer "
+      "sgd "
+      "--learning-rate 0.2 --precision fp32 --set model.embedding_init_range=0.3";
+  const std::string whole_ = "--train-files whole.csv --multi seen --set columns.seen.positions=3" + usual_;
+};
+
+TEST_F(PositionsTest, AreColumnsOfASharedTableAndShowTheOrder) {
+  const std::string expected = TrainAndPredict(
+      "--train-files cut.csv --multi a,b,c --hash-buckets 99 --set 'columns.*.shared_table=seen'" + usual_,
+      "cut.csv");
+  ExpectClose(TrainAndPredict(whole_ + " --hash-buckets 99", "whole.csv"), expected, 0);
+  ExpectClose(TrainAndPredict(whole_ + " --hash-buckets 99 --ranks 3", "whole.csv"), expected, 1e-5);
+
+  const std::string train = "train --device cpu --job-dir job --restart --eval-files test.csv ";
+  scratch_.Write("test.csv", Histories(false));
+  EXPECT_GT(Json(train + whole_)["eval"]["auc"], 0.999);
+  EXPECT_LT(Json(train + whole_ + " --set columns.seen.positions=1")["eval"]["auc"], 0.95);
+  ExpectFailure(train + whole_ + " --set columns.seen.encoding=MULTI_HASH", 2, {"'seen'", "positions"});
+}
+
+TEST_F(PositionsTest, CudaAgreesWithTheCpu) {
+  const Outcome outcome = Run("train --checkpoint-steps 0 --device cuda " + whole_);
+  if (outcome.err.find("--device cpu runs without a GPU") != std::string::npos)
+    return SkipForLackOfGpus(1, outcome.err);
+  ExpectClose(TrainAndPredict(whole_, "whole.csv", "cuda"), TrainAndPredict(whole_, "whole.csv"), 1e-4);
 }
 
 TEST_F(ModelTypesTest, FeaturesThatDoNotSuitAModelAreRefused) {

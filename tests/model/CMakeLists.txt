@@ -1,5 +1,6 @@
 target_sources(tessera_tests PRIVATE
   deep_part_test.cc
+  graph_test.cc
   metrics_test.cc
   model_checks.cc
   model_rig.cc

@@ -111,7 +111,6 @@ std::vector<std::pair<std::string, ModelSpec>> InteractingSpecs(int width) {
 }
 
 ModelSpec WithClasses(ModelSpec spec, int classes) {
-  spec.loss = LossKind::kSoftmax;
   spec.features.label.classes.resize(classes);
   for (TableSpec& table : spec.features.tables) {
     table.dim = (spec.deep ? table.dim : 0) + spec.class_columns();

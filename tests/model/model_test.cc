@@ -155,7 +155,7 @@ TEST_P(ModelTest, EveryModelLossAndActivation) {
     ModelSpec spec = Spec(2);
     spec.wide = variant % 3 != 0;
     spec.deep = variant % 3 != 1;
-    spec.loss = variant / 3 % 2 == 0 ? LossKind::kLogistic : LossKind::kSquared;
+    spec.features.label.is_class = variant / 3 % 2 == 0;
     spec.negative_slope = variant % 2 == 0 ? kRelu : 0.2F;
     spec.features.numbers = variant < 6 ? 9 : 0;
     spec.features.tables[1].dim = 1;

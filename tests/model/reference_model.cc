@@ -24,8 +24,8 @@ std::string WideName(size_t table, uint64_t key) {
 }
 
 std::vector<double> ReferenceModel::Probabilities(const std::vector<double>& logits) const {
-  if (spec_.loss == LossKind::kSquared) return logits;
-  if (spec_.loss == LossKind::kLogistic) return {1 / (1 + std::exp(-logits[0]))};
+  if (LossOf(spec_.features.label) == LossKind::kSquared) return logits;
+  if (LossOf(spec_.features.label) == LossKind::kLogistic) return {1 / (1 + std::exp(-logits[0]))};
   std::vector<double> shares = logits;
   double sum = 0;
   for (double& share : shares) sum += share = std::exp(share);
@@ -52,8 +52,9 @@ double ReferenceModel::Predict(const Example& example, std::optional<int> place)
 double ReferenceModel::Loss(const Example& example, std::optional<int> place) const {
   const std::vector<double> z = Logits(example, place);
   const double y = example.label;
-  if (spec_.loss == LossKind::kSoftmax) return -std::log(Probabilities(z).at(static_cast<size_t>(y)));
-  if (spec_.loss == LossKind::kSquared) return (z[0] - y) * (z[0] - y) / 2;
+  if (LossOf(spec_.features.label) == LossKind::kSoftmax)
+    return -std::log(Probabilities(z).at(static_cast<size_t>(y)));
+  if (LossOf(spec_.features.label) == LossKind::kSquared) return (z[0] - y) * (z[0] - y) / 2;
   return y * std::log1p(std::exp(-z[0])) + (1 - y) * std::log1p(std::exp(z[0]));
 }
 

@@ -85,6 +85,10 @@ def key_of_id(entry: Entry, id_: int, i: int) -> int:
 
 
 def keys_of_ids(entry: Entry, ids: Weighted) -> dict[int, Weighted]:
+    if entry.get("positions", 1) > 1:
+        first, *later = entry["tables"]
+        keys = [(key_of_id(entry, id_, 0), weight) for id_, weight in ids]
+        return {t: [keys.pop()] if keys else [] for t in reversed(later)} | {first: keys}
     return {
         t: [(key_of_id(entry, id_, i), weight) for id_, weight in ids] for i, t in enumerate(entry["tables"])
     }

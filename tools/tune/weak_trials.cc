@@ -52,7 +52,7 @@ std::optional<double> BestMeritBy(const pb::SearchSpace& space, const pb::Trial&
 
 std::optional<int64_t> ChooseEvalEvery(const pb::Job& job, const Trials& trials) {
   const pb::Trial* finished = FirstFinished(trials);
-  if (job.training().has_eval_every() || IsSteered(job.training()) || finished == nullptr ||
+  if (job.training().has_eval_every() || ChecksChangeTraining(job.training()) || finished == nullptr ||
       MayFindItsLength(job.training(), *finished) ||
       (finished->curve_size() > 1 && !finished->has_eval_every())) {
     return std::nullopt;

@@ -38,7 +38,9 @@ void Infer(ColumnSample& sample, SampleTotals& totals) {
 
 class Multi final : public CategoryFeature {
  public:
-  using CategoryFeature::CategoryFeature;
+  Multi(const pb::Column& column, const pb::FeatureDefaults& defaults) : CategoryFeature(column, defaults) {
+    positions = std::max(1, column.positions());
+  }
 
   std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const override {
     IdWriter ids(row, keys, table);
@@ -48,7 +50,15 @@ class Multi final : public CategoryFeature {
       if (id == kNoKey) fault = BadId(value);
       return id != kNoKey && ids.Add(id);
     });
-    return fault ? fault : ids.Close();
+    if (!fault) fault = ids.Close();
+    if (fault || positions == 1 || table < 0) return fault;
+    // The keys are in order already, so only the sizes of the bags change.
+    auto* const sizes = row.format.BagSizes(row.row) + (table - row.format.single_tables);
+    for (int i = positions - 1; i > 0; --i) {
+      sizes[i] = sizes[0] > 0 ? 1 : 0;
+      sizes[0] -= sizes[i];
+    }
+    return std::nullopt;
   }
 
   bool Cross(Cell cell, const Notation& notation, int /*part*/, CrossedValue use) const override {
