@@ -36,10 +36,7 @@ class Encoding {
   EncodedRow& row() { return *reinterpret_cast<EncodedRow*>(words_.data()); }
   uint64_t key(int table) { return RowFormat::SingleKeys(row())[table]; }
   // All that follows the row's header.
-  std::vector<uint64_t> words() {
-    return {words_.data() + sizeof(EncodedRow) / sizeof(uint64_t),
-            words_.data() + row().bytes / sizeof(uint64_t)};
-  }
+  std::vector<uint64_t> words() { return {RowFormat::SingleKeys(row()), words_.data() + row().bytes / 8}; }
 
   FeatureSchema schema;
 

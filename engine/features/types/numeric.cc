@@ -153,7 +153,7 @@ class Numeric final : public ColumnFeature {
 absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
                                                       const pb::FeatureDefaults& /*defaults*/,
                                                       const IpRangeTables& /*ranges*/) {
-  const auto own = std::make_shared<Numeric>();
+  auto own = std::make_shared<Numeric>();
   own->scale = {column.transform() == pb::Column::LOG, column.mean(), 1 / column.stddev(), column.clip()};
   own->scaled_missing = column.has_missing_value() ? own->scale.Apply(column.missing_value()) : 0;
   own->bin_boundaries.assign(column.bin_boundaries().begin(), column.bin_boundaries().end());
