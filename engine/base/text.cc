@@ -38,8 +38,9 @@ std::string Quote(std::string_view text) {
   constexpr size_t kLongest = 60;
   size_t shown = std::min(text.size(), kLongest);
   while (shown > 0 && shown < text.size() && (text[shown] & 0xC0) == 0x80) --shown;  // Keeps UTF-8 whole.
-  const std::string printable =
-      absl::StrReplaceAll(Printable(text.substr(0, shown)), {{"\n", "\\x0a"}, {"`", "\\`"}});
+  // There, a backtick would open the name of a setting.
+  const std::string printable = absl::StrReplaceAll(Printable(text.substr(0, shown)),
+                                                    {{"\n", "\\x0a"}, {" `", " \\`"}, {"(`", "(\\`"}});
   return absl::StrCat("'", printable, shown < text.size() ? "...'" : "'");
 }
 

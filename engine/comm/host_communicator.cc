@@ -60,7 +60,7 @@ void HostCommunicator::StartReduction(std::span<float> values) {
   constexpr size_t kMostUnderWay = 256;  // MPI promises only 32,767 tags.
   const size_t terms = RoundUp<size_t>(values.size(), ranks());
   if (scratch_used_ + terms > scratch_.size() || reductions_.size() == kMostUnderWay) Join().IgnoreError();
-  if (terms > scratch_.size()) failure_.Update(RunFailure("no receive was planned to sum %d values", terms));
+  if (terms > scratch_.size()) failure_.Update(RunFailure("no memory was planned to sum %d values", terms));
   if (!failure_.ok()) return;
   const Reduction& reduction = reductions_.emplace_back(values, scratch_.subspan(scratch_used_, terms));
   scratch_used_ += terms;

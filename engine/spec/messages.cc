@@ -44,6 +44,17 @@ std::optional<std::string> FlagFor(const std::string& setting, bool is_at_fault)
   return is_at_fault ? absl::StrCat(setting, " (", flag->name(), ")") : flag->name();
 }
 
+// The setting that the backtick at `open` marks, if it stands as a word of its own and not in a path or name.
+std::optional<std::string> MarkedSetting(std::string_view text, size_t open) {
+  const size_t close = text.find('`', open + 1);
+  if (close == std::string_view::npos) return std::nullopt;
+  const char before = open == 0 ? ' ' : text[open - 1];
+  const auto ends_word = [&](size_t at) { return at >= text.size() || absl::ascii_isspace(text[at]); };
+  const size_t after = std::min(text.find_first_not_of(".,;:)", close + 1), text.size());
+  if (!(absl::ascii_isspace(before) || before == '(') || !ends_word(after)) return std::nullopt;
+  return std::string(text.substr(open + 1, close - open - 1));
+}
+
 }  // namespace
 
 std::vector<std::string> FieldsNamedIn(std::string_view text) {
@@ -54,7 +65,7 @@ std::vector<std::string> FieldsNamedIn(std::string_view text) {
     if (word.ends_with('.')) word.pop_back();
     // "model" is a word as well as a field, and a user's name follows a quote or a slash.
     const char before = begin == 0 ? ' ' : text[begin - 1];
-    const bool is_marked = before == '`' && !text.substr(0, begin).ends_with("\\`");
+    const bool is_marked = before == '`' && MarkedSetting(text, begin - 1).has_value();
     const bool may_be_field = is_marked || (before == ' ' && word.find('.') != std::string::npos);
     if (may_be_field && FindJobField(word) != nullptr && std::ranges::count(fields, word) == 0)
       fields.push_back(word);
@@ -64,21 +75,14 @@ std::vector<std::string> FieldsNamedIn(std::string_view text) {
 
 std::string WithFlags(std::string_view text) {
   std::string result;
-  for (;;) {
-    const size_t open = text.find('`');
-    const size_t close = open == std::string_view::npos ? open : text.find('`', open + 1);
-    if (close == std::string_view::npos) return result.append(text);
-    const std::string setting(text.substr(open + 1, close - open - 1));
-    const std::string_view rest = text.substr(close + 1);
-    const bool is_quoted = setting.ends_with('\\');  // See Quote.
-    if (const auto flag = is_quoted ? std::nullopt : FlagFor(setting, rest.starts_with(" is "))) {
-      result.append(text.substr(0, open)).append(*flag);
-      text = rest;
-    } else {  // The closing one may open a setting.
-      result.append(text.substr(0, close));
-      text.remove_prefix(close);
-    }
+  for (size_t at = 0; at < text.size();) {
+    const std::optional<std::string> setting = text[at] == '`' ? MarkedSetting(text, at) : std::nullopt;
+    const size_t end = setting ? at + setting->size() + 2 : at;
+    const auto flag = setting ? FlagFor(*setting, text.substr(end).starts_with(" is ")) : std::nullopt;
+    result += flag ? *flag : text.substr(at, 1);
+    at = flag ? end : at + 1;
   }
+  return result;
 }
 
 }  // namespace tessera::engine

@@ -14,6 +14,31 @@ using tessera::Model;
 using tessera::Value;
 using ServingTest = ApiTest;
 
+TEST(ValueTest, ThreadsShareAndCopyANumber) {
+  const std::vector<Value> values(2000, Value(0.25));
+  const auto read = [&] {
+    for (const Value& value : values) {
+      EXPECT_EQ(Value(value).text(), "0.25");
+      EXPECT_EQ(value.text(), "0.25");
+    }
+  };
+  const std::jthread other(read);
+  read();
+  Value changed = 1;
+  EXPECT_EQ(changed.text(), "1");
+  changed = values[0];
+  EXPECT_EQ(changed.text(), "0.25");
+}
+
+TEST(NoticeTest, CallbacksTakePlainText) {
+  std::string heard;
+  const RunOptions options{.on_warning = [&](const std::string& text) { heard += text; }};
+  options.on_warning("a");
+  const std::function<void(const std::string&)> copy = options.on_warning;
+  copy("b");
+  EXPECT_EQ(heard, "ab");
+}
+
 TEST(ValueTest, NumbersAreSpelledAsFilesSpellThem) {
   EXPECT_EQ(Value(42).text(), "42");
   EXPECT_EQ(Value(100000.0).text(), "100000");

@@ -156,6 +156,7 @@ TEST_P(ModelTest, EveryModelLossAndActivation) {
     spec.wide = variant % 3 != 0;
     spec.deep = variant % 3 != 1;
     spec.features.label.is_class = variant / 3 % 2 == 0;
+    spec.features.label.extrapolates = true;
     spec.negative_slope = variant % 2 == 0 ? kRelu : 0.2F;
     spec.features.numbers = variant < 6 ? 9 : 0;
     spec.features.tables[1].dim = 1;

@@ -27,6 +27,14 @@ TEST(MessagesTest, UsersTextNamesNoSetting) {
   }
 }
 
+TEST(MessagesTest, PathsAndNamesKeepTheirBackticks) {
+  for (const char* text : {"`job_dir`/a.csv: no such file", "saved in o`model`x", "`model`.csv is empty"}) {
+    EXPECT_EQ(WithFlags(text), text);
+    EXPECT_THAT(FieldsNamedIn(text), ElementsAre()) << text;
+  }
+  EXPECT_EQ(Quote("a`b"), "'a`b'");
+}
+
 TEST(MessagesTest, EachFieldIsListedOnce) {
   EXPECT_THAT(FieldsNamedIn("model.hidden has no effect on the model; see `job_dir`, `precision=bf16` or "
                             "`model.hidden`. Or set machine.ranks."),

@@ -74,7 +74,7 @@ std::string DescribeLastMoments(const std::string& folder) {
     if (line.starts_with("Running out of memory") && Find(json, "/out_of_memory") == "possible") {
       return text +
              "\nRunning out of memory is unlikely to be the cause: that limit is its planned share, and its "
-             "host had admission.";
+             "host had memory to spare.";
     }
     if (!line.starts_with("The last checkpoint")) text += "\n" + line;
   }

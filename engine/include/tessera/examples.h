@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <charconv>
 #include <cmath>
 #include <concepts>
@@ -10,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <type_traits>
 #include <variant>
 
@@ -42,7 +44,8 @@ class Value {
     }
   }
   // NaN is missing. A fraction means the fewest digits that read back, so a category such as "1.50" must be
-  // text.
+  // text. Whole numbers below 1e18 are integers; files hold those from 1e16 on with an exponent, and -0.0 as
+  // "-0", so give such a category as the text that its file has.
   template <std::floating_point Real>
     requires(sizeof(Real) <= sizeof(double))
   Value(Real number) {
@@ -55,8 +58,14 @@ class Value {
   // NOLINTEND(google-explicit-constructor)
 
   const Content& content() const { return content_; }
-  // It writes a number's digits into the value, so one thread at a time may ask.
-  std::string_view text() const { return text(digits_); }
+  // A number's digits are printed when first asked for, and last as long as the value. Thread-safe.
+  std::string_view text() const {
+    if (const auto* const own = std::get_if<std::string_view>(&content_)) return *own;
+    if (uint8_t size = 0; digits_.size.compare_exchange_strong(size, Digits::kBeingPrinted))
+      digits_.size = static_cast<uint8_t>(text(digits_.text).size());
+    while (digits_.size == Digits::kBeingPrinted) std::this_thread::yield();
+    return {digits_.text.data(), digits_.size};
+  }
   // The same, with the digits in `buffer`, which holds 24 bytes or more.
   std::string_view text(std::span<char> buffer) const {
     return std::visit([&](auto own) { return Write(own, buffer.data(), buffer.data() + buffer.size()); },
@@ -64,6 +73,22 @@ class Value {
   }
 
  private:
+  // A copy prints its own, since another thread may be writing these.
+  struct Digits {
+    static constexpr uint8_t kBeingPrinted = UINT8_MAX;
+
+    Digits() noexcept : text() {}
+    Digits(const Digits& /*other*/) noexcept : Digits() {}
+    // NOLINTNEXTLINE(bugprone-unhandled-self-assignment,cert-oop54-cpp): nothing is read.
+    Digits& operator=(const Digits& /*other*/) noexcept {
+      size.store(0, std::memory_order_relaxed);
+      return *this;
+    }
+
+    std::array<char, 24> text;
+    std::atomic<uint8_t> size;
+  };
+
   static std::string_view Write(std::string_view text, char* /*first*/, char* /*end*/) { return text; }
   template <typename Number>
   static std::string_view Write(Number number, char* first, char* end) {
@@ -75,7 +100,7 @@ class Value {
   }
 
   Content content_;
-  mutable std::array<char, 24> digits_{};
+  mutable Digits digits_;
 };
 
 // A view of a batch, which owns nothing. The library reads it only during the call that it is passed to.
