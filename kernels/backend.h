@@ -46,8 +46,7 @@ class Recording {
 // Tells whether work is the same as last time.
 struct WorkKey {
   int examples = 0;
-  // All else that may differ: counts, rates, the step's number.
-  std::array<uint64_t, 3> values{};
+  uint32_t keys = 0;
 
   bool operator==(const WorkKey&) const = default;
 };

@@ -120,6 +120,8 @@ struct DropoutOperands {
   float share = 0;
   uint64_t seed = 0;
   int first_example = 0;  // In the batch of all ranks.
+  // Optional, on a GPU: the step's number, with which `seed` is yet to be keyed. See UpdateRule::current.
+  const uint32_t* step = nullptr;
 
   TESSERA_HOST_DEVICE uint64_t Draw(int64_t row, int column) const {
     return KeyedRandom(seed, static_cast<uint64_t>(first_example + row) << 32 | column / kColumnsPerDraw);

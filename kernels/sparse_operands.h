@@ -234,8 +234,20 @@ struct KeyBatch {
   const float* weights = nullptr;
   // Optional: KeyGroups::slots, which spares Backend::Pool the directory.
   const uint32_t* slots = nullptr;
+  // On a GPU, in place of `keys`: their lower halves.
+  const uint32_t* narrow_keys = nullptr;
 
   TESSERA_HOST_DEVICE uint32_t SingleKeys() const { return static_cast<uint32_t>(examples * single_tables); }
+  // On a GPU `key_count` may be higher, so that one graph serves bags of any size.
+  TESSERA_HOST_DEVICE uint32_t KeysInUse() const {
+    return bag_tables == 0 ? key_count
+                           : SingleKeys() + bag_starts[static_cast<int64_t>(examples) * bag_tables];
+  }
+  TESSERA_HOST_DEVICE uint64_t KeyAt(uint32_t position) const {
+    if (narrow_keys == nullptr) return keys[position];
+    const uint32_t key = narrow_keys[position];
+    return key == static_cast<uint32_t>(kNoKey) ? kNoKey : key;
+  }
   TESSERA_HOST_DEVICE float WeightOf(uint32_t position) const {
     return weights == nullptr || position < SingleKeys() ? 1.0F : weights[position - SingleKeys()];
   }

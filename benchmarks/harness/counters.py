@@ -83,6 +83,12 @@ def one_gpu(counts: Counter[str], workload: Workload, examples: Examples) -> lis
         ("allocations", counts["malloc_calls"] + counts["pinned_malloc_calls"], None, 0),
         ("pageable copies", counts["pageable_copies"], None, 0),
         ("copies", counts["copies"], None, None),
+        (
+            "bytes a row to the device",
+            counts["h2d_bytes"] / len(examples),
+            None,
+            170 if workload.data.fields == 26 else None,
+        ),
         ("host waits, for the step before", counts["host_synchronizations"], None, 1),
         ("launches from the host", counts["graph_launches"] + own_launches, None, 3),
         ("kernels, without cuBLAS's", counts["kernels launches"], None, None),

@@ -10,4 +10,5 @@ target_sources(tessera_batches PRIVATE
   parse_queue.cc
   reader_buffers.cc
   row_stream.cc
-  shuffle_window.cc)
+  shuffle_window.cc
+  stream_pieces.cc)

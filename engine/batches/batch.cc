@@ -19,11 +19,18 @@ BatchCapacity BatchCapacity::ShareOf(const RowFormat& format, int ranks) const {
           std::min(note_bytes, extra + format.max_note_bytes)};
 }
 
+uint64_t BatchCapacity::MostWords(const RowFormat& format) const {
+  const uint64_t padded_row = format.Bytes(0, format.max_note_bytes > 0 ? 1 : 0);
+  const uint64_t padded_weights = format.has_bag_weights ? (bag_keys + examples) * sizeof(float) : 0;
+  return CeilDiv<uint64_t>(examples * padded_row + padded_weights + note_bytes, sizeof(uint64_t)) + bag_keys;
+}
+
 Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot, int outputs)
     : format_(format), slot_(slot), classes_(outputs > 1 ? outputs : 0) {
   const auto examples = static_cast<uint64_t>(capacity.examples);
   const uint64_t keys = capacity.Keys(format);
-  plan.OnBoth(kBatchesPurpose, keys, keys_);
+  plan.OnHost(kBatchesPurpose, keys, keys_);
+  if (plan.device() != DeviceKind::kCpu) plan.OnBoth(kBatchesPurpose, keys, narrow_keys_);
   plan.OnBoth(kBatchesPurpose, examples * format.bag_tables + 1, bag_starts_);
   if (format.has_bag_weights) plan.OnBoth(kBatchesPurpose, capacity.bag_keys, bag_weights_);
   plan.OnBoth(kBatchesPurpose, examples * format.numbers, numbers_);
@@ -35,63 +42,91 @@ Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, 
   plan.OnHost(kBatchesPurpose, capacity.note_bytes, notes_);
 }
 
-void Batch::Clear(int most_examples) {
-  most_examples_ = most_examples;
-  examples_ = 0;
-  bag_keys_ = 0;
-  note_bytes_ = 0;
+void Batch::Resize(Place end) {
+  most_examples_ = end.example;
+  end_ = end;
+  is_padded_ = false;
   prediction_limits_ = {-HUGE_VALF, HUGE_VALF};
   bag_starts_.host[0] = 0;
 }
 
-void Batch::Append(EncodedRow& row) {
-  const auto example = static_cast<size_t>(examples_++);
+void Batch::Clear(int most_examples) {
+  Resize({});
+  most_examples_ = most_examples;
+}
+
+void Batch::Write(Place& place, EncodedRow& row) {
+  const auto example = static_cast<size_t>(place.example++);
   const size_t singles = format_.single_tables;
-  std::copy_n(RowFormat::SingleKeys(row), singles, keys_.host.data() + example * singles);
+  std::copy_n(RowFormat::SingleKeys(row), singles, keys_.data() + example * singles);
   std::copy_n(format_.Numbers(row), format_.numbers, numbers_.host.data() + example * format_.numbers);
   if (format_.bag_tables > 0) {
-    std::copy_n(format_.BagKeys(row), row.bag_keys, keys_.host.data() + most_examples_ * singles + bag_keys_);
+    std::copy_n(format_.BagKeys(row), row.bag_keys, keys_.data() + most_examples_ * singles + place.bag_keys);
     if (format_.has_bag_weights) {
-      std::copy_n(format_.BagWeights(row), row.bag_keys, bag_weights_.host.data() + bag_keys_);
+      std::copy_n(format_.BagWeights(row), row.bag_keys, bag_weights_.host.data() + place.bag_keys);
     }
     uint32_t* ends = &bag_starts_.host[example * format_.bag_tables + 1];
-    for (int bag = 0; bag < format_.bag_tables; ++bag) ends[bag] = bag_keys_ += format_.BagSizes(row)[bag];
+    for (int bag = 0; bag < format_.bag_tables; ++bag)
+      ends[bag] = place.bag_keys += format_.BagSizes(row)[bag];
   }
-  std::copy_n(format_.Note(row), row.note_bytes, notes_.data() + note_bytes_);
-  note_bytes_ += row.note_bytes;
+  std::copy_n(format_.Note(row), row.note_bytes, notes_.data() + place.note_bytes);
+  place.note_bytes += row.note_bytes;
   labels_.host[example] = row.label;
   weights_.host[example] = row.weight;
-  origins_[example] = {note_bytes_, row.is_bad};
+  origins_[example] = {place.note_bytes, row.is_bad};
 }
 
 // The bags' keys were placed behind those of a full batch.
 void Batch::Seal() {
   const size_t singles = format_.single_tables;
-  if (examples_ == most_examples_ || singles == 0) return;
-  const uint64_t* bags = keys_.host.data() + most_examples_ * singles;
-  std::copy(bags, bags + bag_keys_, keys_.host.data() + examples_ * singles);
-  most_examples_ = examples_;
+  if (end_.example == most_examples_ || singles == 0) return;
+  const uint64_t* bags = keys_.data() + most_examples_ * singles;
+  std::copy(bags, bags + end_.bag_keys, keys_.data() + end_.example * singles);
+  most_examples_ = end_.example;
 }
 
-void Batch::Upload(Backend& backend) const {
-  const auto examples = static_cast<size_t>(examples_);
-  keys_.Upload(backend, Stream::kKeys, keys().key_count);
+void Batch::Upload(ThreadPool& pool, Backend& backend) const {
+  const auto examples = static_cast<size_t>(end_.example);
+  if (!narrow_keys_.host.empty()) {
+    constexpr int64_t kKeysPerTask = 16 << 10;
+    pool.ParallelRanges(host_keys().key_count, kKeysPerTask, [&](int64_t begin, int64_t end) {
+      std::transform(keys_.begin() + begin, keys_.begin() + end, narrow_keys_.host.begin() + begin,
+                     [](uint64_t key) { return static_cast<uint32_t>(key); });
+    });
+    narrow_keys_.Upload(backend, Stream::kKeys, host_keys().key_count);
+  }
   if (format_.bag_tables > 0) bag_starts_.Upload(backend, Stream::kKeys, examples * format_.bag_tables + 1);
-  if (format_.has_bag_weights) bag_weights_.Upload(backend, Stream::kKeys, bag_keys_);
+  if (format_.has_bag_weights) bag_weights_.Upload(backend, Stream::kKeys, end_.bag_keys);
   numbers_.Upload(backend, Stream::kKeys, examples * format_.numbers);
   labels_.Upload(backend, Stream::kKeys, examples);
   weights_.Upload(backend, Stream::kKeys, examples);
 }
 
+void Batch::PadKeys() {
+  is_padded_ = !narrow_keys_.host.empty() && format_.bag_tables > 0;
+  const uint32_t count = host_keys().key_count;
+  if (count <= padded_keys_) return;
+  const auto margin = end_.bag_keys / 32 + static_cast<uint32_t>(16 * std::sqrt(end_.bag_keys));
+  padded_keys_ = static_cast<uint32_t>(std::min<uint64_t>(uint64_t{count} + margin, keys_.size()));
+}
+
+KeyBatch Batch::keys() const {
+  KeyBatch keys = KeysIn(narrow_keys_.host.empty() ? keys_ : std::span<uint64_t>(), bag_starts_.device,
+                         bag_weights_.device);
+  keys.narrow_keys = narrow_keys_.device.data();
+  if (is_padded_) keys.key_count = padded_keys_;
+  return keys;
+}
+
 KeyBatch Batch::KeysIn(std::span<const uint64_t> keys, std::span<const uint32_t> bag_starts,
                        std::span<const float> bag_weights) const {
-  const uint32_t count = static_cast<uint32_t>(examples_ * format_.single_tables) + bag_keys_;
-  return {examples_, format_.single_tables, format_.bag_tables, count, keys.data(), bag_starts.data(),
-          nullptr,   bag_weights.data()};
+  const uint32_t count = static_cast<uint32_t>(end_.example * format_.single_tables) + end_.bag_keys;
+  return {end_.example, format_.single_tables, format_.bag_tables, count, keys.data(), bag_starts.data(),
+          nullptr,      bag_weights.data()};
 }
 
 void Batch::Attach(LossOperands& op) const {
-  op.examples = examples_;
+  op.examples = end_.example;
   op.labels = labels_.device.data();
   op.weights = weights_.device.data();
   op.predictions = predictions_.device.data();
@@ -100,9 +135,9 @@ void Batch::Attach(LossOperands& op) const {
 }
 
 void Batch::DownloadResults(Backend& backend) const {
-  predictions_.Download(backend, Stream::kCompute, examples_);
-  probabilities_.Download(backend, Stream::kCompute, examples_ * classes_);
-  losses_.Download(backend, Stream::kCompute, examples_);
+  predictions_.Download(backend, Stream::kCompute, end_.example);
+  probabilities_.Download(backend, Stream::kCompute, end_.example * classes_);
+  losses_.Download(backend, Stream::kCompute, end_.example);
 }
 
 std::string_view Batch::note(int example) const {

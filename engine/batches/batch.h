@@ -10,6 +10,7 @@
 
 #include "engine/features/encoded_row.h"
 #include "engine/memory/memory_plan.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace tessera::engine {
 
@@ -38,6 +39,8 @@ struct BatchCapacity {
 
   // Room for one rank's rows. Where rows differ in size, it may get twice its share of their number or size.
   BatchCapacity ShareOf(const RowFormat& format, int ranks) const;
+  // Of its rows as they are encoded.
+  uint64_t MostWords(const RowFormat& format) const;
   uint64_t Keys(const RowFormat& format) const {
     return static_cast<uint64_t>(examples) * format.single_tables + bag_keys;
   }
@@ -53,34 +56,49 @@ struct BatchLimits {
 // One rank's examples of a step, on the host and the device, with the step's results.
 class Batch {
  public:
+  // How much of a batch lies before a row.
+  struct Place {
+    int example = 0;
+    uint32_t bag_keys = 0;
+    uint32_t note_bytes = 0;
+  };
+
   // `slot` tells the batches in flight apart.
   Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot, int outputs = 1);
 
   size_t slot() const { return slot_; }
 
-  // ---- Filling, on the host, in this order and within the capacity ----
+  // ---- Filling, on the host and within the capacity ----
 
+  // Where the rows' sizes are known. Write moves `place` behind the row, and threads may call it at once.
+  void Resize(Place end);
+  void Write(Place& place, EncodedRow& row);
+  // Otherwise these, in this order.
   void Clear(int most_examples);
-  void Append(EncodedRow& row);
+  void Append(EncodedRow& row) { Write(end_, row); }
   void Seal();
-  KeyBatch host_keys() const { return KeysIn(keys_.host, bag_starts_.host, bag_weights_.host); }
-  uint64_t* mutable_host_keys() { return keys_.host.data(); }
-  Matrix<float> host_numbers() { return {numbers_.host.data(), examples_, format_.numbers, format_.numbers}; }
-  // Finite predictions are held within these, until the batch is cleared.
+  KeyBatch host_keys() const { return KeysIn(keys_, bag_starts_.host, bag_weights_.host); }
+  uint64_t* mutable_host_keys() { return keys_.data(); }
+  Matrix<float> host_numbers() {
+    return {numbers_.host.data(), end_.example, format_.numbers, format_.numbers};
+  }
+  // Finite predictions are held within these, until the batch is filled again.
   void LimitPredictions(float low, float high) { prediction_limits_ = {low, high}; }
   // Of the key at `position`, in a bag. Requires that the format has weights.
   void set_bag_weight(uint32_t position, float weight) {
-    bag_weights_.host[position - static_cast<uint32_t>(examples_ * format_.single_tables)] = weight;
+    bag_weights_.host[position - static_cast<uint32_t>(end_.example * format_.single_tables)] = weight;
   }
   // Queues the copies to the device, on the key stream.
-  void Upload(Backend& backend) const;
+  void Upload(ThreadPool& pool, Backend& backend) const;
+  // On a GPU, raises the count in keys() to one that later batches are likely to stay below.
+  void PadKeys();
 
   // ---- On the device ----
 
-  int examples() const { return examples_; }
-  KeyBatch keys() const { return KeysIn(keys_.device, bag_starts_.device, bag_weights_.device); }
+  int examples() const { return end_.example; }
+  KeyBatch keys() const;
   Matrix<const float> numbers() const {
-    return {numbers_.device.data(), examples_, format_.numbers, format_.numbers};
+    return {numbers_.device.data(), end_.example, format_.numbers, format_.numbers};
   }
   // Sets the per-example parts of `op`.
   void Attach(LossOperands& op) const;
@@ -118,12 +136,13 @@ class Batch {
   size_t slot_;
   size_t classes_;
   int most_examples_ = 0;
-  int examples_ = 0;
-  uint32_t bag_keys_ = 0;
-  uint32_t note_bytes_ = 0;
+  Place end_;
+  bool is_padded_ = false;
+  uint32_t padded_keys_ = 0;  // It only grows.
   std::pair<float, float> prediction_limits_;
 
-  Mirrored<uint64_t> keys_;
+  std::span<uint64_t> keys_;
+  Mirrored<uint32_t> narrow_keys_;  // Only with a GPU. By the time they go there, all keys fit.
   Mirrored<uint32_t> bag_starts_;
   Mirrored<float> bag_weights_;  // Empty if the format has none.
   Mirrored<float> numbers_;

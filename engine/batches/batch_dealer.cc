@@ -1,105 +1,114 @@
 #include "engine/batches/batch_dealer.h"
 
-#include <cstring>
+#include <algorithm>
+#include <ranges>
 #include <utility>
+
+#include "kernels/cpu/prefetch.h"
 
 namespace tessera::engine {
 namespace {
 
-uint64_t MostWords(const RowFormat& format, const BatchCapacity& batch) {
-  const uint64_t padded_row = format.Bytes(0, format.max_note_bytes > 0 ? 1 : 0);
-  const uint64_t padded_weights =
-      format.has_bag_weights ? (batch.bag_keys + batch.examples) * sizeof(float) : 0;
-  return CeilDiv<uint64_t>(batch.examples * padded_row + padded_weights + batch.note_bytes,
-                           sizeof(uint64_t)) +
-         batch.bag_keys;
-}
-
-// Where each rank's rows start, and then the end. Half of a row's weight is that it is a row and half is its
-// size, which keeps every share within BatchCapacity::ShareOf.
-std::vector<int> CutShares(std::span<const RowRef> rows, int ranks) {
-  const auto extra = [](const RowRef& row) {
-    return BatchCapacity::ExtraBytes(row.shape.bag_keys, row.shape.note_bytes);
+// Calls body(slice, rank) for the rows of each rank's share, in order. Half of a row's weight is that it is a
+// row and half is its size, which keeps every share within BatchCapacity::ShareOf.
+void CutShares(const RowStream::Taken& taken, int ranks, absl::FunctionRef<void(const Slice&, int)> body) {
+  if (ranks == 1) {
+    for (const Slice& slice : taken.slices) body(slice, 0);
+    return;
+  }
+  const auto extra = [](const Slice& slice) -> uint64_t {
+    if (slice.chunk->ends.empty()) return 0;
+    const Extent extent = slice.extent();
+    return BatchCapacity::ExtraBytes(extent.bag_keys, extent.note_bytes);
   };
   uint64_t all_extra = 0;
-  for (const RowRef& row : rows) all_extra += extra(row);
+  for (const Slice& slice : taken.slices) all_extra += extra(slice);
   const uint64_t for_being_a_row = std::max<uint64_t>(all_extra, 1);
-  const uint64_t share = CeilDiv<uint64_t>(rows.size() * (for_being_a_row + all_extra), ranks);
-  std::vector<int> starts;
+  const auto weight_of = [&](const Slice& slice) {
+    return slice.rows() * for_being_a_row + taken.rows * extra(slice);
+  };
+  const uint64_t share = CeilDiv<uint64_t>(taken.rows * (for_being_a_row + all_extra), ranks);
   uint64_t weight = 0;
-  for (int i = 0; i < std::ssize(rows); ++i) {
-    while (weight >= starts.size() * share) starts.push_back(i);
-    weight += for_being_a_row + rows.size() * extra(rows[i]);
+  int rank = 0;
+  for (Slice rest : taken.slices) {
+    while (rest.rows() > 0) {
+      while (weight >= (rank + 1) * share) ++rank;
+      const auto starts_in_share = [&](uint32_t row) {
+        return row < rest.end && weight + weight_of({rest.chunk, rest.begin, row}) < (rank + 1) * share;
+      };
+      Slice own = rest;
+      if (!starts_in_share(rest.end - 1))
+        own.end = *std::ranges::partition_point(std::views::iota(rest.begin, rest.end), starts_in_share);
+      body(own, rank);
+      weight += weight_of(own);
+      rest.begin = own.end;
+    }
   }
-  starts.resize(ranks + 1, static_cast<int>(rows.size()));
-  return starts;
 }
 
 }  // namespace
 
-BatchDealer::BatchDealer(MemoryPlan& plan, const BatchLimits& limits, int ranks) : format_(limits.format) {
-  if (ranks == 1) return;
-  plan.OnHost(kBatchesPurpose, limits.whole.examples, rows_);
-  plan.OnHost(kBatchesPurpose, MostWords(format_, limits.whole), held_);
-  plan.OnHost(kBatchesPurpose, MostWords(format_, limits.share), share_);
+BatchDealer::BatchDealer(MemoryPlan& plan, const BatchLimits& limits, int ranks) {
+  if (ranks > 1) plan.OnHost(kBatchesPurpose, limits.share.MostWords(limits.format), received_);
 }
 
-absl::StatusOr<BatchDealer::Dealt> BatchDealer::Deal(HostCommunicator& peers, RowStream& rows,
-                                                     BatchCapacity limit, Batch& batch) {
-  const bool is_alone = peers.ranks() == 1;
-  if (is_alone) batch.Clear(limit.examples);
-  Dealt dealt;
-  for (size_t held_words = 0; dealt.examples < limit.examples; ++dealt.examples) {
-    TESSERA_ASSIGN_OR_RETURN(const RowRef* const row, rows.Peek());
-    if (row == nullptr) break;
-    dealt.was_cut_short = row->shape.bag_keys > limit.bag_keys || row->shape.note_bytes > limit.note_bytes;
-    if (dealt.was_cut_short) break;
-    limit.bag_keys -= row->shape.bag_keys;
-    limit.note_bytes -= row->shape.note_bytes;
-    if (!is_alone) rows_[dealt.examples] = *row;
-    if (is_alone) {
-      batch.Append(rows.Contents(*row));
-    } else if (row->holder == peers.rank()) {
-      const EncodedRow& contents = rows.Contents(*row);
-      std::memcpy(&held_[std::exchange(held_words, held_words + WordsOf(*row))], &contents, contents.bytes);
+absl::StatusOr<BatchDealer::Dealt> BatchDealer::Deal(ThreadPool& pool, HostCommunicator& peers,
+                                                     RowStream& rows, BatchCapacity limit, Batch& batch) {
+  TESSERA_ASSIGN_OR_RETURN(const RowStream::Taken taken, rows.Take(limit));
+  Dealt dealt{.examples = taken.rows, .was_cut_short = taken.was_cut_short};
+  runs_.clear();
+  sends_.clear();
+  receives_.clear();
+  Batch::Place end;
+  std::span<uint64_t> unused = received_;
+  CutShares(taken, peers.ranks(), [&](const Slice& slice, int rank) {
+    const auto count = static_cast<int>(slice.rows());
+    const bool is_held = slice.chunk->holder == peers.rank();
+    if (rank != peers.rank()) {
+      if (rank < peers.rank()) dealt.first_example += count;
+      if (is_held) sends_.push_back(Message::Of(rank, rows.RowsOf(slice)));
+      return;
     }
-    rows.Pop();
+    const Extent extent = slice.extent();
+    runs_.push_back({is_held ? rows.RowsOf(slice) : unused.first(extent.words), end});
+    end = {end.example + count, end.bag_keys + extent.bag_keys, end.note_bytes + extent.note_bytes};
+    if (is_held) return;
+    receives_.push_back(Message::Of(slice.chunk->holder, runs_.back().words));
+    unused = unused.subspan(extent.words);
+    dealt.received += count;
+  });
+  if (peers.ranks() > 1 && dealt.examples > 0) {
+    peers.Exchange(sends_, receives_);
+    TESSERA_RETURN_IF_ERROR(peers.Join());
   }
-  if (!is_alone && dealt.examples > 0) TESSERA_RETURN_IF_ERROR(Redistribute(peers, dealt, batch));
-  batch.Seal();
+  batch.Resize(end);
+  Fill(pool, batch);
+  rows.Release();
   return dealt;
 }
 
-absl::Status BatchDealer::Redistribute(HostCommunicator& peers, Dealt& dealt, Batch& batch) {
-  const std::vector<int> starts = CutShares(rows_.first(dealt.examples), peers.ranks());
-  const auto share_of = [&](int rank) {
-    return rows_.subspan(starts[rank], starts[rank + 1] - starts[rank]);
-  };
-  std::vector<size_t> words_from(peers.ranks());
-  for (const RowRef& row : share_of(peers.rank())) words_from[row.holder] += WordsOf(row);
-
-  std::vector<Message> sends;
-  std::vector<Message> receives;
-  std::vector<size_t> next_word;  // Of each holder's rows in the share.
-  size_t sent = 0;
-  size_t received = 0;
-  for (int peer = 0; peer < peers.ranks(); ++peer) {
-    size_t words = 0;
-    for (const RowRef& row : share_of(peer)) words += row.holder == peers.rank() ? WordsOf(row) : 0;
-    sends.push_back(Message::Of(peer, held_.subspan(std::exchange(sent, sent + words), words)));
-    next_word.push_back(std::exchange(received, received + words_from[peer]));
-    receives.push_back(Message::Of(peer, share_.subspan(next_word.back(), words_from[peer])));
-  }
-  peers.Exchange(sends, receives);
-  TESSERA_RETURN_IF_ERROR(peers.Join());
-
-  dealt.first_example = starts[peers.rank()];
-  batch.Clear(static_cast<int>(share_of(peers.rank()).size()));
-  for (const RowRef& row : share_of(peers.rank())) {
-    size_t& word = next_word[row.holder];
-    batch.Append(*reinterpret_cast<EncodedRow*>(&share_[std::exchange(word, word + WordsOf(row))]));
-  }
-  return absl::OkStatus();
+void BatchDealer::Fill(ThreadPool& pool, Batch& batch) {
+  constexpr int64_t kWordsPerTask = 32 << 10;
+  int64_t words = 1;
+  for (const Run& run : runs_) words += std::ssize(run.words);
+  const int64_t grain = std::ssize(runs_) * kWordsPerTask / words + 1;
+  pool.ParallelRanges(std::ssize(runs_), grain, [&](int64_t begin, int64_t end) {
+    filling_time_.Measure([&] {
+      for (int64_t i = begin; i < end; ++i) {
+        // The runs of a small batch are short, and lie all over the ring.
+        constexpr size_t kPrefetchedBytes = 1024;
+        const std::span<uint64_t> later = runs_[std::min(i + 2, end - 1)].words;
+        cpu::Prefetch(reinterpret_cast<const char*>(later.data()),
+                      static_cast<int>(std::min(later.size_bytes(), kPrefetchedBytes)));
+        Batch::Place place = runs_[i].first;
+        for (std::span<uint64_t> rest = runs_[i].words; !rest.empty();) {
+          auto& row = *reinterpret_cast<EncodedRow*>(rest.data());
+          batch.Write(place, row);
+          rest = rest.subspan(row.bytes / sizeof(uint64_t));
+        }
+      }
+    });
+  });
 }
 
 }  // namespace tessera::engine

@@ -8,16 +8,16 @@
 
 namespace tessera::engine {
 
-BlockCache::BlockCache(MemoryPlan& plan, const Shape& shape) : rank_(shape.rank), ranks_(shape.ranks) {
+BlockCache::BlockCache(MemoryPlan& plan, const Shape& shape) {
   constexpr MemoryPlan::Purpose kPurpose{kKeptRowsItem};
   const uint64_t page = HostFootprint(1);
   const uint64_t pages = shape.budget_bytes / page;
-  // A step for every block, and a chunk for this rank's. The index comes first: it is what a file needs.
-  const uint64_t slots = 2 * (shape.blocks + shape.blocks / shape.ranks);
+  // A step and a chunk for every block. The index comes first: it is what a file needs.
+  const uint64_t slots = 4 * shape.blocks;
   const uint64_t index_pages = std::min(pages, CeilDiv<uint64_t>(slots * sizeof(Entry), page));
   // Ranks get whole blocks, and not equally many.
   constexpr uint64_t kSlackBytes = 256 << 10;
-  const uint64_t wanted_bytes = shape.row_bytes / shape.ranks / 4 * 5 + kSlackBytes;
+  const uint64_t wanted_bytes = shape.row_bytes / 4 * 5 + kSlackBytes;
   memory_words_ = std::min(pages - index_pages, CeilDiv(wanted_bytes, page)) * page / sizeof(uint64_t);
   plan.OnHost(kPurpose, index_pages * page / sizeof(Entry), index_);
   plan.OnHost(kPurpose, memory_words_, memory_);
@@ -94,22 +94,20 @@ absl::StatusOr<BlockCache::Chunk> BlockCache::Load(BlockName name, uint32_t chun
 }
 
 void BlockCache::Record(BlockName name, Step step) {
-  Insert({name.index, name.part, kStep, step.file_bytes, 0,
-          step.has_block ? Entry::Kind::kStepWithBlock : Entry::Kind::kStepWithout, step.is_last});
+  Insert({name.index, name.part, kStep, step.position, 0, Entry::Kind::kOfStream, step.is_last});
 }
 
 bool BlockCache::CanReplay(uint32_t part) const {
   for (BlockName name{part};; ++name.index) {
     const Entry step = Find(name, kStep);
-    const bool is_needed = step.kind == Entry::Kind::kStepWithBlock && HolderOf(name) == rank_;
-    if (step.kind == Entry::Kind::kFree || (is_needed && !Has(name))) return false;
+    if (step.kind == Entry::Kind::kFree || !Has(name)) return false;
     if (step.is_last) return true;
   }
 }
 
-StreamLog::Step BlockCache::Replay(BlockName name) const {
+BlockCache::Step BlockCache::Replay(BlockName name) const {
   const Entry step = Find(name, kStep);
-  return {step.value, step.kind == Entry::Kind::kStepWithBlock, step.is_last};
+  return {step.value, step.is_last};
 }
 
 }  // namespace tessera::engine

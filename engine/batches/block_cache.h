@@ -6,7 +6,7 @@
 #include <span>
 
 #include "engine/batches/block_file.h"
-#include "engine/batches/stream_log.h"
+#include "engine/batches/position.h"
 #include "engine/memory/memory_plan.h"
 
 namespace tessera::engine {
@@ -15,27 +15,28 @@ namespace tessera::engine {
 // at all. Every epoch visits every block once, so nothing is ever worth evicting. Thread-safe.
 //
 // It keeps a block in the chunks in which it was parsed, since windows and saved positions depend on them.
-class BlockCache final : public StreamLog {
+class BlockCache {
  public:
   struct Shape {
-    // Estimates for the whole input. If they are too low, less is kept.
+    // Estimates for this rank's blocks. If they are too low, less is kept.
     uint64_t row_bytes = 0;
     uint64_t blocks = 0;
-    int rank = 0;
-    int ranks = 1;
     uint64_t budget_bytes = 0;  // The most memory that it takes.
   };
   struct Chunk {
     size_t words = 0;
     bool ends_block = false;
   };
+  // Where a block of a stream ends. The turns of later ones follow from that, and only reading tells it.
+  struct Step {
+    uint64_t position = 0;
+    bool is_last = false;  // Of its part.
+  };
 
   BlockCache(MemoryPlan& plan, const Shape& shape);
 
   // Before the first Keep. Without it, only memory is used.
   void UseDisk(DiskOffer offer) { file_.emplace(std::move(offer)); }
-  // The rank that parses the block, in every epoch.
-  int HolderOf(BlockName name) const { return static_cast<int>((name.part + name.index) % ranks_); }
   uint64_t memory_bytes() const { return memory_words_ * sizeof(uint64_t); }
 
   // Whatever it has now, it has for the whole epoch. No Keep may be under way.
@@ -47,9 +48,11 @@ class BlockCache final : public StreamLog {
   // Requires Has. `rows` has room for what was kept.
   absl::StatusOr<Chunk> Load(BlockName name, uint32_t chunk, std::span<uint64_t> rows) const;
 
-  void Record(BlockName name, Step step) override;
-  bool CanReplay(uint32_t part) const override;
-  Step Replay(BlockName name) const override;
+  void Record(BlockName name, Step step);
+  // Whether it has all steps and blocks of `part`, whose stream then need not be read.
+  bool CanReplay(uint32_t part) const;
+  // Requires CanReplay.
+  Step Replay(BlockName name) const;
 
  private:
   // In place of a chunk's number.
@@ -57,12 +60,12 @@ class BlockCache final : public StreamLog {
 
   // A slot of the index, which is a hash table with linear probing.
   struct Entry {
-    enum class Kind : uint8_t { kFree, kInMemory, kInFile, kStepWithBlock, kStepWithout };
+    enum class Kind : uint8_t { kFree, kInMemory, kInFile, kOfStream };
 
     uint64_t index;
     uint32_t part;
     uint32_t chunk;
-    uint64_t value;  // Where the rows start, or a step's bytes.
+    uint64_t value;  // Where the rows start, or a step's position.
     uint32_t words;
     Kind kind;
     bool is_last;
@@ -76,8 +79,6 @@ class BlockCache final : public StreamLog {
   Entry Find(BlockName name, uint32_t chunk) const;
   void Insert(const Entry& entry);
 
-  const int rank_;
-  const int ranks_;
   uint64_t memory_words_ = 0;
   std::span<uint64_t> memory_;
   std::optional<BlockFile> file_;

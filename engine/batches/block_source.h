@@ -1,14 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
+#include "engine/batches/block_cache.h"
 #include "engine/batches/holdout.h"
-#include "engine/batches/stream_log.h"
-#include "engine/data/text_block.h"
+#include "engine/batches/position.h"
+#include "engine/batches/spread_order.h"
+#include "engine/batches/stream_pieces.h"
 #include "engine/io/read_ahead.h"
 
 namespace tessera::engine {
@@ -19,43 +21,34 @@ struct ReadOrder {
   // See the fields of the same names in job.proto.
   bool quoted_line_breaks = false;
   bool scan_streams = false;
-  // Whether several ranks take turns at the blocks. Each then skips the others' where it can, also
-  // unshuffled.
+  // Whether plain text is cut so that several ranks can each read their own blocks, also unshuffled.
   bool is_shared = false;
   Holdout holdout;
+  int parallel_streams = 0;  // 0 for DefaultLanes().
 };
 
-// Visits 0 to count - 1 in strides of the golden ratio, so that any range of the visit is spread evenly.
-// That mixes a sorted file better than a random order would, and takes no memory.
-class SpreadOrder {
- public:
-  SpreadOrder() = default;
-  SpreadOrder(uint64_t count, uint64_t seed);
-
-  uint64_t left() const { return left_; }
-  uint64_t Next();
-  // What Next gives after `later` other calls.
-  uint64_t Peek(uint64_t later) const { return (next_ + __uint128_t{stride_} * later) % count_; }
-
- private:
-  uint64_t count_ = 0;
-  uint64_t left_ = 0;
-  uint64_t stride_ = 0;
-  uint64_t next_ = 0;
-};
-
-// Hands out the blocks of a set of files, in an order that depends only on the files, the job and the epoch.
+// Hands out one rank's blocks of a set of files, in the order of their turns. A block's turn depends only on
+// the files, the job and the epoch, and the same rank reads it in every epoch.
 //
 // When shuffling, blocks come from all over the uncompressed files. What must be read from its start is a
-// stream; several streams, or pieces of one, are then read side by side, each at a pace that fits its size.
+// stream. Streams are shared out among lanes, each of which lasts the whole epoch, at a pace that fits its
+// size. Threads read different lanes at the same time.
 class BlockSource {
+  struct Stream;
+
  public:
-  // A block, or for a file that is read at random the promise of one.
+  struct Reader {
+    int rank = 0;
+    int ranks = 1;
+    Turn start;                   // Earlier blocks are left out, but for those of a stream that goes on.
+    BlockCache* cache = nullptr;  // It has only served this source.
+  };
+  // The right to read a block.
   struct Ticket {
-    TextBlock block;
-    std::optional<uint64_t> unread_index;
-    double progress = 0;  // Through the epoch.
-    BlockName name;
+    Turn turn;
+    const TextFile* file = nullptr;
+    Stream* stream = nullptr;  // Null for a file that is read at random.
+    bool is_kept = false;      // The cache has its rows, so Read may give no text.
   };
 
   // `file_system` and `files` must outlive it.
@@ -72,66 +65,93 @@ class BlockSource {
     return std::span(holdout_cells_).subspan(layout * count, count);
   }
   bool has_streams() const { return !pieces_.empty(); }
+  // How many ranks can share the reading, at most.
+  uint64_t MostReaders() const;
   // The most memory that its streams hold.
   size_t Footprint() const;
   // And its lists, which grow with the files.
   size_t ListBytes() const;
 
-  // These two take one caller at a time. `buffer` has BlockSizes::BufferBytes().
-  // Streams that `log` can replay are not read, and their tickets cannot be redeemed.
-  absl::Status BeginEpoch(int64_t epoch, std::span<char> buffer, StreamLog* log = nullptr);
-  // Nothing at the end of the epoch.
-  absl::StatusOr<std::optional<Ticket>> Next(std::span<char> buffer);
+  // Thread-safe. `buffer` has BlockSizes::BufferBytes(). The block may be empty.
+  absl::StatusOr<TextBlock> Read(const Ticket& ticket, std::span<char> buffer) const;
 
-  // After Next, tells the file system of the blocks that come a multiple of `ranks` turns later, if the
-  // caller will read them.
-  void Announce(int ranks, absl::FunctionRef<bool(BlockName)> will_read);
+  // The rest takes one caller at a time, and only BeginEpoch may read.
 
-  // Thread-safe. Takes the buffer that Next was given.
-  absl::StatusOr<TextBlock> Redeem(const Ticket& ticket, std::span<char> buffer) const;
+  absl::Status BeginEpoch(int64_t epoch, std::span<char> buffer, const Reader& reader);
+  // Nothing at the end, or while the next block's stream has a ticket out.
+  std::optional<Ticket> Next();
+  // Once its Read has succeeded.
+  void Return(const Ticket& ticket);
+  bool at_end() const {
+    return next_block_.turn.ends_epoch() && next_visit_ == visits_.size() && open_.empty();
+  }
+  // The share of the files that this epoch's returned tickets make.
+  double share_read() const;
 
  private:
-  struct Piece {
-    const TextFile* file = nullptr;
-    uint64_t file_bytes = 0;
-    uint64_t blocks = UINT64_MAX;         // Or to the end of the file.
-    std::shared_ptr<BlockStream> stream;  // Null until opened, for a piece that starts its file.
-    double turn = 0;                      // Grows by 1 over the piece. The least is read next.
-    uint64_t next_index = 0;              // Of its blocks.
-    std::optional<size_t> part;           // Of a Parquet file.
-    uint64_t skipped_blocks = 0;          // Before its start, where no stream could be kept there.
-    uint32_t name_part = 0;               // See BlockName.
+  // When a piece is read: its bytes lie at `offset` among the `whole` that make an epoch.
+  struct Visit {
+    uint32_t piece;
+    uint64_t offset;
+    uint64_t whole;
+  };
+  // Whoever has its ticket may change `blocks` and `step`.
+  struct Stream {
+    Visit visit;
+    Turn next;
     bool is_replayed = false;
+    bool is_busy = false;
+    uint64_t position = 0;  // Behind the last block that was returned.
+    std::optional<BlockStream> blocks;
+    uint64_t first_position = 0;
+    BlockCache::Step step;
+  };
+  struct RandomFile {
+    const TextFile* file;
+    uint64_t first_block;
+    uint64_t offset;  // Among the bytes of all files.
+  };
+  // Goes through this rank's blocks of the files that are read at random.
+  struct Cursor {
+    uint64_t step = 0;
+    Turn turn{Turn::kEpoch};
   };
 
   bool MustStream(const TextFile& file) const;
-  absl::StatusOr<BlockStream> OpenStream(const Piece& piece, std::span<char> buffer) const;
-  uint64_t AnnouncePiece(uint64_t number) const;
-  absl::Status CutStreams(std::span<char> buffer);
-  absl::StatusOr<StreamLog::Step> TakeStep(Piece& piece, std::span<char> buffer, Ticket& ticket);
-  absl::StatusOr<std::optional<Ticket>> NextFromStreams(std::span<char> buffer);
+  uint32_t PartOf(const Visit& visit) const {
+    return static_cast<uint32_t>(random_files_.size()) + visit.piece;
+  }
+  Turn TurnAt(const Visit& visit, uint64_t position, uint64_t index) const;
+  void PlanVisits(uint64_t seed);
+  void Advance(Cursor& cursor) const;
+  void AnnounceBlock();
+  uint64_t AnnounceVisit(const Visit& visit) const;
+  Stream& OpenNextVisit();
+  Ticket TicketOf(Turn turn, const TextFile* file, Stream* stream) const;
 
   FileSystem& file_system_;
   const TextFiles& files_;
   BlockSizes sizes_;
   ReadOrder order_;
   std::vector<int> holdout_cells_;
+  uint64_t all_bytes_ = 0;
 
-  std::vector<const TextFile*> random_files_;
-  std::vector<uint64_t> first_blocks_ = {0};  // Of each of them, and the total.
-  SpreadOrder block_order_;
-  int announcements_ = 0;  // In this epoch, up to one for each rank.
-
-  std::vector<Piece> pieces_;
-  size_t most_open_;
+  std::vector<RandomFile> random_files_;
+  uint64_t random_blocks_ = 0;
+  std::vector<StreamPiece> pieces_;
+  int most_lanes_;
   bool streams_cut_ = false;
-  uint64_t stream_bytes_ = 0;
-  uint64_t stream_bytes_read_ = 0;
-  SpreadOrder piece_order_;
-  ReadAhead pieces_ahead_;
-  std::vector<Piece> open_;
-  StreamLog* log_ = nullptr;
-  double turn_ = 0;
+
+  // Of the epoch.
+  Reader reader_;
+  SpreadOrder block_order_;
+  Cursor next_block_;
+  Cursor next_announced_;
+  std::vector<Visit> visits_;  // This rank's, by their first turns.
+  size_t next_visit_ = 0;
+  ReadAhead visits_ahead_;
+  std::list<Stream> open_;
+  uint64_t bytes_read_ = 0;
 };
 
 }  // namespace tessera::engine

@@ -17,25 +17,18 @@ BadRow ReadBadRow(const TextFiles& files, WireReader& reader) {
 }  // namespace
 
 void Chunk::Write(const TextFiles& files, WireWriter& writer) const {
-  writer.Value(turn)
-      .Value(rows)
-      .List<RowShape>(shapes)
-      .Value(ends_block)
-      .Value(ends_epoch)
-      .Value(progress)
-      .Status(status);
+  writer.Value(turn).Value(number).Value(rows).Value(words).List<Extent>(ends).Status(status);
   writer.Value(bad_rows.count).Value(bad_rows.examples.size()).Value(bad_rows.unskippable.has_value());
   for (const BadRow& row : bad_rows.examples) WriteBadRow(files, row, writer);
   if (bad_rows.unskippable) WriteBadRow(files, *bad_rows.unskippable, writer);
 }
 
 Chunk Chunk::Read(const TextFiles& files, WireReader& reader) {
-  Chunk chunk{.turn = reader.Value<uint64_t>(),
+  Chunk chunk{.turn = reader.Value<Turn>(),
+              .number = reader.Value<uint32_t>(),
               .rows = reader.Value<uint32_t>(),
-              .shapes = reader.List<RowShape>(),
-              .ends_block = reader.Value<bool>(),
-              .ends_epoch = reader.Value<bool>(),
-              .progress = reader.Value<double>(),
+              .words = reader.Value<uint32_t>(),
+              .ends = reader.List<Extent>(),
               .status = reader.Status()};
   chunk.bad_rows.count = reader.Value<int64_t>();
   chunk.bad_rows.examples.resize(reader.Value<size_t>());

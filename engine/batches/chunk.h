@@ -1,39 +1,58 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/base/wire.h"
 #include "engine/batches/block_parser.h"
+#include "engine/batches/position.h"
 
 namespace tessera::engine {
 
-// What differs between the sizes of encoded rows.
-struct RowShape {
+// The size of some encoded rows of one chunk.
+struct Extent {
+  uint32_t words = 0;
   uint32_t bag_keys = 0;
   uint32_t note_bytes = 0;
 };
 
 // The rows of a block, or of part of one, as all ranks know them. The rows themselves stay with the rank that
-// parsed them.
+// parsed them, which has shuffled them if the job does.
 struct Chunk {
-  uint64_t turn = 0;  // Its block's number in the stream, where the end of an epoch counts as one.
+  Turn turn;            // Every rank also has a chunk without rows for the end of each epoch.
+  uint32_t number = 0;  // In its block.
   uint32_t rows = 0;
-  std::vector<RowShape> shapes;  // Empty where all rows have one size.
-  bool ends_block = true;
-  bool ends_epoch = false;  // It then stands for no block, and every rank has one.
-  double progress = 0;      // In epochs.
+  uint32_t words = 0;
+  std::vector<Extent> ends;  // Of the rows up to each one. Empty where all have one size.
   BadRows bad_rows;
   absl::Status status;
-  // Where its rows lie in their rank's ParseQueue.
-  uint64_t position = 0;
-  uint64_t words = 0;
+  int holder = 0;
+  // Only the holder knows these.
+  uint64_t position = 0;  // In its ParseQueue.
   bool was_kept = false;  // From an earlier epoch, rather than parsed.
 
-  RowShape ShapeOf(uint32_t row) const { return shapes.empty() ? RowShape{} : shapes[row]; }
+  Extent Before(uint32_t row) const {
+    if (row == 0) return {};
+    return ends.empty() ? Extent{words / rows * row} : ends[row - 1];
+  }
 
   void Write(const TextFiles& files, WireWriter& writer) const;
   static Chunk Read(const TextFiles& files, WireReader& reader);
+};
+
+// Neighbouring rows of a chunk.
+struct Slice {
+  const Chunk* chunk = nullptr;
+  uint32_t begin = 0;
+  uint32_t end = 0;
+
+  uint32_t rows() const { return end - begin; }
+  Extent extent() const {
+    const Extent first = chunk->Before(begin);
+    const Extent last = chunk->Before(end);
+    return {last.words - first.words, last.bag_keys - first.bag_keys, last.note_bytes - first.note_bytes};
+  }
 };
 
 }  // namespace tessera::engine

@@ -1,13 +1,27 @@
 #include "engine/batches/parse_queue.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
+
+#include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
 namespace {
 
-// Chunks without rows take no room in the ring.
-constexpr size_t kMostChunks = 1024;
+// Chunks without rows take no space in the ring.
+constexpr size_t kMostChunks = 4096;
+
+const EncodedRow& RowAt(std::span<const uint64_t> rows, size_t word) {
+  return *reinterpret_cast<const EncodedRow*>(&rows[word]);
+}
+
+// Not std::shuffle, whose order differs between standard libraries.
+void Shuffle(std::span<uint32_t> values, uint64_t seed) {
+  for (uint64_t i = 1; i < values.size(); ++i) {
+    std::swap(values[i], values[(KeyedRandom(seed, i) >> 32) * (i + 1) >> 32]);
+  }
+}
 
 }  // namespace
 
@@ -18,10 +32,10 @@ ParseQueue::ParseQueue(ThreadPool& pool, const ReaderBuffers& buffers, BlockSour
       source_(source),
       encoder_(encoder),
       options_(options),
-      lanes_(buffers.lanes.size()) {
-  for (size_t i = 0; i < lanes_.size(); ++i) lanes_[i].buffers = buffers.lanes[i];
+      slots_(buffers.slots.size()) {
+  for (size_t i = 0; i < slots_.size(); ++i) free_.emplace_back(&slots_[i])->buffers = buffers.slots[i];
   const std::lock_guard lock(mutex_);
-  Schedule();
+  Advance();
 }
 
 ParseQueue::~ParseQueue() {
@@ -32,179 +46,219 @@ ParseQueue::~ParseQueue() {
   pool_.HelpUntil([this] { return tasks_ == 0; });
 }
 
-void ParseQueue::Submit(std::function<void()> task) {
+void ParseQueue::Submit(std::function<void()> task, ThreadPool::Priority priority) {
   ++tasks_;
-  pool_.Submit([this, task = std::move(task)] {
-    task();
-    --tasks_;
-  });
+  pool_.Submit(
+      [this, task = std::move(task)] {
+        task();
+        --tasks_;
+      },
+      priority);
 }
 
-// With the lock held: starts the next fetch if a lane is free. Fetches run one at a time, because they fix
-// the order.
-void ParseQueue::Schedule() {
-  if (stopping_ || fetching_ || source_ended_ || lanes_fetched_ - lanes_poured_ == lanes_.size()) return;
-  if (must_drain_ && lanes_fetched_ != lanes_poured_) return;
-  fetching_ = true;
-  Submit([this, &lane = lanes_[lanes_fetched_++ % lanes_.size()]] { Fetch(lane); });
+ParseQueue::Slot& ParseQueue::TakeSlot() {
+  Slot& slot = *free_.back();
+  free_.pop_back();
+  slot.epoch = epoch_;
+  slot.chunks = 0;
+  return slot;
 }
 
-// Nothing at the end of an epoch.
-absl::StatusOr<std::optional<BlockSource::Ticket>> ParseQueue::NextOwnTicket(Lane& lane) {
-  BlockCache* const cache = options_.cache;
-  lane.chunk.turn = turn_;
-  if (!std::exchange(epoch_begun_, true)) {
-    if (cache != nullptr) cache->BeginEpoch();
-    TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(fetch_epoch_, lane.buffers.text, cache));
-  }
-  while (true) {
-    TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket,
-                             source_.Next(lane.buffers.text));
-    lane.chunk.progress = static_cast<double>(fetch_epoch_) + (ticket ? ticket->progress : 1);
-    if (!ticket) {
-      if (blocks_to_skip_ > 0) {
-        return BadData(
-            "the training files end before the block where the checkpoint stopped; have they changed?");
-      }
-      epoch_begun_ = false;
-      ++fetch_epoch_;
-      ++turn_;
-      return ticket;
+void ParseQueue::QueueWithoutRows(Slot& slot, Turn turn, absl::Status status) {
+  slot.parsed = {{.turn = turn, .status = std::move(status)}};
+  slot.ends_block = slot.is_parsed = true;
+  waiting_.push_back(&slot);
+}
+
+void ParseQueue::StartReads() {
+  while (phase_ == Phase::kReading && !free_.empty()) {
+    if (source_.at_end()) {
+      QueueWithoutRows(TakeSlot(), {Turn::kEpoch}, absl::OkStatus());
+      phase_ = ++epoch_ == options_.epochs ? Phase::kEnded : Phase::kBetweenEpochs;
+      break;
     }
-    if (blocks_to_skip_ > 0) {
-      --blocks_to_skip_;
-      continue;
-    }
-    const int holder =
-        cache != nullptr ? cache->HolderOf(ticket->name) : static_cast<int>(turn_ % options_.ranks);
-    ++turn_;
-    source_.Announce(options_.ranks, [&](BlockName later) {
-      return cache == nullptr ? holder == options_.rank
-                              : cache->HolderOf(later) == options_.rank && !cache->Has(later);
-    });
-    if (holder == options_.rank) return ticket;
-    lane.chunk.turn = turn_;
+    const std::optional<BlockSource::Ticket> ticket = source_.Next();
+    if (!ticket) return;
+    Slot& slot = *waiting_.emplace_back(&TakeSlot());
+    slot.ticket = *ticket;
+    Submit([this, &slot] { Read(slot); });
   }
+  // A stream is spared only if its last blocks have been kept too.
+  const size_t needed = options_.cache != nullptr ? slots_.size() : 1;
+  if (phase_ != Phase::kBetweenEpochs || free_.size() < needed) return;
+  phase_ = Phase::kBeginning;
+  Submit([this, &slot = TakeSlot()] { BeginEpoch(slot); });
 }
 
-void ParseQueue::Fetch(Lane& lane) {
-  const absl::StatusOr<std::optional<BlockSource::Ticket>> next = NextOwnTicket(lane);
-  const std::optional<BlockSource::Ticket> ticket = next.value_or(std::nullopt);
-  const bool has_cache = options_.cache != nullptr;
-  lane.name = ticket ? ticket->name : BlockName();
-  lane.chunks = 0;
-  lane.chunk.status = next.status();
-  lane.chunk.ends_epoch = !ticket;
-  lane.chunk.was_kept = ticket && has_cache && options_.cache->Has(lane.name);
-  lane.keeps = ticket && has_cache && fetch_epoch_ + 1 < options_.epochs;
-  {
-    const std::lock_guard lock(mutex_);
-    fetching_ = false;
-    source_ended_ = !next.ok() || fetch_epoch_ == options_.epochs;
-    must_drain_ = !ticket && has_cache;  // A stream is spared only if its last blocks have been kept too.
-    Schedule();
-  }
-  if (ticket && !lane.chunk.was_kept) {
-    const absl::StatusOr<TextBlock> block = source_.Redeem(*ticket, lane.buffers.text);
-    lane.chunk.status = block.status();
-    if (block.ok()) {
-      const auto file_number = static_cast<uint64_t>(block->file - source_.files().files.data());
-      const Holdout& holdout = source_.order().holdout;
-      lane.parser = BlockParser(
-          *block, source_.files().LayoutOf(*block->file), encoder_,
-          {buffers_.sizes.max_row_bytes, options_.keep_every_row, holdout.share > 0 ? &holdout : nullptr,
-           file_number, source_.HoldoutCellsOf(block->file->layout)});
-    }
-  }
-  Parse(lane);
-}
-
-// A kept block has no bad rows to report: those count only in the first epoch.
-void ParseQueue::Load(Lane& lane) const {
-  const absl::StatusOr<BlockCache::Chunk> kept =
-      options_.cache->Load(lane.name, lane.chunks, lane.buffers.rows);
-  lane.chunk.status = kept.status();
-  if (!kept.ok()) return;
-  lane.chunk.words = kept->words;
-  lane.chunk.ends_block = kept->ends_block;
-}
-
-void ParseQueue::Parse(Lane& lane) {
-  Chunk& chunk = lane.chunk;
-  if (chunk.was_kept) {
-    Load(lane);
-  } else {
-    if (!lane.parser.done()) {
-      chunk.words = lane.parser.Parse(lane.buffers.cells, lane.buffers.rows, chunk.bad_rows);
-    }
-    chunk.ends_block = lane.parser.done();
-    if (lane.keeps && chunk.status.ok()) {
-      options_.cache->Keep(lane.name, lane.chunks, lane.buffers.rows.first(chunk.words), chunk.ends_block);
-    }
-  }
-  ++lane.chunks;
-  for (size_t word = 0; word < chunk.words; ++chunk.rows) {
-    const auto& row = *reinterpret_cast<const EncodedRow*>(&lane.buffers.rows[word]);
-    if (!encoder_.format().HasOneSize()) chunk.shapes.push_back({row.bag_keys, row.note_bytes});
-    word += row.bytes / sizeof(uint64_t);
-  }
-  chunk.shapes.shrink_to_fit();
-  {
-    const std::lock_guard lock(mutex_);
-    lane.ready = true;
-  }
-  PourReadyLanes();
-}
-
-// With the lock held: gives the chunk an unbroken range of the ring, if one is free.
+// Gives the chunk an unbroken range of the ring, if one is free.
 bool ParseQueue::Reserve(Chunk& chunk) {
   const uint64_t size = buffers_.ring.size();
-  chunk.position = PlaceOf(reserved_) + chunk.words > size ? RoundUp(reserved_, size) : reserved_;
-  if (chunks_.size() == kMostChunks || chunk.position + chunk.words > released_ + size) return false;
+  chunk.position = reserved_ % size + chunk.words > size ? RoundUp(reserved_, size) : reserved_;
+  if (entries_.size() == kMostChunks || chunk.position + chunk.words > released_ + size) return false;
   reserved_ = chunk.position + chunk.words;
   return true;
 }
 
-// Whoever finds the next lane ready and nobody pouring does the pouring.
-void ParseQueue::PourReadyLanes() {
-  std::unique_lock lock(mutex_);
-  while (!pouring_ && !stopping_) {
-    Lane& lane = lanes_[lanes_poured_ % lanes_.size()];
-    if (!lane.ready || !Reserve(lane.chunk)) return;
-    pouring_ = true;
-    lock.unlock();
-    std::copy_n(lane.buffers.rows.begin(), lane.chunk.words, &buffers_.ring[PlaceOf(lane.chunk.position)]);
-    lock.lock();
-    pouring_ = false;
-    stopping_ |= !lane.chunk.status.ok();
-    const Chunk next{
-        .turn = lane.chunk.turn, .progress = lane.chunk.progress, .was_kept = lane.chunk.was_kept};
-    chunks_.push_back(std::exchange(lane.chunk, next));
-    ++chunk_count_;
-    lane.ready = false;
-    if (chunks_.back().ends_block) {
-      ++lanes_poured_;
-      Schedule();
-    } else {
-      Submit([this, &lane] { Parse(lane); });
-    }
+// Starts all that can start. Returns whether `own` is to be poured, which is left to the caller, whose cache
+// has its rows.
+bool ParseQueue::Advance(const Slot* own) {
+  if (!stopping_) StartReads();
+  bool pours_own = false;
+  while (!stopping_ && !waiting_.empty() && waiting_.front()->is_parsed &&
+         Reserve(waiting_.front()->parsed.chunk)) {
+    Slot& slot = *waiting_.front();
+    if (slot.ends_block) waiting_.pop_front();
+    slot.is_parsed = false;
+    slot.entry = &entries_.emplace_back(std::exchange(slot.parsed, {}));
+    stopping_ = !slot.entry->chunk.status.ok();
+    pours_own |= &slot == own;
+    const auto pour = [this, &slot] {
+      while (Pour(slot) && Parse(slot)) {
+      }
+    };
+    if (&slot != own) Submit(pour, ThreadPool::Priority::kUrgent);
+  }
+  const bool is_stalled =
+      stopping_ || (waiting_.empty() ? phase_ == Phase::kEnded : waiting_.front()->is_parsed);
+  has_answer_ = entries_.empty() ? is_stalled : entries_.front().is_poured;
+  return pours_own;
+}
+
+void ParseQueue::BeginEpoch(Slot& slot) {
+  if (options_.cache != nullptr) options_.cache->BeginEpoch();
+  const Turn start = slot.epoch == options_.start.epoch ? options_.start.turn : Turn();
+  const absl::Status status = source_.BeginEpoch(slot.epoch, slot.buffers.text,
+                                                 {options_.rank, options_.ranks, start, options_.cache});
+  const std::lock_guard lock(mutex_);
+  phase_ = status.ok() ? Phase::kReading : Phase::kEnded;
+  if (status.ok()) {
+    free_.push_back(&slot);
+  } else {
+    QueueWithoutRows(slot, {}, status);
+  }
+  Advance();
+}
+
+bool ParseQueue::IsBeforeStart(const Slot& slot, uint32_t chunk) const {
+  const Position& start = options_.start;
+  return slot.epoch == start.epoch && std::pair(slot.ticket.turn, chunk) < std::pair(start.turn, start.chunk);
+}
+
+void ParseQueue::Read(Slot& slot) {
+  const absl::StatusOr<TextBlock> block =
+      reading_time_.Measure([&] { return source_.Read(slot.ticket, slot.buffers.text); });
+  slot.parsed.chunk.status = block.status();
+  if (block.ok() && slot.ticket.stream != nullptr) {
+    const std::lock_guard lock(mutex_);
+    source_.Return(slot.ticket);
+    Advance();
+  }
+  slot.parser = {};
+  if (block.ok() && !slot.ticket.is_kept && !IsBeforeStart(slot, UINT32_MAX)) {
+    const auto file_number = static_cast<uint64_t>(block->file - source_.files().files.data());
+    const Holdout& holdout = source_.order().holdout;
+    slot.parser = BlockParser(
+        *block, source_.files().LayoutOf(*block->file), encoder_,
+        {buffers_.sizes.max_row_bytes, options_.keep_every_row, holdout.share > 0 ? &holdout : nullptr,
+         file_number, source_.HoldoutCellsOf(block->file->layout)});
+  }
+  while (Parse(slot) && Pour(slot)) {
   }
 }
 
-Chunk ParseQueue::Take() {
-  pool_.HelpUntil([this] { return has_chunk(); });
+// A kept block has no bad rows to report: those count only in the first epoch.
+void ParseQueue::Encode(Slot& slot) const {
+  Chunk& chunk = slot.parsed.chunk;
+  const BlockName name = chunk.turn.name;
+  slot.ends_block = true;
+  if (!chunk.status.ok() || IsBeforeStart(slot, UINT32_MAX)) return;
+  if (chunk.was_kept) {
+    const absl::StatusOr<BlockCache::Chunk> kept =
+        options_.cache->Load(name, chunk.number, slot.buffers.rows);
+    chunk.status = kept.status();
+    if (!kept.ok()) return;
+    chunk.words = static_cast<uint32_t>(kept->words);
+    slot.ends_block = kept->ends_block;
+    return;
+  }
+  if (!slot.parser.done())
+    chunk.words =
+        static_cast<uint32_t>(slot.parser.Parse(slot.buffers.cells, slot.buffers.rows, chunk.bad_rows));
+  slot.ends_block = slot.parser.done();
+  if (options_.cache != nullptr && slot.epoch + 1 < options_.epochs)
+    options_.cache->Keep(name, chunk.number, slot.buffers.rows.first(chunk.words), slot.ends_block);
+}
+
+// Decides the order in which the rows go to the ring.
+void ParseQueue::Arrange(Slot& slot) const {
+  Chunk& chunk = slot.parsed.chunk;
+  for (uint32_t word = 0; word < chunk.words; word += RowAt(slot.buffers.rows, word).bytes / sizeof(uint64_t))
+    slot.buffers.order[chunk.rows++] = word;
+  const std::span<uint32_t> order = slot.buffers.order.first(chunk.rows);
+  if (source_.order().shuffle) {
+    const uint64_t block = KeyedRandom(chunk.turn.name.part, chunk.turn.name.index);
+    Shuffle(order, KeyedRandom(KeyedRandom(~source_.order().seed, slot.epoch), block + chunk.number));
+  }
+  if (encoder_.format().HasOneSize()) return;
+  chunk.ends.reserve(order.size());
+  for (Extent end; const uint32_t word : order) {
+    const EncodedRow& row = RowAt(slot.buffers.rows, word);
+    end = {end.words + row.bytes / uint32_t{sizeof(uint64_t)}, end.bag_keys + row.bag_keys,
+           end.note_bytes + row.note_bytes};
+    chunk.ends.push_back(end);
+  }
+}
+
+// Makes the block's next chunk. Returns whether it has its place in the ring; if not, another task pours it.
+bool ParseQueue::Parse(Slot& slot) {
+  Chunk& chunk = slot.parsed.chunk;
+  chunk.turn = slot.ticket.turn;
+  chunk.number = slot.chunks++;
+  chunk.was_kept = slot.ticket.is_kept;
+  parsing_time_.Measure([&] {
+    Encode(slot);
+    slot.parsed.is_skipped = chunk.status.ok() && IsBeforeStart(slot, chunk.number);
+    if (slot.parsed.is_skipped) chunk.words = 0;
+    Arrange(slot);
+  });
   const std::lock_guard lock(mutex_);
-  if (chunks_.size() == kMostChunks) Submit([this] { PourReadyLanes(); });
-  Chunk chunk = std::move(chunks_.front());
-  chunks_.pop_front();
-  --chunk_count_;
+  slot.is_parsed = true;
+  return Advance(&slot);
+}
+
+// Returns whether the block has more rows.
+bool ParseQueue::Pour(Slot& slot) {
+  parsing_time_.Measure([&] {
+    auto* to = reinterpret_cast<char*>(RowsAt(slot.entry->chunk.position));
+    for (const uint32_t word : slot.buffers.order.first(slot.entry->chunk.rows)) {
+      const EncodedRow& row = RowAt(slot.buffers.rows, word);
+      std::memcpy(std::exchange(to, to + row.bytes), &row, row.bytes);
+    }
+  });
+  const std::lock_guard lock(mutex_);
+  slot.entry->is_poured = true;
+  while (!entries_.empty() && entries_.front().is_poured && entries_.front().is_skipped) entries_.pop_front();
+  const bool goes_on = !slot.ends_block && !stopping_;
+  if (slot.ends_block) free_.push_back(&slot);
+  Advance();
+  return goes_on;
+}
+
+std::optional<Chunk> ParseQueue::Take() {
+  pool_.HelpUntil([this] { return has_answer_.load(); });
+  const std::lock_guard lock(mutex_);
+  if (entries_.empty()) return std::nullopt;
+  Chunk chunk = std::move(entries_.front().chunk);
+  chunk.holder = options_.rank;
+  entries_.pop_front();
+  Advance();
   return chunk;
 }
 
 void ParseQueue::Release(uint64_t position) {
   const std::lock_guard lock(mutex_);
   released_ = position;
-  Submit([this] { PourReadyLanes(); });
+  Advance();
 }
 
 }  // namespace tessera::engine

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <deque>
 #include <span>
-#include <string_view>
 
-#include "engine/batches/shuffle_window.h"
+#include "engine/batches/batch.h"
+#include "engine/batches/chunk.h"
 #include "engine/memory/memory_plan.h"
 
 namespace tessera::engine {
@@ -17,24 +17,27 @@ struct ReaderBuffers {
     uint64_t window_bytes = 0;
     RowFormat format;
     int columns = 0;
+    BatchCapacity batch;  // The most that is taken at a time.
   };
   // A block on its way from text to rows.
-  struct Lane {
+  struct Slot {
     std::span<char> text;
     std::span<Cell> cells;
     std::span<uint64_t> rows;
+    std::span<uint32_t> order;  // Where each of the rows starts.
   };
 
-  // There are enough lanes for `threads`, as far as the ones beyond the second fit in `spare_bytes`.
+  // There are enough slots for `threads`, as far as the ones beyond the second fit in `spare_bytes`.
   ReaderBuffers(MemoryPlan& plan, const Shape& shape, int threads, uint64_t spare_bytes);
   ReaderBuffers(const ReaderBuffers&) = delete;
   ReaderBuffers& operator=(const ReaderBuffers&) = delete;
 
   BlockSizes sizes;
-  uint64_t window_bytes;
-  std::deque<Lane> lanes;
-  std::span<uint64_t> ring;  // The rank's parsed rows: those of one window, and those parsed ahead.
-  std::span<RowRef> window;
+  uint64_t window_words;
+  size_t window_chunks;  // The most in a window, however few their rows.
+  uint64_t batch_words;
+  std::deque<Slot> slots;
+  std::span<uint64_t> ring;  // The rank's parsed rows: those of the windows in use, and those parsed ahead.
 };
 
 }  // namespace tessera::engine

@@ -1,10 +1,9 @@
 #include "engine/batches/row_stream.h"
 
 #include <algorithm>
-#include <cmath>
+#include <ranges>
 #include <utility>
 
-#include "kernels/cpu/prefetch.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -13,47 +12,57 @@ RowStream::RowStream(ThreadPool& pool, HostCommunicator& peers, const ReaderBuff
                      BlockSource& source, const RowEncoder& encoder, Options options)
     : peers_(peers),
       source_(source),
-      format_(encoder.format()),
-      window_bytes_(buffers.window_bytes),
+      buffers_(buffers),
       options_(options),
       queue_(pool, buffers, source, encoder,
-             {peers.rank(), peers.ranks(), options.epochs, options.keep_every_row, options.start.epoch,
-              options.start.blocks, options.cache}),
+             {peers.rank(), peers.ranks(), options.epochs, options.keep_every_row, options.start,
+              options.cache}),
       chunks_(peers.ranks()),
-      next_(options.start),
-      window_(buffers.window_bytes, buffers.window),
+      epoch_(options.start.epoch),
+      window_start_(options.start),
       bad_rows_{options.start.bad_rows} {}
 
-// Each rank of which no chunk is known tells of its next, and of those that are ready behind it.
+// Each rank tells of its next chunks, until its share of a window or of a batch is known.
 absl::Status RowStream::ShareChunks() {
   std::deque<Chunk>& own = chunks_[peers_.rank()];
-  if (peers_.ranks() == 1) {
-    own.push_back(queue_.Take());
-    return absl::OkStatus();
-  }
+  const bool is_alone = peers_.ranks() == 1;
+  const uint64_t enough =
+      is_alone ? 0 : std::max(buffers_.window_words, buffers_.batch_words) / peers_.ranks();
+  constexpr uint64_t kWordsOfChunk = sizeof(Chunk);
+  uint64_t known = 0;
+  for (const Chunk& chunk : own) known += chunk.words + kWordsOfChunk;
   WireWriter writer;
-  if (own.empty()) {
-    const uint64_t enough_words = window_bytes_ / sizeof(uint64_t) / peers_.ranks();
-    for (uint64_t words = 0; own.empty() || (words < enough_words && queue_.has_chunk());) {
-      Chunk& chunk = own.emplace_back(queue_.Take());
-      if (absl::IsInternal(chunk.status)) {  // Another host may read the file well enough.
-        chunk.status = RunFailure("%s: %s", peers_.watch().Name(peers_.rank()), chunk.status.message());
-      }
-      chunk.Write(source_.files(), writer);
-      words += chunk.words + sizeof(Chunk);
+  while (own.empty() || (known < enough && !own.back().turn.ends_epoch())) {
+    std::optional<Chunk> taken = queue_.Take();
+    if (!taken && own.empty()) return RunFailure("the reader has no space for the rows of a batch");
+    if (!taken) break;
+    Chunk& chunk = own.emplace_back(*std::move(taken));
+    if (is_alone) return absl::OkStatus();
+    if (absl::IsInternal(chunk.status)) {  // Another host may read the file well enough.
+      chunk.status = RunFailure("%s: %s", peers_.watch().Name(peers_.rank()), chunk.status.message());
     }
+    chunk.Write(source_.files(), writer);
+    known += chunk.words + kWordsOfChunk;
   }
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> told, peers_.AllGather(writer.bytes()));
   for (int rank = 0; rank < peers_.ranks(); ++rank) {
     for (WireReader reader(told[rank]); rank != peers_.rank() && !reader.at_end();) {
-      chunks_[rank].push_back(Chunk::Read(source_.files(), reader));
+      chunks_[rank].emplace_back(Chunk::Read(source_.files(), reader)).holder = rank;
     }
   }
   return absl::OkStatus();
 }
 
+// Each rank's chunks come in the order of their turns, so the next is some rank's first.
+absl::StatusOr<Chunk*> RowStream::NextChunk() {
+  if (std::ranges::any_of(chunks_, &std::deque<Chunk>::empty)) TESSERA_RETURN_IF_ERROR(ShareChunks());
+  return &std::ranges::min_element(chunks_, {}, [](const auto& known) {
+            return known.front().turn;
+          })->front();
+}
+
 absl::Status RowStream::CheckBadRows(const BadRows& more) {
-  if (next_.epoch == 0) bad_rows_.Add(more);
+  if (epoch_ == 0) bad_rows_.Add(more);
   if (bad_rows_.unskippable) {
     return BadData("%s. Its quote runs over later lines, so it cannot be skipped as one bad row",
                    bad_rows_.unskippable->Describe(source_.file_system(), source_.files()));
@@ -69,142 +78,135 @@ absl::Status RowStream::CheckBadRows(const BadRows& more) {
                  first);
 }
 
-// Returns whether the rest of the chunk fitted the window.
-bool RowStream::Pour(int holder, const Chunk& chunk) {
-  const bool is_own = holder == peers_.rank();
-  if (is_own && next_.rows == 0) own_position_ = chunk.position;
-  uint32_t place = queue_.PlaceOf(own_position_);
-  for (; next_.rows < chunk.rows; ++next_.rows) {
-    const RowShape shape = chunk.ShapeOf(next_.rows);
-    const size_t words = format_.Bytes(shape.bag_keys, shape.note_bytes) / sizeof(uint64_t);
-    if (!window_.Append({holder, place, shape}, words)) return false;
-    if (!is_own) continue;
-    place += words;
-    own_position_ += words;
-    rows_parsed_ += chunk.was_kept ? 0 : 1;
-  }
-  next_.rows = 0;
-  return true;
-}
-
 // An epoch must not end on a window of a few blocks: from a sorted file, those would be all that the model
-// saw last. So the last two windows share what is left.
-bool RowStream::ShouldSealEarly(const Chunk& chunk) const {
-  const double covered = chunk.progress - window_start_.progress;
-  const double left = std::floor(window_start_.progress) + 1 - chunk.progress;
-  const bool may_overflow = (covered + left) * window_.fill() > 0.9 * covered;
-  return source_.order().shuffle && covered >= left && may_overflow;
-}
-
-// Each rank's chunks come in the order of their turns, so the next is some rank's first.
-absl::StatusOr<Chunk*> RowStream::NextChunk() {
-  while (true) {
-    Chunk* earliest = nullptr;
-    bool knows_all = true;
-    for (int rank = 0; rank < peers_.ranks(); ++rank) {
-      std::deque<Chunk>& known = chunks_[rank];
-      // Another rank's chunk has ended that epoch.
-      while (!known.empty() && known.front().turn < turn_ && known.front().status.ok()) known.pop_front();
-      knows_all &= !known.empty();
-      if (known.empty() || (earliest != nullptr && earliest->turn <= known.front().turn)) continue;
-      earliest = &known.front();
-      holder_ = rank;
-    }
-    if (earliest != nullptr && earliest->turn <= turn_) return earliest;
-    if (knows_all) return BadData("the ranks read different rows from the same files; have they changed?");
-    TESSERA_RETURN_IF_ERROR(ShareChunks());
-  }
-}
-
-void RowStream::PopChunk() {
-  const Chunk& chunk = chunks_[holder_].front();
-  next_.chunks = chunk.ends_block ? 0 : next_.chunks + 1;
-  next_.blocks = chunk.ends_epoch ? 0 : next_.blocks + (chunk.ends_block ? 1 : 0);
-  next_.bad_rows = bad_rows_.count;
-  turn_ += chunk.ends_block ? 1 : 0;
-  chunks_[holder_].pop_front();
-}
-
-// Passes over the part of the first block that earlier windows had, and fills the window again.
-absl::Status RowStream::SkipToStart() {
-  for (uint32_t skipped = 0; skipped <= next_.chunks; ++skipped) {
-    TESSERA_ASSIGN_OR_RETURN(const Chunk* const chunk, NextChunk());
-    const bool is_whole = skipped < next_.chunks;
-    if (is_whole ? chunk->ends_block : chunk->rows < next_.rows) {
-      TESSERA_RETURN_IF_ERROR(chunk->status);
-      return BadData(
-          "the training files do not reach the place where the checkpoint stopped; have they changed?");
-    }
-    if (holder_ == peers_.rank()) {
-      own_position_ = chunk->position;
-      for (uint32_t row = 0; row < (is_whole ? chunk->rows : next_.rows); ++row) {
-        own_position_ +=
-            format_.Bytes(chunk->ShapeOf(row).bag_keys, chunk->ShapeOf(row).note_bytes) / sizeof(uint64_t);
-      }
-      queue_.Release(own_position_);
-    }
-    if (is_whole) chunks_[holder_].pop_front();
-  }
-  TESSERA_RETURN_IF_ERROR(FillWindow());
-  next_row_ = std::min(options_.start.rows_used, window_.size());
-  return absl::OkStatus();
+// saw last. So where one window may not hold the rest, it leaves enough to fill most of another.
+bool RowStream::ShouldSealEarly(const ShuffleWindow& window) const {
+  const double covered = window_end_ - window_start_.turn.progress();
+  if (!source_.order().shuffle || covered <= 0) return false;
+  const double fill =
+      std::max(static_cast<double>(window.words()) / static_cast<double>(buffers_.window_words),
+               static_cast<double>(window.chunks()) / static_cast<double>(buffers_.window_chunks));
+  const double rest = fill * (1 - window_end_) / covered;  // In windows.
+  return fill + rest > 0.9 && rest < 0.7 && rest > 0.25;
 }
 
 absl::Status RowStream::FillWindow() {
-  queue_.Release(own_position_);
-  window_.Clear();
-  next_row_ = 0;
-  window_start_ = next_;
-  for (bool is_sealed = false; !is_sealed; PopChunk()) {
-    TESSERA_ASSIGN_OR_RETURN(Chunk* const chunk, NextChunk());
+  TESSERA_ASSIGN_OR_RETURN(Chunk * chunk, NextChunk());
+  const bool is_first = windows_.empty();
+  const Position& start = options_.start;
+  if (is_first && (start.rows_used > 0 || start.turn != Turn()) &&
+      (chunk->turn != start.turn || chunk->number != start.chunk)) {
+    TESSERA_RETURN_IF_ERROR(chunk->status);
+    return BadData("the training files lack the place where the checkpoint stopped; have they changed?");
+  }
+  window_start_ = {epoch_, chunk->turn, chunk->number, bad_rows_.count};
+  own_start_ = own_end_;
+  ShuffleWindow& window = windows_.emplace_back();
+  while (true) {
+    window_end_ = chunk->turn.progress();
+    window_ends_epoch_ = chunk->turn.ends_epoch();
+    const bool is_full = window.words() + chunk->words > buffers_.window_words ||
+                         window.chunks() == buffers_.window_chunks || ShouldSealEarly(window);
+    if (window_ends_epoch_ || (is_full && window.chunks() > 0 && chunk->rows > 0)) break;
     TESSERA_RETURN_IF_ERROR(CheckBadRows(std::exchange(chunk->bad_rows, {})));
     TESSERA_RETURN_IF_ERROR(chunk->status);
-    next_.progress = chunk->progress;
-    if (!Pour(holder_, *chunk)) break;
-    window_ends_epoch_ = chunk->ends_epoch;
-    is_sealed = chunk->ends_epoch || ShouldSealEarly(*chunk);
+    std::deque<Chunk>& known = chunks_[chunk->holder];
+    if (chunk->holder == peers_.rank()) {
+      own_end_ = chunk->position + chunk->words;
+      rows_parsed_ += chunk->was_kept ? 0 : chunk->rows;
+    }
+    window.Append(std::move(*chunk));
+    known.pop_front();
+    TESSERA_ASSIGN_OR_RETURN(chunk, NextChunk());
   }
-  if (source_.order().shuffle) window_.Shuffle(KeyedRandom(~source_.order().seed, next_.windows++));
+  for (size_t rank = 0; window_ends_epoch_ && rank < chunks_.size(); ++rank) chunks_[rank].pop_front();
+  const uint64_t seed = KeyedRandom(KeyedRandom(source_.order().seed, epoch_), window_start_.turn.when);
+  window.Seal(source_.order().shuffle ? std::optional(seed) : std::nullopt);
+  next_row_ = is_first ? std::min(start.rows_used, window.rows()) : 0;
   return absl::OkStatus();
 }
 
-Position RowStream::position() const {
-  Position position = window_start_;
-  position.rows_used = next_row_;
-  return position;
+// Returns whether the epoch has more, which the present window then holds.
+absl::StatusOr<bool> RowStream::FindRows() {
+  while (windows_.empty() || next_row_ == windows_.back().rows()) {
+    if (window_ends_epoch_) return false;
+    TESSERA_RETURN_IF_ERROR(FillWindow());
+    if (slices_.empty()) Release();
+  }
+  return true;
 }
 
-absl::StatusOr<const RowRef*> RowStream::Peek() {
-  if (!has_started_) [[unlikely]] {
-    has_started_ = true;
-    TESSERA_RETURN_IF_ERROR(SkipToStart());
+// Takes what it adds to `slices_` off `limit`. Returns whether a row was left for its size.
+bool RowStream::TakeFromWindow(BatchCapacity& limit) {
+  const ShuffleWindow& window = windows_.back();
+  const size_t earlier = slices_.size();
+  BatchCapacity size;
+  const auto cut = [&](int rows) {
+    slices_.resize(earlier);
+    window.Cut(next_row_, next_row_ + rows, slices_);
+    size = {rows};
+    for (const Slice& slice : std::span(slices_).subspan(earlier)) {
+      if (slice.chunk->ends.empty()) break;
+      const Extent extent = slice.extent();
+      size = {rows, size.bag_keys + extent.bag_keys, size.note_bytes + extent.note_bytes};
+    }
+    return size.bag_keys <= limit.bag_keys && size.note_bytes <= limit.note_bytes;
+  };
+  const auto most = static_cast<int>(std::min<uint64_t>(limit.examples, window.rows() - next_row_));
+  if (!cut(most)) cut(*std::ranges::partition_point(std::views::iota(1, most + 1), cut) - 1);
+  if (source_.order().shuffle) {
+    std::ranges::inplace_merge(slices_, slices_.begin() + static_cast<ptrdiff_t>(earlier), {},
+                               [](const Slice& slice) { return slice.chunk->turn.name; });
   }
-  while (next_row_ == window_.size()) {
-    if (window_ends_epoch_) return nullptr;
-    TESSERA_RETURN_IF_ERROR(FillWindow());
+  next_row_ += size.examples;
+  limit = {limit.examples - size.examples, limit.bag_keys - size.bag_keys,
+           limit.note_bytes - size.note_bytes};
+  return size.examples < most;
+}
+
+absl::StatusOr<RowStream::Taken> RowStream::Take(BatchCapacity limit) {
+  Release();
+  BatchCapacity left = limit;
+  bool was_cut_short = false;
+  while (left.examples > 0 && !was_cut_short) {
+    TESSERA_ASSIGN_OR_RETURN(const bool has_rows, FindRows());
+    if (!has_rows) break;
+    was_cut_short = TakeFromWindow(left);
   }
-  // Shuffled rows lie all over the ring.
-  const size_t look_ahead = size_t{10} * peers_.ranks();
-  constexpr size_t kPrefetchedBytes = 320;
-  const RowRef& later = window_[std::min(next_row_ + look_ahead, window_.size() - 1)];
-  if (later.holder == peers_.rank()) {
-    cpu::Prefetch(reinterpret_cast<const char*>(&Contents(later)),
-                  static_cast<int>(std::min(format_.Bytes(later.shape.bag_keys, later.shape.note_bytes),
-                                            kPrefetchedBytes)));
-  }
-  return &window_[next_row_];
+  return Taken{slices_, limit.examples - left.examples, was_cut_short};
+}
+
+void RowStream::Release() {
+  slices_.clear();
+  while (windows_.size() > 1) windows_.pop_front();
+  const uint64_t needed = !windows_.empty() && next_row_ < windows_.back().rows() ? own_start_ : own_end_;
+  if (std::exchange(released_, needed) != needed) queue_.Release(needed);
+}
+
+absl::StatusOr<bool> RowStream::HasEndedEpoch() {
+  Release();
+  TESSERA_ASSIGN_OR_RETURN(const bool has_rows, FindRows());
+  return !has_rows;
 }
 
 bool RowStream::NextEpoch() {
-  if (next_.epoch + 1 == options_.epochs) return false;
-  ++next_.epoch;
+  if (epoch_ + 1 == options_.epochs) return false;
+  ++epoch_;
   window_ends_epoch_ = false;
   return true;
 }
 
+Position RowStream::position() const {
+  Position position = window_start_;
+  if (!windows_.empty()) position.rows_used = next_row_;
+  return position;
+}
+
 double RowStream::progress() const {
-  const double drained = static_cast<double>(next_row_) / std::max(1.0, static_cast<double>(window_.size()));
-  return window_start_.progress + drained * (next_.progress - window_start_.progress);
+  const double start = window_start_.turn.progress();
+  const double rows = windows_.empty() ? 0 : static_cast<double>(windows_.back().rows());
+  const double drained = static_cast<double>(next_row_) / std::max(1.0, rows);
+  return static_cast<double>(window_start_.epoch) + start + drained * (window_end_ - start);
 }
 
 }  // namespace tessera::engine

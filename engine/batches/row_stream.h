@@ -5,16 +5,16 @@
 #include <vector>
 
 #include "engine/batches/parse_queue.h"
-#include "engine/batches/position.h"
+#include "engine/batches/shuffle_window.h"
 #include "engine/comm/host_communicator.h"
 
 namespace tessera::engine {
 
 // The rows of a set of files, epoch after epoch, in an order that depends only on the files and the job.
 //
-// Each rank parses its turns at the blocks and tells the others only how large the rows are. From that, all
-// of them make the same windows and shuffle them alike. So every rank makes the same calls, and gets the same
-// rows and the same errors.
+// Each rank reads its own blocks and tells the others only their turns and sizes. From that, all of them make
+// the same windows and cut them alike. So every rank makes the same calls, and gets the same slices and the
+// same errors.
 class RowStream {
  public:
   struct Options {
@@ -24,6 +24,11 @@ class RowStream {
     Position start;               // In an epoch below `epochs`.
     BlockCache* cache = nullptr;  // See ParseQueue.
   };
+  struct Taken {
+    std::span<const Slice> slices;
+    int rows = 0;                // 0 at the end of an epoch.
+    bool was_cut_short = false;  // By their bags or notes, rather than by the end of an epoch.
+  };
 
   // Starts reading. All arguments must outlive the stream.
   RowStream(ThreadPool& pool, HostCommunicator& peers, const ReaderBuffers& buffers, BlockSource& source,
@@ -31,15 +36,21 @@ class RowStream {
 
   // The rest takes one caller at a time.
 
-  // The next row, which stays valid until the next call; null at the end of an epoch.
-  absl::StatusOr<const RowRef*> Peek();
-  // Of a row that this rank holds.
-  EncodedRow& Contents(const RowRef& row) const { return queue_.RowAt(row.place); }
-  void Pop() { ++next_row_; }
+  // As many of the epoch's next rows as fit `limit`, which is within the planned one. Calls Release first.
+  absl::StatusOr<Taken> Take(BatchCapacity limit);
+  // Of a slice that this rank holds.
+  std::span<uint64_t> RowsOf(const Slice& slice) const {
+    return {queue_.RowsAt(slice.chunk->position) + slice.chunk->Before(slice.begin).words,
+            slice.extent().words};
+  }
+  // What was taken is no longer needed.
+  void Release();
+  // Calls Release first.
+  absl::StatusOr<bool> HasEndedEpoch();
   // After the end of an epoch, moves on to the next, if there is one.
   bool NextEpoch();
 
-  // Of the next row, once Peek has been called.
+  // Of the next row.
   Position position() const;
   // In epochs; an estimate.
   double progress() const;
@@ -47,35 +58,37 @@ class RowStream {
   const BadRows& bad_rows() const { return bad_rows_; }
   // By this rank, as far as they have reached a window. Kept rows do not count again.
   int64_t rows_parsed() const { return rows_parsed_; }
+  const ParseQueue& queue() const { return queue_; }
 
  private:
   absl::Status ShareChunks();
-  absl::Status CheckBadRows(const BadRows& more);
-  bool Pour(int holder, const Chunk& chunk);
-  bool ShouldSealEarly(const Chunk& chunk) const;
   absl::StatusOr<Chunk*> NextChunk();
-  void PopChunk();
-  absl::Status SkipToStart();
+  absl::Status CheckBadRows(const BadRows& more);
+  bool ShouldSealEarly(const ShuffleWindow& window) const;
   absl::Status FillWindow();
+  absl::StatusOr<bool> FindRows();
+  bool TakeFromWindow(BatchCapacity& limit);
 
   HostCommunicator& peers_;
   BlockSource& source_;
-  const RowFormat format_;
-  const uint64_t window_bytes_;
+  const ReaderBuffers& buffers_;
   const Options options_;
   ParseQueue queue_;
 
-  std::vector<std::deque<Chunk>> chunks_;  // By rank: known, and not yet wholly in a window.
-  uint64_t turn_ = 0;                      // Of the next chunk.
-  int holder_ = 0;                         // Of the one that NextChunk found.
-  Position next_;  // Of the next row to be poured. Its bad rows are those of whole chunks.
-  Position window_start_;
-  bool has_started_ = false;
-  uint64_t own_position_ = 0;  // Behind this rank's last row in a window.
+  std::vector<std::deque<Chunk>> chunks_;  // By rank: known, and not yet in a window.
+  int64_t epoch_;
 
-  ShuffleWindow window_;
-  size_t next_row_ = 0;
+  // The last is the present one. Earlier ones have rows in `slices_`.
+  std::deque<ShuffleWindow> windows_;
+  Position window_start_;
+  double window_end_ = 0;  // As progress through the epoch.
   bool window_ends_epoch_ = false;
+  uint64_t next_row_ = 0;
+  uint64_t own_start_ = 0;  // In the ring: where this rank's rows of that window start and end.
+  uint64_t own_end_ = 0;
+  uint64_t released_ = 0;
+  std::vector<Slice> slices_;
+
   BadRows bad_rows_;
   int64_t rows_parsed_ = 0;
 };

@@ -1,52 +1,39 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
+#include <optional>
+#include <vector>
 
 #include "engine/batches/chunk.h"
 
 namespace tessera::engine {
 
-// A row that some rank has parsed.
-struct RowRef {
-  int holder = 0;
-  uint32_t place = 0;  // In the holder's ParseQueue; only the holder knows it.
-  RowShape shape;
-};
-
-// The rows that are shuffled together: as many as fill a fixed number of bytes. Every rank has the same list.
+// The chunks whose rows are mixed together. Every rank has the same list.
+//
+// Their rows are already shuffled, so a range of the window takes its share of neighbouring rows from each.
+// That costs nothing for a row, and gives every batch the same mixture.
 class ShuffleWindow {
  public:
-  // The least size that holds a row of `row_bytes`, and the most such rows that `bytes` hold.
-  static size_t BytesToHold(size_t row_bytes) { return row_bytes + sizeof(uint64_t); }
-  static size_t MostRows(size_t bytes, size_t row_bytes) { return bytes / row_bytes; }
+  void Append(Chunk chunk);
+  // After the last Append. Without a seed, the rows keep their order.
+  void Seal(std::optional<uint64_t> seed);
 
-  ShuffleWindow(size_t bytes, std::span<RowRef> rows) : capacity_(bytes / sizeof(uint64_t)), rows_(rows) {}
-
-  void Clear() { used_words_ = count_ = 0; }
-  // Returns false if a row of `words` no longer fits. Each row counts half a word more.
-  bool Append(const RowRef& row, size_t words) {
-    if (used_words_ + words + count_ / 2 + 1 > capacity_) return false;
-    rows_[count_++] = row;
-    used_words_ += words;
-    return true;
+  uint64_t rows() const { return first_rows_.back(); }
+  uint64_t words() const { return words_; }
+  size_t chunks() const { return chunks_.size(); }
+  // Appends the rows from `begin` to `end`. Shuffled ones are sorted by their blocks' names, and so by rank.
+  void Cut(uint64_t begin, uint64_t end, std::vector<Slice>& slices) const {
+    Cut(0, chunks_.size(), begin, end, slices);
   }
-  void Shuffle(uint64_t seed);
-
-  // From 0 to 1.
-  double fill() const {
-    return (static_cast<double>(used_words_) + static_cast<double>(count_) / 2) /
-           static_cast<double>(capacity_);
-  }
-  size_t size() const { return count_; }
-  const RowRef& operator[](size_t index) const { return rows_[index]; }
 
  private:
-  size_t capacity_;
-  std::span<RowRef> rows_;
-  size_t used_words_ = 0;
-  size_t count_ = 0;
+  void Cut(size_t first_chunk, size_t end_chunk, uint64_t begin, uint64_t end,
+           std::vector<Slice>& slices) const;
+
+  std::vector<Chunk> chunks_;
+  std::vector<uint64_t> first_rows_ = {0};  // Of each chunk, and the total.
+  uint64_t words_ = 0;
+  std::optional<uint64_t> seed_;
 };
 
 }  // namespace tessera::engine

@@ -53,19 +53,24 @@ void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {
     entry.set_seed(HashBytes(old.job().model().caseless_seeds() ? FoldName(section.name()) : section.name()));
   }
 
-  // Its position counts the blocks of streams.
-  if (old.training().position().has_is_shared() && !old.training().position().is_shared() &&
-      !job.input().shuffle()) {
-    job.mutable_input()->set_quoted_line_breaks(true);
-  }
   if (HadStepsLeft(manifest)) manifest.set_is_unfinished(true);
   manifest.set_format_version(2);
+}
+
+void UpgradeVersion2(pb::Manifest& manifest) {
+  if (manifest.training().has_position()) {
+    pb::DataPosition& position = *manifest.mutable_training()->mutable_position();
+    position.clear_rows_used();
+    position.set_has_only_epoch(true);
+  }
+  manifest.set_format_version(3);
 }
 
 }  // namespace
 
 void UpgradeManifest(const std::string& text, pb::Manifest& manifest) {
   if (manifest.format_version() == 1) UpgradeVersion1(text, manifest);
+  if (manifest.format_version() == 2) UpgradeVersion2(manifest);
 }
 
 }  // namespace tessera::engine

@@ -76,7 +76,8 @@ ReadOrder TrainingOrderOf(const pb::Job& job) {
           .seed = job.training().seed(),
           .quoted_line_breaks = job.input().quoted_line_breaks(),
           .scan_streams = job.input().scan_streams(),
-          .is_shared = true};
+          .is_shared = true,
+          .parallel_streams = job.input().parallel_streams()};
 }
 
 Holdout HoldoutOf(const pb::Job& job, Holdout::Side side) {

@@ -21,6 +21,7 @@ Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes siz
       source_(file_system, files, sizes, std::move(order)),
       sizes_(sizes),
       rows_(rows) {
+  sizes_.has_packed_rows = files.HasPackedRows();
   constexpr double kUsualCompression = 3;
   for (const TextFile& file : files.files) {
     blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /
@@ -31,16 +32,21 @@ Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes siz
 Sampler Sampler::OfEveryRow() const { return {file_system_, source_.files(), sizes_, {}, INT64_MAX}; }
 
 // A caller's examples are one block, which counts a further row: more are yet to come.
-absl::StatusOr<std::optional<BlockSource::Ticket>> Sampler::NextBlock(bool is_first, std::span<char> buffer) {
+absl::StatusOr<std::optional<Sampler::Block>> Sampler::NextBlock(bool is_first, std::span<char> buffer) {
   const TextFiles& files = source_.files();
   if (files.examples != nullptr) {
     const TextBlock all{files.files.data(), 0, *files.examples, buffer, files.example_count + 1};
-    return is_first ? std::optional(BlockSource::Ticket{all}) : std::nullopt;
+    return is_first ? std::optional(Block{all}) : std::nullopt;
   }
-  if (is_first) TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(0, buffer));
-  TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket, source_.Next(buffer));
-  if (ticket) source_.Announce(1, [](BlockName) { return true; });
-  return ticket;
+  if (is_first) TESSERA_RETURN_IF_ERROR(source_.BeginEpoch(0, buffer, {}));
+  while (const std::optional<BlockSource::Ticket> ticket = source_.Next()) {
+    const double progress = source_.share_read();
+    TESSERA_ASSIGN_OR_RETURN(const TextBlock block, source_.Read(*ticket, buffer));
+    const bool ends_stream = block.text.empty() && ticket->stream != nullptr;
+    source_.Return(*ticket);
+    if (!ends_stream) return Block{block, progress};
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> columns,
@@ -65,16 +71,15 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
   double earlier_lines = 0;
   bool took_all = true;
   for (bool is_first = true;; is_first = false) {
-    TESSERA_ASSIGN_OR_RETURN(const std::optional<BlockSource::Ticket> ticket, NextBlock(is_first, buffer));
-    if (!ticket) break;
-    TESSERA_ASSIGN_OR_RETURN(const TextBlock block, source_.Redeem(*ticket, buffer));
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<Block> next, NextBlock(is_first, buffer));
+    if (!next) break;
+    const auto [block, progress] = *next;
     const Layout& layout = files.LayoutOf(*block.file);
     constexpr double kGuessedShare = 1.0 / 64;
-    outcome.share_read = source_.order().shuffle ? ticket->progress : kGuessedShare;
+    outcome.share_read = source_.order().shuffle ? progress : kGuessedShare;
     const auto lines = static_cast<double>(
         layout.is_packed() ? block.packed_lines : CountLineFeeds({block.text.data(), block.text.size()}));
-    outcome.rows_in_files =
-        ticket->progress > 0 ? earlier_lines / ticket->progress : lines * std::max(1.0, blocks_);
+    outcome.rows_in_files = progress > 0 ? earlier_lines / progress : lines * std::max(1.0, blocks_);
     earlier_lines += lines;
     const double chance = ChanceOfTaking(lines);
     RowSplitter splitter(block, layout, sizes_.max_row_bytes);

@@ -52,8 +52,13 @@ class Sampler {
   void Stop() { is_stopped_ = true; }
 
  private:
+  struct Block {
+    TextBlock text;
+    double progress = 0;  // Through the files, before it.
+  };
+
   double ChanceOfTaking(double lines) const;
-  absl::StatusOr<std::optional<BlockSource::Ticket>> NextBlock(bool is_first, std::span<char> buffer);
+  absl::StatusOr<std::optional<Block>> NextBlock(bool is_first, std::span<char> buffer);
 
   FileSystem& file_system_;
   BlockSource source_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -198,12 +199,17 @@ absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string>
 absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,
                                                              std::optional<size_t> part) {
   const ParquetInput& input = *file.parquet;
+  static std::mutex mutex;
+  std::unique_lock lock(mutex);
   std::shared_ptr<const ParquetFile> footer = input.open_file.lock();
   if (footer == nullptr) {
+    lock.unlock();  // Each stream is planned with a footer, so two may read it at once.
     TESSERA_ASSIGN_OR_RETURN(footer, OpenFooter(file_system, file));
     if (!StillFits(input, *footer)) return Changed(file);
+    lock.lock();
     input.open_file = footer;
   }
+  lock.unlock();
   ParquetSelection selection = input.selection;
   if (part) {
     selection.first_group = input.parts[*part].first_group;

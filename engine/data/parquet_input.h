@@ -28,7 +28,7 @@ struct ParquetInput {
   std::vector<Part> parts;
   uint64_t rows = 0;
   uint64_t footer_bytes = 0;
-  // While a stream is open, others share its footer. So one thread at a time opens them.
+  // While a stream is open, others share its footer. Only OpenParquetRows uses it.
   mutable std::weak_ptr<const ParquetFile> open_file;
 };
 

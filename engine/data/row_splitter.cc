@@ -14,8 +14,7 @@ RowSplitter::RowSplitter(const TextBlock& block, const Layout& layout, size_t ma
     : block_(block),
       layout_(&layout),
       max_row_bytes_(max_row_bytes),
-
-      must_decode_(!layout.is_raw && (layout.is_packed() || !IsUtf8(block_text()))),
+      must_decode_(!layout.is_raw && (layout.is_packed() ? !block.is_ascii : !IsUtf8(block_text()))),
       records_(block.text, layout.dialect) {}
 
 [[gnu::always_inline]] inline bool RowSplitter::NextDelimited(std::span<Cell> cells, Row& row) {

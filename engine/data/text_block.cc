@@ -94,7 +94,9 @@ class GrowingText {
 }  // namespace
 
 // A border lies at most the rest of a line, the look-ahead and the rest of a record behind its nominal place.
-size_t BlockSizes::BufferBytes() const { return block_bytes + 2 * max_row_bytes + 4 * kLookAhead; }
+size_t BlockSizes::BufferBytes() const {
+  return (has_packed_rows ? 3 : 1) * block_bytes + 2 * max_row_bytes + 4 * kLookAhead;
+}
 
 absl::StatusOr<BlockStream> BlockStream::Open(FileSystem& file_system, const TextFile& file, Dialect dialect,
                                               BlockSizes sizes, std::optional<size_t> part) {
@@ -116,8 +118,8 @@ absl::StatusOr<BlockStream> BlockStream::Open(FileSystem& file_system, const Tex
 }
 
 absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer) {
-  std::copy(read_ahead_.begin(), read_ahead_.end(), buffer.begin());
   if (rows_ != nullptr) return NextPacked(buffer);
+  std::copy(read_ahead_.begin(), read_ahead_.end(), buffer.begin());
   const auto read = [&](uint64_t /*offset*/, std::span<char> into) { return bytes_->Read(into); };
   GrowingText text(*file_system_, *file_, sizes_, place_, buffer, read_ahead_.size(), read);
   TESSERA_RETURN_IF_ERROR(text.GrowTo(sizes_.block_bytes));
@@ -127,29 +129,18 @@ absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer) {
   return TextBlock{file_, place, buffer.first(end), buffer.subspan(end)};
 }
 
-// A block ends where that of the same rows as CSV would, and the file is read as far ahead. Both decide the
-// order of the rows, on which checkpoints rely.
+// A block ends where that of the same rows as CSV would, so that a small file trains alike in both formats.
 absl::StatusOr<TextBlock> BlockStream::NextPacked(std::span<char> buffer) {
-  PackedSize size = std::exchange(size_ahead_, {});
-  const uint64_t place = std::exchange(place_, place_ + std::exchange(rows_ahead_, 0));
-  while (size.text_bytes < sizes_.block_bytes && size.bytes < sizes_.block_bytes + sizes_.max_row_bytes) {
+  PackedSize size;
+  const uint64_t place = place_;
+  while (size.text_bytes < sizes_.block_bytes && size.bytes < 3 * sizes_.block_bytes) {
     TESSERA_ASSIGN_OR_RETURN(const PackedSize row, rows_->Read(buffer.subspan(size.bytes)));
     if (row.bytes == 0) break;
     size += row;
     ++place_;
   }
-  rows_position_ = rows_->file_position();
-  const size_t excess = size.text_bytes - std::min(size.text_bytes, sizes_.block_bytes);
-  const size_t ahead = RoundUp(excess, ReadingStep(sizes_)) - excess;
-  for (; size_ahead_.text_bytes < ahead; ++rows_ahead_) {
-    TESSERA_ASSIGN_OR_RETURN(const PackedSize row,
-                             rows_->Read(buffer.subspan(size.bytes + size_ahead_.bytes)));
-    if (row.bytes == 0) break;
-    size_ahead_ += row;
-    if (size_ahead_.text_bytes <= ahead) rows_position_ = rows_->file_position();
-  }
-  read_ahead_.assign(buffer.data() + size.bytes, size_ahead_.bytes);
-  return TextBlock{file_, place, buffer.first(size.bytes), buffer.subspan(size.bytes), size.text_lines};
+  return TextBlock{file_,           place,        buffer.first(size.bytes), buffer.subspan(size.bytes),
+                   size.text_lines, size.is_ascii};
 }
 
 absl::StatusOr<std::optional<BlockStream>> BlockStream::Fork() const {

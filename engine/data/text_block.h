@@ -17,6 +17,7 @@ namespace tessera::engine {
 struct BlockSizes {
   size_t block_bytes = 64 << 10;
   size_t max_row_bytes = 1 << 20;
+  bool has_packed_rows = false;  // Short numbers take more space packed than as text.
 
   // Of the buffer that a block is read into.
   size_t BufferBytes() const;
@@ -28,6 +29,7 @@ struct TextBlock {
   std::span<char> text;     // In the caller's buffer. See Layout::is_packed.
   std::span<char> spare;    // The rest of that buffer.
   size_t packed_lines = 0;  // That its packed rows would have as CSV.
+  bool is_ascii = false;    // Known only of Parquet's cells.
 };
 
 // Any file, from its first row on.
@@ -41,7 +43,9 @@ class BlockStream {
   absl::StatusOr<TextBlock> Next(std::span<char> buffer);
   // Nothing if its state cannot be copied.
   absl::StatusOr<std::optional<BlockStream>> Fork() const;
-  uint64_t file_position() const { return rows_ != nullptr ? rows_position_ : bytes_->file_position(); }
+  uint64_t file_position() const {
+    return rows_ != nullptr ? rows_->file_position() : bytes_->file_position();
+  }
 
  private:
   absl::StatusOr<TextBlock> NextPacked(std::span<char> buffer);
@@ -50,14 +54,10 @@ class BlockStream {
   const TextFile* file_ = nullptr;
   Dialect dialect_;
   BlockSizes sizes_;
-  std::shared_ptr<ByteStream> bytes_;
   uint64_t place_ = 0;
+  std::shared_ptr<ByteStream> bytes_;
   std::string read_ahead_;
-  // Parquet has these in place of `bytes_`.
-  std::shared_ptr<ParquetRows> rows_;
-  uint64_t rows_position_ = 0;
-  PackedSize size_ahead_;
-  uint64_t rows_ahead_ = 0;
+  std::shared_ptr<ParquetRows> rows_;  // In place of those two.
 };
 
 uint64_t CountBlocks(const TextFile& file, BlockSizes sizes);

@@ -1,6 +1,7 @@
 // What is known of input files before their rows are read: their formats, their columns and where rows start.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -126,6 +127,7 @@ struct TextFiles {
 
   const Layout& LayoutOf(const TextFile& file) const { return layouts[file.layout]; }
   const TextFile& FirstFileOf(int layout) const;
+  bool HasPackedRows() const { return std::ranges::any_of(layouts, &Layout::is_packed); }
   int MostColumns() const;
   // A bound; UINT64_MAX if there is none.
   uint64_t MostRows() const;

@@ -1,7 +1,7 @@
 #include "engine/io/byte_stream.h"
 
 #define ZSTD_STATIC_LINKING_ONLY  // For a decoder in memory of our own.
-#include <zlib.h>
+#include <isa-l/igzip_lib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -36,65 +36,87 @@ class PlainStream final : public ByteStream {
 
 class GzipStream final : public ByteStream {
  public:
-  // Continues `original` if there is one.
-  static absl::StatusOr<std::unique_ptr<ByteStream>> Create(std::shared_ptr<ReadableFile> file,
-                                                            std::string path, GzipStream* original) {
-    auto stream = std::make_unique<GzipStream>(std::move(file), std::move(path));
-    constexpr int kGzipWindowBits = 16 + MAX_WBITS;
-    z_stream& state = stream->state_;
-    if ((original == nullptr ? inflateInit2(&state, kGzipWindowBits)
-                             : inflateCopy(&state, &original->state_)) != Z_OK) {
-      return DoesNotFit("%s: no memory to start decompressing", stream->path_);
-    }
-    state.avail_in = 0;
-    if (original != nullptr) {
-      stream->fetched_ = original->file_position();
-      stream->between_members_ = original->between_members_;
-    }
-    return stream;
+  GzipStream(std::shared_ptr<ReadableFile> file, std::string path)
+      : file_(std::move(file)), path_(std::move(path)) {
+    static_assert(sizeof(GzipStream) <= kFootprint);
+    isal_inflate_init(&state_);
+    isal_gzip_header_init(&header_);
   }
 
-  GzipStream(std::shared_ptr<ReadableFile> file, std::string path)
-      : file_(std::move(file)), path_(std::move(path)) {}
-  ~GzipStream() override { inflateEnd(&state_); }
-
   bool compressed() const override { return true; }
-  uint64_t file_position() const override { return fetched_ - state_.avail_in; }
-  absl::StatusOr<std::unique_ptr<ByteStream>> Fork() override { return Create(file_, path_, this); }
+  // Streams take turns by it, so it is too coarse to show where one processor's code stops and where
+  // another's.
+  uint64_t file_position() const override { return position_ / 256 * 256; }
+  absl::StatusOr<std::unique_ptr<ByteStream>> Fork() override {
+    auto fork = std::make_unique<GzipStream>(*this);
+    if (state_.avail_in > 0) fork->state_.next_in = &fork->input_[state_.next_in - input_.data()];
+    return fork;
+  }
 
   absl::StatusOr<size_t> Read(std::span<char> buffer) override {
-    state_.next_out = reinterpret_cast<Bytef*>(buffer.data());
-    state_.avail_out = static_cast<uInt>(buffer.size());
+    state_.next_out = reinterpret_cast<uint8_t*>(buffer.data());
+    state_.avail_out = static_cast<uint32_t>(buffer.size());
     while (state_.avail_out > 0) {
       if (state_.avail_in == 0) {
-        TESSERA_ASSIGN_OR_RETURN(const size_t size, file_->ReadAt(fetched_, input_));
-        if (size == 0 && between_members_) break;
-        if (size == 0) {
-          return BadData("%s: the gzip data ends early, at byte %d; the file is cut short", path_, fetched_);
-        }
+        TESSERA_ASSIGN_OR_RETURN(
+            const size_t size,
+            file_->ReadAt(fetched_, {reinterpret_cast<char*>(input_.data()), input_.size()}));
+        if (size == 0 && phase_ == Phase::kBetweenMembers) break;
         fetched_ += size;
-        state_.next_in = reinterpret_cast<Bytef*>(input_.data());
-        state_.avail_in = static_cast<uInt>(size);
+        state_.next_in = input_.data();
+        state_.avail_in = static_cast<uint32_t>(size);
       }
-      const int result = inflate(&state_, Z_NO_FLUSH);
-      between_members_ = result == Z_STREAM_END;
-      if (between_members_) {
-        inflateReset(&state_);  // Files joined with cat have several members.
-      } else if (result != Z_OK) {
-        return BadData("%s: the gzip data is damaged near byte %d: %s", path_, file_position(),
-                       state_.msg != nullptr ? state_.msg : zError(result));
+      const bool has_input = state_.avail_in > 0;
+      const uint32_t space = state_.avail_out;
+      if (const int result = Inflate(); result < 0) {
+        return BadData("%s: the gzip data is damaged near byte %d: %s", path_, fetched_ - state_.avail_in,
+                       result == ISAL_INCORRECT_CHECKSUM ? "the checksum is wrong"
+                       : phase_ == Phase::kHeader        ? "no gzip header starts there"
+                                                         : "it cannot be decoded");
       }
+      if (!has_input && state_.avail_out == space && phase_ != Phase::kBetweenMembers)
+        return BadData("%s: the gzip data ends early, at byte %d; the file is cut short", path_, fetched_);
     }
-    return buffer.size() - state_.avail_out;
+    const size_t size = buffer.size() - state_.avail_out;
+    MovePosition(size);
+    return size;
   }
 
  private:
+  enum class Phase : uint8_t { kBetweenMembers, kHeader, kData };
+
+  // Files joined with cat have several members. isal_inflate would lose a header that spans two inputs.
+  int Inflate() {
+    if (phase_ != Phase::kData) {
+      phase_ = Phase::kHeader;
+      if (const int result = isal_read_gzip_header(&state_, &header_); result != ISAL_DECOMP_OK)
+        return result;
+      phase_ = Phase::kData;
+      state_.crc_flag = ISAL_GZIP_NO_HDR_VER;
+    }
+    const int result = isal_inflate(&state_);
+    if (result < 0 || state_.block_state != ISAL_BLOCK_FINISH) return result;
+    isal_inflate_reset(&state_);
+    isal_gzip_header_init(&header_);
+    phase_ = Phase::kBetweenMembers;
+    return result;
+  }
+
+  // The library decodes ahead, so only a share of the input that it has used counts.
+  void MovePosition(size_t given) {
+    const uint64_t decoded = given + (state_.tmp_out_valid - state_.tmp_out_processed);
+    const uint64_t used = fetched_ - state_.avail_in - std::max(state_.read_in_length, 0) / 8;
+    if (used > position_ && given > 0) position_ += ((used - position_) * given + decoded / 2) / decoded;
+  }
+
   std::shared_ptr<ReadableFile> file_;
   std::string path_;
-  z_stream state_{};
+  inflate_state state_{};
+  isal_gzip_header header_{};
+  Phase phase_ = Phase::kHeader;
   uint64_t fetched_ = 0;
-  bool between_members_ = false;
-  std::array<char, 16 << 10> input_{};
+  uint64_t position_ = 0;
+  std::array<uint8_t, 16 << 10> input_{};
 };
 
 // Its window is memory, so the first frame fixes how large that of any frame may be.
@@ -197,7 +219,7 @@ absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(std::shared_ptr<Rea
   std::array<char, 18> bytes{};  // The longest header of a zstd frame.
   TESSERA_RETURN_IF_ERROR(file->ReadAt(0, bytes).status());
   const std::string_view head(bytes.data(), bytes.size());
-  if (head.starts_with("\x1f\x8b")) return GzipStream::Create(std::move(file), path, nullptr);
+  if (head.starts_with("\x1f\x8b")) return std::make_unique<GzipStream>(std::move(file), path);
   if (ZstdStream::Starts(head)) return ZstdStream::Create(std::move(file), path, head);
   return std::make_unique<PlainStream>(std::move(file));
 }

@@ -14,7 +14,7 @@ namespace tessera::engine {
 class ByteStream {
  public:
   // The most memory that a plain or a gzip stream holds.
-  static constexpr size_t kFootprint = 64 << 10;
+  static constexpr size_t kFootprint = 112 << 10;
 
   // Tells gzip and zstd by their content, not their name.
   static absl::StatusOr<std::unique_ptr<ByteStream>> Open(FileSystem& file_system, const std::string& path);

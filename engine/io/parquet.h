@@ -49,9 +49,11 @@ struct PackedSize {
   size_t bytes = 0;
   size_t text_bytes = 0;
   size_t text_lines = 0;
+  bool is_ascii = true;
 
   void operator+=(const PackedSize& more) {
-    *this = {bytes + more.bytes, text_bytes + more.text_bytes, text_lines + more.text_lines};
+    *this = {bytes + more.bytes, text_bytes + more.text_bytes, text_lines + more.text_lines,
+             is_ascii && more.is_ascii};
   }
 };
 

@@ -8,9 +8,6 @@
 namespace tessera::engine {
 namespace {
 
-// A packed cell's first byte. Below kSmallInteger it is the size of a text.
-enum Tag : uint8_t { kSmallInteger = 128, kInt32 = 251, kInt64, kDouble, kLongText, kValues };
-
 // Only these have no exponent, as in Python.
 bool IsPlain(double value) { return std::abs(value) >= 1e-4 && std::abs(value) < 1e16; }
 
@@ -28,7 +25,7 @@ int FewestDecimals(Real value, double& spelled) {
 }
 
 template <typename T>
-char* Put(Tag tag, T value, char* out) {
+char* Put(Cell::Tag tag, T value, char* out) {
   *out = static_cast<char>(tag);
   std::memcpy(out + 1, &value, sizeof(value));
   return out + 1 + sizeof(value);
@@ -112,13 +109,12 @@ char* Cell::Pack(char* out) const {
   return out + own.size();
 }
 
-Cell Cell::Unpack(std::string_view& packed) {
+Cell Cell::UnpackLong(std::string_view& packed) {
   const auto tag = Take<uint8_t>(packed);
   if (tag == kDouble) return {Kind::kReal, Take<uint64_t>(packed), 0};
   if (tag == kInt64) return OfInteger(Take<int64_t>(packed));
   if (tag == kInt32) return OfInteger(Take<int32_t>(packed));
-  if (tag >= kSmallInteger && tag < kInt32) return OfInteger(tag - kSmallInteger);
-  const size_t size = tag < kSmallInteger ? tag : Take<uint32_t>(packed);
+  const size_t size = Take<uint32_t>(packed);
   const Cell cell(tag == kValues ? Kind::kList : Kind::kText, {packed.data(), size});
   packed.remove_prefix(size);
   return cell;

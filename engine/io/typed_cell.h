@@ -73,10 +73,21 @@ class Cell {
     packed.resize(Pack(&packed[start]) - packed.data());
   }
   // Takes the first cell off `packed`.
-  static Cell Unpack(std::string_view& packed);
+  static Cell Unpack(std::string_view& packed) {
+    const auto tag = static_cast<uint8_t>(packed.front());
+    if (tag >= kInt32) return UnpackLong(packed);
+    const size_t size = tag < kSmallInteger ? tag : 0;
+    const char* const text = packed.data() + 1;
+    packed.remove_prefix(1 + size);
+    return tag < kSmallInteger ? Cell(Kind::kText, {text, size}) : OfInteger(tag - kSmallInteger);
+  }
+  // A packed cell's first byte. Below kSmallInteger it is the size of a text.
+  enum Tag : uint8_t { kSmallInteger = 128, kInt32 = 251, kInt64, kDouble, kLongText, kValues };
 
  private:
   static constexpr int kKindShift = 62;
+
+  static Cell UnpackLong(std::string_view& packed);
 
   Cell(Kind kind, uint64_t bits, uint64_t size)
       : bits_(bits), size_(size | static_cast<uint64_t>(kind) << kKindShift) {}

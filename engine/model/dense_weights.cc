@@ -65,9 +65,8 @@ void DenseWeights::ResetState() const {
   }
 }
 
-void DenseWeights::Update(Backend& backend, const TrainingStep& step) const {
+void DenseWeights::Update(Backend& backend, const UpdateRule& rule) const {
   if (count_ == 0) return;
-  const UpdateRule rule = optimizer_.For(step);
   if (rule.clip_norm > 0) {
     backend.LimitLength(
         {gradients_.data(), count_, rule.clip_norm / rule.gradient_scale, clipping_scratch_.data()});

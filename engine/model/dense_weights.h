@@ -41,7 +41,8 @@ class DenseWeights {
   void ResetState() const;
   void Upload(Backend& backend) const;
   void Download(Backend& backend) const { values_.Download(backend, Stream::kCompute, values_.host.size()); }
-  void Update(Backend& backend, const TrainingStep& step) const;
+  const OptimizerSpec& optimizer() const { return optimizer_; }
+  void Update(Backend& backend, const UpdateRule& rule) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
   int64_t padded_count() const { return count_; }

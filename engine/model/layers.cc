@@ -28,8 +28,10 @@ LayerInput Rounded(const Pass& pass, Matrix<const float> values, const Activatio
 
 void Drop(const Pass& pass, const Layer& layer, LayerOutput values) {
   if (layer.dropout == 0 || pass.step == nullptr) return;
-  pass.backend.Dropout(
-      {values, layer.dropout, KeyedRandom(layer.dropout_seed, pass.step->number), pass.step->first_example});
+  const TrainingStep& step = *pass.step;
+  const uint64_t seed =
+      step.current_number != nullptr ? layer.dropout_seed : KeyedRandom(layer.dropout_seed, step.number);
+  pass.backend.Dropout({values, layer.dropout, seed, step.first_example, step.current_number});
 }
 
 // One operation, so that each layer's backward kernel can apply the activation of the one below. Its input

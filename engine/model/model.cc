@@ -1,21 +1,12 @@
 #include "engine/model/model.h"
 
 #include <algorithm>
-#include <bit>
 #include <set>
 
 #include "engine/embedding/routing/requests.h"
 
 namespace tessera::engine {
 namespace {
-
-// Whether a step's number enters its arithmetic.
-bool StepsDiffer(const ModelSpec& spec) {
-  const auto is_adam = [](const OptimizerSpec* optimizer) { return optimizer->rule.kind == Rule::kAdam; };
-  return spec.dropout > 0 || spec.features.has_half_rows ||
-         std::ranges::any_of(
-             std::array{&spec.wide_optimizer, &spec.embedding_optimizer, &spec.dense_optimizer}, is_adam);
-}
 
 // A GPU's layers take a batch padded to one of a few sizes, so that every product that a job will compute is
 // checked, and its kernel loaded, before the first step.
@@ -50,6 +41,9 @@ Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
   network_.PlanActivations(plan, padded_sizes_.empty() ? layout.batches.share.examples : padded_sizes_.back(),
                            activations_);
   plan.OnDevice({"cuBLAS workspace"}, MatrixWorkspaceBytes(plan.device()), matrix_workspace_);
+  if (layout.tables.use == Use::kTraining && plan.device() != DeviceKind::kCpu &&
+      layout.tables.sharding.ranks == 1)
+    plan.OnBoth(kBatchesPurpose, kBatchesInFlight, current_rules_);
   if (layout.tables.use != Use::kTraining || !layout.sums_in_rank_order) return;
   uint64_t reduced = lookup_->most_reduced_floats();
   for (const DenseWeights* weights : dense_weights()) reduced += weights->padded_count();
@@ -113,24 +107,35 @@ absl::Status Model::Forward(const Worker& worker, const Batch& batch, const Trai
 }
 
 // Several ranks wait for each other on the way, and their collectives stay out of graphs.
-absl::Status Model::Train(const Worker& worker, const Batch& batch, const TrainingStep& step) {
-  if (worker.hosts.ranks() > 1) return QueueStep(worker, batch, step);
-  const WorkKey key{batch.examples(),
-                    {batch.keys().key_count, std::bit_cast<uint32_t>(step.rate_factor),
-                     StepsDiffer(spec_) ? static_cast<uint64_t>(step.number) : 0}};
+absl::Status Model::Train(const Worker& worker, const Batch& batch, TrainingStep step) {
+  const auto [dense, wide] = dense_weights();
+  Rules rules{{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)},
+              {dense->optimizer().For(step), wide->optimizer().For(step)}};
+  if (current_rules_.host.empty()) return QueueStep(worker, batch, step, rules);
+
+  const Mirrored<Rules> own{current_rules_.host.subspan(batch.slot()),
+                            current_rules_.device.subspan(batch.slot())};
+  own.host[0] = rules;
+  own.Upload(worker.backend, Stream::kCompute, 1);
+  const Rules& current = own.device[0];
+  rules.rows.embedding.current = &current.rows.embedding;
+  rules.rows.wide.current = &current.rows.wide;
+  for (size_t i = 0; i < rules.dense.size(); ++i) rules.dense[i].current = &current.dense[i];
+  step.current_number = &current.rows.embedding.step;
   absl::Status status;
-  worker.backend.LaunchTogether(Stream::kCompute, recordings_.at(batch.slot()), key,
-                                [&] { status = QueueStep(worker, batch, step); });
+  worker.backend.LaunchTogether(Stream::kCompute, recordings_.at(batch.slot()),
+                                {batch.examples(), batch.keys().key_count},
+                                [&] { status = QueueStep(worker, batch, step, rules); });
   return status;
 }
 
-absl::Status Model::QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step) {
+absl::Status Model::QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step,
+                              const Rules& rules) {
   TESSERA_RETURN_IF_ERROR(Forward(worker, batch, &step));
   const RowGradients gradients = network_.Backward(PassOf(worker, batch, &step), worker.devices);
-  const RowRules rules{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)};
-  TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules, gradients));
+  TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules.rows, gradients));
   TESSERA_RETURN_IF_ERROR(worker.devices.Join());
-  for (const DenseWeights* weights : dense_weights()) weights->Update(worker.backend, step);
+  for (size_t i = 0; i < rules.dense.size(); ++i) dense_weights()[i]->Update(worker.backend, rules.dense[i]);
   return absl::OkStatus();
 }
 

@@ -37,7 +37,7 @@ class Model {
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use);
   // Queue a prepared batch's predictions and losses. Train also learns from it.
   absl::Status Score(const Worker& worker, const Batch& batch) { return Forward(worker, batch, nullptr); }
-  absl::Status Train(const Worker& worker, const Batch& batch, const TrainingStep& step);
+  absl::Status Train(const Worker& worker, const Batch& batch, TrainingStep step);
 
   const ModelSpec& spec() const { return spec_; }
   EmbeddingTables& tables() { return tables_; }
@@ -46,9 +46,16 @@ class Model {
   ParameterCounts CountParameters() const;
 
  private:
+  // Of a step.
+  struct Rules {
+    RowRules rows;
+    std::array<UpdateRule, 2> dense;
+  };
+
   absl::Status StartDevice(const Worker& worker, const std::string& spill_directory);
   Pass PassOf(const Worker& worker, const Batch& batch, const TrainingStep* step) const;
-  absl::Status QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step);
+  absl::Status QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step,
+                         const Rules& rules);
   absl::Status Forward(const Worker& worker, const Batch& batch, const TrainingStep* step);
 
   const ModelSpec& spec_;
@@ -60,6 +67,7 @@ class Model {
   Network network_;
   Activations activations_;
   std::array<std::unique_ptr<Recording>, kBatchesInFlight> recordings_;
+  Mirrored<Rules> current_rules_;  // For each batch in flight, where steps are replayed as graphs.
   std::span<float> reduction_scratch_;
   std::span<std::byte> matrix_workspace_;
 };

@@ -102,6 +102,12 @@ struct RankUsage {
   uint64_t device_peak = 0;
   int64_t rows_parsed = 0;  // For training, like the bytes.
   uint64_t bytes_read = 0;
+  int64_t rows_received = 0;  // From other ranks.
+  struct CpuSeconds {
+    double read = 0;  // And decompress, or decode Parquet.
+    double parse = 0;
+    double fill = 0;
+  } cpu_seconds;
   TierCounts tiers;
 };
 

@@ -99,7 +99,8 @@ std::string BarRow(const std::string& name, const std::string& value, double sha
                          EscapeHtml(name), value, 100 * share);
 }
 
-std::string Time(const Summary::Seconds& seconds) {
+std::string Time(const Summary& summary) {
+  const Summary::Seconds& seconds = summary.seconds;
   const std::vector<std::pair<const char*, double>> parts = {
       {"Starting: the sample, the plan and loading", seconds.start},
       {"Waiting for input: reading and parsing", seconds.input},
@@ -110,11 +111,7 @@ std::string Time(const Summary::Seconds& seconds) {
   double total = 1e-9;
   for (const auto& [name, value] : parts) total += value;
   std::string html = "<h2>Where the time went</h2>\n";
-  if (seconds.input > seconds.steps) {
-    html +=
-        "<p><b>The steps were starved by their input.</b> More threads, or uncompressed files on a faster "
-        "disk, would help.</p>\n";
-  }
+  if (seconds.steps > 0) html += "<p><b>Bottleneck:</b> " + DescribeBottleneck(summary) + ".</p>\n";
   html += "<table>";
   for (const auto& [name, value] : parts)
     html += BarRow(name, absl::StrFormat("%.2f s", value), value / total);
@@ -185,9 +182,8 @@ std::string ReportPage(const pb::Job& job, const Summary& summary, const Metrics
     files += " Times and hit rates are of the run from step " + FormatCount(summary.resumed_from) + ".";
   return absl::StrCat(kHead, "<title>", title, "</title>\n<h1>", title, "</h1>\n<p>", EscapeHtml(files),
                       "</p>\n", Facts(summary), WarningsHtml(summary.warnings), R"(<div class="charts">)",
-                      Charts(summary, log), "</div>\n", Time(summary.seconds),
-                      Memory("Host", summary.plan.host), Memory("GPU", summary.plan.gpu), Tables(summary),
-                      "</html>\n");
+                      Charts(summary, log), "</div>\n", Time(summary), Memory("Host", summary.plan.host),
+                      Memory("GPU", summary.plan.gpu), Tables(summary), "</html>\n");
 }
 
 }  // namespace tessera::engine

@@ -1,8 +1,10 @@
 #include "engine/monitor/summary.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_format.h"
 #include "engine/embedding/routing/placement.h"
 #include "engine/spec/messages.h"
 
@@ -113,6 +115,7 @@ Json RanksOf(const PlanReport& plan, std::span<const RankUsage> usage) {
     json.update({{"host_peak", usage[rank].host_peak},
                  {"device_peak", usage[rank].device_peak},
                  {"rows_parsed", usage[rank].rows_parsed},
+                 {"rows_received", usage[rank].rows_received},
                  {"bytes_read", usage[rank].bytes_read}});
   }
   return ranks;
@@ -120,12 +123,55 @@ Json RanksOf(const PlanReport& plan, std::span<const RankUsage> usage) {
 
 }  // namespace
 
+RankUsage::CpuSeconds Summary::CountCpuSeconds() const {
+  RankUsage::CpuSeconds sum;
+  for (const RankUsage& rank : usage) {
+    const auto [read, parse, fill] = rank.cpu_seconds;
+    sum = {sum.read + read, sum.parse + parse, sum.fill + fill};
+  }
+  return sum;
+}
+
+Summary::Stage Summary::Bottleneck() const {
+  if (seconds.steps >= std::max(seconds.input, seconds.keys)) return Stage::kSteps;
+  if (seconds.keys >= seconds.input) return Stage::kKeys;
+  // Threads that were mostly idle while the steps waited had nothing to parse.
+  const auto [read, parse, fill] = CountCpuSeconds();
+  const double available = seconds.input * threads * static_cast<double>(usage.size());
+  return read > parse + fill || read + parse + fill < available / 2 ? Stage::kReading : Stage::kParsing;
+}
+
+std::string DescribeBottleneck(const Summary& summary) {
+  const Summary::Seconds& seconds = summary.seconds;
+  const auto share = [&](double part) {
+    return 100 * part / (seconds.input + seconds.keys + seconds.steps + 1e-9);
+  };
+  switch (summary.Bottleneck()) {
+    case Summary::Stage::kReading:
+      return absl::StrFormat(
+          "reading; the steps waited for rows %.0f%% of the time. More files or row groups to read side "
+          "by side (input.parallel_streams), more threads or a faster disk would help",
+          share(seconds.input));
+    case Summary::Stage::kParsing:
+      return absl::StrFormat("parsing; the steps waited for rows %.0f%% of the time. More threads would help",
+                             share(seconds.input));
+    case Summary::Stage::kKeys:
+      return absl::StrFormat("keys; the steps waited %.0f%% of the time for sorting, routing and tiers",
+                             share(seconds.keys));
+    case Summary::Stage::kSteps:
+      break;
+  }
+  return absl::StrFormat("the steps themselves, with %.0f%% of the time", share(seconds.steps));
+}
+
 const char* StatusName(Summary::Status status) {
   constexpr std::array kNames = {"finished", "interrupted", "failed"};
   return kNames.at(static_cast<size_t>(status));
 }
 
 std::string ToJson(const Summary& summary) {
+  constexpr std::array kStages = {"reading", "parsing", "keys", "steps"};
+  const auto [read, parse, fill] = summary.CountCpuSeconds();
   Json json = {
       {"status", StatusName(summary.status)},
       {"warnings", summary.warnings},
@@ -146,6 +192,9 @@ std::string ToJson(const Summary& summary) {
         {"steps", summary.seconds.steps},
         {"save", summary.seconds.save},
         {"eval", summary.seconds.eval}}},
+      {"cpu_seconds", {{"read", read}, {"parse", parse}, {"fill", fill}}},
+      {"bottleneck",
+       summary.seconds.steps > 0 ? Json(kStages.at(static_cast<size_t>(summary.Bottleneck()))) : Json()},
       {"parameters", JsonOf(summary.plan.parameters)},
       {"eval", summary.eval ? JsonOf(*summary.eval) : Json()},
       {"holdout", summary.holdout ? JsonOf(*summary.holdout) : Json()},

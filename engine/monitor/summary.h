@@ -70,11 +70,17 @@ struct Summary {
     for (const RankUsage& rank : usage) counts += rank.tiers;
     return counts;
   }
+  RankUsage::CpuSeconds CountCpuSeconds() const;
+  // What held training up the most.
+  enum class Stage : uint8_t { kReading, kParsing, kKeys, kSteps };
+  Stage Bottleneck() const;
   double RowsPerSecond() const {
     return seconds.train > 0 ? static_cast<double>(rows_of_this_run) / seconds.train : 0;
   }
 };
 
+// A sentence on the bottleneck, with what would help.
+std::string DescribeBottleneck(const Summary& summary);
 const char* StatusName(Summary::Status status);
 std::string ToJson(const Summary& summary);
 // The least that tells of a failure, in under 4 KiB.

@@ -68,6 +68,9 @@ std::string DescribeSummary(const Summary& summary, const std::string& directory
                                      FormatCount(summary.rows_of_this_run),
                                      FormatCount(summary.steps - summary.resumed_from), summary.seconds.train,
                                      FormatCount(static_cast<uint64_t>(summary.RowsPerSecond())));
+  // A shorter run shows only its start.
+  if (summary.seconds.input + summary.seconds.keys + summary.seconds.steps >= 1)
+    text += "Bottleneck: " + DescribeBottleneck(summary) + "\n";
   if (summary.holdout) text += Describe("Held out", *summary.holdout);
   if (summary.eval) text += DescribeMetrics(*summary.eval);
   if (summary.early_stopping && !summary.early_stopping->refit && summary.early_stopping->best_step > 0) {

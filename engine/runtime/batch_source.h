@@ -25,20 +25,22 @@ class BatchSource {
 // Goes on with the next row of a stream.
 class FileBatches final : public BatchSource {
  public:
-  FileBatches(BatchDealer& dealer, RowStream& rows, BatchCapacity limit, bool stays_in_one_epoch = false)
-      : dealer_(dealer), rows_(rows), limit_(limit), stays_in_one_epoch_(stays_in_one_epoch) {}
+  FileBatches(ThreadPool& pool, BatchDealer& dealer, RowStream& rows, BatchCapacity limit,
+              bool stays_in_one_epoch = false)
+      : pool_(pool), dealer_(dealer), rows_(rows), limit_(limit), stays_in_one_epoch_(stays_in_one_epoch) {}
 
   absl::StatusOr<Step> Fill(HostCommunicator& peers, Batch& batch) override {
-    TESSERA_ASSIGN_OR_RETURN(BatchDealer::Dealt dealt, dealer_.Deal(peers, rows_, limit_, batch));
+    TESSERA_ASSIGN_OR_RETURN(BatchDealer::Dealt dealt, dealer_.Deal(pool_, peers, rows_, limit_, batch));
     const bool may_start_epoch = !std::exchange(has_begun_, true) || !stays_in_one_epoch_;
     if (dealt.examples == 0 && may_start_epoch && rows_.NextEpoch()) {
-      TESSERA_ASSIGN_OR_RETURN(dealt, dealer_.Deal(peers, rows_, limit_, batch));
+      TESSERA_ASSIGN_OR_RETURN(dealt, dealer_.Deal(pool_, peers, rows_, limit_, batch));
     }
     return dealt.examples > 0 ? Step{&batch, rows_.progress(), dealt} : Step();
   }
   bool reads_files() const override { return true; }
 
  private:
+  ThreadPool& pool_;
   BatchDealer& dealer_;
   RowStream& rows_;
   const BatchCapacity limit_;

@@ -132,12 +132,14 @@ absl::Status Session::ListNeeds(Purpose purpose) {
   for (const Input& input : inputs_) {
     if (input.batch.examples > needs_.batch.examples) needs_.batch = input.batch;
     needs_.reader.columns = std::max(needs_.reader.columns, input.source.files().MostColumns());
+    needs_.reader.sizes.has_packed_rows |= input.source.files().HasPackedRows();
     needs_.stream_bytes += input.source.Footprint();
     needs_.settings_bytes += input.source.ListBytes();
     if (!lists.insert(&input.source.files()).second) continue;
     needs_.settings_bytes += input.source.files().Footprint();
     needs_.finding_bytes += kListsToFindFiles * ListBytes(input.source.files());
   }
+  if (purpose.reads_files) needs_.reader.batch = needs_.batch;
   if (needs_.use == Use::kTraining && needs_.has_checkpoints) {
     const uint64_t list = ListBytes(inputs_.front().source.files(), kMostFingerprints);
     needs_.settings_bytes += list;
@@ -212,7 +214,7 @@ absl::StatusOr<BadRows> Session::Read(Input& input, bool keep_every_row,
   RowStream rows(*machine_.pool, rank_.peers,
                  workspace_->second_reader ? *workspace_->second_reader : workspace_->reader, input.source,
                  *input.encoder, {1, max_bad_rows, keep_every_row});
-  FileBatches batches(workspace_->dealer, rows, input.batch);
+  FileBatches batches(*machine_.pool, workspace_->dealer, rows, input.batch);
   TESSERA_RETURN_IF_ERROR(use(batches));
   if (!std::exchange(input.was_scored, true) && !input.is_held_out()) WarnOfBadRows(input, rows.bad_rows());
   return rows.bad_rows();

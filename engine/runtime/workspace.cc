@@ -13,6 +13,11 @@ int WidestStoredRow(const ModelSpec& spec) {
   return widest;
 }
 
+ReaderBuffers::Shape WithMostWindow(ReaderBuffers::Shape shape, uint64_t bytes) {
+  shape.window_bytes = std::min(shape.window_bytes, bytes);
+  return shape;
+}
+
 }  // namespace
 
 double Needs::MeanRowBytes() const {
@@ -62,19 +67,18 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
   for (size_t slot = 0; slot < kBatchesInFlight; ++slot) {
     batches.emplace_back(plan, layout.batches.format, share, slot, needs.spec->outputs());
   }
-  if (needs.evaluates_midway) {
-    ReaderBuffers::Shape shape = needs.reader;
-    shape.window_bytes = std::min<uint64_t>(shape.window_bytes, 1 << 20);  // It shuffles nothing.
-    second_reader.emplace(plan, shape, threads, 0);
-  }
+  // It shuffles nothing.
+  if (needs.evaluates_midway)
+    second_reader.emplace(plan, WithMostWindow(needs.reader, 512 << 10), threads, 0);
   if (needs.rereading) {
-    const Sharding& sharding = layout.tables.sharding;
     const auto row_bytes = static_cast<uint64_t>(needs.rereading->rows * needs.MeanRowBytes());
     // Rows far larger than their text make several chunks of a block.
     const uint64_t blocks =
         std::max(needs.rereading->blocks, row_bytes / (2 * needs.reader.sizes.block_bytes));
-    block_cache.emplace(plan,
-                        BlockCache::Shape{row_bytes, blocks, sharding.rank, sharding.ranks, keeping_bytes});
+    const uint64_t readers = needs.rereading->most_readers;
+    const uint64_t own = CeilDiv<uint64_t>(readers, layout.tables.sharding.ranks);
+    block_cache.emplace(plan, BlockCache::Shape{Scaled(own, readers, row_bytes),
+                                                Scaled(own, readers, blocks) + 1, keeping_bytes});
   }
   if (needs.has_metrics) {
     plan.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points);
@@ -90,7 +94,7 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
   }
   constexpr uint64_t kBytesPerThread = 512 << 10;  // The matrix kernel packs on the stack.
   plan.Allow(Space::kHost, {"thread stacks", "lower `machine.threads`"}, kBytesPerThread * threads);
-  plan.Allow(Space::kHost, {"reader: streams"}, needs.stream_bytes);
+  plan.Allow(Space::kHost, {"reader: streams", "lower `input.parallel_streams`"}, needs.stream_bytes);
 }
 
 }  // namespace tessera::engine

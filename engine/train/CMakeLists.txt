@@ -1,4 +1,5 @@
 target_sources(tessera_train PRIVATE
+  data_position.cc
   file_training.cc
   online_job.cc
   online_rank.cc

@@ -6,28 +6,13 @@
 #include "engine/checkpoint/load_model.h"
 #include "engine/config/engine_settings.h"
 #include "engine/spec/settings.h"
+#include "engine/train/data_position.h"
 #include "engine/train/evaluator.h"
 #include "engine/train/progress_log.h"
 #include "engine/train/saver.h"
 
 namespace tessera::engine {
 namespace {
-
-Position PositionOf(const pb::DataPosition& saved) {
-  return {saved.epoch(),   saved.blocks(),   saved.chunks(),   saved.rows(),
-          saved.windows(), saved.progress(), saved.bad_rows(), saved.rows_used()};
-}
-
-void Store(const Position& position, pb::DataPosition& saved) {
-  saved.set_epoch(position.epoch);
-  saved.set_blocks(position.blocks);
-  saved.set_chunks(position.chunks);
-  saved.set_rows(position.rows);
-  saved.set_windows(position.windows);
-  saved.set_progress(position.progress);
-  saved.set_bad_rows(position.bad_rows);
-  saved.set_rows_used(position.rows_used);
-}
 
 bool ScoreAlike(const pb::Manifest& saved, const pb::Job& job) {
   return saved.best().metric() == job.training().best_metric() &&
@@ -135,6 +120,12 @@ class FileTraining {
     if (cache) cache->UseDisk(DiskOfferOf(run_.job(), session_.report()));
     run_.train->source.set_holdout(schedule_.is_refitting() ? Holdout()
                                                             : HoldoutOf(run_.job(), Holdout::Side::kTrained));
+    if (state_.position().has_only_epoch()) {
+      const int64_t earlier_rows = schedule_.is_refitting() ? schedule_.state().end_rows() : 0;
+      TESSERA_ASSIGN_OR_RETURN(const Position found,
+                               FindPosition(run_, state_.position(), state_.rows() - earlier_rows));
+      Store(found, *state_.mutable_position());
+    }
     RowStream rows(session_.worker().pool, run_.rank.peers, session_.workspace().reader, run_.train->source,
                    *run_.train->encoder,
                    {schedule_.length().epochs, run_.job().input().max_bad_rows(), false,
@@ -143,6 +134,8 @@ class FileTraining {
     summary_.bad_rows = rows.bad_rows().count;
     TESSERA_RETURN_IF_ERROR(status);
     run_.usage.rows_parsed += rows.rows_parsed();
+    run_.usage.cpu_seconds.read += rows.queue().reading_time().seconds();
+    run_.usage.cpu_seconds.parse += rows.queue().parsing_time().seconds();
     run_.usage.bytes_read += run_.rank.file_system.bytes_read() - bytes_before;
     run_.usage.tiers = session_.workspace().model.tables().CountTiers();
     if (summary_.steps == first_step) return absl::OkStatus();
@@ -165,8 +158,8 @@ class FileTraining {
       if (summary_.steps > schedule_.first_step()) {
         Pause pause;
         if (ChecksEachEpoch()) {
-          TESSERA_ASSIGN_OR_RETURN(const RowRef* const next, rows.Peek());
-          if (next == nullptr) pause.epochs = rows.position().epoch + 1;
+          TESSERA_ASSIGN_OR_RETURN(const bool has_ended, rows.HasEndedEpoch());
+          if (has_ended) pause.epochs = rows.position().epoch + 1;
         }
         TESSERA_RETURN_IF_ERROR(EvaluateAndSave(pause));
         if (run_.due.stop || !HasStepsLeft()) break;
@@ -192,11 +185,18 @@ class FileTraining {
       return Signals{run_.rank.reporter.StopRequested(), saver_.IsDue(), progress_.IsDue()};
     };
     const auto after_step = [&](const BatchSource::Step& step) {
+      run_.usage.rows_received += step.dealt.received;
       cut_batches_ += static_cast<int>(step.dealt.was_cut_short);
       return progress_.AfterStep(step.epochs);
     };
-    FileBatches batches(session_.workspace().dealer, rows, run_.train->batch, ChecksEachEpoch());
-    return stepper_.Train(batches, {steps, schedule_.first_step(), rate_factor, poll, after_step});
+    FileBatches batches(session_.worker().pool, session_.workspace().dealer, rows, run_.train->batch,
+                        ChecksEachEpoch());
+    const CpuTime& filling = session_.workspace().dealer.filling_time();  // Evaluations count in it too.
+    const double before = filling.seconds();
+    const absl::Status status =
+        stepper_.Train(batches, {steps, schedule_.first_step(), rate_factor, poll, after_step});
+    run_.usage.cpu_seconds.fill += filling.seconds() - before;
+    return status;
   }
 
   absl::Status EvaluateAndSave(Pause pause) {

@@ -99,10 +99,8 @@ class TrainingJob : public TrainingRun {
     const Schedule schedule(job().training(), saved, refit_length);
     if (!saved.has_stand_in() || schedule.keeps_best() || schedule.will_refit()) return absl::OkStatus();
     const Schedule::Length length = schedule.length();
-    const pb::DataPosition& position = saved.training().position();
-    const bool has_begun_more = position.progress() > static_cast<double>(length.epochs) ||
-                                (position.epoch() >= length.epochs && position.rows_used() > 0);
-    if (saved.step() <= length.steps && !has_begun_more) return absl::OkStatus();
+    if (saved.step() <= length.steps && saved.training().position().epoch() < length.epochs)
+      return absl::OkStatus();
     return BadJob(
         "%s holds a job that was stopped after step %d, which is past the length that is now given, so its "
         "model is still that of step %d. More `training.epochs` finish it, `training.train_steps=%d` makes "

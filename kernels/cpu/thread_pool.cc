@@ -20,6 +20,7 @@ constexpr std::chrono::microseconds kSpinTime{200};
 
 // In its pool; 0 for a thread that no pool has started.
 thread_local int thread_number = 0;
+thread_local ThreadPool::Priority running_priority = ThreadPool::Priority::kNormal;
 
 #ifdef __x86_64__
 class FlushDenormals {
@@ -101,6 +102,7 @@ struct ThreadPool::Loop {
 
   absl::FunctionRef<void(int64_t)> body;
   int part_count;
+  const Priority priority = running_priority;
   std::atomic<bool> is_dealt_out = false;
   std::atomic<int> helpers = 0;
   std::array<Part, kMostParts> parts;
@@ -154,7 +156,7 @@ void ThreadPool::ParallelRanges(int64_t count, int64_t grain,
 
 void ThreadPool::Submit(std::function<void()> task, Priority priority) {
   std::unique_lock lock = Lock(mutex_);
-  tasks_.insert(priority == Priority::kUrgent ? tasks_.begin() : tasks_.end(), std::move(task));
+  tasks_.insert(priority == Priority::kUrgent ? tasks_.begin() : tasks_.end(), {std::move(task), priority});
   AnnounceChange(std::move(lock));
 }
 
@@ -166,23 +168,24 @@ void ThreadPool::HelpUntil(absl::FunctionRef<bool()> done) {
 
 bool ThreadPool::RunSomething() {
   std::unique_lock lock = Lock(mutex_);
-  if (!tasks_.empty()) {
-    const std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    lock.unlock();
-    task();
-    AnnounceChange(Lock(mutex_));
-    return true;
-  }
   for (Loop* loop : loops_) {
-    if (loop->is_dealt_out.load(std::memory_order_relaxed)) continue;
+    const bool must_wait = !tasks_.empty() && loop->priority != Priority::kUrgent;
+    if (must_wait || loop->is_dealt_out.load(std::memory_order_relaxed)) continue;
     ++loop->helpers;
     lock.unlock();
     loop->Work();
     --loop->helpers;
     return true;
   }
-  return false;
+  if (tasks_.empty()) return false;
+  const Task task = std::move(tasks_.front());
+  tasks_.pop_front();
+  lock.unlock();
+  const Priority outer = std::exchange(running_priority, task.priority);
+  task.work();
+  running_priority = outer;
+  AnnounceChange(Lock(mutex_));
+  return true;
 }
 
 void ThreadPool::AnnounceChange(std::unique_lock<std::mutex> lock) {

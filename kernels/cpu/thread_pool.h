@@ -33,7 +33,8 @@ class ThreadPool {
   // Calls body(begin, end) on pieces of [0, count) that are `grain` long, but for the last.
   void ParallelRanges(int64_t count, int64_t grain, absl::FunctionRef<void(int64_t, int64_t)> body);
 
-  // Queues a task. Free threads prefer tasks to loops, since a loop's caller can finish it alone.
+  // Queues a task. Free threads prefer tasks to loops, since a loop's caller can finish it alone; but
+  // the loops of an urgent task come first.
   void Submit(std::function<void()> task, Priority priority = Priority::kNormal);
 
   // Works until `done` holds. It is checked whenever a task ends, so only a task may make it true.
@@ -41,6 +42,10 @@ class ThreadPool {
 
  private:
   struct Loop;
+  struct Task {
+    std::function<void()> work;
+    Priority priority;
+  };
 
   void Stop();
   bool RunSomething();
@@ -49,7 +54,7 @@ class ThreadPool {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
+  std::deque<Task> tasks_;
   std::vector<Loop*> loops_;
   int sleepers_ = 0;
   alignas(64) std::atomic<uint64_t> changes_ = 0;

@@ -52,6 +52,7 @@ __global__ void ShortenKernel(LengthLimit op) {
 __global__ void UpdateDenseKernel(UpdateRule rule, DenseParameters parameters) {
   const int64_t i = ThreadIndex();
   if (i >= parameters.count) return;
+  rule.Refresh();
   WithElementwiseRule(rule.kind, [&](auto kind) {
     UpdateWeight<decltype(kind)::value>(rule, parameters.gradients[i], parameters.weights, parameters.state,
                                         i, parameters.count);

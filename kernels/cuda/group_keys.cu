@@ -40,8 +40,13 @@ __global__ void ListIdsKernel(TableSet tables, KeyBatch batch, uint64_t* ids, ui
   if (ThreadIndex() >= batch.key_count) return;
   const auto position = static_cast<uint32_t>(ThreadIndex());
   if (position == 0) *row_count = 0;
+  if (position >= batch.KeysInUse()) {
+    ids[position] = tables.total_ids;
+    tags[position] = 0;
+    return;
+  }
   const KeyPlace place = PlaceOf(batch, position);
-  const uint64_t key = batch.keys[position];
+  const uint64_t key = batch.KeyAt(position);
   ids[position] = key == kNoKey ? tables.total_ids : tables.sparse_features[place.feature].first_id + key;
   tags[position] = batch.weights == nullptr ? SegmentAt(tables, batch, position, place) : position;
 }
@@ -80,7 +85,7 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, 
   bool is_new = false;
   if (position < count) {
     id = ids[position];
-    ListUse(tables, batch, tags[position], position, groups);
+    if (id != tables.total_ids) ListUse(tables, batch, tags[position], position, groups);
     const bool is_first = id != tables.total_ids && (position == 0 || ids[position - 1] != id);
     const bool opens_chunk = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
     if (is_first || opens_chunk) row = UsesFrom(tables, ids, count, position);
@@ -109,10 +114,10 @@ __global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, 
 }
 
 __global__ void ListSlotsKernel(TableSet tables, KeyBatch batch, uint32_t* slots) {
-  if (ThreadIndex() >= batch.key_count) return;
+  if (ThreadIndex() >= batch.KeysInUse()) return;
   const auto position = static_cast<uint32_t>(ThreadIndex());
   const KeyPlace place = PlaceOf(batch, position);
-  const uint64_t key = batch.keys[position];
+  const uint64_t key = batch.KeyAt(position);
   slots[position < batch.SingleKeys() ? batch.SingleSlotPlace(place.example, place.feature) : position] =
       key == kNoKey ? kNoSlot : tables.Slot(tables.sparse_features[place.feature], key);
 }

@@ -45,6 +45,7 @@ template <typename T>
 __global__ void DropoutKernel(DropoutOperands op, Matrix<T> values) {
   const Place at(values.columns);
   if (at.row >= values.rows) return;
+  if (op.step != nullptr) op.seed = KeyedRandom(op.seed, *op.step);
   const uint64_t draw = op.Draw(at.row, at.column);
   const float4 v = Load(values.Row(at.row) + at.column);
   Store({v.x * op.Factor(draw, 0), v.y * op.Factor(draw, 1), v.z * op.Factor(draw, 2),

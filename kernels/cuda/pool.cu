@@ -25,7 +25,7 @@ __device__ Found LookUp(const TableSet& tables, const Table& table, const KeyBat
   if (batch.slots != nullptr) {
     found.slot = batch.slots[slot_place];
   } else {
-    found.key = batch.keys[position];
+    found.key = batch.KeyAt(position);
     if (found.key != kNoKey) found.slot = tables.Slot(table, found.key);
   }
   if (found.slot != kNoSlot && table.wide != 0)

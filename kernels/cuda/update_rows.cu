@@ -174,6 +174,8 @@ __global__ void UpdateRowsKernel(Operands op, RowRules rules) {
   const auto begin = static_cast<uint32_t>(team.index) * share;
   const uint32_t end = min(rows, begin + share);
   if (begin >= end) return;
+  rules.embedding.Refresh();
+  rules.wide.Refresh();
   RowUses uses = op.groups.rows[begin];
   // Neighbouring rows are mostly of one table, which is loaded once for them all.
   for (uint32_t index = begin; index < end;) {

@@ -29,6 +29,18 @@ struct UpdateRule {
   float spread_correction = 1;  // Adam: 1 / sqrt(1 - beta2^step).
   float ftrl_factor = 1;        // See ScaleRate.
   uint32_t step = 0;            // Keys the rounding of 16-bit rows.
+  // Optional, on a GPU: the rule of the step that is running. A graph keeps the arguments that it was
+  // recorded with, so its kernels call Refresh.
+  const UpdateRule* current = nullptr;
+
+  TESSERA_HOST_DEVICE void Refresh() {
+    if (current == nullptr) return;
+    rate = current->rate;
+    mean_correction = current->mean_correction;
+    spread_correction = current->spread_correction;
+    ftrl_factor = current->ftrl_factor;
+    step = current->step;
+  }
 
   // FTRL derives a weight from its state and its rate, so another rate would rescale all that it has learned.
   // It weighs the step's gradient by the factor instead, which moves the weight as far as that rate would.

@@ -48,7 +48,7 @@ struct Reading {
 
 struct Read {
   std::vector<int> rows;
-  std::vector<Position> positions;  // Of each row.
+  std::vector<Position> positions;  // Behind each row.
   int64_t bad_rows = 0;
   std::atomic<int64_t> rows_parsed = 0;
   std::atomic<uint64_t> bytes_read = 0;
@@ -74,12 +74,12 @@ class KeptStreamTest : public testing::Test {
   absl::Status ReadOnRank(const Rank& rank, const Reading& reading, std::vector<int>& own, Read& read) const {
     ThreadPool pool(2);
     const NumberEncoder encoder;
+    const BatchCapacity one_row = BatchCapacity::For(encoder.format(), 1, 0);
     MemoryPlan plan(DeviceKind::kCpu);
     // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
-    ReaderBuffers buffers(plan, {kSizes, 20000, encoder.format(), 2}, 2, 1 << 30);
+    ReaderBuffers buffers(plan, {kSizes, 20000, encoder.format(), 2, one_row}, 2, 1 << 30);
     const uint64_t without_cache = plan.Total(Space::kHost);
-    BlockCache cache(plan,
-                     {1 << 20, 400, rank.peers.rank(), reading.ranks, reading.budget_bytes.value_or(0)});
+    BlockCache cache(plan, {1 << 20, 400, reading.budget_bytes.value_or(0)});
     EXPECT_LE(plan.Total(Space::kHost) - without_cache, reading.budget_bytes.value_or(0));
     TESSERA_RETURN_IF_ERROR(plan.Allocate(*CreateCpuBackend(pool)));
     cache.UseDisk(reading.disk);
@@ -87,12 +87,14 @@ class KeptStreamTest : public testing::Test {
     RowStream stream(pool, rank.peers, buffers, source, encoder,
                      {kEpochs, 1000, false, reading.start, reading.budget_bytes ? &cache : nullptr});
     while (true) {
-      TESSERA_ASSIGN_OR_RETURN(const RowRef* const row, stream.Peek());
-      if (row == nullptr && !stream.NextEpoch()) break;
-      if (row == nullptr) continue;
-      own.push_back(row->holder == rank.peers.rank() ? static_cast<int>(stream.Contents(*row).label) : 0);
+      TESSERA_ASSIGN_OR_RETURN(const RowStream::Taken taken, stream.Take(one_row));
+      if (taken.rows == 0 && !stream.NextEpoch()) break;
+      if (taken.rows == 0) continue;
+      const Slice& slice = taken.slices[0];
+      int& label = own.emplace_back();
+      if (slice.chunk->holder == rank.peers.rank())
+        label = static_cast<int>(reinterpret_cast<EncodedRow*>(stream.RowsOf(slice).data())->label);
       if (rank.is_first()) read.positions.push_back(stream.position());
-      stream.Pop();
     }
     if (rank.is_first()) read.bad_rows = stream.bad_rows().count;
     read.rows_parsed += stream.rows_parsed();
@@ -118,11 +120,6 @@ class KeptStreamTest : public testing::Test {
   int rows_ = 0;
 };
 
-auto Fields(const Position& at) {
-  return std::tuple(at.epoch, at.blocks, at.chunks, at.rows, at.windows, at.progress, at.bad_rows,
-                    at.rows_used);
-}
-
 TEST_F(KeptStreamTest, RowsAndPositionsAreTheSameWhateverIsKeptAndWhereverItStarts) {
   std::vector<std::string> many(40);  // More than are open at once.
   for (size_t i = 0; i < many.size(); ++i) many[i] = std::to_string(i) + ".csv.gz";
@@ -143,11 +140,11 @@ TEST_F(KeptStreamTest, RowsAndPositionsAreTheSameWhateverIsKeptAndWhereverItStar
     reading.budget_bytes = std::array{0, 4 << 10, 20 << 10, 100 << 10, 10 << 20}[random_() % 5];
     if (random_() % 2 == 0) reading.disk = {scratch_.Path("spill")};
     const size_t first = random_() % 2 == 0 ? 0 : random_() % (2 * rows_);
-    reading.start = expected->positions[first];
+    if (first > 0) reading.start = expected->positions[first - 1];
     const std::unique_ptr<Read> read = ReadAll(reading);
     ASSERT_EQ(read->rows, std::vector(expected->rows.begin() + first, expected->rows.end()));
     for (size_t i = 0; i < read->positions.size(); ++i) {
-      ASSERT_EQ(Fields(read->positions[i]), Fields(expected->positions[first + i])) << "row " << i;
+      ASSERT_EQ(read->positions[i], expected->positions[first + i]) << "row " << i;
     }
     EXPECT_EQ(read->bad_rows, expected->bad_rows);
   }
@@ -155,7 +152,7 @@ TEST_F(KeptStreamTest, RowsAndPositionsAreTheSameWhateverIsKeptAndWhereverItStar
 
 TEST_F(KeptStreamTest, WithRoomInMemoryOrOnDiskTheFilesAreReadAndParsedOnce) {
   WriteFiles({"a.csv", "b.csv.gz"}, 2000);
-  constexpr uint64_t kIndexAlone = 32 << 10;
+  constexpr uint64_t kIndexAlone = 48 << 10;
   for (const int ranks : {1, 3}) {
     for (const bool shuffle : {false, true}) {
       Reading reading{{.shuffle = shuffle, .is_shared = ranks > 1}, ranks};
@@ -177,8 +174,9 @@ TEST_F(KeptStreamTest, AStartBeyondTheLastBlockIsRefusedAtOnce) {
   WriteFiles({"a.csv"}, 10);
   std::vector<int> own;
   Read read;
-  const absl::Status status = OnRanks(
-      1, [&](const Rank& rank) { return ReadOnRank(rank, {.start = {.blocks = UINT64_MAX}}, own, read); });
+  const absl::Status status = OnRanks(1, [&](const Rank& rank) {
+    return ReadOnRank(rank, {.start = {.turn = {Turn::kEpoch - 1}}}, own, read);
+  });
   EXPECT_TRUE(absl::IsDataLoss(status)) << status;
 }
 

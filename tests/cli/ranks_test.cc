@@ -210,11 +210,16 @@ INSTANTIATE_TEST_SUITE_P(, RanksTest,
 
 using SharedWorkTest = CliTest;
 
-TEST_F(SharedWorkTest, EachRankReadsAndParsesItsShareOfOneFile) {
-  const std::string text = MixedTable(120000, 1);
-  scratch_.Write("f.csv", text);
-  scratch_.Write("f.csv.gz", text);
-  for (const std::string input : {"f.csv", "f.csv --no-shuffle", "f.csv.gz"}) {
+TEST_F(SharedWorkTest, EachRankReadsAndParsesItsShare) {
+  scratch_.Write("f.csv", MixedTable(120000, 1));
+  size_t gzip_bytes = 0;
+  for (int i = 0; i < 8; ++i) {
+    const std::string name = absl::StrFormat("gzip/%d.csv.gz", i);
+    scratch_.Write(name, MixedTable(15000, i));
+    gzip_bytes += scratch_.Read(name).size();
+  }
+  for (const std::string input : {"f.csv", "f.csv --no-shuffle", "gzip", "gzip --no-shuffle"}) {
+    const size_t bytes = input.starts_with("gzip") ? gzip_bytes : scratch_.Read("f.csv").size();
     const auto summary = Json(
         "train --holdout 0 --device cpu --checkpoint-steps 0 --label y --model-type wide --ranks 4 "
         "--train-batch-size "
@@ -222,8 +227,9 @@ TEST_F(SharedWorkTest, EachRankReadsAndParsesItsShareOfOneFile) {
         input);
     for (const auto& rank : summary["by_rank"]) {
       EXPECT_NEAR(rank["rows_parsed"], 30000, 3000) << input;
-      if (!input.ends_with(".gz")) {
-        EXPECT_LT(rank["bytes_read"], 0.3 * static_cast<double>(text.size())) << input;
+      EXPECT_LT(rank["bytes_read"], 0.275 * static_cast<double>(bytes)) << input;
+      if (!input.ends_with("shuffle")) {
+        EXPECT_LT(rank["rows_received"], 3000) << input;
       }
     }
   }

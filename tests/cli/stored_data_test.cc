@@ -9,7 +9,18 @@
 namespace tessera::engine::test {
 namespace {
 
-using SavedModelTest = CliTest;
+class SavedModelTest : public CliTest {
+ protected:
+  // Of a job that was stopped after step 4 by a release that read rows in another order.
+  void ExpectEpochStartsAgain() const {
+    const auto summary = Json("train job.txtpb --train-steps 9");
+    EXPECT_EQ(summary["resumed_from"], 4);
+    EXPECT_EQ(summary["steps"], 9);
+    EXPECT_THAT(summary["warnings"].dump(), testing::HasSubstr("epoch 1 starts again"));
+    EXPECT_THAT(Run("train job.txtpb --train-steps 11").err,
+                testing::Not(testing::HasSubstr("starts again")));
+  }
+};
 
 // Never make these again: they stand for what users have stored.
 TEST_F(SavedModelTest, EveryFormatVersionStillPredictsTheSame) {
@@ -23,8 +34,7 @@ TEST_F(SavedModelTest, ACheckpointOfEveryFormatVersionStillResumes) {
   std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v1"), scratch_.Path(""));
   const std::string predict = "predict --model . --files rows.csv --device cpu";
   ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
-  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
-  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
+  ExpectEpochStartsAgain();
 }
 
 // With several classes, a shared table and 16-bit rows, whose rounding may go the other way on another CPU.
@@ -32,8 +42,7 @@ TEST_F(SavedModelTest, AStoredCrossNetworkStillResumes) {
   std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v1-dcn"), scratch_.Path(""));
   const std::string predict = "predict --model . --files rows.csv --device cpu";
   ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
-  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
-  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-4);
+  ExpectEpochStartsAgain();
 }
 
 // With ranges and vocabularies, beyond both of which the new rows go.
@@ -41,8 +50,18 @@ TEST_F(SavedModelTest, AStoredRegressionOfVersion2StillResumes) {
   std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v2"), scratch_.Path(""));
   const std::string predict = "predict --model . --files new.csv --device cpu";
   ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-5);
-  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
-  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-4);
+  ExpectEpochStartsAgain();
+}
+
+// It stopped inside a later window of three streams and a plain file.
+TEST_F(SavedModelTest, Version3GoesOnWithItsNextRow) {
+  std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v3"), scratch_.Path(""));
+  const std::string predict = "predict --model . --files rows-0.csv --device cpu";
+  ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-5);
+  const auto summary = Json("train job.txtpb --train-steps 40 --ranks 3");
+  EXPECT_EQ(summary["resumed_from"], 11);
+  EXPECT_TRUE(summary["warnings"].empty()) << summary["warnings"];
+  ExpectClose(Ok(predict), scratch_.Read("predictions-at-40.csv"), 1e-4);
 }
 
 TEST_F(SavedModelTest, AJobWithRetiredFieldsStillTrains) {
@@ -51,15 +70,16 @@ TEST_F(SavedModelTest, AJobWithRetiredFieldsStillTrains) {
 }
 
 // Its release compared text as bytes, and took a pandas index for a feature.
-TEST_F(SavedModelTest, AModelOfRawBytesPredictsAndResumesAsItDid) {
+TEST_F(SavedModelTest, AModelOfRawBytesPredictsAsItDidAndResumes) {
   std::filesystem::copy(SourcePath("tests/formats/bytes-v1"), scratch_.Path(""));
   const std::string predict = "predict --model . --files rows.csv --device cpu";
   ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-6);
   EXPECT_THAT(Ok(predict + " --keep 'gr*'"), testing::HasSubstr("K\xF6ln"));
   EXPECT_EQ(Json("train --device cpu --job-dir warm --train-files rows.csv --warm-start .")["train_rows"],
             16);
-  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
-  ExpectClose(Ok(predict), scratch_.Read("predictions-at-9.csv"), 1e-5);
+  const auto summary = Json("train job.txtpb --train-steps 9");  // It had just ended an epoch.
+  EXPECT_EQ(summary["resumed_from"], 4);
+  EXPECT_THAT(summary["warnings"].dump(), testing::Not(testing::HasSubstr("starts again")));
 }
 
 class PublicDataTest : public PublicDataFixture {

@@ -98,6 +98,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
 // ---- Graphs ----
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  Log("capture");
   const cudaError_t error = Real(__func__, stream, graph);
   if (error != cudaSuccess || !Has("capture-fails")) return error;
   cudaGraphDestroy(*graph);

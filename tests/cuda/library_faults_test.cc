@@ -65,6 +65,19 @@ TEST_F(CudaFaultsTest, WithoutGraphsTheBitsAreTheSame) {
   }
 }
 
+TEST_F(CudaFaultsTest, GraphsAreRecordedOnceAndGiveTheBitsOfPlainLaunches) {
+  for (const char* flags : {"--optimizer adam --dropout 0.2", "--optimizer ftrl --row-precision fp16"}) {
+    SCOPED_TRACE(flags);
+    const std::string job =
+        Train(std::string(flags) + " --train-batch-size 32 --set training.warmup_steps=15");
+    const std::string expected = PredictionsAfter(Mocked("log", job));
+    EXPECT_EQ(Count("capture"), 6);  // The keys and the step of three batches in flight.
+    EXPECT_EQ(Count("graph"), 2 * (20 - 3));
+    EXPECT_EQ(PredictionsAfter(job + " --set machine.cuda_graphs=false"), expected);
+    ExpectClose(PredictionsAfter(job + " --device cpu"), expected, 2e-3);
+  }
+}
+
 TEST_F(CudaFaultsTest, LargeBuffersArePinnedInPieces) {
   // Both the layers, which are copied, and the host's rows, which kernels read, take several pieces.
   const std::string job = Train(

@@ -58,9 +58,12 @@ absl::StatusOr<Rows> ReadOwnRows(const Rank& rank, const TextFiles& files, Readi
                                  int64_t* bad_rows) {
   ThreadPool pool(reading.threads);
   const EchoEncoder encoder;
+  const BatchCapacity one_row = BatchCapacity::For(encoder.format(), 1, 0);
+  reading.sizes.has_packed_rows = files.HasPackedRows();
   MemoryPlan plan(DeviceKind::kCpu);
   // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
-  ReaderBuffers buffers(plan, {reading.sizes, reading.window_bytes, encoder.format(), files.MostColumns()},
+  ReaderBuffers buffers(plan,
+                        {reading.sizes, reading.window_bytes, encoder.format(), files.MostColumns(), one_row},
                         reading.threads, 1 << 30);
   Must(plan.Allocate(*CreateCpuBackend(pool)));
   reading.order.is_shared = reading.ranks > 1;
@@ -68,12 +71,13 @@ absl::StatusOr<Rows> ReadOwnRows(const Rank& rank, const TextFiles& files, Readi
   RowStream stream(pool, rank.peers, buffers, source, encoder, reading.stream);
   Rows rows;
   while (true) {
-    TESSERA_ASSIGN_OR_RETURN(const RowRef* const row, stream.Peek());
-    if (row != nullptr) {
+    TESSERA_ASSIGN_OR_RETURN(const RowStream::Taken taken, stream.Take(one_row));
+    if (taken.rows > 0) {
+      const Slice& slice = taken.slices[0];
       std::string& text = rows.emplace_back();
-      if (row->holder == rank.peers.rank())
-        text.assign(encoder.format().Note(stream.Contents(*row)), row->shape.note_bytes);
-      stream.Pop();
+      if (slice.chunk->holder != rank.peers.rank()) continue;
+      auto& row = *reinterpret_cast<EncodedRow*>(stream.RowsOf(slice).data());
+      text.assign(encoder.format().Note(row), slice.extent().note_bytes);
     } else if (!stream.NextEpoch()) {
       break;
     }
@@ -235,6 +239,27 @@ TEST_F(ReaderTest, ReadsJoinedGzipMembersAndNoticesACutFile) {
   const std::string joined = scratch_.Read("1.gz") + scratch_.Read("2.gz");
   EXPECT_THAT(Read(joined), ElementsAre("1~2", "3~4"));
   EXPECT_THAT(ErrorOf(joined.substr(0, joined.size() - 3)), HasSubstr("cut short"));
+}
+
+// As bgzip writes them. Among so many, headers and checksums fall on every border of the reader's input.
+TEST_F(ReaderTest, ReadsManyGzipMembersWithNamesAndExtraFields) {
+  std::string joined;
+  Rows rows;
+  for (int i = 0; i < 4000; ++i) {
+    const std::string line = i == 0 ? "a,b\n" : i % 50 == 0 ? "" : std::to_string(i) + ",x\n";
+    if (i % 50 != 0) rows.push_back(std::to_string(i) + "~x");
+    scratch_.Write("1.gz", line);
+    std::string member = scratch_.Read("1.gz");
+    member[3] = 4 | 8;
+    const std::string extra(i % 61, 'e');
+    joined += member.insert(
+        10, std::string{static_cast<char>(extra.size()), 0} + extra + std::string(i % 97, 'n') + '\0');
+  }
+  EXPECT_EQ(Read(joined), rows);
+  EXPECT_THAT(ErrorOf(joined + "text that is no member"), HasSubstr("no gzip header starts there"));
+  EXPECT_THAT(ErrorOf(joined + "\x1f"), HasSubstr("cut short"));
+  joined[joined.size() - 6] ^= 1;
+  EXPECT_THAT(ErrorOf(joined), HasSubstr("the checksum is wrong"));
 }
 
 TEST_F(ReaderTest, ExpandsDirectoriesAndGlobsInOrder) {

@@ -70,17 +70,19 @@ absl::Status ReadRows(const Rank& rank, const ResolvedJob& resolved, const Featu
   if (predicts)
     options = {EncoderOptions::Labels::kNone, {files.layouts[0].columns.at(0)}, sizes.max_row_bytes};
   TESSERA_ASSIGN_OR_RETURN(const auto encoder, CreateFeatureEncoder(features, files, options));
+  const BatchCapacity one_row = BatchCapacity::For(encoder->format(), 1, 0);
   ThreadPool pool(1);
   MemoryPlan plan(DeviceKind::kCpu);
   // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
-  ReaderBuffers buffers(plan, {sizes, 64 << 10, encoder->format(), files.MostColumns()}, 1, 0);
+  ReaderBuffers buffers(plan, {sizes, 64 << 10, encoder->format(), files.MostColumns(), one_row}, 1, 0);
   TESSERA_RETURN_IF_ERROR(plan.Allocate(*CreateCpuBackend(pool)));
   BlockSource source(rank.file_system, files, sizes, predicts ? ReadOrder() : TrainingOrderOf(resolved.job));
   RowStream rows(pool, rank.peers, buffers, source, *encoder, {1, INT32_MAX, predicts});
-  for (;; rows.Pop()) {
-    TESSERA_ASSIGN_OR_RETURN(const RowRef* const row, rows.Peek());
-    if (row == nullptr) break;
-    CheckRow(features, encoder->format(), rows.Contents(*row));
+  while (true) {
+    TESSERA_ASSIGN_OR_RETURN(const RowStream::Taken taken, rows.Take(one_row));
+    if (taken.rows == 0) break;
+    CheckRow(features, encoder->format(),
+             *reinterpret_cast<EncodedRow*>(rows.RowsOf(taken.slices[0]).data()));
   }
   for (const BadRow& row : rows.bad_rows().examples) {
     Require(row.Describe(rank.file_system, files).starts_with(files.files[0].path), "a bad row has a place");

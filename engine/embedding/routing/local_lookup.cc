@@ -22,14 +22,15 @@ class LocalLookup final : public Lookup {
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) override {
     TESSERA_RETURN_IF_ERROR(
         tables_.Fetch(worker, tables_.host_view(), batch.host_keys(), batch.mutable_host_keys(), use));
-    batch.Upload(worker.backend);
+    batch.Upload(worker.pool, worker.backend);
     InFlight& own = batches_.at(batch.slot());
     own.is_grouped = use == Use::kTraining;
     if (!own.is_grouped) return absl::OkStatus();
+    batch.PadKeys();
     const KeyBatch keys = batch.keys();
     KeyGroups groups = own.groups.view();
     groups.slots = own.slots.data();
-    worker.backend.LaunchTogether(Stream::kKeys, own.recording, {keys.examples, {keys.key_count}}, [&] {
+    worker.backend.LaunchTogether(Stream::kKeys, own.recording, {keys.examples, keys.key_count}, [&] {
       worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), keys, groups,
                                scratch_.grouping);
     });

@@ -79,7 +79,7 @@ class ShardedLookup final : public Lookup {
     slot.replica_floats = slot.inbox.ListReplicas(worker.pool, replica_scratch_, slot.replicas);
     router_.PlaceReplicas(worker.pool, batch, slot.replicas.host_view());
     router_.Upload(worker.backend, batch, use);
-    batch.Upload(worker.backend);
+    batch.Upload(worker.pool, worker.backend);
     UploadAndGroup(worker.backend, slot.replicas, use);
     // The other ranks must hear of a failure before this one goes on with the steps that are ready.
     const absl::Status loaded = LoadRound(worker, slot, 0);

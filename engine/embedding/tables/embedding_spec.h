@@ -9,10 +9,11 @@
 namespace tessera::engine {
 
 struct TrainingStep {
-  int64_t number = 1;     // From 1.
-  int examples = 0;       // On all ranks together.
-  float rate_factor = 1;  // On every learning rate. Above 0.
-  int first_example = 0;  // Of this rank's share.
+  int64_t number = 1;                        // From 1.
+  int examples = 0;                          // On all ranks together.
+  float rate_factor = 1;                     // On every learning rate. Above 0.
+  int first_example = 0;                     // Of this rank's share.
+  const uint32_t* current_number = nullptr;  // See UpdateRule::current.
 };
 
 struct OptimizerSpec {

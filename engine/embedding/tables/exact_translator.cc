@@ -88,22 +88,32 @@ absl::Status ExactTranslator::Exchange(HostCommunicator& hosts, const Side& from
 
 void ExactTranslator::Answer(ThreadPool& pool, Use use) {
   std::vector<std::span<KeyMap::Question>> lists;
+  std::vector<uint64_t> evicted;
   size_t count = 0;
   for (size_t index = 0; index < exact_.size(); ++index) {
     const size_t first = count;
+    for (size_t list = index; list < served_.counts.size(); list += exact_.size())
+      count += served_.counts[list];
+    lists.push_back(questions_.subspan(first, count - first));
+    evicted.push_back(tables_.key_map(exact_[index]).counts().evicted);
+  }
+  ForEachTable(pool, std::ssize(exact_), static_cast<int64_t>(count), [&](size_t index) {
+    auto next = lists[index].begin();
     for (size_t list = index; list < served_.counts.size(); list += exact_.size()) {
       for (uint32_t i = served_.starts[list]; i < served_.starts[list + 1]; ++i)
-        questions_[count++] = {served_.keys[i], i};
+        *next++ = {served_.keys[i], i};
     }
-    lists.push_back(questions_.subspan(first, count - first));
-  }
-  ForEachTable(pool, std::ssize(exact_), static_cast<int64_t>(count),
-               [&](size_t index) { tables_.key_map(exact_[index]).Answer(lists[index], use); });
-  for (size_t index = 0; index < exact_.size(); ++index) {
-    const Table& table = tables_.tables()[exact_[index]];
+    tables_.key_map(exact_[index]).Answer(lists[index], use);
+    const Table table = tables_.tables()[exact_[index]];
     for (const KeyMap::Question& id : lists[index]) {
       served_.rows[id.position] =
           id.row == RecentKeys::kNone ? id.row : static_cast<uint32_t>(table.WholeKey(id.row));
+    }
+  });
+  // Tables share caches, so one thread tells those.
+  for (size_t index = 0; index < exact_.size(); ++index) {
+    if (tables_.key_map(exact_[index]).counts().evicted == evicted[index]) continue;
+    for (const KeyMap::Question& id : lists[index]) {
       if (id.takes_over) tables_.CacheOf(exact_[index])->Forget(exact_[index], id.row);
     }
   }

@@ -7,6 +7,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <deque>
 #include <string_view>
 #include <utility>
 
@@ -82,54 +83,61 @@ class Meaning {
     if (logical.is_time()) SetUnit(static_cast<const parquet::TimeLogicalType&>(logical).time_unit());
     if (logical.is_timestamp())
       SetUnit(static_cast<const parquet::TimestampLogicalType&>(logical).time_unit());
+    is_plain_ = logical.is_none() || logical.is_string() || (logical.is_int() && !is_unsigned_);
     constexpr int kMostDigits = 76;
     if (logical.is_decimal() && scale_ > kMostDigits)
       throw parquet::ParquetException("a decimal is too long");
   }
 
-  // A cell is valid until the next.
+  // Cells are valid until this is called.
+  void Forget() { texts_.clear(); }
   static Cell CellOf(bool value) { return value ? "true" : "false"; }
   static Cell CellOf(float value) { return Cell::OfReal(value); }
   static Cell CellOf(double value) { return Cell::OfReal(value); }
   Cell CellOf(int32_t value) {
     return CellOf(is_unsigned_ ? int64_t{static_cast<uint32_t>(value)} : int64_t{value});
   }
-  Cell CellOf(int64_t value) {
+  Cell CellOf(int64_t value) { return is_plain_ ? Cell::OfInteger(value) : Convert(value); }
+  Cell CellOf(const parquet::ByteArray& value) {
+    __builtin_prefetch(value.ptr);  // A dictionary is mostly out of cache.
+    return is_plain_ ? std::string_view(reinterpret_cast<const char*>(value.ptr), value.len) : Convert(value);
+  }
+  Cell Convert(int64_t value) {
     switch (type_) {
       case Type::DECIMAL:
-        return text_ = DecimalText(std::to_string(value), scale_);
+        return Keep(DecimalText(std::to_string(value), scale_));
       case Type::DATE:
-        return text_ = DateText(value);
+        return Keep(DateText(value));
       case Type::TIME:
-        return text_ = TimeText(value, per_second_);
+        return Keep(TimeText(value, per_second_));
       case Type::TIMESTAMP:
-        return text_ = TimestampText(0, value, per_second_);
+        return Keep(TimestampText(0, value, per_second_));
       default:
-        return is_unsigned_ && value < 0 ? text_ = std::to_string(static_cast<uint64_t>(value))
+        return is_unsigned_ && value < 0 ? Keep(std::to_string(static_cast<uint64_t>(value)))
                                          : Cell::OfInteger(value);
     }
   }
   // Spark's timestamps: nanoseconds, then a Julian day.
   Cell CellOf(const parquet::Int96& value) {
     const auto nanoseconds = static_cast<int64_t>(uint64_t{value.value[1]} << 32 | value.value[0]);
-    return text_ = TimestampText(int64_t{value.value[2]} - parquet::kJulianToUnixEpochDays, nanoseconds,
-                                 1'000'000'000);
+    return Keep(
+        TimestampText(int64_t{value.value[2]} - parquet::kJulianToUnixEpochDays, nanoseconds, 1'000'000'000));
   }
   Cell CellOf(const parquet::FixedLenByteArray& value) {
     return CellOf(parquet::ByteArray(length_, value.ptr));
   }
-  Cell CellOf(const parquet::ByteArray& value) {
+  Cell Convert(const parquet::ByteArray& value) {
     const std::string_view bytes(reinterpret_cast<const char*>(value.ptr), value.len);
     switch (type_) {
       case Type::DECIMAL: {
         PARQUET_ASSIGN_OR_THROW(const arrow::Decimal256 whole,
                                 arrow::Decimal256::FromBigEndian(value.ptr, static_cast<int32_t>(value.len)));
-        return text_ = DecimalText(whole.ToIntegerString(), scale_);
+        return Keep(DecimalText(whole.ToIntegerString(), scale_));
       }
       case Type::FLOAT16:
         return Cell::OfReal(HalfAsDouble(static_cast<uint16_t>(value.ptr[0] | value.ptr[1] << 8)));
       case Type::UUID:
-        return text_ = UuidText(bytes);
+        return Keep(UuidText(bytes));
       default:
         return bytes;
     }
@@ -139,6 +147,7 @@ class Meaning {
   using Type = parquet::LogicalType::Type;
   using Unit = parquet::LogicalType::TimeUnit;
 
+  Cell Keep(std::string text) { return texts_.emplace_back(std::move(text)); }
   void SetUnit(Unit::unit unit) {
     per_second_ = unit == Unit::MILLIS ? 1000 : unit == Unit::MICROS ? 1'000'000 : 1'000'000'000;
   }
@@ -147,122 +156,51 @@ class Meaning {
   int scale_;
   int length_;
   bool is_unsigned_ = false;
+  bool is_plain_ = false;  // Whether they stand for themselves.
   int64_t per_second_ = 1;
-  std::string text_;
+  std::deque<std::string> texts_;
 };
 
-// An entry is a value, a null or an empty list. A row has one, or in a list several.
 template <typename Stored>
 class TypedCursor final : public ColumnCursor {
  public:
   explicit TypedCursor(std::shared_ptr<parquet::ColumnReader> reader)
-      : reader_(std::static_pointer_cast<parquet::TypedColumnReader<Stored>>(std::move(reader))),
-
-        meaning_(*reader_->descr()),
-        level_of_values_(reader_->descr()->max_definition_level()),
-        is_list_(reader_->descr()->max_repetition_level() > 0) {}
-
-  void AddNext(RowPacker& row) override {
-    if (!is_list_) {
-      const Value* const value = TakeEntry();
-      return row.Add(value != nullptr ? meaning_.CellOf(*value) : Cell());
-    }
-    do {
-      if (const Value* const value = TakeEntry()) row.AddToList(meaning_.CellOf(*value));
-    } while (row.fits() && ListGoesOn());
-    row.EndList();
-  }
-
-  void Skip(uint64_t rows) override {
-    for (; rows > 0 && !AtEnd(); --rows) {
-      do {
-        TakeEntry();
-      } while (is_list_ && ListGoesOn());
-    }
-  }
-
-  bool AtEnd() override {
-    if (entry_ < entries_) return false;
-    int64_t values = 0;
-    entries_ = reader_->ReadBatch(kBatch, definitions_.data(), repetitions_.data(), values_.data(), &values);
-    entry_ = value_ = 0;
-    return entries_ == 0;
-  }
+      : ColumnCursor(*reader->descr()),
+        reader_(std::static_pointer_cast<parquet::TypedColumnReader<Stored>>(std::move(reader))),
+        meaning_(*reader_->descr()) {}
 
  private:
-  using Value = typename Stored::c_type;
-  static constexpr int kBatch = 256;
-
-  const Value* TakeEntry() {
-    return definitions_[entry_++] == level_of_values_ ? &values_[value_++] : nullptr;
+  int64_t ReadEntries() override {
+    std::array<typename Stored::c_type, kBatch> values;
+    int64_t count = 0;
+    const int64_t entries =
+        reader_->ReadBatch(kBatch, definitions_.data(), repetitions_.data(), values.data(), &count);
+    meaning_.Forget();
+    for (int64_t entry = 0, value = 0; entry < entries; ++entry)
+      cells_[entry] = HasValue(entry) ? meaning_.CellOf(values[value++]) : Cell();
+    return entries;
   }
-  bool ListGoesOn() { return !AtEnd() && repetitions_[entry_] != 0; }
 
   const std::shared_ptr<parquet::TypedColumnReader<Stored>> reader_;
-
   Meaning meaning_;
-  const int16_t level_of_values_;
-  const bool is_list_;
-  int64_t entries_ = 0;
-  int64_t entry_ = 0;
-  int64_t value_ = 0;
-  std::array<int16_t, kBatch> definitions_{};  // Left at 0 for a column without nulls.
-  std::array<int16_t, kBatch> repetitions_{};
-  std::array<Value, kBatch> values_{};
 };
 
 }  // namespace
 
-void RowPacker::Measure(Cell value) {
-  size_.text_bytes += value.is_text() ? value.text_size() : value.TextSize();
-  for (const char c : value.bytes()) {
-    if (c > ',' || (c != ',' && c != '"' && c != '\n' && c != '\r')) continue;
-    needs_quotes_ = true;
-    size_.text_bytes += c == '"' ? 1 : 0;
-    size_.text_lines += c == '\n' ? 1 : 0;
+void ColumnCursor::AddList(RowPacker& row) {
+  do {
+    if (HasValue(entry_)) row.AddToList(cells_[entry_]);
+    ++entry_;
+  } while (row.fits() && ListGoesOn());
+  row.EndList();
+}
+
+void ColumnCursor::Skip(uint64_t rows) {
+  for (; rows > 0 && !AtEnd(); --rows) {
+    do {
+      ++entry_;
+    } while (is_list_ && ListGoesOn());
   }
-}
-
-void RowPacker::Pack(Cell cell) {
-  const size_t most = size_.bytes + Cell::kPackingBytes + cell.bytes().size();
-  size_.bytes = most > buffer_.size() ? most : cell.Pack(&buffer_[size_.bytes]) - buffer_.data();
-}
-
-void RowPacker::EndCell(Cell cell) {
-  Pack(cell);
-  size_.text_bytes += std::exchange(needs_quotes_, false) ? 3 : 1;
-  is_blank_ &= cell.empty();
-  if (first_cell_bytes_ == 0) first_cell_bytes_ = size_.text_bytes;
-}
-
-void RowPacker::Add(Cell cell) {
-  Measure(cell);
-  EndCell(cell.is_text() && !needs_quotes_ ? TrimPadding(cell.text()) : cell);
-}
-
-void RowPacker::AddToList(Cell value) {
-  if (list_start_ != 0) {
-    ++size_.text_bytes;
-  } else if (value.empty()) {
-    return;
-  } else {
-    list_start_ = size_.bytes += Cell::kListHeaderBytes;
-  }
-  Measure(value);
-  Pack(value);
-}
-
-void RowPacker::EndList() {
-  const size_t start = std::exchange(list_start_, 0);
-  if (start == 0 || !fits()) return EndCell({});
-  const size_t end = std::exchange(size_.bytes, start - Cell::kListHeaderBytes);
-  EndCell(Cell::OfList({buffer_.data() + start, end - start}));
-}
-
-// A line that showed nothing would be passed over, so its first cell counts as a pair of quotes.
-PackedSize RowPacker::size() const {
-  return {size_.bytes, is_blank_ ? size_.text_bytes - first_cell_bytes_ + 3 : size_.text_bytes,
-          size_.text_lines};
 }
 
 std::unique_ptr<ColumnCursor> ColumnCursor::Create(std::shared_ptr<parquet::ColumnReader> reader) {

@@ -2,53 +2,57 @@
 
 #include <parquet/column_reader.h>
 
+#include <array>
 #include <memory>
 
-#include "engine/io/parquet.h"
-#include "engine/io/typed_cell.h"
+#include "engine/io/arrow/row_packer.h"
 
 namespace tessera::engine {
 
-// Packs the cells of a row, and measures it.
-class RowPacker {
- public:
-  explicit RowPacker(std::span<char> buffer) : buffer_(buffer) {}
-
-  void Add(Cell cell);
-  // A list is a cell, once it has ended.
-  void AddToList(Cell value);
-  void EndList();
-
-  bool fits() const { return size_.bytes <= buffer_.size(); }
-  PackedSize size() const;
-
- private:
-  void Measure(Cell value);
-  void Pack(Cell cell);
-  void EndCell(Cell cell);
-
-  std::span<char> buffer_;
-  PackedSize size_{.text_lines = 1};
-  size_t list_start_ = 0;  // Of its values; 0 outside a list.
-  bool needs_quotes_ = false;
-  bool is_blank_ = true;
-  size_t first_cell_bytes_ = 0;  // As text, with its comma.
-};
-
 // Goes through one column of one row group, a row at a time. Throws what Arrow does.
+//
+// An entry is a value, a null or an empty list. A row has one, or in a list several.
 class ColumnCursor {
  public:
   // What it holds, beside its reader.
-  static constexpr size_t kFootprint = 8 << 10;
+  static constexpr size_t kFootprint = 16 << 10;
 
   // The column must be readable.
   static std::unique_ptr<ColumnCursor> Create(std::shared_ptr<parquet::ColumnReader> reader);
 
   virtual ~ColumnCursor() = default;
   // Requires: !AtEnd().
-  virtual void AddNext(RowPacker& row) = 0;
-  virtual void Skip(uint64_t rows) = 0;
-  virtual bool AtEnd() = 0;
+  void AddNext(RowPacker& row) { is_list_ ? AddList(row) : row.Add(cells_[entry_++]); }
+  void Skip(uint64_t rows);
+  bool AtEnd() {
+    if (entry_ < entries_) return false;
+    entry_ = 0;
+    return (entries_ = ReadEntries()) == 0;
+  }
+
+ protected:
+  static constexpr int kBatch = 128;
+
+  explicit ColumnCursor(const parquet::ColumnDescriptor& leaf)
+      : is_list_(leaf.max_repetition_level() > 0), level_of_values_(leaf.max_definition_level()) {}
+
+  // Fills the arrays below with the next batch, and returns its size.
+  virtual int64_t ReadEntries() = 0;
+  bool HasValue(int64_t entry) const { return definitions_[entry] == level_of_values_; }
+
+ private:
+  void AddList(RowPacker& row);
+  bool ListGoesOn() { return !AtEnd() && repetitions_[entry_] != 0; }
+
+  const bool is_list_;
+  const int16_t level_of_values_;
+  int64_t entries_ = 0;
+  int64_t entry_ = 0;
+
+ protected:
+  std::array<Cell, kBatch> cells_{};
+  std::array<int16_t, kBatch> definitions_{};  // Left at 0 for a column without nulls.
+  std::array<int16_t, kBatch> repetitions_{};
 };
 
 }  // namespace tessera::engine

@@ -30,7 +30,6 @@ class ParquetStream final : public ParquetRows {
   struct Position {
     size_t group = 0;
     uint64_t row = 0;  // In the group.
-
     uint64_t bytes_of_earlier_groups = 0;
   };
 
@@ -57,18 +56,17 @@ class ParquetStream final : public ParquetRows {
     if (at_.group >= EndGroup(footer_, selection_)) return PackedSize();
     if (reader_ == nullptr) BeginRowGroup();
     RowPacker row(buffer.first(std::min(buffer.size(), 2 * selection_.max_row_bytes)));
-    for (column_ = 0; column_ < cursors_.size() + selection_.constants.size(); ++column_) {
-      if (column_ >= cursors_.size()) {
-        row.Add(selection_.constants[column_ - cursors_.size()]);
-      } else if (cursors_[column_]->AtEnd()) {
-        return footer_.Damaged(Place(), "the column ends early");
-      } else {
-        cursors_[column_]->AddNext(row);
-      }
-      if (!row.fits() || row.size().text_bytes > selection_.max_row_bytes) {
-        return BadData("%s%s: the row is longer than %s; raise input.max_row_size", footer_.path, Place(),
-                       FormatBytes(selection_.max_row_bytes));
-      }
+    const auto fits = [&, most = selection_.max_row_bytes] { return row.fits() && row.text_bytes() <= most; };
+    for (column_ = 0; const std::unique_ptr<ColumnCursor>& cursor : cursors_) {
+      if (cursor->AtEnd()) return footer_.Damaged(Place(), "the column ends early");
+      cursor->AddNext(row);
+      if (!fits()) break;
+      ++column_;
+    }
+    for (const std::string& constant : selection_.constants) row.Add(constant);
+    if (!fits()) {
+      return BadData("%s%s: the row is longer than %s; raise input.max_row_size", footer_.path, Place(),
+                     FormatBytes(selection_.max_row_bytes));
     }
     ++at_.row;
     TESSERA_RETURN_IF_ERROR(LeaveFinishedGroups());
@@ -147,12 +145,11 @@ class ArrowParquetFile final : public ParquetFile {
   }
 
   uint64_t Footprint(const ParquetSelection& selection) const override {
-    // Outside the pool: each column's decoders and codec, what a codec takes for a page, and the rows that
-    // the reader holds ahead of a block.
-    constexpr uint64_t kBytesPerColumn = ColumnCursor::kFootprint + (56 << 10);
+    // Outside the pool: each column's decoders and codec, and what a codec takes for a page.
+    constexpr uint64_t kBytesPerColumn = ColumnCursor::kFootprint + (48 << 10);
     constexpr uint64_t kCodecBytes = 2 << 20;
     return footer_->HeldBytes() + PageBytes(*footer_, selection) +
-           kBytesPerColumn * selection.columns.size() + kCodecBytes + 4 * selection.max_row_bytes;
+           kBytesPerColumn * selection.columns.size() + kCodecBytes;
   }
 
   std::unique_ptr<ParquetRows> Read(const ParquetSelection& selection) const override {
