@@ -5,6 +5,7 @@ add_library(tessera_kernels STATIC
   cpu/layers.cc
   cpu/matmul.cc
   cpu/pool.cc
+  cpu/route_keys.cc
   cpu/sort_uses.cc
   cpu/sparse_matmul.cc
   cpu/thread_pool.cc
@@ -32,6 +33,8 @@ if(TESSERA_HAS_CUDA)
     cuda/pool.cu
     cuda/product_check.cu
     cuda/products.cc
+    cuda/route_keys.cu
+    cuda/sort.cu
     cuda/transfer_rows.cu
     cuda/update_rows.cu
     host_memory.cc)

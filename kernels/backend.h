@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/dense_operands.h"
 #include "kernels/interaction_operands.h"
+#include "kernels/routing_operands.h"
 #include "kernels/scratch_sizes.h"
 #include "kernels/sparse_operands.h"
 
@@ -47,6 +48,9 @@ class Recording {
 struct WorkKey {
   int examples = 0;
   uint32_t keys = 0;
+  // In the batch of all ranks.
+  int first_example = 0;
+  int all_examples = 0;
 
   bool operator==(const WorkKey&) const = default;
 };
@@ -120,6 +124,14 @@ class Backend {
   // GroupingScratchWords().
   virtual void GroupKeys(const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                          const KeyGroups& groups, std::span<uint64_t> scratch) = 0;
+
+  // For tables on several ranks. `scratch` has GroupingScratchWords() for the batch's keys, and on a CPU for
+  // the requests of ListReplicas.
+  virtual void RouteKeys(const Routing& op, const KeyBatch& batch, std::span<uint64_t> scratch) = 0;
+  virtual void ListRequests(const RequestListing& op) = 0;
+  // Gives each row the same place on all ranks, kNoKey to the other places, and this rank's requests their
+  // replies.
+  virtual void ListReplicas(const ReplicaListing& op, std::span<uint64_t> scratch) = 0;
 
   // For the slots of cached tables, which no queued step may be using.
   virtual void CreateRows(const TableSet& tables, const RowRules& rules, std::span<const NewRow> rows) = 0;

@@ -54,6 +54,11 @@ class Communicator {
 
   // Messages between two ranks match in order. A rank may send to itself.
   virtual void Exchange(std::span<const Message> sends, std::span<const Message> receives) = 0;
+  // The same behind the work of the key stream, whose later work waits for it. It needs no Join.
+  virtual absl::Status ExchangeKeys(std::span<const Message> sends, std::span<const Message> receives) {
+    Exchange(sends, receives);
+    return Join();
+  }
   // Replaces `values` by their sums over the ranks, with the same bits on each.
   virtual void AllReduce(std::span<float> values) = 0;
   // Holds back later work on the compute stream until all operations have ended.

@@ -22,7 +22,7 @@ constexpr size_t NcclBytes(int ranks) {
   return ranks == 1 ? 0 : (size_t{512} + size_t{128} * (ranks < 8 ? ranks - 1 : 7)) << 20;
 }
 
-// Words of 64 bits for Backend::GroupKeys. A CPU hashes the keys. A GPU needs both halves of a radix sort,
+// Words of 64 bits for Backend::GroupKeys and RouteKeys. A GPU needs both halves of a radix sort,
 // and CUB adds tables whose size only a GPU can tell; the CUDA back end checks the allowance for them.
 constexpr size_t GroupingScratchWords(DeviceKind device, size_t keys) {
   if (device == DeviceKind::kCpu) return 2 * keys;

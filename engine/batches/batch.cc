@@ -25,6 +25,12 @@ uint64_t BatchCapacity::MostWords(const RowFormat& format) const {
   return CeilDiv<uint64_t>(examples * padded_row + padded_weights + note_bytes, sizeof(uint64_t)) + bag_keys;
 }
 
+uint32_t PaddedCount(uint32_t padded, uint32_t count, uint64_t capacity) {
+  if (count <= padded) return padded;
+  return static_cast<uint32_t>(
+      std::min(count + count / 32 + static_cast<uint64_t>(16 * std::sqrt(count)), capacity));
+}
+
 Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, size_t slot, int outputs)
     : format_(format), slot_(slot), classes_(outputs > 1 ? outputs : 0) {
   const auto examples = static_cast<uint64_t>(capacity.examples);
@@ -104,10 +110,9 @@ void Batch::Upload(ThreadPool& pool, Backend& backend) const {
 
 void Batch::PadKeys() {
   is_padded_ = !narrow_keys_.host.empty() && format_.bag_tables > 0;
-  const uint32_t count = host_keys().key_count;
-  if (count <= padded_keys_) return;
-  const auto margin = end_.bag_keys / 32 + static_cast<uint32_t>(16 * std::sqrt(end_.bag_keys));
-  padded_keys_ = static_cast<uint32_t>(std::min<uint64_t>(uint64_t{count} + margin, keys_.size()));
+  const uint32_t singles = host_keys().SingleKeys();
+  padded_keys_ = singles + PaddedCount(padded_keys_ - std::min(padded_keys_, singles), end_.bag_keys,
+                                       keys_.size() - singles);
 }
 
 KeyBatch Batch::keys() const {
@@ -123,6 +128,12 @@ KeyBatch Batch::KeysIn(std::span<const uint64_t> keys, std::span<const uint32_t>
   const uint32_t count = static_cast<uint32_t>(end_.example * format_.single_tables) + end_.bag_keys;
   return {end_.example, format_.single_tables, format_.bag_tables, count, keys.data(), bag_starts.data(),
           nullptr,      bag_weights.data()};
+}
+
+void Batch::Attach(Routing& op) const {
+  op.keys = narrow_keys_.host.empty() ? keys_.data() : nullptr;
+  op.narrow_keys = narrow_keys_.device.data();
+  op.weights = bag_weights_.device.data();
 }
 
 void Batch::Attach(LossOperands& op) const {

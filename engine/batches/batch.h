@@ -46,6 +46,10 @@ struct BatchCapacity {
   }
 };
 
+// For a graph that takes `count` keys: `padded` if that is enough, and otherwise a count that later batches
+// are likely to stay below.
+uint32_t PaddedCount(uint32_t padded, uint32_t count, uint64_t capacity);
+
 // The largest batch of a job.
 struct BatchLimits {
   RowFormat format;
@@ -100,7 +104,8 @@ class Batch {
   Matrix<const float> numbers() const {
     return {numbers_.device.data(), end_.example, format_.numbers, format_.numbers};
   }
-  // Sets the per-example parts of `op`.
+  // Set the batch's parts of `op`.
+  void Attach(Routing& op) const;
   void Attach(LossOperands& op) const;
   // Queues the copies of the results to the host, on the compute stream.
   void DownloadResults(Backend& backend) const;

@@ -9,15 +9,16 @@
 namespace tessera::engine {
 namespace {
 
-// Calls body(slice, rank) for the rows of each rank's share, in order. Half of a row's weight is that it is a
-// row and half is its size, which keeps every share within BatchCapacity::ShareOf.
-void CutShares(const RowStream::Taken& taken, int ranks, absl::FunctionRef<void(const Slice&, int)> body) {
+// Calls body(slice, rank) for the rows of each rank's share, in order. With `by_size`, half of a row's weight
+// is that it is a row and half is its size, which keeps every share within BatchCapacity::ShareOf.
+void CutShares(const RowStream::Taken& taken, int ranks, bool by_size,
+               absl::FunctionRef<void(const Slice&, int)> body) {
   if (ranks == 1) {
     for (const Slice& slice : taken.slices) body(slice, 0);
     return;
   }
-  const auto extra = [](const Slice& slice) -> uint64_t {
-    if (slice.chunk->ends.empty()) return 0;
+  const auto extra = [&](const Slice& slice) -> uint64_t {
+    if (!by_size) return 0;
     const Extent extent = slice.extent();
     return BatchCapacity::ExtraBytes(extent.bag_keys, extent.note_bytes);
   };
@@ -46,9 +47,22 @@ void CutShares(const RowStream::Taken& taken, int ranks, absl::FunctionRef<void(
   }
 }
 
+// Shares of equal length are better: a GPU replays its graphs for them.
+bool EvenSharesFit(const RowStream::Taken& taken, int ranks, const BatchLimits& limits) {
+  if (ranks == 1 || limits.format.HasOneSize()) return true;
+  std::vector<BatchCapacity> shares(ranks);
+  CutShares(taken, ranks, false, [&](const Slice& slice, int rank) {
+    shares[rank].bag_keys += slice.extent().bag_keys;
+    shares[rank].note_bytes += slice.extent().note_bytes;
+  });
+  return std::ranges::all_of(shares, [&](const BatchCapacity& share) {
+    return share.bag_keys <= limits.share.bag_keys && share.note_bytes <= limits.share.note_bytes;
+  });
+}
+
 }  // namespace
 
-BatchDealer::BatchDealer(MemoryPlan& plan, const BatchLimits& limits, int ranks) {
+BatchDealer::BatchDealer(MemoryPlan& plan, const BatchLimits& limits, int ranks) : format_(limits.format) {
   if (ranks > 1) plan.OnHost(kBatchesPurpose, limits.share.MostWords(limits.format), received_);
 }
 
@@ -61,7 +75,9 @@ absl::StatusOr<BatchDealer::Dealt> BatchDealer::Deal(ThreadPool& pool, HostCommu
   receives_.clear();
   Batch::Place end;
   std::span<uint64_t> unused = received_;
-  CutShares(taken, peers.ranks(), [&](const Slice& slice, int rank) {
+  const bool is_even =
+      EvenSharesFit(taken, peers.ranks(), {format_, limit, limit.ShareOf(format_, peers.ranks())});
+  CutShares(taken, peers.ranks(), !is_even, [&](const Slice& slice, int rank) {
     const auto count = static_cast<int>(slice.rows());
     const bool is_held = slice.chunk->holder == peers.rank();
     if (rank != peers.rank()) {

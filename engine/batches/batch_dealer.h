@@ -40,6 +40,7 @@ class BatchDealer {
 
   void Fill(ThreadPool& pool, Batch& batch);
 
+  const RowFormat format_;
   std::span<uint64_t> received_;
   std::vector<Run> runs_;
   std::vector<Message> sends_;

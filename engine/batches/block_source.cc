@@ -29,6 +29,7 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
       all_bytes_ += order_.shuffle ? blocks * sizes.block_bytes : file.size;
     }
   }
+  lanes_ = FormLanes(pieces_, most_lanes_);
 }
 
 // Completing the job has found the columns in every layout.
@@ -46,13 +47,20 @@ bool BlockSource::MustStream(const TextFile& file) const {
   return file.must_stream() || order_.quoted_line_breaks || !(order_.shuffle || order_.is_shared);
 }
 
-uint64_t BlockSource::MostReaders() const {
-  if (!has_streams()) return random_blocks_;
-  if (!order_.shuffle) return pieces_.size();
-  return order_.scan_streams ? most_lanes_ : std::min<uint64_t>(most_lanes_, pieces_.size());
+double BlockSource::ShareOf(int rank, int ranks) const {
+  const auto of_equal = [&](uint64_t count) {
+    return count == 0 ? 0 : static_cast<double>(CeilDiv<uint64_t>(count, ranks)) / static_cast<double>(count);
+  };
+  double streams = order_.shuffle ? 0 : of_equal(pieces_.size());
+  for (const Lane& lane : lanes_) {
+    if (order_.shuffle && lane.HolderOf(ranks) == rank)
+      streams += static_cast<double>(lane.weight) / static_cast<double>(lane.all);
+  }
+  if (order_.shuffle && order_.scan_streams && has_streams()) streams = of_equal(most_lanes_);
+  return std::max(streams, of_equal(random_blocks_));
 }
 
-size_t BlockSource::Footprint() const {
+size_t BlockSource::Footprint(int rank, int ranks) const {
   if (!has_streams()) return 0;
   size_t largest = 0;
   size_t largest_kept = 0;  // A piece's start is kept for later epochs, if the stream can be copied.
@@ -65,7 +73,10 @@ size_t BlockSource::Footprint() const {
         std::max(largest_kept, file.parquet != nullptr ? file.stream_bytes : ByteStream::kFootprint);
   }
   if (!order_.shuffle) return library + largest;
-  return library + MostReaders() * (largest + (order_.scan_streams ? largest_kept : 0));
+  // Who reads what is known only after the scan.
+  if (order_.scan_streams) return library + most_lanes_ * (largest + largest_kept);
+  return library +
+         largest * std::ranges::count(lanes_, rank, [&](const Lane& lane) { return lane.HolderOf(ranks); });
 }
 
 size_t BlockSource::ListBytes() const {
@@ -80,12 +91,20 @@ Turn BlockSource::TurnAt(const Visit& visit, uint64_t position, uint64_t index) 
   return {Scaled(offset, visit.whole, Turn::kEpoch), {PartOf(visit), index}};
 }
 
+Turn BlockSource::TurnAfter(const Stream& stream, uint64_t index, uint64_t position, uint64_t bytes) const {
+  // Streams that are alike must not keep in step, or a window would have a block more of each of them.
+  const auto phase = static_cast<uint16_t>(stream.visit.piece * 40503U);  // Strides of the golden ratio.
+  Turn turn = TurnAt(stream.visit, position + bytes + (bytes * phase >> 16), index + 1);
+  turn.when = std::max(turn.when, stream.next.when);
+  return turn;
+}
+
 void BlockSource::PlanVisits(uint64_t seed) {
   visits_.clear();
   if (order_.shuffle) {
-    for (const Lane& lane : FormLanes(pieces_, most_lanes_, reader_.ranks)) {
+    for (const Lane& lane : lanes_) {
       const SpreadOrder order(lane.count, KeyedRandom(seed, lane.first));
-      for (uint64_t i = 0, offset = 0; i < lane.count && lane.holder == reader_.rank; ++i) {
+      for (uint64_t i = 0, offset = 0; i < lane.count && lane.HolderOf(reader_.ranks) == reader_.rank; ++i) {
         const auto piece = static_cast<uint32_t>(lane.first + order[i]);
         visits_.push_back({piece, std::exchange(offset, offset + pieces_[piece].weight()), lane.weight});
       }
@@ -149,6 +168,7 @@ absl::Status BlockSource::BeginEpoch(int64_t epoch, std::span<char> buffer, cons
   open_.clear();
   if (order_.shuffle && order_.scan_streams && !streams_cut_) {
     TESSERA_ASSIGN_OR_RETURN(pieces_, CutStreams(file_system_, files_, sizes_, pieces_, most_lanes_, buffer));
+    lanes_ = FormLanes(pieces_, most_lanes_);
     streams_cut_ = true;
   }
   const uint64_t seed = KeyedRandom(order_.seed, epoch);
@@ -190,15 +210,12 @@ std::optional<BlockSource::Ticket> BlockSource::Next() {
     return TicketOf(turn, random_files_[turn.name.part].file, nullptr);
   }
   // The next turn goes by where this block will probably end, so that other streams need not wait to know.
-  constexpr uint64_t kUsualCompression = 4;
+  // Nothing is known of a first block, so Return corrects a low guess.
   const uint64_t blocks = turn.name.index;
-  const uint64_t likely_bytes =
-      blocks > 0 ? stream->position / blocks : sizes_.block_bytes / kUsualCompression;
-  // Streams that are alike must not keep in step, or a window would have a block more of each of them.
-  const auto phase = static_cast<uint16_t>(stream->visit.piece * 40503U);  // Strides of the golden ratio.
-  const uint64_t position = stream->position + likely_bytes + (likely_bytes * phase >> 16);
-  stream->next = TurnAt(stream->visit, position, blocks + 1);
-  stream->next.when = std::max(stream->next.when, turn.when);
+  stream->next =
+      TurnAfter(*stream, blocks, stream->position,
+                blocks > 0 ? stream->position / blocks
+                           : std::min(sizes_.block_bytes / 16, pieces_[stream->visit.piece].weight() / 16));
   stream->is_busy = true;
   return TicketOf(turn, pieces_[stream->visit.piece].file, stream);
 }
@@ -236,6 +253,7 @@ void BlockSource::Return(const Ticket& ticket) {
     return;
   }
   bytes_read_ += stream->step.position - std::exchange(stream->position, stream->step.position);
+  if (ticket.turn.name.index == 0) stream->next = TurnAfter(*stream, 0, 0, stream->position);
   stream->is_busy = false;
   if (stream->step.is_last) open_.remove_if([&](const Stream& open) { return &open == stream; });
 }

@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/batches/block_cache.h"
@@ -65,10 +66,15 @@ class BlockSource {
     return std::span(holdout_cells_).subspan(layout * count, count);
   }
   bool has_streams() const { return !pieces_.empty(); }
-  // How many ranks can share the reading, at most.
-  uint64_t MostReaders() const;
-  // The most memory that its streams hold.
-  size_t Footprint() const;
+  int most_lanes() const { return most_lanes_; }
+  // Whether more ranks would read, were there more lanes.
+  bool LacksLanesFor(int ranks) const {
+    return order_.shuffle && most_lanes_ < ranks && std::cmp_less(most_lanes_, pieces_.size());
+  }
+  // About the most that a rank reads, as a share of the rows.
+  double ShareOf(int rank, int ranks) const;
+  // The most memory that a rank's streams hold.
+  size_t Footprint(int rank = 0, int ranks = 1) const;
   // And its lists, which grow with the files.
   size_t ListBytes() const;
 
@@ -122,6 +128,8 @@ class BlockSource {
     return static_cast<uint32_t>(random_files_.size()) + visit.piece;
   }
   Turn TurnAt(const Visit& visit, uint64_t position, uint64_t index) const;
+  // Of the block behind number `index`, which starts at `position` and has `bytes`.
+  Turn TurnAfter(const Stream& stream, uint64_t index, uint64_t position, uint64_t bytes) const;
   void PlanVisits(uint64_t seed);
   void Advance(Cursor& cursor) const;
   void AnnounceBlock();
@@ -140,6 +148,7 @@ class BlockSource {
   uint64_t random_blocks_ = 0;
   std::vector<StreamPiece> pieces_;
   int most_lanes_;
+  std::vector<Lane> lanes_;
   bool streams_cut_ = false;
 
   // Of the epoch.

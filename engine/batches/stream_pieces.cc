@@ -63,7 +63,7 @@ absl::StatusOr<std::vector<StreamPiece>> CutStreams(FileSystem& file_system, con
 }
 
 // A piece goes where its middle lies, and so does a lane, so that sizes which differ a little change nothing.
-std::vector<Lane> FormLanes(std::span<const StreamPiece> pieces, int most, int ranks) {
+std::vector<Lane> FormLanes(std::span<const StreamPiece> pieces, int most) {
   uint64_t all = 0;
   for (const StreamPiece& piece : pieces) all += piece.weight();
   std::vector<Lane> lanes;
@@ -72,14 +72,10 @@ std::vector<Lane> FormLanes(std::span<const StreamPiece> pieces, int most, int r
   for (size_t i = 0; i < pieces.size(); before += pieces[i++].weight()) {
     const uint64_t place =
         std::cmp_less_equal(pieces.size(), most) ? i : Scaled(before + pieces[i].weight() / 2, all, most);
-    if (std::exchange(last_place, place) != place) lanes.push_back({.first = i});
+    if (std::exchange(last_place, place) != place)
+      lanes.push_back({.first = i, .before = before, .all = all});
     ++lanes.back().count;
     lanes.back().weight += pieces[i].weight();
-  }
-  before = 0;
-  for (Lane& lane : lanes) {
-    lane.holder = static_cast<int>(Scaled(before + lane.weight / 2, all, ranks));
-    before += lane.weight;
   }
   return lanes;
 }

@@ -36,20 +36,24 @@ absl::StatusOr<std::vector<StreamPiece>> CutStreams(FileSystem& file_system, con
                                                     BlockSizes sizes, std::span<const StreamPiece> streams,
                                                     int count, std::span<char> buffer);
 
+// `part / whole * scale`, rounded down.
+inline uint64_t Scaled(uint64_t part, uint64_t whole, uint64_t scale) {
+  return static_cast<uint64_t>(__uint128_t{part} * scale / whole);
+}
+
 // Neighbouring pieces that are read one after another, beside those of the other lanes.
 struct Lane {
   size_t first = 0;
   size_t count = 0;
   uint64_t weight = 0;
-  int holder = 0;  // The rank that reads it.
+  uint64_t before = 0;  // The weight of earlier lanes.
+  uint64_t all = 0;
+
+  // The rank that reads it. They get the lanes in order.
+  int HolderOf(int ranks) const { return static_cast<int>(Scaled(before + weight / 2, all, ranks)); }
 };
 
-// At most `most` lanes, of about equal weight. The ranks get them in order.
-std::vector<Lane> FormLanes(std::span<const StreamPiece> pieces, int most, int ranks);
-
-// `part / whole * scale`, rounded down.
-inline uint64_t Scaled(uint64_t part, uint64_t whole, uint64_t scale) {
-  return static_cast<uint64_t>(__uint128_t{part} * scale / whole);
-}
+// At most `most` lanes, of about equal weight.
+std::vector<Lane> FormLanes(std::span<const StreamPiece> pieces, int most);
 
 }  // namespace tessera::engine

@@ -157,7 +157,7 @@ absl::Status RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int 
   return section.rows() == 0 ? absl::OkStatus() : ImportPiece(backend, tables, table, kept);
 }
 
-absl::Status RowTransfer::ExportKeys(const KeyMap& keys, Write write) const {
+absl::Status RowTransfer::ExportKeys(KeyMap& keys, Write write) const {
   absl::Status status;
   size_t count = 0;
   keys.ForEachKey([&](uint64_t key, uint32_t sightings) {

@@ -32,7 +32,7 @@ class RowTransfer {
                       const RowCodec& codec, bool has_same_state, uint64_t& rows_left) const;
 
   // The same for the keys of an exact table, as rows of one 32-bit number. They come before its rows.
-  absl::Status ExportKeys(const KeyMap& keys, Write write) const;
+  absl::Status ExportKeys(KeyMap& keys, Write write) const;
   absl::Status ImportKeys(EmbeddingTables& tables, int table, const SectionReader& stored,
                           uint64_t& rows_left) const;
 

@@ -11,7 +11,8 @@
 namespace tessera::engine {
 
 // Moves host memory between ranks, over threads or MPI. It carries a CPU's step, and on every device the rows
-// of a batch, its keys and all that the ranks must agree on. Sums are added in the order of the ranks.
+// of a batch, the counts of its keys and all that the ranks must agree on. Sums are added in the order of the
+// ranks.
 class HostCommunicator final : public Communicator {
  public:
   // `link` must outlive it.
@@ -26,16 +27,23 @@ class HostCommunicator final : public Communicator {
   absl::Status Join() override;
   void SetScratch(std::span<float> scratch) override { scratch_ = scratch; }
 
+  // Every rank calls it. After Join, `all` has each one's `mine`.
+  template <typename T>
+  void StartAllGather(T& mine, std::vector<T>& all) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    all.resize(ranks());
+    std::vector<Message> receives(ranks());
+    for (int peer = 0; peer < ranks(); ++peer) receives[peer] = Message::Of(peer, std::span(&all[peer], 1));
+    Exchange(ToAll(std::as_writable_bytes(std::span(&mine, 1))), receives);
+  }
+
   // ---- For small things. Every rank calls them, and they return once done ----
 
   // Each rank's `mine`.
   template <typename T>
   absl::StatusOr<std::vector<T>> AllGatherValues(T mine) {
-    static_assert(std::is_trivially_copyable_v<T>);
-    std::vector<T> all(ranks());
-    std::vector<Message> receives(ranks());
-    for (int peer = 0; peer < ranks(); ++peer) receives[peer] = Message::Of(peer, std::span(&all[peer], 1));
-    Exchange(ToAll(std::as_writable_bytes(std::span(&mine, 1))), receives);
+    std::vector<T> all;
+    StartAllGather(mine, all);
     TESSERA_RETURN_IF_ERROR(Join());
     return all;
   }

@@ -164,6 +164,8 @@ class Inference {
       input.set_scan_streams(true);
       return false;
     }
+    if (input.shuffle() && sampler.source().has_streams())
+      input.set_parallel_streams(sampler.source().most_lanes());
     for (size_t i = 0; i < guesses.size(); ++i) {
       pb::Column& column = *samples_[i].column;
       if (guesses[i].Result() == pb::Column::IP) report_.profile.address_columns.insert(column.name());

@@ -9,6 +9,7 @@ target_sources(tessera_embedding PRIVATE
   tables/exact_translator.cc
   tables/input_layout.cc
   tables/key_map.cc
+  tables/recent_keys.cc
   tiers/cache_shape.cc
   tiers/row_cache.cc
   tiers/saved_rows.cc

@@ -66,6 +66,15 @@ class GzipStream final : public ByteStream {
         state_.next_in = input_.data();
         state_.avail_in = static_cast<uint32_t>(size);
       }
+      if (phase_ == Phase::kBetweenMembers && *state_.next_in != 0x1F) {
+        if (*state_.next_in != 0) {
+          return BadData("%s: the gzip data ends at byte %d, and something else follows it", path_,
+                         fetched_ - state_.avail_in);
+        }
+        ++state_.next_in;  // Tapes and some archivers pad a file with zeros.
+        --state_.avail_in;
+        continue;
+      }
       const bool has_input = state_.avail_in > 0;
       const uint32_t space = state_.avail_out;
       if (const int result = Inflate(); result < 0) {

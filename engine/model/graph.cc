@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 namespace tessera::engine {
@@ -66,7 +67,7 @@ Activation GradientPlan::SumTerms(Node* value, float negative_slope, bool overwr
     const Activation gate = has_gate && terms.empty() ? value->data : Activation();
     Release(older);
     Release(newer);
-    steps_.emplace_back([=, sum = Write(value, overwrites)](const Pass& pass) {
+    AddStep([=, sum = Write(value, overwrites)](const Pass& pass) {
       pass.backend.Interact(Entrywise{.values = pass[newer],
                                       .terms = pass[older],
                                       .gate = pass[gate],
@@ -123,12 +124,13 @@ void Graph::Finish(std::span<Head> heads, Node* embeddings) {
   }
   for (size_t i = operations_.size(); i-- > 0;) {
     plan.is_first_ = i == 0;
-    GraphStep step = operations_[i].derive(plan);
-    plan.steps_.push_back(std::move(step));
+    plan.AddStep(operations_[i].derive(plan));
     plan.Release(plan.taken_);
     if (i == 0 && plan.terms_.contains(embeddings)) plan.SumTerms(embeddings, kNoActivation, true);
-    operations_[i].backward = std::exchange(plan.steps_, {});
+    plan.AreReadyFrom(wide, i == 0 ? 0 : operations_[i - 1].wide_end);
+    plan.AreReadyFrom(dense, i == 0 ? 0 : operations_[i - 1].dense_end);
   }
+  backward_ = std::move(plan.steps_);
 }
 
 void Graph::Forward(const Pass& pass) const {
@@ -136,12 +138,18 @@ void Graph::Forward(const Pass& pass) const {
 }
 
 void Graph::Backward(const Pass& pass) const {
-  for (size_t i = operations_.size(); i-- > 0;) {
-    if (pass.examples > 0) {
-      for (const GraphStep& step : operations_[i].backward) step(pass);
+  for (std::span<const BackwardStep> rest = backward_; !rest.empty();) {
+    const std::span piece(rest.begin(), std::ranges::find_if(rest, [&](const BackwardStep& step) {
+                            return step.weights != nullptr && pass.HasBucketFrom(*step.weights, step.offset);
+                          }));
+    auto runs = piece | std::views::filter([](const BackwardStep& step) { return step.weights == nullptr; });
+    if (pass.examples > 0 && !runs.empty()) {
+      pass.Queue([&] {
+        for (const BackwardStep& step : runs) step.run(pass);
+      });
     }
-    pass.GradientsAreReadyFrom(wide, i == 0 ? 0 : operations_[i - 1].wide_end);
-    pass.GradientsAreReadyFrom(dense, i == 0 ? 0 : operations_[i - 1].dense_end);
+    rest = rest.subspan(piece.size());
+    if (!rest.empty()) pass.GradientsAreReadyFrom(*rest.front().weights, rest.front().offset);
   }
 }
 

@@ -42,6 +42,13 @@ struct Head {
   LossOperands Operands(const Pass& pass) const;
 };
 
+// A step of the backward pass; or, with weights, the news that their gradients are ready from an offset on.
+struct BackwardStep {
+  GraphStep run;
+  const DenseWeights* weights = nullptr;
+  int64_t offset = 0;
+};
+
 // Tells each operation, from the last to the first, where its gradients lie. A value's gradient has a term
 // from each reader. They are summed from the newest to the oldest, and their buffers are then used again.
 class GradientPlan {
@@ -60,6 +67,10 @@ class GradientPlan {
   // For a term that already exists.
   void Share(Node* input, const Activation& term);
 
+  // For an operation of several steps, whose allreduces can start before its last.
+  void AddStep(GraphStep step) { steps_.push_back({std::move(step)}); }
+  void AreReadyFrom(const DenseWeights& weights, int64_t offset) { steps_.push_back({{}, &weights, offset}); }
+
  private:
   friend class Graph;
   explicit GradientPlan(ActivationLayout& activations) : activations_(activations) {}
@@ -76,10 +87,10 @@ class GradientPlan {
   std::map<Node*, std::vector<Activation>> terms_;
   std::map<int, Buffer> buffers_;
   std::vector<int> free_;
+  std::vector<BackwardStep> steps_;
   // Of the operation at hand.
   bool is_first_ = false;
   Activation taken_;
-  std::vector<GraphStep> steps_;
 };
 
 class Graph {
@@ -110,12 +121,12 @@ class Graph {
     std::function<GraphStep(GradientPlan&)> derive;
     int64_t dense_end = 0;  // Where the tensors of later operations start.
     int64_t wide_end = 0;
-    std::vector<GraphStep> backward;
   };
 
   Use use_;
   std::deque<Node> nodes_;
   std::vector<Operation> operations_;
+  std::vector<BackwardStep> backward_;
 };
 
 // What a model can read.

@@ -55,34 +55,40 @@ struct LayerStack {
     }
   }
 
+  // The gradient by the output of layer `i`, given that by the stack's.
+  LayerInput Above(const Pass& pass, size_t i, Matrix<const float> gradient) const {
+    return layers[i].output_gradient.buffer < 0 ? gradient
+                                                : LayerInput(pass.Either(layers[i].output_gradient));
+  }
+
+  void WeightGradient(const Pass& pass, size_t i, Matrix<const float> input,
+                      Matrix<const float> gradient) const {
+    const Layer& layer = layers[i];
+    if (i + 1 == layers.size()) Rounded(pass, gradient, layer.output_gradient);
+    const Activation& below = i > 0 ? layers[i - 1].output : rounded_input;
+    pass.backend.WeightGradient(
+        {below.buffer < 0 ? input : LayerInput(pass.Either(below)),
+         Above(pass, i, gradient),
+         {weights.DeviceGradients(layer.weights), layer.inputs, layer.outputs, layer.outputs},
+         layer.bias ? biases.DeviceGradients(*layer.bias) : nullptr,
+         pass.activations.gradient_scratch.data()});
+  }
+
+  void HiddenGradient(const Pass& pass, size_t i, Matrix<const float> gradient) const {
+    const Layer& layer = layers[i];
+    const Layer& below = layers[i - 1];
+    pass.backend.InputGradient({Above(pass, i, gradient),
+                                weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
+                                pass.Either(below.output), below.negative_slope,
+                                pass.Either(below.output_gradient), pass[below.signs].data});
+    Drop(pass, below, pass.Either(below.output_gradient));
+  }
+
   // `by_input` gets as many of the input's first columns as it has, which may be none.
-  void Backward(const Pass& pass, Matrix<const float> input, Matrix<const float> gradient,
-                Matrix<float> by_input) const {
-    LayerInput above = Rounded(pass, gradient, layers.back().output_gradient);
-    const auto find_weight_gradient = [&](const Layer& layer, LayerInput layer_input) {
-      pass.backend.WeightGradient(
-          {layer_input,
-           above,
-           {weights.DeviceGradients(layer.weights), layer.inputs, layer.outputs, layer.outputs},
-           layer.bias ? biases.DeviceGradients(*layer.bias) : nullptr,
-           pass.activations.gradient_scratch.data()});
-      pass.GradientsAreReadyFrom(weights, layer.weights);
-    };
-    for (size_t i = layers.size() - 1; i > 0; --i) {
-      const Layer& layer = layers[i];
-      const Layer& below = layers[i - 1];
-      find_weight_gradient(layer, pass.Either(below.output));
-      pass.backend.InputGradient({above, weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
-                                  pass.Either(below.output), below.negative_slope,
-                                  pass.Either(below.output_gradient), pass[below.signs].data});
-      Drop(pass, below, pass.Either(below.output_gradient));
-      above = pass.Either(below.output_gradient);
-    }
-    const Layer& first = layers[0];
-    find_weight_gradient(first, rounded_input.is_bf16 ? LayerInput(pass.Either(rounded_input)) : input);
+  void InputGradient(const Pass& pass, Matrix<const float> gradient, Matrix<float> by_input) const {
     if (by_input.columns == 0) return;
-    pass.backend.InputGradient({above,
-                                weights.DeviceMatrix(first.weights, by_input.columns, first.outputs),
+    pass.backend.InputGradient({Above(pass, 0, gradient),
+                                weights.DeviceMatrix(layers[0].weights, by_input.columns, layers[0].outputs),
                                 {},
                                 kNoActivation,
                                 by_input});
@@ -126,8 +132,16 @@ Node* Layers(Graph& graph, Node* input, const std::vector<LayerSpec>& layers,
   graph.Add([=](const Pass& pass) { stack->Forward(pass, pass[input->data], pass[output->data]); },
             [=](GradientPlan& plan) -> GraphStep {
               const Activation gradient = plan.Take(output, stack->layers.back().negative_slope);
+              for (size_t i = stack->layers.size(); i-- > 0;) {
+                plan.AddStep([=](const Pass& pass) {
+                  stack->WeightGradient(pass, i, pass[input->data], pass[gradient]);
+                });
+                plan.AreReadyFrom(stack->weights, stack->layers[i].weights);
+                if (i > 0)
+                  plan.AddStep([=](const Pass& pass) { stack->HiddenGradient(pass, i, pass[gradient]); });
+              }
               return [=, by_input = plan.Write(input, /*may_overwrite=*/true)](const Pass& pass) {
-                stack->Backward(pass, pass[input->data], pass[gradient], pass[by_input]);
+                stack->InputGradient(pass, pass[gradient], pass[by_input]);
               };
             });
   return output;

@@ -20,10 +20,6 @@ std::vector<int> PaddedSizes(DeviceKind device, const ModelLayout& layout) {
   std::set<int> sizes = {most};
   if (layout.step_examples > 0) sizes.insert(usual);
   for (int64_t size = kSmallBatch; size < most; size *= 2) sizes.insert(static_cast<int>(size));
-  if (ranks > 1 && !layout.batches.format.HasOneSize() &&
-      usual >= kSmallBatch) {  // Shares then vary a little.
-    for (const int extra : {usual / 16, usual / 4}) sizes.insert(std::min(most, usual + extra));
-  }
   return {sizes.begin(), sizes.end()};
 }
 
@@ -41,8 +37,7 @@ Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
   network_.PlanActivations(plan, padded_sizes_.empty() ? layout.batches.share.examples : padded_sizes_.back(),
                            activations_);
   plan.OnDevice({"cuBLAS workspace"}, MatrixWorkspaceBytes(plan.device()), matrix_workspace_);
-  if (layout.tables.use == Use::kTraining && plan.device() != DeviceKind::kCpu &&
-      layout.tables.sharding.ranks == 1)
+  if (layout.tables.use == Use::kTraining && plan.device() != DeviceKind::kCpu)
     plan.OnBoth(kBatchesPurpose, kBatchesInFlight, current_rules_);
   if (layout.tables.use != Use::kTraining || !layout.sums_in_rank_order) return;
   uint64_t reduced = lookup_->most_reduced_floats();
@@ -89,6 +84,7 @@ absl::Status Model::Prepare(const Worker& worker, Batch& batch, Use use) {
     TESSERA_RETURN_IF_ERROR(ranges_.Share(worker.hosts));
     ranges_.Clamp(batch);
   }
+  TESSERA_RETURN_IF_ERROR(lookup_->CatchUp(worker));
   TESSERA_RETURN_IF_ERROR(exact_.Translate(worker, batch, use));
   return lookup_->Prepare(worker, batch, use);
 }
@@ -99,19 +95,19 @@ Pass Model::PassOf(const Worker& worker, const Batch& batch, const TrainingStep*
           batch.examples() == 0 || padded == padded_sizes_.end() ? batch.examples() : *padded, step};
 }
 
-absl::Status Model::Forward(const Worker& worker, const Batch& batch, const TrainingStep* step) {
-  const Pass pass = PassOf(worker, batch, step);
+absl::Status Model::Forward(const Worker& worker, const Batch& batch, const Pass& pass) {
   TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(pass, batch)));
-  network_.Forward(pass, batch);
+  pass.Queue([&] { network_.Forward(pass, batch); });
   return absl::OkStatus();
 }
 
-// Several ranks wait for each other on the way, and their collectives stay out of graphs.
+// One GPU replays the whole step. Collectives stay out of graphs, so several replay the pieces between them.
 absl::Status Model::Train(const Worker& worker, const Batch& batch, TrainingStep step) {
   const auto [dense, wide] = dense_weights();
   Rules rules{{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)},
               {dense->optimizer().For(step), wide->optimizer().For(step)}};
-  if (current_rules_.host.empty()) return QueueStep(worker, batch, step, rules);
+  const Pass pass = PassOf(worker, batch, &step);
+  if (current_rules_.host.empty() || batch.examples() == 0) return QueueStep(worker, batch, pass, rules);
 
   const Mirrored<Rules> own{current_rules_.host.subspan(batch.slot()),
                             current_rules_.device.subspan(batch.slot())};
@@ -122,20 +118,26 @@ absl::Status Model::Train(const Worker& worker, const Batch& batch, TrainingStep
   rules.rows.wide.current = &current.rows.wide;
   for (size_t i = 0; i < rules.dense.size(); ++i) rules.dense[i].current = &current.dense[i];
   step.current_number = &current.rows.embedding.step;
+  StepPieces pieces{{batch.examples(), batch.keys().key_count, step.first_example, step.examples},
+                    recordings_.at(batch.slot())};
+  Pass replayed = pass;
+  replayed.pieces = &pieces;
+  if (worker.hosts.ranks() > 1) return QueueStep(worker, batch, replayed, rules);
   absl::Status status;
-  worker.backend.LaunchTogether(Stream::kCompute, recordings_.at(batch.slot()),
-                                {batch.examples(), batch.keys().key_count},
-                                [&] { status = QueueStep(worker, batch, step, rules); });
+  replayed.Queue([&] { status = QueueStep(worker, batch, pass, rules); });
   return status;
 }
 
-absl::Status Model::QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step,
+absl::Status Model::QueueStep(const Worker& worker, const Batch& batch, const Pass& pass,
                               const Rules& rules) {
-  TESSERA_RETURN_IF_ERROR(Forward(worker, batch, &step));
-  const RowGradients gradients = network_.Backward(PassOf(worker, batch, &step), worker.devices);
+  TESSERA_RETURN_IF_ERROR(Forward(worker, batch, pass));
+  const RowGradients gradients = network_.Backward(pass, worker.devices);
   TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules.rows, gradients));
   TESSERA_RETURN_IF_ERROR(worker.devices.Join());
-  for (size_t i = 0; i < rules.dense.size(); ++i) dense_weights()[i]->Update(worker.backend, rules.dense[i]);
+  pass.Queue([&] {
+    for (size_t i = 0; i < rules.dense.size(); ++i)
+      dense_weights()[i]->Update(worker.backend, rules.dense[i]);
+  });
   return absl::OkStatus();
 }
 

@@ -36,7 +36,9 @@ class Model {
   // See Lookup::Prepare.
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use);
   // Queue a prepared batch's predictions and losses. Train also learns from it.
-  absl::Status Score(const Worker& worker, const Batch& batch) { return Forward(worker, batch, nullptr); }
+  absl::Status Score(const Worker& worker, const Batch& batch) {
+    return Forward(worker, batch, PassOf(worker, batch, nullptr));
+  }
   absl::Status Train(const Worker& worker, const Batch& batch, TrainingStep step);
 
   const ModelSpec& spec() const { return spec_; }
@@ -54,9 +56,8 @@ class Model {
 
   absl::Status StartDevice(const Worker& worker, const std::string& spill_directory);
   Pass PassOf(const Worker& worker, const Batch& batch, const TrainingStep* step) const;
-  absl::Status QueueStep(const Worker& worker, const Batch& batch, const TrainingStep& step,
-                         const Rules& rules);
-  absl::Status Forward(const Worker& worker, const Batch& batch, const TrainingStep* step);
+  absl::Status QueueStep(const Worker& worker, const Batch& batch, const Pass& pass, const Rules& rules);
+  absl::Status Forward(const Worker& worker, const Batch& batch, const Pass& pass);
 
   const ModelSpec& spec_;
   const std::vector<int> padded_sizes_;  // Ascending. Empty if batches are not padded.
@@ -66,7 +67,7 @@ class Model {
   std::unique_ptr<Lookup> lookup_;
   Network network_;
   Activations activations_;
-  std::array<std::unique_ptr<Recording>, kBatchesInFlight> recordings_;
+  std::array<std::vector<std::unique_ptr<Recording>>, kBatchesInFlight> recordings_;
   Mirrored<Rules> current_rules_;  // For each batch in flight, where steps are replayed as graphs.
   std::span<float> reduction_scratch_;
   std::span<std::byte> matrix_workspace_;

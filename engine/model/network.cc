@@ -151,7 +151,7 @@ RowGradients Network::Backward(const Pass& pass, Communicator& devices) const {
     for (const DenseWeights* each : weights()) pass.backend.Clear(each->DeviceGradients());
   }
   std::array sums = {GradientSum(devices, graph_.wide), GradientSum(devices, graph_.dense)};
-  graph_.Backward({pass.backend, pass.activations, pass.examples, pass.step, sums});
+  graph_.Backward({pass.backend, pass.activations, pass.examples, pass.step, sums, pass.pieces});
   if (pass.examples > 0) {
     SplitClassWeights(pass, true);
     ApplyBlends(pass, true);

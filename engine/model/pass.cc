@@ -21,15 +21,30 @@ void ActivationLayout::Plan(MemoryPlan& plan, uint64_t examples, Activations& ac
     plan.OnDevice(kScratchPurpose, kWeightGradientScratchFloats, activations.gradient_scratch);
 }
 
-void GradientSum::AreReadyFrom(const DenseWeights& weights, int64_t offset) {
-  if (&weights != &weights_) return;
+size_t GradientSum::BeforeBucket() const {
   constexpr size_t kLeastBucketFloats = 1 << 15;  // A smaller allreduce is all latency.
-  for (; tensors_left_ > 0 && weights_.tensors()[tensors_left_ - 1].offset >= offset; --tensors_left_) {
-    const int64_t first = tensors_left_ == 1 ? 0 : weights_.tensors()[tensors_left_ - 1].offset;
-    if (first > 0 && unsummed_.size() - first < kLeastBucketFloats) continue;
+  size_t before = tensors_left_ - 1;
+  while (before > 0 && unsummed_.size() - weights_.tensors()[before].offset < kLeastBucketFloats) --before;
+  return before;
+}
+
+bool GradientSum::HasBucketFrom(const DenseWeights& weights, int64_t offset) const {
+  return &weights == &weights_ && tensors_left_ > 0 && weights_.tensors()[BeforeBucket()].offset >= offset;
+}
+
+void GradientSum::AreReadyFrom(const DenseWeights& weights, int64_t offset) {
+  while (HasBucketFrom(weights, offset)) {
+    tensors_left_ = BeforeBucket();
+    const int64_t first = tensors_left_ == 0 ? 0 : weights_.tensors()[tensors_left_].offset;
     devices_.AllReduce(unsummed_.subspan(first));
     unsummed_ = unsummed_.first(first);
   }
+}
+
+void Pass::Queue(absl::FunctionRef<void()> work) const {
+  if (pieces == nullptr) return work();
+  if (pieces->next == pieces->recordings.size()) pieces->recordings.emplace_back();
+  backend.LaunchTogether(Stream::kCompute, pieces->recordings[pieces->next++], pieces->key, work);
 }
 
 }  // namespace tessera::engine

@@ -1,6 +1,8 @@
 // A batch's way through a network, and the buffers that it fills.
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -60,14 +62,25 @@ class GradientSum {
         unsummed_(weights.DeviceGradients()),
         tensors_left_(weights.tensors().size()) {}
 
-  // The buckets depend on the tensors alone, not on these calls. Ignores weights other than its own.
+  // The buckets depend on the tensors alone, not on these calls. Both ignore weights other than its own.
+  bool HasBucketFrom(const DenseWeights& weights, int64_t offset) const;
   void AreReadyFrom(const DenseWeights& weights, int64_t offset);
 
  private:
+  // How many tensors come before the next bucket, which must exist.
+  size_t BeforeBucket() const;
+
   Communicator& devices_;
   const DenseWeights& weights_;
   std::span<float> unsummed_;
   size_t tensors_left_;
+};
+
+// The graphs of a step that collectives cut into pieces. The same key brings the same pieces.
+struct StepPieces {
+  WorkKey key;
+  std::vector<std::unique_ptr<Recording>>& recordings;
+  size_t next = 0;
 };
 
 struct Pass {
@@ -76,6 +89,7 @@ struct Pass {
   int examples;              // With the rows that pad a batch.
   const TrainingStep* step;  // Null when scoring.
   std::span<GradientSum> gradient_sums;
+  StepPieces* pieces = nullptr;
 
   Matrix<float> operator[](const Activation& activation) const {
     if (activation.buffer < 0) return {};
@@ -86,6 +100,12 @@ struct Pass {
     LayerOutput matrix = (*this)[activation];
     matrix.is_bf16 = activation.is_bf16;
     return matrix;
+  }
+  // Does `work`, which has no collective, as the step's next piece.
+  void Queue(absl::FunctionRef<void()> work) const;
+  bool HasBucketFrom(const DenseWeights& weights, int64_t offset) const {
+    return std::ranges::any_of(gradient_sums,
+                               [&](const GradientSum& sum) { return sum.HasBucketFrom(weights, offset); });
   }
   void GradientsAreReadyFrom(const DenseWeights& weights, int64_t offset) const {
     for (GradientSum& sum : gradient_sums) sum.AreReadyFrom(weights, offset);

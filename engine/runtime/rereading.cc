@@ -32,7 +32,7 @@ std::optional<Rereading> RereadingOf(const pb::Job& job, const BlockSource& sour
   constexpr uint64_t kLikelyCompression = 8;
   const uint64_t block_bytes = BlockSizesOf(job.input()).block_bytes;
   constexpr uint64_t kSpareBlocks = 1024;  // Each piece of a stream ends in a short one.
-  Rereading rereading{rows, kSpareBlocks, std::max<uint64_t>(source.MostReaders(), 1)};
+  Rereading rereading{rows, kSpareBlocks};
   for (const TextFile& file : source.files().files) {
     rereading.blocks += file.size * (file.compressed ? kLikelyCompression : 1) / block_bytes + 2;
   }

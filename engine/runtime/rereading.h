@@ -15,7 +15,6 @@ namespace tessera::engine {
 struct Rereading {
   double rows = 0;
   uint64_t blocks = 0;
-  uint64_t most_readers = 1;  // See BlockSource.
 };
 
 // Nothing if the job reads the `rows` of `source` about once.

@@ -133,7 +133,7 @@ absl::Status Session::ListNeeds(Purpose purpose) {
     if (input.batch.examples > needs_.batch.examples) needs_.batch = input.batch;
     needs_.reader.columns = std::max(needs_.reader.columns, input.source.files().MostColumns());
     needs_.reader.sizes.has_packed_rows |= input.source.files().HasPackedRows();
-    needs_.stream_bytes += input.source.Footprint();
+    needs_.sources.push_back(&input.source);
     needs_.settings_bytes += input.source.ListBytes();
     if (!lists.insert(&input.source.files()).second) continue;
     needs_.settings_bytes += input.source.files().Footprint();
@@ -187,6 +187,12 @@ absl::Status Session::Start() {
              "only %s of host memory is available, less than the plan; if the job touches most of "
              "its rows, the system may kill it",
              FormatBytes(available))});
+  }
+  if (const BlockSource& source = inputs_.front().source; source.LacksLanesFor(world_.ranks())) {
+    rank_.reporter.Warn(
+        {"idle_readers", absl::StrFormat("only %d of the %d ranks read the files. A new job with "
+                                         "`input.parallel_streams=%d` would read on all, in another order",
+                                         source.most_lanes(), world_.ranks(), world_.ranks())});
   }
   return Allocate();
 }

@@ -63,6 +63,7 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
       dealer(plan, layout.batches, layout.tables.sharding.ranks),
       transfer(plan, WidestStoredRow(*needs.spec)),
       reader(plan, needs.reader, threads, spare_bytes) {
+  const Sharding& sharding = layout.tables.sharding;
   const BatchCapacity& share = layout.batches.share;
   for (size_t slot = 0; slot < kBatchesInFlight; ++slot) {
     batches.emplace_back(plan, layout.batches.format, share, slot, needs.spec->outputs());
@@ -75,10 +76,9 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
     // Rows far larger than their text make several chunks of a block.
     const uint64_t blocks =
         std::max(needs.rereading->blocks, row_bytes / (2 * needs.reader.sizes.block_bytes));
-    const uint64_t readers = needs.rereading->most_readers;
-    const uint64_t own = CeilDiv<uint64_t>(readers, layout.tables.sharding.ranks);
-    block_cache.emplace(plan, BlockCache::Shape{Scaled(own, readers, row_bytes),
-                                                Scaled(own, readers, blocks) + 1, keeping_bytes});
+    const double own = needs.sources.front()->ShareOf(sharding.rank, sharding.ranks);
+    const auto share_of = [&](uint64_t all) { return static_cast<uint64_t>(own * static_cast<double>(all)); };
+    block_cache.emplace(plan, BlockCache::Shape{share_of(row_bytes), share_of(blocks) + 1, keeping_bytes});
   }
   if (needs.has_metrics) {
     plan.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points);
@@ -94,7 +94,10 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
   }
   constexpr uint64_t kBytesPerThread = 512 << 10;  // The matrix kernel packs on the stack.
   plan.Allow(Space::kHost, {"thread stacks", "lower `machine.threads`"}, kBytesPerThread * threads);
-  plan.Allow(Space::kHost, {"reader: streams", "lower `input.parallel_streams`"}, needs.stream_bytes);
+  for (const BlockSource* source : needs.sources) {
+    plan.Allow(Space::kHost, {"reader: streams", "lower `input.parallel_streams`"},
+               source->Footprint(sharding.rank, sharding.ranks));
+  }
 }
 
 }  // namespace tessera::engine

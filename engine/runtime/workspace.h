@@ -26,8 +26,8 @@ struct Needs {
   ReaderBuffers::Shape reader;
   BatchCapacity batch;  // The largest.
   int step_examples = 0;
-  uint64_t stream_bytes = 0;
-  uint64_t store_bytes = 0;     // For a process.
+  std::vector<const BlockSource*> sources;  // That of the training rows first.
+  uint64_t store_bytes = 0;                 // For a process.
   uint64_t settings_bytes = 0;  // Each rank's copies of the job, the schema and the list of files.
   uint64_t finding_bytes = 0;   // What each held while it found the files, and has freed.
   // For a process: the list of training files in checkpoints. What it holds of that when the plan is made, as

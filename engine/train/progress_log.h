@@ -46,6 +46,7 @@ class ProgressLog {
   }
 
   absl::Status Log() {
+    TESSERA_RETURN_IF_ERROR(stepper_.Hear());
     TESSERA_ASSIGN_OR_RETURN(const std::vector<RecentMetrics> all,
                              run_.rank.peers.AllGatherValues(stepper_.TakeRecent()));
     RecentMetrics sum;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "engine/base/reason.h"
 #include "engine/base/stopwatch.h"
@@ -40,15 +41,37 @@ class Stepper {
                                                      options.rate_factor(queued), step.dealt.first_example}));
       return !source.reads_files() || !(run_.due.stop || run_.due.save);
     };
-    TESSERA_RETURN_IF_ERROR(pipeline.Run(queue, [&](const BatchSource::Step& step) {
+    absl::Status status = pipeline.Run(queue, [&](const BatchSource::Step& step) {
       TESSERA_RETURN_IF_ERROR(Count(step, options.poll()));
       return options.after_step ? options.after_step(step) : absl::OkStatus();
-    }));
+    });
+    status.Update(Hear());
+    TESSERA_RETURN_IF_ERROR(status);
     if (!source.reads_files()) return absl::OkStatus();  // The report would advise on files.
     run_.summary.seconds.input += pipeline.SecondsForInput();
     run_.summary.seconds.keys += pipeline.SecondsForKeys();
     run_.summary.seconds.steps += watch.seconds() - pipeline.SecondsForInput() - pipeline.SecondsForKeys();
     return absl::OkStatus();
+  }
+
+  // Takes in the other ranks' losses and signals of the last step.
+  absl::Status Hear() {
+    if (outcomes_.empty()) return absl::OkStatus();
+    TESSERA_RETURN_IF_ERROR(run_.rank.peers.Join());
+    for (const Outcome& outcome : outcomes_) {
+      sum_.loss += outcome.loss;
+      sum_.weight += outcome.weight;
+      run_.due.stop |= outcome.signals.stop;
+    }
+    run_.due.save |= outcomes_[0].signals.save;
+    run_.due.log |= outcomes_[0].signals.log;
+    outcomes_.clear();
+    if (std::isfinite(sum_.loss)) return absl::OkStatus();
+    return WithReason(
+        Reason::kDiverged,
+        RunFailure("training diverged: the loss is %s at step %d. Lower "
+                   "`training.optimizer.learning_rate`, or check the scale of the weights and labels",
+                   std::isnan(sum_.loss) ? "NaN" : "infinite", told_step_));
   }
 
   // Each covers the steps since it was last called: the mean loss of all ranks, and this rank's metrics.
@@ -65,27 +88,17 @@ class Stepper {
     Signals signals;
   };
 
+  // The ranks' outcomes travel while the next step runs, so nobody waits for them.
   absl::Status Count(const BatchSource::Step& step, Signals signals) {
-    Outcome own{-recent_.loss_sum(), -recent_.weight(), signals};
+    TESSERA_RETURN_IF_ERROR(Hear());
+    own_ = {-recent_.loss_sum(), -recent_.weight(), signals};
     recent_.Add(*step.batch, run_.session->spec().features.label.is_class);
-    own.loss += recent_.loss_sum();
-    own.weight += recent_.weight();
-    TESSERA_ASSIGN_OR_RETURN(const std::vector<Outcome> outcomes, run_.rank.peers.AllGatherValues(own));
-    for (const Outcome& outcome : outcomes) {
-      sum_.loss += outcome.loss;
-      sum_.weight += outcome.weight;
-      run_.due.stop |= outcome.signals.stop;
-    }
-    run_.due.save |= outcomes[0].signals.save;
-    run_.due.log |= outcomes[0].signals.log;
-    if (!std::isfinite(sum_.loss)) {
-      return WithReason(
-          Reason::kDiverged,
-          RunFailure("training diverged: the loss is %s at step %d. Lower "
-                     "`training.optimizer.learning_rate`, or check the scale of the weights and "
-                     "labels",
-                     std::isnan(sum_.loss) ? "NaN" : "infinite", run_.summary.steps + 1));
-    }
+    own_.loss += recent_.loss_sum();
+    own_.weight += recent_.weight();
+    HostCommunicator& peers = run_.rank.peers;
+    peers.StartAllGather(own_, outcomes_);
+    told_step_ = run_.summary.steps + 1;
+    if (peers.ranks() == 1) TESSERA_RETURN_IF_ERROR(Hear());
     ++run_.summary.steps;
     run_.summary.train_rows += step.dealt.examples;
     run_.summary.rows_of_this_run += step.dealt.examples;
@@ -95,6 +108,9 @@ class Stepper {
   TrainingRun& run_;
   RecentMetrics recent_;
   Outcome sum_;
+  int64_t told_step_ = 0;
+  Outcome own_;
+  std::vector<Outcome> outcomes_;  // Of that step, until they have been heard.
 };
 
 }  // namespace tessera::engine

@@ -48,6 +48,13 @@ class CpuBackend final : public Backend {
                  const KeyGroups& groups, std::span<uint64_t> scratch) override {
     cpu::GroupKeys(pool_, tables, rules, batch, groups, scratch);
   }
+  void RouteKeys(const Routing& op, const KeyBatch& batch, std::span<uint64_t> scratch) override {
+    cpu::RouteKeys(pool_, op, batch, scratch);
+  }
+  void ListRequests(const RequestListing& op) override { cpu::ListRequests(pool_, op); }
+  void ListReplicas(const ReplicaListing& op, std::span<uint64_t> scratch) override {
+    cpu::ListReplicas(pool_, op, scratch);
+  }
   void CreateRows(const TableSet& tables, const RowRules& rules, std::span<const NewRow> rows) override {
     constexpr int kFloatsPerTask = 1 << 14;
     pool_.ParallelRanges(std::ssize(rows), 1 + kFloatsPerTask / (tables.max_dim + 1),

@@ -8,12 +8,16 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/dense_operands.h"
 #include "kernels/interaction_operands.h"
+#include "kernels/routing_operands.h"
 #include "kernels/sparse_operands.h"
 
 namespace tessera::cpu {
 
 void GroupKeys(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,
                const KeyGroups& groups, std::span<uint64_t> scratch);
+void RouteKeys(ThreadPool& pool, const Routing& op, const KeyBatch& batch, std::span<uint64_t> scratch);
+void ListRequests(ThreadPool& pool, const RequestListing& op);
+void ListReplicas(ThreadPool& pool, const ReplicaListing& op, std::span<uint64_t> scratch);
 void Pool(ThreadPool& pool, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op);
 void Gather(ThreadPool& pool, const TableSet& tables, const KeyBatch& requests, float* replies);
 void UpdateRows(ThreadPool& pool, const TableSet& tables, const RowRules& rules, const KeyBatch& batch,

@@ -18,6 +18,7 @@
 #include "kernels/cuda/pinned_memory.h"
 #include "kernels/cuda/products.h"
 #include "kernels/cuda/recorded_work.h"
+#include "kernels/cuda/sort.h"
 #include "kernels/cuda_plugin.h"
 
 namespace tessera {
@@ -187,6 +188,16 @@ class CudaBackend final : public GpuBackend {
     const Stage stage("group keys");
     Check(cuda::GroupKeys(On(Stream::kKeys), tables, rules, batch, groups, scratch.data(), scratch.size()),
           "sorting keys");
+  }
+  void RouteKeys(const Routing& op, const KeyBatch& batch, std::span<uint64_t> scratch) override {
+    const Stage stage("route keys");
+    Check(cuda::RouteKeys(On(Stream::kKeys), op, batch, scratch.data(), scratch.size()), "routing keys");
+  }
+  void ListRequests(const RequestListing& op) override {
+    Check(cuda::ListRequests(On(Stream::kKeys), op), "listing requests");
+  }
+  void ListReplicas(const ReplicaListing& op, std::span<uint64_t> /*scratch*/) override {
+    Check(cuda::ListReplicas(On(Stream::kKeys), op), "listing replicated rows");
   }
   void CreateRows(const TableSet& tables, const RowRules& rules, std::span<const NewRow> rows) override {
     Check(cuda::CreateRows(On(Stream::kKeys), tables, rules, rows.data(), std::ssize(rows)), "creating rows");

@@ -67,11 +67,16 @@ class NcclCommunicator final : public Communicator {
   }
 
   void Exchange(std::span<const Message> sends, std::span<const Message> receives) override {
-    if (FollowCompute()) SendAndReceive(sends, receives);
+    if (Follow(Stream::kCompute)) SendAndReceive(sends, receives);
+  }
+
+  absl::Status ExchangeKeys(std::span<const Message> sends, std::span<const Message> receives) override {
+    if (Follow(Stream::kKeys)) SendAndReceive(sends, receives);
+    return HoldBack(Stream::kKeys);
   }
 
   void AllReduce(std::span<float> values) override {
-    if (values.empty() || !FollowCompute()) return;
+    if (values.empty() || !Follow(Stream::kCompute)) return;
     ForEachPiece(values, [this](std::span<float> piece) {
       if (!scratch_.empty()) {
         ReduceInRankOrder(piece);
@@ -82,12 +87,7 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  absl::Status Join() override {
-    cudaStream_t compute = backend_.On(Stream::kCompute);
-    if (failure_.ok() && Check(cudaEventRecord(event_, stream_)))
-      Check(cudaStreamWaitEvent(compute, event_, 0));
-    return failure_;
-  }
+  absl::Status Join() override { return HoldBack(Stream::kCompute); }
 
   void SetScratch(std::span<float> scratch) override { scratch_ = scratch; }
 
@@ -101,9 +101,15 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
-  bool FollowCompute() {
-    return failure_.ok() && Check(cudaEventRecord(event_, backend_.On(Stream::kCompute))) &&
+  bool Follow(Stream stream) {
+    return failure_.ok() && Check(cudaEventRecord(event_, backend_.On(stream))) &&
            Check(cudaStreamWaitEvent(stream_, event_, 0));
+  }
+
+  absl::Status HoldBack(Stream stream) {
+    cudaStream_t held = backend_.On(stream);
+    if (failure_.ok() && Check(cudaEventRecord(event_, stream_))) Check(cudaStreamWaitEvent(held, event_, 0));
+    return failure_;
   }
 
   void SendAndReceive(std::span<const Message> sends, std::span<const Message> receives) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/dense_operands.h"
+#include "kernels/routing_operands.h"
 #include "kernels/sparse_operands.h"
 
 namespace tessera::cuda {
@@ -15,10 +16,10 @@ namespace tessera::cuda {
 cudaError_t GroupKeys(cudaStream_t stream, const TableSet& tables, const RowRules& rules,
                       const KeyBatch& batch, const KeyGroups& groups, uint64_t* scratch,
                       size_t scratch_words);
-// CUB's kernels have no names to load them by, so this sorts once with each. `scratch` has
-// GroupingScratchWords() for kKeysToLoadSort.
-inline constexpr uint32_t kKeysToLoadSort = 1 << 13;
-cudaError_t LoadSortKernels(cudaStream_t stream, uint64_t* scratch, size_t scratch_words);
+cudaError_t RouteKeys(cudaStream_t stream, const Routing& op, const KeyBatch& batch, uint64_t* scratch,
+                      size_t scratch_words);
+cudaError_t ListRequests(cudaStream_t stream, const RequestListing& op);
+cudaError_t ListReplicas(cudaStream_t stream, const ReplicaListing& op);
 cudaError_t Pool(cudaStream_t stream, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op);
 cudaError_t Gather(cudaStream_t stream, const TableSet& tables, const KeyBatch& requests, float* replies);
 cudaError_t UpdateRows(cudaStream_t stream, const TableSet& tables, const RowRules& rules,

@@ -36,6 +36,7 @@ struct UpdateRule {
   TESSERA_HOST_DEVICE void Refresh() {
     if (current == nullptr) return;
     rate = current->rate;
+    gradient_scale = current->gradient_scale;
     mean_correction = current->mean_correction;
     spread_correction = current->spread_correction;
     ftrl_factor = current->ftrl_factor;

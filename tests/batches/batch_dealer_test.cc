@@ -211,5 +211,35 @@ TEST_F(DealerTest, EachBatchOfSortedFilesIsMixed) {
   }
 }
 
+// Such as the few positives of a data set that is split by its label. They compress well.
+TEST_F(DealerTest, ASmallStreamLastsTheWholeEpoch) {
+  std::string many = "a,b\n";
+  std::string few = many;
+  for (int i = 0; i < 100'000; ++i) absl::StrAppend(&many, "2,", random_(), "\n");
+  for (int i = 0; i < 2000; ++i)
+    absl::StrAppend(&few, "1,", std::string(30, 'x'), i % 100 == 0 ? random_() : 0, "\n");
+  files_ =
+      Value(InspectFiles(LocalFileSystem(), {{scratch_.Write("a.gz", many), scratch_.Write("b.gz", few)}},
+                         {.expected_names = {"a"}}));
+  const Steps steps = Deal({.block_bytes = 4096, .window_bytes = 100'000, .batch_size = 5100}).steps;
+  int64_t early = 0;
+  for (const std::vector<uint64_t>& step : std::span(steps).first(10)) early += std::ranges::count(step, 1);
+  EXPECT_NEAR(early, 1000, 400);
+}
+
+TEST(SpreadOrderTest, VisitsAllAndNeighboursFarApart) {
+  for (uint64_t count = 1; count < 1500; ++count) {
+    const SpreadOrder order(count, count * count);
+    std::vector<uint64_t> steps(count, count);
+    for (uint64_t step = 0; step < count; ++step) steps[order[step]] = step;
+    ASSERT_EQ(std::ranges::count(steps, count), 0) << count;
+    if (count < 50) continue;
+    std::sort(steps.begin(), steps.begin() + 8);
+    uint64_t gap = steps[0] + count - steps[7];
+    for (int i = 1; i < 8; ++i) gap = std::max(gap, steps[i] - steps[i - 1]);
+    ASSERT_LT(gap, count * 2 / 5) << count;
+  }
+}
+
 }  // namespace
 }  // namespace tessera::engine::test

@@ -225,14 +225,38 @@ TEST_F(SharedWorkTest, EachRankReadsAndParsesItsShare) {
         "--train-batch-size "
         "4096 --train-files " +
         input);
+    double bytes_read = 0;
+    int received = 0;
     for (const auto& rank : summary["by_rank"]) {
       EXPECT_NEAR(rank["rows_parsed"], 30000, 3000) << input;
-      EXPECT_LT(rank["bytes_read"], 0.275 * static_cast<double>(bytes)) << input;
-      if (!input.ends_with("shuffle")) {
-        EXPECT_LT(rank["rows_received"], 3000) << input;
-      }
+      bytes_read += rank["bytes_read"].get<double>();
+      if (!input.ends_with("shuffle")) received += rank["rows_received"].get<int>();
     }
+    EXPECT_LT(received, 12000) << input;
+    EXPECT_LT(bytes_read, 1.1 * static_cast<double>(bytes)) << input;
   }
+}
+
+TEST_F(SharedWorkTest, TheRankWithALargeStreamKeepsAllItsRows) {
+  for (int i = 0; i < 8; ++i)
+    scratch_.Write(absl::StrFormat("gzip/%d.csv.gz", i), MixedTable(i == 3 ? 200000 : 50, i));
+  const auto summary = Json(
+      "train --holdout 0 --device cpu --checkpoint-steps 0 --label y --model-type wide --ranks 4 --epochs 3 "
+      "--train-batch-size 4096 --train-files gzip");
+  int64_t parsed = 0;
+  for (const auto& rank : summary["by_rank"]) parsed += rank["rows_parsed"].get<int64_t>();
+  EXPECT_EQ(parsed, 200350);
+}
+
+TEST_F(SharedWorkTest, TheNumberOfStreamsIsSavedAndTooFewAreNamed) {
+  for (int i = 0; i < 4; ++i) scratch_.Write(absl::StrFormat("gzip/%d.csv.gz", i), MixedTable(100, i));
+  const std::string job = "train --holdout 0 --device cpu --label y --train-files gzip ";
+  Ok(job + "--job-dir job --train-steps 1");
+  EXPECT_EQ(Json(job + "--job-dir job --train-steps 2 --set input.parallel_streams=32")["resumed_from"], 1);
+  EXPECT_THAT(
+      Json(job + "--job-dir other --train-steps 1 --ranks 3 --set input.parallel_streams=2")["warnings"]
+          .dump(),
+      testing::HasSubstr("only 2 of the 3 ranks read"));
 }
 
 TEST_F(SharedWorkTest, BagsOfVeryUnevenLengthAreCutAlikeOnAnyRanks) {

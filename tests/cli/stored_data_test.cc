@@ -58,7 +58,7 @@ TEST_F(SavedModelTest, Version3GoesOnWithItsNextRow) {
   std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v3"), scratch_.Path(""));
   const std::string predict = "predict --model . --files rows-0.csv --device cpu";
   ExpectClose(Ok(predict), scratch_.Read("predictions.csv"), 1e-5);
-  const auto summary = Json("train job.txtpb --train-steps 40 --ranks 3");
+  const auto summary = Json("train job.txtpb --train-steps 40 --ranks 2");
   EXPECT_EQ(summary["resumed_from"], 11);
   EXPECT_TRUE(summary["warnings"].empty()) << summary["warnings"];
   ExpectClose(Ok(predict), scratch_.Read("predictions-at-40.csv"), 1e-4);

@@ -78,6 +78,24 @@ TEST_F(CudaFaultsTest, GraphsAreRecordedOnceAndGiveTheBitsOfPlainLaunches) {
   }
 }
 
+TEST_F(CudaFaultsTest, SeveralGpusRecordTheirGraphsOnceToo) {
+  if (!RequireGpus(3)) return;
+  for (const char* placement : {"split", "whole", "replicated", "split --set machine.device_cache=1KiB"}) {
+    SCOPED_TRACE(placement);
+    const std::string job = Train(
+        "--ranks 3 --optimizer adam --dropout 0.2 --train-batch-size 32 --set training.warmup_steps=15 "
+        "--set deterministic=true --placement " +
+        std::string(placement));
+    Ok(Mocked("log", job + " --train-steps 9"));
+    const auto early_captures = Count("capture");
+    EXPECT_GT(early_captures, 0);
+    const std::string expected = PredictionsAfter(Mocked("log", job));
+    EXPECT_EQ(Count("capture"), early_captures);
+    EXPECT_EQ(PredictionsAfter(job + " --set machine.cuda_graphs=false"), expected);
+    ExpectClose(PredictionsAfter(job + " --device cpu"), expected, 2e-3);
+  }
+}
+
 TEST_F(CudaFaultsTest, LargeBuffersArePinnedInPieces) {
   // Both the layers, which are copied, and the host's rows, which kernels read, take several pieces.
   const std::string job = Train(

@@ -256,7 +256,9 @@ TEST_F(ReaderTest, ReadsManyGzipMembersWithNamesAndExtraFields) {
         10, std::string{static_cast<char>(extra.size()), 0} + extra + std::string(i % 97, 'n') + '\0');
   }
   EXPECT_EQ(Read(joined), rows);
-  EXPECT_THAT(ErrorOf(joined + "text that is no member"), HasSubstr("no gzip header starts there"));
+  EXPECT_THAT(ErrorOf(joined + "text that is no member"), HasSubstr("something else follows"));
+  EXPECT_THAT(ErrorOf(joined + "\x1f and no header"), HasSubstr("no gzip header starts there"));
+  for (const size_t zeros : {1, 4, 40'000}) EXPECT_EQ(Read(joined + std::string(zeros, '\0')), rows);
   EXPECT_THAT(ErrorOf(joined + "\x1f"), HasSubstr("cut short"));
   joined[joined.size() - 6] ^= 1;
   EXPECT_THAT(ErrorOf(joined), HasSubstr("the checksum is wrong"));
@@ -400,7 +402,8 @@ TEST_F(ReaderTest, ALongCellOfRowsIsNeverMisread) {
   std::string cell;
   for (int i = 0; i < 3000; ++i) cell += "1,2\n";
   const std::string text = "a,b\n0,\"" + cell + "x\"\n3,4\n";
-  EXPECT_THAT(ErrorOf(text, {.order = {true}}), HasSubstr("input.quoted_line_breaks=true"));
+  EXPECT_THAT(ErrorOf(text, {.order = {true}, .stream = {.max_bad_rows = 10}}),
+              HasSubstr("input.quoted_line_breaks=true"));
   EXPECT_THAT(Sorted(Read(text, {.order = {.shuffle = true, .quoted_line_breaks = true}})),
               ElementsAre("0~" + cell + "x", "3~4"));
 }

@@ -93,5 +93,27 @@ TEST(KeyMapTest, EvictsByLastStepAndThenByKey) {
   }
 }
 
+TEST(KeyMapTest, AgesOutlastTheNumbersOfSteps) {
+  ThreadPool pool(1);
+  const std::unique_ptr<Backend> backend = CreateCpuBackend(pool);
+  MemoryPlan plan(DeviceKind::kCpu);
+  RecentKeys keys(plan, 1, 9, true, 15);
+  Must(plan.Allocate(*backend));
+  Recent plain(9);
+  std::mt19937 random(1);
+  for (int step = 0; step < 500; ++step) {
+    const uint64_t key = random() % 14;
+    ASSERT_EQ(keys.Find(key) != RecentKeys::kNone, plain.steps.contains(key)) << "step " << step;
+    if (plain.steps.contains(key)) {
+      keys.Renew(keys.Find(key));
+      plain.steps[key] = step;
+    } else {
+      keys.Claim(0, 9, key);
+      plain.Add(key, step);
+    }
+    keys.EndStep();
+  }
+}
+
 }  // namespace
 }  // namespace tessera::engine::test

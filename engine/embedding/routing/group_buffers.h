@@ -38,9 +38,9 @@ class GroupBuffers {
 
 // What all batches share.
 struct SparseScratch {
-  void Plan(MemoryPlan& plan, uint64_t keys, int max_dim) {
-    plan.OnDevice(kScratchPurpose, GroupingScratchWords(plan.device(), keys), grouping);
-    plan.OnDevice(kScratchPurpose, RowUpdateScratchFloats(plan.device(), keys, max_dim), update);
+  void Plan(MemoryPlan& plan, uint64_t sorted_keys, uint64_t summed_keys, int max_dim) {
+    plan.OnDevice(kScratchPurpose, GroupingScratchWords(plan.device(), sorted_keys), grouping);
+    plan.OnDevice(kScratchPurpose, RowUpdateScratchFloats(plan.device(), summed_keys, max_dim), update);
   }
 
   std::span<uint64_t> grouping;

@@ -16,7 +16,7 @@ class LocalLookup final : public Lookup {
       batch.groups.Plan(plan, kBatchesPurpose, keys, limits.format.has_bag_weights, tables.has_half_rows());
       plan.OnDevice(kBatchesPurpose, keys, batch.slots);
     }
-    scratch_.Plan(plan, keys, tables.device_view().max_dim);
+    scratch_.Plan(plan, keys, keys, tables.device_view().max_dim);
   }
 
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) override {

@@ -21,10 +21,12 @@ class Lookup {
   // The most floats that Update passes to AllReduce.
   virtual uint64_t most_reduced_floats() const { return 0; }
 
+  // Does what Prepare has put off for an earlier batch. Call it before anything else changes the caches.
+  virtual absl::Status CatchUp(const Worker& /*worker*/) { return absl::OkStatus(); }
   // Queues the upload of a filled batch, and its keys-only work, on the key stream. It may run during an
   // earlier batch's step, and may replace the batch's keys.
   virtual absl::Status Prepare(const Worker& worker, Batch& batch, Use use) = 0;
-  // As the Backend's Pool and UpdateRows.
+  // As the Backend's Pool and UpdateRows. Rules that have `current` may be replayed.
   virtual absl::Status Pool(const Worker& worker, const Batch& batch, const PoolOperands& op) = 0;
   virtual absl::Status Update(const Worker& worker, const Batch& batch, const RowRules& rules,
                               const RowGradients& gradients) = 0;

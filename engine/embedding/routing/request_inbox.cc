@@ -1,76 +1,70 @@
 #include "engine/embedding/routing/request_inbox.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
-
-#include "kernels/cpu/for_each_table.h"
 
 namespace tessera::engine {
 
 RequestInbox::RequestInbox(MemoryPlan& plan, const EmbeddingTables& tables, const RequestLimits& limits)
     : tables_(tables), limits_(limits), ranks_(tables.sharding().ranks) {
-  plan.OnHost(kExchangePurpose, ranks_ * table_count(), demands_);
-  plan.OnHost(kExchangePurpose, ranks_ * table_count(), first_words_);
-  plan.OnHost(kExchangePurpose, limits.received.words + limits.replicas_received.words, words_);
+  plan.OnHost(kExchangePurpose, ranks_ * table_count(), bundles_);
+  plan.OnBoth(kExchangePurpose, limits.received.words + limits.replicas_received.words, words_);
   plan.OnHost(kExchangePurpose, static_cast<uint64_t>(ranks_) * limits.rounds, reply_sizes_);
 }
 
 void RequestInbox::Expect() {
   uint32_t word = 0;
+  sent_.clear();
   for (const bool replicas : {false, true}) {
-    std::vector<std::span<uint32_t>>& messages = replicas ? replicas_sent_ : sent_;
-    messages.clear();
     for (int asker = 0; asker < ranks_; ++asker) {
       const uint32_t first = word;
       for (size_t t = 0; t < table_count(); ++t) {
-        if ((KindOf(t) == Placement::kReplicated) != replicas) continue;
-        first_words_[asker * table_count() + t] = std::exchange(word, word + demands(asker)[t].words);
+        const Route& route = limits_.routes[t];
+        Bundle& bundle = bundles(asker)[t];
+        if (route.is_replicated() == replicas)
+          bundle.first_word = std::exchange(word, word + route.Words(bundle.requests, bundle.keys));
       }
-      messages.push_back(words_.subspan(first, word - first));
+      sent_.push_back(words_.device.subspan(first, word - first));
     }
   }
 }
 
-std::span<const uint32_t> RequestInbox::Words(int asker, size_t table) const {
-  return words_.subspan(first_words_[asker * table_count() + table], demands(asker)[table].words);
-}
-
 // Only a split table is ever cut at a key above 0.
-RequestInbox::Part RequestInbox::PartBetween(int asker, size_t table, Cut from, Cut to) const {
+Bundle RequestInbox::PartBetween(int asker, size_t table, Cut from, Cut to) const {
   const bool is_outside = table < from.table || table > to.table || (table == to.table && to.key == 0);
-  if (is_outside || KindOf(table) == Placement::kReplicated) return {};
-  const std::span<const uint32_t> words = Words(asker, table);
-  if (KindOf(table) == Placement::kWhole) {
-    const Demand demand = demands(asker)[table];
-    return {words, demand.requests, (demand.words - demand.requests) / (limits_.SendsWeights(table) ? 2 : 1)};
-  }
-  const std::span part(
-      table == from.table ? std::lower_bound(words.begin(), words.end(), from.key) : words.begin(),
-      table == to.table ? std::lower_bound(words.begin(), words.end(), to.key) : words.end());
-  return {part, static_cast<uint32_t>(part.size()), static_cast<uint32_t>(part.size())};
+  if (is_outside || limits_.routes[table].is_replicated()) return {};
+  const Bundle& bundle = bundles(asker)[table];
+  if (limits_.routes[table].is_whole()) return bundle;
+  const std::span<const uint32_t> keys = words_.host.subspan(bundle.first_word, bundle.keys);
+  const auto before = [&](Cut cut) {
+    return cut.key == 0 ? 0 : static_cast<uint32_t>(std::ranges::lower_bound(keys, cut.key) - keys.begin());
+  };
+  const uint32_t begin = table == from.table ? before(from) : 0;
+  const uint32_t count = (table == to.table ? before(to) : bundle.keys) - begin;
+  return {count, count, bundle.first_word + begin};
 }
 
 Volume RequestInbox::VolumeBetween(size_t table, Cut from, Cut to) const {
   Volume volume;
   for (int asker = 0; asker < ranks_; ++asker) {
-    const Part part = PartBetween(asker, table, from, to);
+    const Bundle part = PartBetween(asker, table, from, to);
     volume = volume + Volume{part.keys, uint64_t{part.requests} * ReplyFloats(tables_.tables()[table])};
   }
   return volume;
 }
 
-void RequestInbox::CutRounds() {
+absl::Status RequestInbox::CutRounds(Backend& backend) {
   cuts_.assign(1, {});
   Volume taken;
   for (size_t t = 0; t < table_count(); ++t) {
-    const auto fits_up_to = [&](Cut to) {
-      const Volume volume = taken + VolumeBetween(t, cuts_.back(), to);
-      return volume.keys <= limits_.round.keys && volume.floats <= limits_.round.floats;
-    };
+    const auto fits_up_to = [&](Cut to) { return Fits(taken + VolumeBetween(t, cuts_.back(), to)); };
     while (!fits_up_to({t + 1})) {
+      if (cuts_.size() == 1) {
+        words_.Download(backend, Stream::kKeys, replica_requests(0).data() - words_.device.data());
+        TESSERA_RETURN_IF_ERROR(backend.Finish());
+      }
       uint32_t fitting = cuts_.back().table == t ? cuts_.back().key : 0;
-      uint32_t too_far = KindOf(t) == Placement::kSplit ? tables_.tables()[t].key_count : 0;
+      uint32_t too_far = limits_.routes[t].is_whole() ? 0 : tables_.tables()[t].key_count;
       while (too_far > fitting + 1) {
         const uint32_t middle = fitting + (too_far - fitting) / 2;
         (fits_up_to({t, middle}) ? fitting : too_far) = middle;
@@ -82,7 +76,7 @@ void RequestInbox::CutRounds() {
   }
   cuts_.push_back({table_count()});
 
-  std::fill(reply_sizes_.begin(), reply_sizes_.end(), 0);
+  std::ranges::fill(reply_sizes_, 0);
   for (int round = 0; round < rounds(); ++round) {
     for (int asker = 0; asker < ranks_; ++asker) {
       for (size_t t = cuts_[round].table; t <= cuts_[round + 1].table && t < table_count(); ++t) {
@@ -91,81 +85,54 @@ void RequestInbox::CutRounds() {
       }
     }
   }
+  return absl::OkStatus();
 }
 
-void RequestInbox::ListRound(ThreadPool& pool, int round, RequestList& list) const {
-  const Cut from = cuts_[round];
-  const Cut to = cuts_[round + 1];
-  std::vector<uint32_t> first_replies(table_count() * ranks_);
-  const std::span<uint32_t> starts = list.table_starts.host;
-  std::fill(starts.begin(), starts.end(), 0);
-  uint32_t reply = 0;
-  for (int asker = 0; asker < ranks_; ++asker) {
-    for (size_t t = 0; t < table_count(); ++t) {
-      const Part part = PartBetween(asker, t, from, to);
-      first_replies[t * ranks_ + asker] =
-          std::exchange(reply, reply + part.requests * ReplyFloats(tables_.tables()[t]));
-      starts[t + 1] += part.keys;
+void RequestInbox::ListRound(Backend& backend, const Routing& routing, int round, RequestList& list) const {
+  std::vector<uint32_t> next_replies(ranks_);
+  for (int asker = 1; asker < ranks_; ++asker)
+    next_replies[asker] = next_replies[asker - 1] + reply_sizes(asker - 1)[round];
+  uint32_t requests = 0;
+  uint32_t keys = 0;
+  for (size_t t = 0; t < table_count(); ++t) {
+    list.table_starts.host[t] = keys;
+    for (int asker = 0; asker < ranks_; ++asker) {
+      Bundle& part = list.bundles.host[t * ranks_ + asker] =
+          PartBetween(asker, t, cuts_[round], cuts_[round + 1]);
+      part.first_request = std::exchange(requests, requests + part.requests);
+      part.first_use = std::exchange(keys, keys + part.keys);
+      part.first_reply = next_replies[asker];
+      next_replies[asker] += part.requests * ReplyFloats(tables_.tables()[t]);
     }
   }
-  for (size_t t = 0; t < table_count(); ++t) starts[t + 1] += starts[t];
-
-  ForEachTable(pool, table_count(), list.size(), [&](int t) {
-    const Table table = tables_.tables()[t];
-    const bool has_sizes = KindOf(t) == Placement::kWhole;
-    const bool has_weights = has_sizes && limits_.SendsWeights(t);
-    uint32_t position = starts[t];
-    for (int asker = 0; asker < ranks_; ++asker) {
-      const std::span<const uint32_t> words = PartBetween(asker, t, from, to).words;
-      uint32_t segment = first_replies[t * ranks_ + asker] + table.dim;
-      for (auto word = words.begin(); word != words.end(); segment += ReplyFloats(table)) {
-        const uint32_t first = position;
-        for (uint32_t left = has_sizes ? *word++ : 1; left > 0; --left, ++position) {
-          list.keys.host[position] = *word++;
-          list.segments.host[position] = segment;
-        }
-        for (uint32_t i = first; limits_.has_weights && i < position; ++i) {
-          list.weights.host[i] = has_weights ? std::bit_cast<float>(*word++) : 1;
-        }
-      }
-    }
-  });
+  list.table_starts.host.back() = keys;
+  if (keys > 0) backend.ListRequests(list.Upload(backend, routing, words_.device.data()));
 }
 
-uint32_t RequestInbox::ListReplicas(ThreadPool& pool, std::span<cpu::KeyUse> scratch,
-                                    RequestList& list) const {
-  std::vector<std::span<cpu::KeyUse>> used(table_count());
-  size_t asked = 0;
+uint32_t RequestInbox::ListReplicas(Backend& backend, const Routing& routing, uint32_t first_reply,
+                                    std::span<uint64_t> scratch, RequestList& list) const {
+  uint32_t requests = 0;
+  uint32_t places = 0;
+  uint32_t floats = 0;
   for (size_t t = 0; t < table_count(); ++t) {
-    size_t count = 0;
-    for (int asker = 0; asker < ranks_ && KindOf(t) == Placement::kReplicated; ++asker) {
-      count += demands(asker)[t].words;
-    }
-    used[t] = scratch.subspan(2 * std::exchange(asked, asked + count), count);
-  }
-  ForEachTable(pool, table_count(), asked, [&](int t) {
-    if (used[t].empty()) return;
-    cpu::KeyUse* end = used[t].data();
+    list.table_starts.host[t] = places;
+    const uint32_t earlier = requests;
     for (int asker = 0; asker < ranks_; ++asker) {
-      for (const uint32_t key : Words(asker, t)) *end++ = cpu::MakeUse(key, 0);
+      Bundle& part = list.bundles.host[t * ranks_ + asker] =
+          limits_.routes[t].is_replicated() ? bundles(asker)[t] : Bundle();
+      part.first_request = std::exchange(requests, requests + part.requests);
+      part.first_reply = first_reply + floats;
     }
-    const auto count = static_cast<uint32_t>(used[t].size());
-    cpu::KeyUse* sorted = cpu::SortByKey(used[t].data(), end, count, tables_.tables()[t].key_count);
-    used[t] = {sorted, std::unique(sorted, sorted + count)};
-  });
-
-  uint32_t position = 0;
-  uint32_t reply = 0;
-  for (size_t t = 0; t < table_count(); ++t) {
-    const Table& table = tables_.tables()[t];
-    list.table_starts.host[t] = position;
-    for (const cpu::KeyUse use : used[t]) {
-      list.keys.host[position] = cpu::KeyOf(use);
-      list.segments.host[position++] = std::exchange(reply, reply + ReplyFloats(table)) + table.dim;
-    }
+    const uint32_t count = std::min(requests - earlier, limits_.routes[t].key_range);
+    places += count;
+    floats += count * ReplyFloats(tables_.tables()[t]);
   }
-  list.table_starts.host.back() = position;
-  return reply;
+  list.table_starts.host.back() = places;
+  if (places == 0) return 0;
+  backend.ListReplicas({list.Upload(backend, routing, words_.device.data()), tables_.sharding().rank,
+                        list.table_starts.device.data()},
+                       scratch);
+  return floats;
 }
 
 }  // namespace tessera::engine

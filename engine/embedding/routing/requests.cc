@@ -45,10 +45,14 @@ Volume MostBags(const EmbeddingTables& tables, const BatchCapacity& batch, bool 
 
 }  // namespace
 
-RequestLimits::RequestLimits(const EmbeddingTables& tables, const BatchLimits& limits)
-    : single_tables(limits.format.single_tables) {
-  for (size_t t = single_tables; t < tables.tables().size(); ++t) {
-    has_weights |= limits.format.has_bag_weights && tables.sharding().tables[t].kind == Placement::kWhole;
+RequestLimits::RequestLimits(const EmbeddingTables& tables, const BatchLimits& limits) {
+  for (int t = 0; t < std::ssize(tables.tables()); ++t) {
+    const Sharding& sharding = tables.sharding();
+    Route& route = routes.emplace_back(
+        sharding.tables[t], static_cast<uint32_t>(sharding.KeyRange(tables.spec().features.tables[t])));
+    route.sends_weights =
+        limits.format.has_bag_weights && t >= limits.format.single_tables && route.is_whole();
+    has_weights |= route.sends_weights;
   }
   const uint64_t ranks = tables.sharding().ranks;
   const BatchCapacity& whole = limits.whole;

@@ -1,13 +1,8 @@
-// What ranks ask of each other's tables, and how much of it there can be.
-//
-// A request is for one distinct row of a split or replicated table, or for the sum of one bag of a whole
-// table. Its reply is an embedding and then a wide weight, and its gradient later comes back in the same
-// form. On the wire, the first kind is the key as its owner knows it, in ascending order; the second is the
-// bag's size, its keys and, if the job's bags have weights, their bits. Requests go table by table, and
-// replies in the order of the requests.
+// How much ranks can ask of each other. kernels/routing_operands.h has the protocol.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "engine/batches/batch.h"
 #include "engine/embedding/tables/embedding_tables.h"
@@ -16,14 +11,6 @@ namespace tessera::engine {
 
 inline constexpr MemoryPlan::Purpose kExchangePurpose{
     "exchange between ranks", "lower `training.train_batch_size` and `training.eval_batch_size`"};
-
-inline uint32_t ReplyFloats(const Table& table) { return table.dim + table.wide; }
-
-// One rank's requests to another for one table.
-struct Demand {
-  uint32_t requests = 0;
-  uint32_t words = 0;
-};
 
 struct Volume {
   uint64_t keys = 0;
@@ -39,11 +26,8 @@ struct Volume {
 struct RequestLimits {
   RequestLimits(const EmbeddingTables& tables, const BatchLimits& limits);
 
-  // Whether the requests for a whole table carry weights.
-  bool SendsWeights(size_t table) const { return has_weights && table >= single_tables; }
-
-  size_t single_tables = 0;
-  bool has_weights = false;  // Whether any does.
+  std::vector<Route> routes;  // For each table.
+  bool has_weights = false;   // Whether any sends them.
 
   Volume asked;     // Of split and whole tables.
   Volume received;  // For those that this rank holds.

@@ -1,8 +1,8 @@
-// Looks up rows that other ranks hold. requests.h has the protocol.
+// Looks up rows that other ranks hold. kernels/routing_operands.h has the protocol.
 //
-//   ahead, on the host:  sort keys -> exchange requests -> cut them into rounds -> group them by row
-//   forward:             gather -> exchange replies -> pool them
-//   backward:            sum by request -> exchange; allreduce the replicated rows' -> update
+//   ahead:     route keys -> exchange counts, on the host -> exchange requests -> list and group them
+//   forward:   gather -> exchange replies -> pool them
+//   backward:  sum by request -> exchange; allreduce the replicated rows' -> update
 #include <algorithm>
 #include <array>
 #include <deque>
@@ -21,6 +21,12 @@ constexpr RowRules kSumming{{.rate = -1}, {.rate = -1}};
 // An array of replies, as the gradients of the segments of a RequestList.
 RowGradients GradientsIn(const float* replies) { return {{replies, 0, 0, 1}, {replies, 0, 0, 1}}; }
 
+void Replay(Backend& backend, const RowRules& rules, std::unique_ptr<Recording>& recording,
+            const WorkKey& key, absl::FunctionRef<void()> work) {
+  rules.embedding.current == nullptr ? work()
+                                     : backend.LaunchTogether(Stream::kCompute, recording, key, work);
+}
+
 class ShardedLookup final : public Lookup {
  public:
   ShardedLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits)
@@ -34,11 +40,12 @@ class ShardedLookup final : public Lookup {
     plan.OnDevice(kExchangePurpose, staged_floats_, staged_);
     plan.OnDevice(kExchangePurpose, limits_.round.floats + 1, replies_);
     plan.OnBoth(kExchangePurpose, tables.tables().size(), served_tables_);
-    plan.OnHost(kExchangePurpose, 2 * limits_.replicas_received.keys, replica_scratch_);
-    if (tables.use() != Use::kTraining) return;
-    scratch_.Plan(
-        plan, std::max({limits.share.Keys(limits.format), limits_.round.keys, limits_.replicas_used.keys}),
-        tables.device_view().max_dim);
+    const uint64_t own_keys = limits.share.Keys(limits.format);
+    const uint64_t summed = tables.use() == Use::kTraining
+                                ? std::max({own_keys, limits_.round.keys, limits_.replicas_used.keys})
+                                : 0;
+    const uint64_t replicas = plan.device() == DeviceKind::kCpu ? limits_.replicas_received.keys : 0;
+    scratch_.Plan(plan, std::max({own_keys, summed, replicas}), summed, tables.device_view().max_dim);
   }
 
   absl::Status Start(Backend& backend) override {
@@ -46,7 +53,10 @@ class ShardedLookup final : public Lookup {
       return DoesNotFit(
           "a rank's part of a batch could take over 2^31 values to exchange; lower the batch size");
     }
-    router_.Start(backend);
+    TESSERA_RETURN_IF_ERROR(router_.Start(backend));
+    for (Slot& slot : slots_) {
+      TESSERA_ASSIGN_OR_RETURN(slot.loaded, backend.CreateEvent());
+    }
     for (size_t t = 0; t < served_tables_.host.size(); ++t) {
       Table& table = served_tables_.host[t] = tables_.tables()[t];
       table.input_column = -table.dim;      // A reply's embedding lies just before its segment.
@@ -71,36 +81,48 @@ class ShardedLookup final : public Lookup {
 
   uint64_t most_reduced_floats() const override { return limits_.replicas_used.floats; }
 
+  absl::Status CatchUp(const Worker& worker) override {
+    Slot* const slot = std::exchange(listed_, nullptr);
+    if (slot == nullptr) return absl::OkStatus();
+    // The other ranks must hear of a failure before this one goes on with the steps that are ready.
+    const absl::Status loaded = LoadRound(worker, *slot);
+    return loaded.ok() ? loaded : worker.hosts.Agree(loaded);
+  }
+
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) override {
+    TESSERA_RETURN_IF_ERROR(CatchUp(worker));
+    Backend& backend = worker.backend;
     Slot& slot = slots_[batch.slot()];
     slot.use = use;
-    router_.Route(worker.pool, batch);
-    TESSERA_RETURN_IF_ERROR(ExchangeRequests(worker.hosts, slot));
-    slot.replica_floats = slot.inbox.ListReplicas(worker.pool, replica_scratch_, slot.replicas);
-    router_.PlaceReplicas(worker.pool, batch, slot.replicas.host_view());
-    router_.Upload(worker.backend, batch, use);
-    batch.Upload(worker.pool, worker.backend);
-    UploadAndGroup(worker.backend, slot.replicas, use);
-    // The other ranks must hear of a failure before this one goes on with the steps that are ready.
-    const absl::Status loaded = LoadRound(worker, slot, 0);
-    return loaded.ok() ? loaded : worker.hosts.Agree(loaded);
+    slot.routing = router_.RoutingOf(batch.slot());
+    batch.Upload(worker.pool, backend);
+    absl::Status status = router_.RouteKeys(backend, batch, use, scratch_.grouping);
+    if (status.ok()) status = ExchangeRequests(worker, slot);
+    if (!status.ok()) return worker.hosts.Agree(status);
+    slot.replica_floats = slot.inbox.ListReplicas(backend, slot.routing, router_.FirstFloat(batch, ranks_),
+                                                  scratch_.grouping, slot.replicas);
+    Group(backend, slot.replicas, use);
+    ListRound(backend, slot, 0);
+    listed_ = &slot;
+    // A cache needs the keys on the host, and they follow the last step through NCCL. To wait for them before
+    // the next step is queued would leave the GPU idle.
+    return tables_.has_caches() && backend.kind() != DeviceKind::kCpu ? absl::OkStatus() : CatchUp(worker);
   }
 
   absl::Status Pool(const Worker& worker, const Batch& batch, const PoolOperands& op) override {
     Slot& slot = slots_[batch.slot()];
+    if (listed_ == &slot) TESSERA_RETURN_IF_ERROR(CatchUp(worker));
+    worker.backend.Await(Stream::kCompute, *slot.loaded);
     for (int round = 0; round < slot.rounds; ++round) {
       if (round < slot.inbox.rounds()) {
         TESSERA_RETURN_IF_ERROR(SwitchToRound(worker, slot, round));
-        worker.backend.Gather(ServedTables(), slot.round.device_view(), replies_.data());
+        Gather(worker.backend, slot.round, replies_.data());
       }
       worker.devices.Exchange(ServedReplies(slot, round), StagedReplies(batch, round));
-      if (round == 0) {
-        worker.backend.Gather(ServedTables(), slot.replicas.device_view(), StagedReplicas(batch).data());
-      }
+      if (round == 0) Gather(worker.backend, slot.replicas, staged_.data());
       TESSERA_RETURN_IF_ERROR(worker.devices.Join());
     }
-    if (batch.examples() > 0)
-      worker.backend.Pool(router_.StagedTables(batch, staged_.data()).ByFeature(), batch.keys(), op);
+    if (batch.examples() > 0) worker.backend.Pool(StagedTables(slot).ByFeature(), batch.keys(), op);
     return absl::OkStatus();
   }
 
@@ -110,8 +132,10 @@ class ShardedLookup final : public Lookup {
     Backend& backend = worker.backend;
     const std::span<float> replicas = StagedReplicas(batch);
     backend.Clear({staged_.data(), replicas.data() + replicas.size()});
-    backend.UpdateRows(router_.StagedTables(batch, staged_.data()), kSumming, batch.keys(),
-                       router_.Groups(batch), gradients, scratch_.update.data());
+    Replay(backend, rules, slot.summing, {batch.examples(), batch.keys().key_count}, [&] {
+      backend.UpdateRows(StagedTables(slot), kSumming, batch.keys(), slot.routing.groups, gradients,
+                         scratch_.update.data());
+    });
     worker.devices.AllReduce(replicas);
     // Backwards, since the last round is still loaded.
     for (int round = slot.rounds - 1; round >= 0; --round) {
@@ -121,7 +145,7 @@ class ShardedLookup final : public Lookup {
       TESSERA_RETURN_IF_ERROR(SwitchToRound(worker, slot, round));
       Apply(backend, slot.round, rules, replies_.data());
     }
-    Apply(backend, slot.replicas, rules, replicas.data());
+    Apply(backend, slot.replicas, rules, staged_.data());
     return absl::OkStatus();
   }
 
@@ -129,15 +153,18 @@ class ShardedLookup final : public Lookup {
   struct Slot {
     Slot(MemoryPlan& plan, const EmbeddingTables& tables, const RequestLimits& limits)
         : inbox(plan, tables, limits) {
-      round.Plan(plan, tables, limits.round.keys, limits.has_weights);
-      replicas.Plan(plan, tables, limits.replicas_used.keys, false);
+      round.Plan(plan, tables, limits.round.keys, limits.has_weights, tables.has_caches());
+      replicas.Plan(plan, tables, limits.replicas_used.keys, false, false);
       plan.OnHost(kExchangePurpose, static_cast<uint64_t>(tables.sharding().ranks) * limits.rounds, expected);
     }
 
     Use use = Use::kScoring;
+    Routing routing;
+    std::unique_ptr<Recording> summing;
     RequestInbox inbox;
     RequestList round;
     int loaded_round = 0;
+    std::unique_ptr<Event> loaded;  // Behind the latest work on `round`.
     RequestList replicas;
     uint32_t replica_floats = 0;
     std::span<uint32_t> expected;  // [owners, rounds]: the floats that this rank gets.
@@ -156,18 +183,21 @@ class ShardedLookup final : public Lookup {
     return messages;
   }
 
-  absl::Status ExchangeRequests(HostCommunicator& hosts, Slot& slot) {
+  absl::Status ExchangeRequests(const Worker& worker, Slot& slot) {
+    HostCommunicator& hosts = worker.hosts;
     RequestInbox& inbox = slot.inbox;
-    hosts.Exchange(ForEachRank([&](int peer) { return router_.demands(peer); }),
-                   ForEachRank([&](int peer) { return inbox.demands(peer); }));
+    hosts.Exchange(ForEachRank([&](int peer) { return router_.bundles(peer); }),
+                   ForEachRank([&](int peer) { return inbox.bundles(peer); }));
     TESSERA_RETURN_IF_ERROR(hosts.Join());
     inbox.Expect();
-    hosts.Exchange(ForEachRank([&](int peer) { return router_.requests(peer); }),
-                   ForEachRank([&](int peer) { return inbox.requests(peer); }));
-    hosts.Exchange(ForEachRank([&](int /*peer*/) { return router_.replica_requests(); }),
-                   ForEachRank([&](int peer) { return inbox.replica_requests(peer); }));
-    TESSERA_RETURN_IF_ERROR(hosts.Join());
-    inbox.CutRounds();
+    std::vector<Message> sends = ForEachRank([&](int peer) { return router_.requests(peer); });
+    std::vector<Message> receives = ForEachRank([&](int peer) { return inbox.requests(peer); });
+    for (int peer = 0; peer < ranks_; ++peer) {
+      sends.push_back(Message::Of(peer, router_.replica_requests()));
+      receives.push_back(Message::Of(peer, inbox.replica_requests(peer)));
+    }
+    TESSERA_RETURN_IF_ERROR(worker.devices.ExchangeKeys(sends, receives));
+    TESSERA_RETURN_IF_ERROR(inbox.CutRounds(worker.backend));
     hosts.Exchange(ForEachRank([&](int peer) { return inbox.reply_sizes(peer); }),
                    ForEachRank([&](int peer) { return Expected(slot, peer); }));
     TESSERA_RETURN_IF_ERROR(hosts.Join());
@@ -178,20 +208,32 @@ class ShardedLookup final : public Lookup {
     return absl::OkStatus();
   }
 
-  void UploadAndGroup(Backend& backend, const RequestList& list, Use use) const {
-    if (list.size() == 0) return;
-    list.Upload(backend);
-    if (use != Use::kTraining) return;
-    backend.GroupKeys(ServedTables(), tables_.starting_rules(), list.device_view(), list.groups.view(),
-                      scratch_.grouping);
+  void Group(Backend& backend, RequestList& list, Use use) const {
+    if (list.size() == 0 || use != Use::kTraining) return;
+    backend.LaunchTogether(Stream::kKeys, list.grouping, {1, list.padded_size}, [&] {
+      backend.GroupKeys(ServedTables(), tables_.starting_rules(), list.device_view(list.padded_size),
+                        list.groups.view(), scratch_.grouping);
+    });
   }
 
-  absl::Status LoadRound(const Worker& worker, Slot& slot, int round) const {
-    slot.inbox.ListRound(worker.pool, round, slot.round);
-    TESSERA_RETURN_IF_ERROR(tables_.Fetch(worker, {.tables = served_tables_.host.data()},
-                                          slot.round.host_view(), slot.round.keys.host.data(), slot.use));
-    UploadAndGroup(worker.backend, slot.round, slot.use);
+  void ListRound(Backend& backend, Slot& slot, int round) const {
+    slot.inbox.ListRound(backend, slot.routing, round, slot.round);
     slot.loaded_round = round;
+    if (!tables_.has_caches()) return;
+    slot.round.keys.Download(backend, Stream::kKeys, slot.round.size());
+    backend.Record(Stream::kKeys, *slot.loaded);
+  }
+
+  absl::Status LoadRound(const Worker& worker, Slot& slot) const {
+    RequestList& list = slot.round;
+    if (tables_.has_caches()) {
+      TESSERA_RETURN_IF_ERROR(worker.backend.Wait(*slot.loaded));
+      TESSERA_RETURN_IF_ERROR(tables_.Fetch(worker, {.tables = served_tables_.host.data()}, list.host_view(),
+                                            list.keys.host.data(), slot.use));
+      list.keys.Upload(worker.backend, Stream::kKeys, list.size());
+    }
+    Group(worker.backend, list, slot.use);
+    worker.backend.Record(Stream::kKeys, *slot.loaded);
     return absl::OkStatus();
   }
 
@@ -199,16 +241,28 @@ class ShardedLookup final : public Lookup {
   absl::Status SwitchToRound(const Worker& worker, Slot& slot, int round) const {
     if (round == slot.loaded_round) return absl::OkStatus();
     TESSERA_RETURN_IF_ERROR(worker.backend.Finish());
-    TESSERA_RETURN_IF_ERROR(LoadRound(worker, slot, round));
+    ListRound(worker.backend, slot, round);
+    TESSERA_RETURN_IF_ERROR(LoadRound(worker, slot));
     return worker.backend.Finish();
   }
 
-  void Apply(Backend& backend, const RequestList& list, const RowRules& rules, const float* gradients) const {
-    if (list.size() == 0) return;
-    backend.UpdateRows(ServedTables(), rules, list.device_view(), list.groups.view(), GradientsIn(gradients),
-                       scratch_.update.data());
+  void Gather(Backend& backend, const RequestList& list, float* replies) const {
+    backend.Gather(ServedTables(), list.device_view(list.size()), replies);
   }
 
+  void Apply(Backend& backend, RequestList& list, const RowRules& rules, const float* gradients) const {
+    if (list.size() == 0) return;
+    Replay(backend, rules, list.updating, {1, list.padded_size}, [&] {
+      backend.UpdateRows(ServedTables(), rules, list.device_view(list.padded_size), list.groups.view(),
+                         GradientsIn(gradients), scratch_.update.data());
+    });
+  }
+
+  TableSet StagedTables(const Slot& slot) const {
+    TableSet tables = slot.routing.tables;
+    tables.values = staged_.data();
+    return tables;
+  }
   TableSet ServedTables() const {
     TableSet tables = tables_.device_view();
     tables.tables = tables.sparse_features = served_tables_.device.data();
@@ -241,11 +295,11 @@ class ShardedLookup final : public Lookup {
   const RequestLimits limits_;
   KeyRouter router_;
   std::deque<Slot> slots_;
+  Slot* listed_ = nullptr;  // Its first round is not loaded yet.
   uint64_t staged_floats_ = 0;
   std::span<float> staged_;   // The replies to this rank's requests, and then their gradients.
   std::span<float> replies_;  // This rank's replies of one round, and then their gradients.
   Mirrored<Table> served_tables_;
-  std::span<cpu::KeyUse> replica_scratch_;
   SparseScratch scratch_;
 };
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/cpu/for_each_table.h"
+#include "kernels/cpu/sort_uses.h"
 
 namespace tessera::engine {
 namespace {
@@ -38,7 +39,7 @@ ExactTranslator::ExactTranslator(MemoryPlan& plan, EmbeddingTables& tables, cons
     return singles * batch.examples + (singles < exact_.size() ? batch.bag_keys : 0);
   };
   asked_.Plan(plan, ids_in(limits.share), ranks_ * exact_.size());
-  served_.Plan(plan, ids_in(limits.whole), ranks_ * exact_.size());
+  if (ranks_ > 1) served_.Plan(plan, ids_in(limits.whole), ranks_ * exact_.size());
   plan.OnHost(kPurpose, ids_in(limits.whole), questions_);
 }
 
@@ -48,25 +49,18 @@ int ExactTranslator::OwnerOf(size_t index, uint64_t key) const {
              : tables_.sharding().tables[exact_[index]].SplitOwner(partitions_[index].Of(key), ranks_);
 }
 
-// Replaces each id by body(key, place), and counts them. Once the starts are set, `place` is the id's on the
-// asking side.
+// Calls body(bag, place_of), where place_of(key) is to be called on each of the bag's ids in turn, and counts
+// those. Once the starts are set, it gives the id's place on the asking side.
 template <typename Body>
-void ExactTranslator::ForEachId(ThreadPool& pool, Batch& batch, const Body& body) {
-  const KeyBatch view = batch.host_keys();
-  uint64_t* keys = batch.mutable_host_keys();
-  ForEachTable(pool, std::ssize(exact_), view.key_count, [&](size_t index) {
-    std::vector<uint32_t> counts(ranks_);
-    ForEachBag(tables_.host_view(), exact_[index], view, [&](Bag bag, uint32_t /*segment*/) {
-      uint32_t kept = bag.begin;
-      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
-        const int owner = OwnerOf(index, keys[i]);
-        const uint32_t place = asked_.starts[owner * exact_.size() + index] + counts[owner]++;
-        keys[kept] = body(std::exchange(keys[i], kNoKey), place);
-        if (kept < i && view.weights != nullptr) batch.set_bag_weight(kept, view.WeightOf(i));
-        kept += static_cast<uint32_t>(keys[kept] != kNoKey);
-      }
+void ExactTranslator::ForEachExactBag(ThreadPool& pool, const KeyBatch& batch, const Body& body) {
+  ForEachTable(pool, std::ssize(exact_), batch.key_count, [&](size_t index) {
+    std::vector<uint32_t> next(ranks_);
+    for (int owner = 0; owner < ranks_; ++owner) next[owner] = asked_.starts[owner * exact_.size() + index];
+    ForEachBag(tables_.host_view(), exact_[index], batch, [&](Bag bag, uint32_t /*segment*/) {
+      body(bag, [&](uint64_t key) { return next[OwnerOf(index, key)]++; });
     });
-    for (int owner = 0; owner < ranks_; ++owner) asked_.counts[owner * exact_.size() + index] = counts[owner];
+    for (size_t owner = 0, list = index; owner < next.size(); ++owner, list += exact_.size())
+      asked_.counts[list] = next[owner] - asked_.starts[list];
   });
 }
 
@@ -86,27 +80,27 @@ absl::Status ExactTranslator::Exchange(HostCommunicator& hosts, const Side& from
   return hosts.Join();
 }
 
-void ExactTranslator::Answer(ThreadPool& pool, Use use) {
+void ExactTranslator::Answer(ThreadPool& pool, const Side& served, Use use) {
   std::vector<std::span<KeyMap::Question>> lists;
   std::vector<uint64_t> evicted;
   size_t count = 0;
   for (size_t index = 0; index < exact_.size(); ++index) {
     const size_t first = count;
-    for (size_t list = index; list < served_.counts.size(); list += exact_.size())
-      count += served_.counts[list];
+    for (size_t list = index; list < served.counts.size(); list += exact_.size())
+      count += served.counts[list];
     lists.push_back(questions_.subspan(first, count - first));
     evicted.push_back(tables_.key_map(exact_[index]).counts().evicted);
   }
   ForEachTable(pool, std::ssize(exact_), static_cast<int64_t>(count), [&](size_t index) {
     auto next = lists[index].begin();
-    for (size_t list = index; list < served_.counts.size(); list += exact_.size()) {
-      for (uint32_t i = served_.starts[list]; i < served_.starts[list + 1]; ++i)
-        *next++ = {served_.keys[i], i};
+    for (size_t list = index; list < served.counts.size(); list += exact_.size()) {
+      for (uint32_t i = served.starts[list]; i < served.starts[list] + served.counts[list]; ++i)
+        *next++ = {served.keys[i], i};
     }
     tables_.key_map(exact_[index]).Answer(lists[index], use);
     const Table table = tables_.tables()[exact_[index]];
     for (const KeyMap::Question& id : lists[index]) {
-      served_.rows[id.position] =
+      served.rows[id.position] =
           id.row == RecentKeys::kNone ? id.row : static_cast<uint32_t>(table.WholeKey(id.row));
     }
   });
@@ -119,12 +113,7 @@ void ExactTranslator::Answer(ThreadPool& pool, Use use) {
   }
 }
 
-absl::Status ExactTranslator::Translate(const Worker& worker, Batch& batch, Use use) {
-  if (exact_.empty()) return absl::OkStatus();
-  ForEachId(worker.pool, batch, [](uint64_t key, uint32_t /*place*/) { return key; });
-  asked_.SetStarts();
-  ForEachId(worker.pool, batch, [&](uint64_t key, uint32_t place) { return asked_.keys[place] = key; });
-
+absl::Status ExactTranslator::AskOwners(const Worker& worker, Use use) {
   std::vector<Message> sends;
   std::vector<Message> receives;
   for (int peer = 0; peer < ranks_; ++peer) {
@@ -135,11 +124,39 @@ absl::Status ExactTranslator::Translate(const Worker& worker, Batch& batch, Use 
   TESSERA_RETURN_IF_ERROR(worker.hosts.Join());
   served_.SetStarts();
   TESSERA_RETURN_IF_ERROR(Exchange(worker.hosts, asked_, served_, &Side::keys));
-  Answer(worker.pool, use);
-  TESSERA_RETURN_IF_ERROR(Exchange(worker.hosts, served_, asked_, &Side::rows));
+  Answer(worker.pool, served_, use);
+  return Exchange(worker.hosts, served_, asked_, &Side::rows);
+}
 
-  ForEachId(worker.pool, batch, [&](uint64_t /*key*/, uint32_t place) {
-    return asked_.rows[place] == RecentKeys::kNone ? kNoKey : asked_.rows[place];
+absl::Status ExactTranslator::Translate(const Worker& worker, Batch& batch, Use use) {
+  if (exact_.empty()) return absl::OkStatus();
+  const KeyBatch view = batch.host_keys();
+  uint64_t* const keys = batch.mutable_host_keys();
+  if (ranks_ == 1) {  // Nothing travels, so the lists may have gaps.
+    for (size_t index = 0; index < exact_.size(); ++index)
+      asked_.counts[index] = cpu::CountKeys(tables_.host_view(), exact_[index], view);
+  } else {
+    ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
+      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) place_of(keys[i]);
+    });
+  }
+  asked_.SetStarts();
+  ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
+    for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i)
+      asked_.keys[place_of(keys[i])] = keys[i];
+  });
+  if (ranks_ == 1) {
+    Answer(worker.pool, asked_, use);
+  } else {
+    TESSERA_RETURN_IF_ERROR(AskOwners(worker, use));
+  }
+  ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
+    for (uint32_t i = bag.begin, kept = i; i < bag.end && keys[i] != kNoKey; ++i) {
+      const uint32_t row = asked_.rows[place_of(std::exchange(keys[i], kNoKey))];
+      if (row == RecentKeys::kNone) continue;
+      if (kept < i && view.weights != nullptr) batch.set_bag_weight(kept, view.WeightOf(i));
+      keys[kept++] = row;
+    }
   });
   return absl::OkStatus();
 }

@@ -33,11 +33,12 @@ class ExactTranslator {
 
   int OwnerOf(size_t index, uint64_t key) const;
   template <typename Body>
-  void ForEachId(ThreadPool& pool, Batch& batch, const Body& body);
+  void ForEachExactBag(ThreadPool& pool, const KeyBatch& batch, const Body& body);
   template <typename T>
   absl::Status Exchange(HostCommunicator& hosts, const Side& from, const Side& to,
                         std::span<T> Side::* values) const;
-  void Answer(ThreadPool& pool, Use use);
+  void Answer(ThreadPool& pool, const Side& served, Use use);
+  absl::Status AskOwners(const Worker& worker, Use use);
 
   EmbeddingTables& tables_;
   const int ranks_;

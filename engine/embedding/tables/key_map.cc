@@ -29,7 +29,7 @@ KeyMap::KeyMap(MemoryPlan& plan, const TableSpec& table, KeyShare share, Use use
   plan.OnHost(kExactPurpose, admit_count_ > 1 ? share.count : 0, sightings_);
 }
 
-void KeyMap::ForEachKey(absl::FunctionRef<bool(uint64_t, uint32_t)> visit) const {
+void KeyMap::ForEachKey(absl::FunctionRef<bool(uint64_t, uint32_t)> visit) {
   if (!rows_.ForEach([&](uint32_t row) { return visit(rows_.KeyAt(row), 0); })) return;
   candidates_.ForEach(
       [&](uint32_t candidate) { return visit(candidates_.KeyAt(candidate), sightings_[candidate]); });
@@ -43,7 +43,7 @@ void KeyMap::Restore(uint64_t key, uint32_t sightings) {
   const uint32_t partition = partitions_.Of(key);
   RecentKeys& keys = sightings == 0 ? rows_ : candidates_;
   const uint32_t number = keys.Claim(partition / step_, partitions_.CapacityOf(partition), key).number;
-  keys.Renew(number);
+  keys.EndStep();
   if (sightings > 0) sightings_[number] = sightings;
   counts_.rows += static_cast<uint64_t>(sightings == 0);
 }
@@ -74,32 +74,33 @@ void KeyMap::Admit(std::span<Question> uses) {
 }
 
 void KeyMap::Answer(std::span<Question> ids, Use use) {
-  if (use == Use::kTraining) {
-    std::sort(ids.begin(), ids.end(), [](const Question& a, const Question& b) { return a.key < b.key; });
-  }
-  constexpr size_t kAhead = 8;
+  constexpr size_t kAhead = 12;
+  size_t missing = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kAhead < ids.size()) rows_.Prefetch(ids[i + kAhead].key);
-    ids[i].row = i > 0 && ids[i].key == ids[i - 1].key ? ids[i - 1].row : rows_.Find(ids[i].key);
+    if (i + 2 * kAhead < ids.size()) {
+      rows_.PrefetchBucket(ids[i + 2 * kAhead].key);
+      rows_.PrefetchKey(ids[i + kAhead].key);
+    }
+    const uint32_t row = ids[i].row = rows_.Find(ids[i].key);
+    if (use != Use::kTraining) continue;
+    row == kNone ? std::swap(ids[missing++], ids[i]) : rows_.Renew(row);
   }
   if (use != Use::kTraining) return;
 
-  ForEachRun(ids, [&](std::span<Question> uses) {
-    Question& first = uses.front();
-    if (first.row != kNone) return rows_.Hold(first.row);
-    if (admit_count_ > 1) first.candidate = candidates_.Find(first.key);
-    if (first.candidate != kNone) candidates_.Hold(first.candidate);
+  // In ascending order, so that the order of the ids decides nothing.
+  std::ranges::sort(ids.first(missing), {}, &Question::key);
+  if (admit_count_ > 1) {
+    ForEachRun(ids.first(missing), [&](std::span<Question> uses) {
+      const uint32_t candidate = uses.front().candidate = candidates_.Find(uses.front().key);
+      if (candidate != kNone) candidates_.Renew(candidate);
+    });
+  }
+  ForEachRun(ids.first(missing), [&](std::span<Question> uses) {
+    Admit(uses);
+    for (Question& each : uses) each.row = uses.front().row;
   });
-  ForEachRun(ids, [&](std::span<Question> uses) {
-    if (uses.front().row == kNone) Admit(uses);
-  });
-  // In ascending order, so that keys are evicted by their last step and then by their value.
-  ForEachRun(ids, [&](std::span<Question> uses) {
-    const Question first = uses.front();
-    if (first.row != kNone) rows_.Renew(first.row);
-    if (first.candidate != kNone) candidates_.Renew(first.candidate);
-    for (Question& each : uses) each.row = first.row;
-  });
+  rows_.EndStep();
+  candidates_.EndStep();
 }
 
 }  // namespace tessera::engine

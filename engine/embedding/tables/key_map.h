@@ -44,7 +44,7 @@ class KeyMap {
 
   // Every key, in the order in which Restore takes them, with how often it was seen; 0 for one that has a
   // row. Stops when `visit` returns false.
-  void ForEachKey(absl::FunctionRef<bool(uint64_t key, uint32_t sightings)> visit) const;
+  void ForEachKey(absl::FunctionRef<bool(uint64_t key, uint32_t sightings)> visit);
   void Restore(uint64_t key, uint32_t sightings);
   uint32_t Find(uint64_t key) const { return rows_.Find(key); }
 

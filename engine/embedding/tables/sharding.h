@@ -7,25 +7,9 @@
 #include "engine/features/schema.h"
 #include "kernels/formulas/host_device.h"
 #include "kernels/formulas/keyed_random.h"
+#include "kernels/routing_operands.h"
 
 namespace tessera::engine {
-
-enum class Placement : uint8_t {
-  kReplicated,  // Every rank has every row.
-  kSplit,       // Keys go round the ranks.
-  kWhole,       // One rank has every row, and pools the bags.
-};
-
-struct TablePlacement {
-  Placement kind = Placement::kWhole;
-  int owner = 0;  // Of a whole table; of key 0 of a split one; and who saves a replicated one.
-
-  int SplitOwner(uint32_t key, uint32_t ranks) const {
-    const uint32_t rank = key % ranks + owner;
-    return static_cast<int>(rank < ranks ? rank : rank - ranks);
-  }
-  bool operator==(const TablePlacement&) const = default;
-};
 
 // The keys offset, offset + step and so on. A rank knows them as 0, 1 and so on, below `count`.
 struct KeyShare {
