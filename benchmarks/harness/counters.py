@@ -66,6 +66,16 @@ def count_distinct(examples: Examples) -> int:
     return len({key for example in examples for key in example})
 
 
+def most_bytes(workload: Workload) -> int | None:
+    return 170 if workload.data.fields == 26 else None
+
+
+def launches(counts: Counter[str]) -> int:
+    """In a steady step, all products are in graphs."""
+    kernels = counts["kernels launches"] - counts["kernels launches_from_graphs"]
+    return kernels + counts["graph_launches"] + counts["nccl_launches"]
+
+
 def one_gpu(counts: Counter[str], workload: Workload, examples: Examples) -> list[Check]:
     weights = workload.dim + 1
     row = weights + (2 if workload.is_rowwise else weights)
@@ -77,20 +87,14 @@ def one_gpu(counts: Counter[str], workload: Workload, examples: Examples) -> lis
     moved = sum(
         counts[f"{name} distinct_sectors_{way}"] for name in TABLE_KERNELS for way in ("read", "written")
     )
-    own_launches = counts["kernels launches"] - counts["kernels launches_from_graphs"]
     unfused = counts["ActivateKernel launches"] + counts["SumColumnsKernel launches"]
     checks: list[Check] = [
         ("allocations", counts["malloc_calls"] + counts["pinned_malloc_calls"], None, 0),
         ("pageable copies", counts["pageable_copies"], None, 0),
         ("copies", counts["copies"], None, None),
-        (
-            "bytes a row to the device",
-            counts["h2d_bytes"] / len(examples),
-            None,
-            170 if workload.data.fields == 26 else None,
-        ),
+        ("bytes a row to the device", counts["h2d_bytes"] / len(examples), None, most_bytes(workload)),
         ("host waits, for the step before", counts["host_synchronizations"], None, 1),
-        ("launches from the host", counts["graph_launches"] + own_launches, None, 3),
+        ("launches from the host", launches(counts), None, 3),
         ("kernels, without cuBLAS's", counts["kernels launches"], None, None),
         ("products", counts["gemm_calls"], None, None),
         ("products off tensor cores or unaligned", counts["unfit products"], None, 0),
@@ -113,7 +117,11 @@ def several_gpus(counts: Counter[str], workload: Workload, examples: Examples) -
     by_bags = KEY * sum(map(len, examples)) + len(examples) * workload.data.fields * there_and_back
     least = min(by_rows, by_bags) + GPUS * FLOAT * counts["dense parameters"]
     moved = counts["nccl_bytes"] - counts["nccl ncclRecv bytes"]  # What is sent counts once.
-    return [(f"NCCL bytes on {GPUS} GPUs over the least", moved / least, None, 1.2)]
+    return [
+        (f"NCCL bytes on {GPUS} GPUs over the least", moved / least, None, 1.2),
+        (f"launches on each of {GPUS} GPUs", launches(counts) / GPUS, None, 25),
+        (f"bytes a row to {GPUS} devices", counts["h2d_bytes"] / len(examples), None, most_bytes(workload)),
+    ]
 
 
 def many_tables(simulator: str, path: Path) -> list[Check]:
@@ -149,9 +157,10 @@ def main() -> None:
     for name, path in (("criteo", arguments.criteo), ("multihot", arguments.multihot)):
         workload = WORKLOADS[name]
         counts = count_step(arguments.simulator, name, path, STEADY_STEP)
-        checks = one_gpu(counts, workload, ids_of_step(workload, path, STEADY_STEP))
-        counts = count_step(arguments.simulator, name, path, 2, GPUS)
-        holds &= report(name, checks + several_gpus(counts, workload, ids_of_step(workload, path, 2)))
+        examples = ids_of_step(workload, path, STEADY_STEP)
+        checks = one_gpu(counts, workload, examples)
+        counts = count_step(arguments.simulator, name, path, STEADY_STEP, GPUS)
+        holds &= report(name, checks + several_gpus(counts, workload, examples))
     sys.exit(0 if holds else 1)
 
 

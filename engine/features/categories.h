@@ -52,7 +52,7 @@ class CategoryFeature : public ColumnFeature {
   // kNoKey if it has none.
   [[gnu::always_inline]] uint64_t IdOf(Cell value) const {
     if (is_hashed)
-      return keys.kind == KeyScheme::Kind::kExact ? ExactKey(value) : keys.IdOfHash(HashInline(value));
+      return keys.kind == KeyScheme::Kind::kExact ? ExactKeyInline(value) : keys.IdOfHash(HashInline(value));
     const uint64_t id = ParseId(value).value_or(kNoKey);
     return id < keys.size ? id : kNoKey;
   }

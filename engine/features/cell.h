@@ -116,6 +116,14 @@ std::optional<uint64_t> ParseId(Cell cell);
 // A category's key in an exact table: a plainly written number below 2^64 - 1 is its own, so no two of those
 // can meet. Never 2^64 - 1.
 uint64_t ExactKey(Cell typed);
+// The same, inline for short text with a letter among its first eight bytes, as most ids do.
+[[gnu::always_inline, gnu::flatten]] inline uint64_t ExactKeyInline(Cell cell) {
+  uint64_t start = 0;
+  if (cell.text_size() >= sizeof(start) && cell.text_size() <= 2 * sizeof(start))
+    std::memcpy(&start, cell.text().data(), sizeof(start));
+  constexpr uint64_t kLetterBits = 0x4040404040404040;  // No digit, sign or point has one.
+  return (start & kLetterBits) == 0 ? ExactKey(cell) : std::min(HashBytes(cell.text()), UINT64_MAX - 1);
+}
 
 // One spelling for a label: "+1" and "1.0" give "1", and "TRUE" gives "true".
 std::string NormalizeLabel(std::string_view cell);

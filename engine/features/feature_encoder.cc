@@ -86,6 +86,8 @@ class FeatureEncoder final : public RowEncoder {
     double value = 0;
     if (label.is_class) {
       std::optional<float> found = cell.is_text() ? ClassOf(cell.text()) : std::nullopt;
+      if (cell.kind() == Cell::Kind::kInteger && static_cast<uint64_t>(cell.integer()) < 10)
+        found = letter_classes_['0' + cell.integer()];
       if (!found) [[unlikely]]
         found = ClassOfOtherSpelling(binding, cell);
       if (!found && !label.classes.empty()) {

@@ -157,6 +157,21 @@ __device__ void ForEachFloat(const Team& team, const float* row, int floats, con
   }
 }
 
+// The block loads the current rules once, and in whole sectors.
+__device__ void RefreshInBlock(RowRules& rules) {
+  constexpr int kWords = sizeof(UpdateRule) / sizeof(uint64_t);
+  __shared__ uint64_t words[2 * kWords];  // NOLINT(modernize-avoid-c-arrays)
+  if (rules.embedding.current == nullptr) return;
+  const UpdateRule* own = threadIdx.x < kWords ? rules.embedding.current : rules.wide.current;
+  if (threadIdx.x < 2 * kWords)
+    words[threadIdx.x] = reinterpret_cast<const uint64_t*>(own)[threadIdx.x % kWords];
+  __syncthreads();
+  rules.embedding.current = reinterpret_cast<const UpdateRule*>(words);
+  rules.wide.current = reinterpret_cast<const UpdateRule*>(words + kWords);
+  rules.embedding.Refresh();
+  rules.wide.Refresh();
+}
+
 // The number of rows is known only on the device, so the teams of a fixed grid share them out. The weights,
 // wide weight and state of a short row share sectors, so it is read and written whole, through shared memory.
 template <Rule Kind, bool IsPlain>
@@ -171,11 +186,11 @@ __global__ void UpdateRowsKernel(Operands op, RowRules rules) {
   if (threadIdx.x == 0) rows = *op.groups.row_count;
   __syncthreads();
   const uint32_t share = CeilDiv(rows, teams);
+  if (blockIdx.x * (kBlockThreads / team.size) * share >= rows) return;
+  RefreshInBlock(rules);
   const auto begin = static_cast<uint32_t>(team.index) * share;
   const uint32_t end = min(rows, begin + share);
   if (begin >= end) return;
-  rules.embedding.Refresh();
-  rules.wide.Refresh();
   RowUses uses = op.groups.rows[begin];
   // Neighbouring rows are mostly of one table, which is loaded once for them all.
   for (uint32_t index = begin; index < end;) {

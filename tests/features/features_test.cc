@@ -44,6 +44,9 @@ TEST(CellTest, PlainNumbersAreTheirOwnExactKeys) {
   EXPECT_EQ(ExactKey("42.0"), 42U);
   EXPECT_EQ(ExactKey("18446744073709551614"), UINT64_MAX - 1);
   EXPECT_EQ(ExactKey("abc"), 0x78AF5F94892F3950U);
+  for (const char* text :
+       {"", "7", "12345678", "1234567a", "12345678a", "a2345678.0", "-1234567.0", "05db9164"})
+    EXPECT_EQ(ExactKeyInline(text), ExactKey(text)) << text;
   for (const char* text : {"", "007", "-1", "42.0.0", "18446744073709551615", "18446744073709551616"}) {
     EXPECT_EQ(ExactKey(text), HashBytes(text)) << text;
   }

@@ -38,7 +38,7 @@ class SlotPool {
   // Threads may touch different slots at once.
   void Touch(uint32_t number) {
     Slot& slot = slots_[number];
-    if (slot.batch != batch_ && slot.credit < 3) ++slot.credit;
+    slot.credit += static_cast<uint64_t>(slot.batch != batch_) & static_cast<uint64_t>(slot.credit < 3);
     slot.batch = batch_;
   }
 

@@ -76,7 +76,7 @@ class Categorical final : public CategoryFeature {
   BooleanSpelling booleans_;
 };
 
-// Those that hash their cells as they are, into one table.
+// Those that take their cells as they are, into one table.
 struct PlainGroup {
   struct Column {
     int cell;
@@ -89,10 +89,12 @@ struct PlainGroup {
     uint64_t* const keys = row.keys();
     for (const Column column : columns)
       keys[column.table] = PlainIdOf(HashInline(cells[column.cell]), column.vocabulary, column.buckets);
+    for (const Column column : exact_columns) keys[column.table] = ExactKeyInline(cells[column.cell]);
     return INT_MAX;
   }
 
   std::vector<Column> columns;
+  std::vector<Column> exact_columns;
 };
 
 GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, const RowFormat& format) {
@@ -100,9 +102,12 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
   std::erase_if(columns, [&](const BoundColumn& column) {
     const auto* own = dynamic_cast<const Categorical*>(column.feature);
     if (own == nullptr || !own->is_hashed || own->respells() || notation.has_decimal_commas ||
-        own->keys.kind != KeyScheme::Kind::kPlain || own->table < 0 || own->table >= format.single_tables)
+        own->table < 0 || own->table >= format.single_tables)
       return false;
-    group.columns.push_back({column.cell, own->table, own->keys.size, own->keys.vocabulary.get()});
+    const bool is_exact = own->keys.kind == KeyScheme::Kind::kExact;
+    if (!is_exact && own->keys.kind != KeyScheme::Kind::kPlain) return false;
+    (is_exact ? group.exact_columns : group.columns)
+        .push_back({column.cell, own->table, own->keys.size, own->keys.vocabulary.get()});
     return true;
   });
   return group;

@@ -206,7 +206,9 @@ struct NumberGroup {
       ParseShortNumbers(bytes.data(), lengths.data(), padded, values.data());
       for (int i = 0; i < count; ++i) {
         const Number& number = left[i];
-        if (std::isnan(values[i])) [[unlikely]] {
+        if (const Cell cell = cells[number.cell]; cell.kind() == Cell::Kind::kInteger) {
+          values[i] = static_cast<double>(cell.integer());
+        } else if (std::isnan(values[i])) [[unlikely]] {
           const NumberKind kind = ParseMeasure(cells[number.cell], delimiter, values[i]);
           if (kind == NumberKind::kInvalid) return columns[number.column].index;
           if (kind == NumberKind::kMissing) values[i] = static_cast<double>(lengths[i] = 0);
