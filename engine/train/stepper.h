@@ -67,11 +67,12 @@ class Stepper {
     run_.due.log |= outcomes_[0].signals.log;
     outcomes_.clear();
     if (std::isfinite(sum_.loss)) return absl::OkStatus();
+    Tally(-1);
     return WithReason(
         Reason::kDiverged,
         RunFailure("training diverged: the loss is %s at step %d. Lower "
                    "`training.optimizer.learning_rate`, or check the scale of the weights and labels",
-                   std::isnan(sum_.loss) ? "NaN" : "infinite", told_step_));
+                   std::isnan(sum_.loss) ? "NaN" : "infinite", run_.summary.steps + 1));
   }
 
   // Each covers the steps since it was last called: the mean loss of all ranks, and this rank's metrics.
@@ -97,20 +98,24 @@ class Stepper {
     own_.weight += recent_.weight();
     HostCommunicator& peers = run_.rank.peers;
     peers.StartAllGather(own_, outcomes_);
-    told_step_ = run_.summary.steps + 1;
-    if (peers.ranks() == 1) TESSERA_RETURN_IF_ERROR(Hear());
-    ++run_.summary.steps;
-    run_.summary.train_rows += step.dealt.examples;
-    run_.summary.rows_of_this_run += step.dealt.examples;
-    return absl::OkStatus();
+    last_examples_ = step.dealt.examples;
+    Tally(1);
+    return peers.ranks() == 1 ? Hear() : absl::OkStatus();
+  }
+
+  // Counts the last step, or takes it back.
+  void Tally(int64_t times) {
+    run_.summary.steps += times;
+    run_.summary.train_rows += times * last_examples_;
+    run_.summary.rows_of_this_run += times * last_examples_;
   }
 
   TrainingRun& run_;
   RecentMetrics recent_;
   Outcome sum_;
-  int64_t told_step_ = 0;
+  int last_examples_ = 0;
   Outcome own_;
-  std::vector<Outcome> outcomes_;  // Of that step, until they have been heard.
+  std::vector<Outcome> outcomes_;  // Of the last step, until they have been heard.
 };
 
 }  // namespace tessera::engine

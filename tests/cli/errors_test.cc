@@ -122,6 +122,8 @@ TEST_F(ErrorsTest, ClassesAreNeverGuessed) {
 TEST_F(ErrorsTest, DivergenceNamesTheStepAndSavesNothing) {
   const std::string train = train_ + "--optimizer sgd --learning-rate 1e30 --train-batch-size 10 ";
   ExpectFailure(train, 1, {"the loss is NaN at step 2", "--learning-rate"});
+  ExpectFailure(train + "--ranks 3", 1, {"the loss is NaN at step 2"});
+  EXPECT_EQ(nlohmann::json::parse(scratch_.Read("job/summary.json"))["steps"], 1);
   ExpectFailure(
       train + "--learning-rate 3e38 --set training.optimizer.loss_reduction=SUM --train-batch-size 300", 1,
       {"after step 1", "not finite"});
