@@ -30,6 +30,8 @@ struct TablePlacement {
   bool operator==(const TablePlacement& other) const { return kind == other.kind && owner == other.owner; }
 };
 
+TESSERA_HOST_DEVICE uint32_t AtMost(uint32_t value, uint32_t limit) { return value < limit ? value : limit; }
+
 TESSERA_HOST_DEVICE uint32_t ReplyFloats(const Table& table) { return table.dim + table.wide; }
 
 // Where the keys of a table go.
@@ -96,7 +98,8 @@ struct Routing {
   }
 };
 
-// The serving side: from bundles to what Backend::Gather takes.
+// The serving side: from bundles to what Backend::Gather takes. If NCCL is aborted, work that is already
+// queued runs on words that never came, so no word may lead out of bounds.
 struct RequestListing {
   Routing routing;
   // [tables, askers]. Requests are numbered through them all, and first_use is a position in `keys`.
@@ -116,10 +119,15 @@ struct RequestListing {
                                 uint32_t i) const {
     const uint32_t* ends = words + bundle.first_word;
     const uint32_t* sent = route.is_whole() ? ends + bundle.requests : ends;
-    const Bag bag = route.is_whole() ? Bag{i == 0 ? 0 : ends[i - 1], ends[i]} : Bag{i, i + 1};
+    const auto start_of = [&](uint32_t request) {
+      if (request == 0 || !route.is_whole()) return request;
+      return request < bundle.requests ? AtMost(ends[request - 1], bundle.keys) : bundle.keys;
+    };
+    const Bag bag{start_of(i), start_of(i + 1)};
+    const uint32_t last_key = route.OwnersKey(route.key_range - 1, routing.ranks);
     const uint32_t segment = bundle.first_reply + i * ReplyFloats(table) + table.dim;
     for (uint32_t k = bag.begin; k < bag.end; ++k) {
-      keys[bundle.first_use + k] = sent[k];
+      keys[bundle.first_use + k] = AtMost(sent[k], last_key);
       segments[bundle.first_use + k] = segment;
       if (weights != nullptr)
         weights[bundle.first_use + k] = route.sends_weights ? half::BitCast<float>(sent[bundle.keys + k]) : 1;

@@ -57,22 +57,11 @@ class Stepper {
   // Takes in the other ranks' losses and signals of the last step.
   absl::Status Hear() {
     if (outcomes_.empty()) return absl::OkStatus();
-    TESSERA_RETURN_IF_ERROR(run_.rank.peers.Join());
-    for (const Outcome& outcome : outcomes_) {
-      sum_.loss += outcome.loss;
-      sum_.weight += outcome.weight;
-      run_.due.stop |= outcome.signals.stop;
-    }
-    run_.due.save |= outcomes_[0].signals.save;
-    run_.due.log |= outcomes_[0].signals.log;
+    absl::Status status = run_.rank.peers.Join();
+    if (status.ok()) status = AddOutcomes();
     outcomes_.clear();
-    if (std::isfinite(sum_.loss)) return absl::OkStatus();
-    Tally(-1);
-    return WithReason(
-        Reason::kDiverged,
-        RunFailure("training diverged: the loss is %s at step %d. Lower "
-                   "`training.optimizer.learning_rate`, or check the scale of the weights and labels",
-                   std::isnan(sum_.loss) ? "NaN" : "infinite", run_.summary.steps + 1));
+    if (!status.ok()) Tally(-1);
+    return status;
   }
 
   // Each covers the steps since it was last called: the mean loss of all ranks, and this rank's metrics.
@@ -101,6 +90,22 @@ class Stepper {
     last_examples_ = step.dealt.examples;
     Tally(1);
     return peers.ranks() == 1 ? Hear() : absl::OkStatus();
+  }
+
+  absl::Status AddOutcomes() {
+    for (const Outcome& outcome : outcomes_) {
+      sum_.loss += outcome.loss;
+      sum_.weight += outcome.weight;
+      run_.due.stop |= outcome.signals.stop;
+    }
+    run_.due.save |= outcomes_[0].signals.save;
+    run_.due.log |= outcomes_[0].signals.log;
+    if (std::isfinite(sum_.loss)) return absl::OkStatus();
+    return WithReason(
+        Reason::kDiverged,
+        RunFailure("training diverged: the loss is %s at step %d. Lower "
+                   "`training.optimizer.learning_rate`, or check the scale of the weights and labels",
+                   std::isnan(sum_.loss) ? "NaN" : "infinite", run_.summary.steps));
   }
 
   // Counts the last step, or takes it back.

@@ -148,14 +148,16 @@ __global__ void PlaceReplicasKernel(ReplicaListing op) {
   const auto index = static_cast<int>(BundleOf(op));
   const int table = index / ranks;
   const uint32_t i = static_cast<uint32_t>(ThreadIndex()) - op.bundles[index].first_request;
-  const uint32_t key = op.words[op.bundles[index].first_word + i];
+  const uint32_t key_range = op.routing.RouteOf(table).key_range;
+  const uint32_t key = AtMost(op.words[op.bundles[index].first_word + i], key_range - 1);
   uint32_t place = op.table_starts[table];
-  if (op.table_starts[table + 1] - place == op.routing.RouteOf(table).key_range) {
+  if (op.table_starts[table + 1] - place == key_range) {
     place += key;
   } else {
     for (int other = table * ranks; other < (table + 1) * ranks; ++other)
       place += CountBelow(op.words + op.bundles[other].first_word, op.bundles[other].keys, key);
   }
+  place = AtMost(place, op.table_starts[table + 1] - 1);
   op.keys[place] = key;
   if (index % ranks == op.rank) op.routing.SetReply(op.FirstOwnRequest(table) + i, op.ReplyAt(table, place));
 }

@@ -192,6 +192,10 @@ TEST_P(RanksTest, AnErrorIsToldOnceWithItsExitCode) {
   for (const auto& [flags, code, phrase] :
        {std::tuple{"", 3, "train.csv, line 3002, column 2 ('x')"},
         {"--max-bad-rows 1 --optimizer sgd --learning-rate 1e30", 1, "diverged"},
+        {"--placement split", 3, "train.csv, line 3002"},
+        {"--placement whole", 3, "train.csv, line 3002"},
+        {"--max-bad-rows 1 --optimizer sgd --learning-rate 1e30 --placement split", 1, "diverged"},
+        {"--max-bad-rows 1 --optimizer sgd --learning-rate 1e30 --placement whole", 1, "diverged"},
         {"--host-memory 1MiB", 4, "the limit is 1.0 MiB"},
         {"--bogus", 2, "no flag '--bogus'"}}) {
     const Outcome outcome = Run(On(3, train + flags));

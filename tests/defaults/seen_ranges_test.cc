@@ -96,7 +96,7 @@ TEST_F(SeenRangesTest, WeightsOfIdsStayWithinTheirColumns) {
 
 TEST_F(SeenRangesTest, TheyHoldOnCuda) {
   const Outcome outcome =
-      Run("train --train-files train.csv --job-dir job --device cuda --epochs 1 --hidden 8");
+      Run("train --train-files train.csv --job-dir job --device cuda --epochs 3 --hidden 8");
   if (outcome.err.find("--device cpu runs without a GPU") != std::string::npos)
     return SkipForLackOfGpus(1, outcome.err);
   ASSERT_EQ(outcome.code, 0) << outcome.err;
