@@ -205,6 +205,14 @@ std::string TrialLog::Error() const {
   return absl::StrJoin(first, lines.end(), "\n").substr(0, kLongest);
 }
 
+// The other ranks may have printed errors of their own, before it or after.
+std::string TrialLog::KilledRank() const {
+  for (const std::string& line : LinesOf(Tail())) {
+    if (absl::StrContains(line, "exited on signal")) return "\n" + line;
+  }
+  return "";
+}
+
 void ExplainFailure(const std::string& folder, const ChildProcess::Ending& ending, const TrialLog& log,
                     pb::Trial& trial) {
   const std::string error = log.Error();
@@ -228,8 +236,7 @@ void ExplainFailure(const std::string& folder, const ChildProcess::Ending& endin
       name == nullptr ? absl::StrFormat("signal %d", signal) : absl::StrFormat("SIG%s", name);
   trial.set_explanation((is_own ? "it crashed with " + what + ", and its log has the stack."
                                 : "it was ended by " + what + ", which the search did not send.") +
-                        (absl::StrContains(error, "exited on signal") ? "\n" + LinesOf(error).back() : "") +
-                        DescribeLastMoments(folder));
+                        log.KilledRank() + DescribeLastMoments(folder));
 }
 
 }  // namespace tessera::engine

@@ -58,6 +58,8 @@ class TrialLog {
   std::vector<std::string> Warnings() const;
   // The message of its error, or else its last lines.
   std::string Error() const;
+  // The launcher's line on the rank that a signal ended, behind a line break; or nothing.
+  std::string KilledRank() const;
 
  private:
   std::string Tail() const;
