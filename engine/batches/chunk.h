@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/base/wire.h"
@@ -31,6 +32,9 @@ struct Chunk {
   // Only the holder knows these.
   uint64_t position = 0;  // In its ParseQueue.
   bool was_kept = false;  // From an earlier epoch, rather than parsed.
+
+  // Tells it from all other chunks of its source.
+  std::pair<BlockName, uint32_t> name() const { return {turn.name, number}; }
 
   Extent Before(uint32_t row) const {
     if (row == 0) return {};

@@ -154,9 +154,8 @@ bool RowStream::TakeFromWindow(BatchCapacity& limit) {
   };
   const auto most = static_cast<int>(std::min<uint64_t>(limit.examples, window.rows() - next_row_));
   if (!cut(most)) cut(*std::ranges::partition_point(std::views::iota(1, most + 1), cut) - 1);
-  if (source_.order().shuffle) {
-    std::ranges::inplace_merge(slices_, slices_.begin() + static_cast<ptrdiff_t>(earlier), {},
-                               [](const Slice& slice) { return slice.chunk->turn.name; });
+  if (source_.order().shuffle && earlier > 0) {
+    std::ranges::sort(slices_, {}, [](const Slice& slice) { return slice.chunk->name(); });
   }
   next_row_ += size.examples;
   limit = {limit.examples - size.examples, limit.bag_keys - size.bag_keys,

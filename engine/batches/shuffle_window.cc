@@ -14,7 +14,7 @@ void ShuffleWindow::Append(Chunk chunk) {
 
 void ShuffleWindow::Seal(std::optional<uint64_t> seed) {
   seed_ = seed;
-  if (seed) std::ranges::stable_sort(chunks_, {}, [](const Chunk& chunk) { return chunk.turn.name; });
+  if (seed) std::ranges::sort(chunks_, {}, &Chunk::name);
   for (const Chunk& chunk : chunks_) first_rows_.push_back(first_rows_.back() + chunk.rows);
 }
 
