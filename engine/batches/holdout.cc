@@ -26,13 +26,13 @@ std::optional<uint64_t> GroupOf(Cell cell, char delimiter) {
   return HashCategory(Notation{delimiter}.CategoryOf(cell));
 }
 
-std::optional<double> TimeOf(Cell value, char delimiter) {
+std::optional<double> TimeOf(Cell cell, char delimiter) {
   double number = 0;
-  if (ParseNumber(value, delimiter, number) == NumberKind::kNumber) return number;
-  const std::string_view cell = value.is_text() ? value.text() : "";
+  if (ParseNumber(cell, delimiter, number) == NumberKind::kNumber) return number;
+  const std::string_view written = cell.is_text() ? cell.text() : "";
   constexpr size_t kDate = std::string_view("2000-01-31").size();
-  if (cell.size() < kDate || (cell[4] != '-' && cell[4] != '/')) return std::nullopt;
-  std::string text(cell);
+  if (written.size() < kDate || (written[4] != '-' && written[4] != '/')) return std::nullopt;
+  std::string text(written);
   std::ranges::replace(text, '/', '-');
   if (text.size() > kDate && text[kDate] == 'T') text[kDate] = ' ';
   for (const char* format : {"%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d %H:%M:%E*S %Ez", "%Y-%m-%d", "%Y-%m-%d %H:%M",

@@ -91,7 +91,7 @@ void GatherFields(std::string_view items, const Layout& layout, std::span<Cell> 
     cells[cell] = std::string_view(spare, cells[cell].text_size() + text.size() + 1);
   }
   size_t used = 0;
-  for (Cell& bag : bags) used += std::exchange(bag, std::string_view(spare + used, 0)).text_size();
+  for (Cell& bag : bags) used += std::exchange(bag, std::string_view(spare + used, spare + used)).text_size();
   for (std::string_view rest = items; !rest.empty();) {
     const auto [cell, text] = PlaceItem(TakeWord(rest), layout.fields);
     const std::string_view bag = cells[cell].text();
