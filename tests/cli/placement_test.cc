@@ -83,7 +83,8 @@ TEST_F(PlacementTest, GivesTheFewestRanksThatFit) {
     EXPECT_EQ(Json(absl::StrFormat("%s --ranks %d", plan, fewest))["by_rank"].size(), fewest);
     EXPECT_EQ(Run(absl::StrFormat("%s --ranks %d", plan, fewest - 1)).code, 4);
   }
-  ExpectFailure(plan_ + "--device cpu --host-memory 2GiB", 4,
+  // Midway between what two and three need, since a sanitizer makes the program itself larger.
+  ExpectFailure(plan_ + "--device cpu --host-memory 2400MiB", 4,
                 {"fits on 3 ranks that are processes", "mpirun -n 3"});
 }
 
