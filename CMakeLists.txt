@@ -83,10 +83,12 @@ if(PROJECT_IS_TOP_LEVEL OR TESSERA_TESTS)
   add_subdirectory(tools/examples)
   add_subdirectory(benchmarks)
 endif()
-# The demo preset spends its time where the demo does. The upper layers instantiate the same templates in every file, so
-# each is compiled as one. That takes distinct names in its files' unnamed namespaces, which CI checks by building it.
 if(CMAKE_BUILD_TYPE STREQUAL "Demo")
   target_compile_options(tessera_kernels PRIVATE -O3)
+endif()
+# The upper layers instantiate the same templates in every file, so builds that are run only briefly compile each as
+# one. That takes distinct names in its files' unnamed namespaces.
+if(CMAKE_BUILD_TYPE STREQUAL "Demo" OR TESSERA_SANITIZE)
   set_target_properties(tessera_model tessera_config tessera_checkpoint tessera_monitor tessera_runtime tessera_train
     tessera_serve tessera_export tessera_api tessera_tune tessera PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
