@@ -64,10 +64,17 @@ void Batch::Clear(int most_examples) {
 void Batch::Write(Place& place, EncodedRow& row) {
   const auto example = static_cast<size_t>(place.example++);
   const size_t singles = format_.single_tables;
-  std::copy_n(RowFormat::SingleKeys(row), singles, keys_.data() + example * singles);
+  const auto put_keys = [&](const uint64_t* keys, size_t count, size_t position) {
+    if (narrows_at_once_) {
+      std::copy_n(keys, count, narrow_keys_.host.data() + position);
+    } else {
+      std::copy_n(keys, count, keys_.data() + position);
+    }
+  };
+  put_keys(RowFormat::SingleKeys(row), singles, example * singles);
   std::copy_n(format_.Numbers(row), format_.numbers, numbers_.host.data() + example * format_.numbers);
   if (format_.bag_tables > 0) {
-    std::copy_n(format_.BagKeys(row), row.bag_keys, keys_.data() + most_examples_ * singles + place.bag_keys);
+    put_keys(format_.BagKeys(row), row.bag_keys, most_examples_ * singles + place.bag_keys);
     if (format_.has_bag_weights) {
       std::copy_n(format_.BagWeights(row), row.bag_keys, bag_weights_.host.data() + place.bag_keys);
     }
@@ -86,8 +93,11 @@ void Batch::Write(Place& place, EncodedRow& row) {
 void Batch::Seal() {
   const size_t singles = format_.single_tables;
   if (end_.example == most_examples_ || singles == 0) return;
-  const uint64_t* bags = keys_.data() + most_examples_ * singles;
-  std::copy(bags, bags + end_.bag_keys, keys_.data() + end_.example * singles);
+  const auto move = [&](auto* keys) {
+    const auto* bags = keys + most_examples_ * singles;
+    std::copy(bags, bags + end_.bag_keys, keys + end_.example * singles);
+  };
+  narrows_at_once_ ? move(narrow_keys_.host.data()) : move(keys_.data());
   most_examples_ = end_.example;
 }
 
@@ -95,10 +105,10 @@ void Batch::Upload(ThreadPool& pool, Backend& backend) const {
   const auto examples = static_cast<size_t>(end_.example);
   if (!narrow_keys_.host.empty()) {
     constexpr int64_t kKeysPerTask = 16 << 10;
-    pool.ParallelRanges(host_keys().key_count, kKeysPerTask, [&](int64_t begin, int64_t end) {
-      std::transform(keys_.begin() + begin, keys_.begin() + end, narrow_keys_.host.begin() + begin,
-                     [](uint64_t key) { return static_cast<uint32_t>(key); });
-    });
+    pool.ParallelRanges(
+        narrows_at_once_ ? 0 : host_keys().key_count, kKeysPerTask, [&](int64_t begin, int64_t end) {
+          std::copy(keys_.begin() + begin, keys_.begin() + end, narrow_keys_.host.begin() + begin);
+        });
     narrow_keys_.Upload(backend, Stream::kKeys, host_keys().key_count);
   }
   if (format_.bag_tables > 0) bag_starts_.Upload(backend, Stream::kKeys, examples * format_.bag_tables + 1);

@@ -74,6 +74,8 @@ class Batch {
 
   // ---- Filling, on the host and within the capacity ----
 
+  // Before any rows. Keys that the host will neither read nor change are written only as a GPU takes them.
+  void set_keys_are_final(bool are_final) { narrows_at_once_ = are_final && !narrow_keys_.host.empty(); }
   // Where the rows' sizes are known. Write moves `place` behind the row, and threads may call it at once.
   void Resize(Place end);
   void Write(Place& place, EncodedRow& row);
@@ -142,6 +144,7 @@ class Batch {
   size_t classes_;
   int most_examples_ = 0;
   Place end_;
+  bool narrows_at_once_ = false;
   bool is_padded_ = false;
   uint32_t padded_keys_ = 0;  // It only grows.
   std::pair<float, float> prediction_limits_;

@@ -20,6 +20,7 @@ class Vocabulary {
 
   const std::vector<uint64_t>& hashes() const { return hashes_; }
   uint64_t size() const { return hashes_.size(); }
+  void Prefetch(uint64_t hash) const { numbers_.prefetch(hash); }
   // size() for any other value.
   uint64_t NumberOf(uint64_t hash) const {
     const auto found = numbers_.find(hash);

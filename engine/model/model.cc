@@ -79,7 +79,7 @@ ParameterCounts Model::CountParameters() const {
 
 absl::Status Model::Prepare(const Worker& worker, Batch& batch, Use use) {
   if (use == Use::kTraining) {
-    ranges_.Observe(batch);
+    ranges_.Observe(worker.pool, batch);
   } else {
     TESSERA_RETURN_IF_ERROR(ranges_.Share(worker.hosts));
     ranges_.Clamp(batch);

@@ -33,6 +33,10 @@ class Model {
   // value.
   absl::Status Start(const Worker& worker, const std::string& spill_directory);
 
+  // Whether Prepare leaves a batch's keys alone on the host.
+  bool KeysAreFinal(Use use) const {
+    return use == Use::kTraining && exact_.empty() && !tables_.has_caches();
+  }
   // See Lookup::Prepare.
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use);
   // Queue a prepared batch's predictions and losses. Train also learns from it.

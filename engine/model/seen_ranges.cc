@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include "engine/base/wire.h"
 
@@ -46,26 +47,36 @@ SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(
   extrapolates_.back() = static_cast<char>(schema.label.extrapolates);
 }
 
-void SeenRanges::Observe(Batch& batch) {
+void SeenRanges::Observe(ThreadPool& pool, Batch& batch) {
   has_news_ = true;
   const Matrix<float> numbers = batch.host_numbers();
   const KeyBatch keys = batch.host_keys();
-  float* const lows = lows_.data();
-  float* const highs = highs_.data();
-  for (int example = 0; example < batch.examples(); ++example) {
-    if (batch.weight(example) == 0) continue;
-    const float* const row = numbers.Row(example);
+  constexpr int64_t kValuesPerTask = 16 << 10;
+  const int64_t values = std::ssize(lows_) * batch.examples() + (weighted_features_ > 0 ? keys.key_count : 0);
+  std::mutex mutex;
+  pool.ParallelRanges(
+      batch.examples(), 1 + kValuesPerTask * batch.examples() / (values + 1), [&](int begin, int end) {
+        std::vector<float> lows(lows_.size(), HUGE_VALF);
+        std::vector<float> highs(lows_.size(), -HUGE_VALF);
+        const auto widen = [low = lows.data(), high = highs.data()](size_t index, float value) {
+          low[index] = value < low[index] ? value : low[index];
+          high[index] = value > high[index] ? value : high[index];
+        };
+        for (int example = begin; example < end; ++example) {
+          if (batch.weight(example) == 0) continue;
+          const float* const row = numbers.Row(example);
 #pragma omp simd
-    for (int i = 0; i < numbers.columns; ++i) {
-      lows[i] = row[i] < lows[i] ? row[i] : lows[i];
-      highs[i] = row[i] > highs[i] ? row[i] : highs[i];
-    }
-    for (int feature = keys.single_tables; feature < keys.single_tables + weighted_features_; ++feature) {
-      const Bag bag = keys.BagOf(example, feature);
-      for (uint32_t i = bag.begin; i < bag.end; ++i) Widen(IndexOfFeature(feature), keys.WeightOf(i));
-    }
-    if (!schema_.label.is_class) Widen(lows_.size() - 1, batch.label(example));
-  }
+          for (int i = 0; i < numbers.columns; ++i) widen(i, row[i]);
+          for (int feature = keys.single_tables; feature < keys.single_tables + weighted_features_;
+               ++feature) {
+            const Bag bag = keys.BagOf(example, feature);
+            for (uint32_t i = bag.begin; i < bag.end; ++i) widen(IndexOfFeature(feature), keys.WeightOf(i));
+          }
+          if (!schema_.label.is_class) widen(lows.size() - 1, batch.label(example));
+        }
+        const std::lock_guard lock(mutex);
+        Include(lows, highs);
+      });
 }
 
 absl::Status SeenRanges::Share(HostCommunicator& peers) {
@@ -81,16 +92,18 @@ absl::Status SeenRanges::Share(HostCommunicator& peers) {
 }
 
 void SeenRanges::Include(absl::Span<const float> lows, absl::Span<const float> highs) {
+  const auto widen = [&](size_t index, float low, float high) {
+    // Adding 0 turns -0 into it, so that the order decides nothing.
+    lows_[index] = std::min(lows_[index], low + 0.0F);
+    highs_[index] = std::max(highs_[index], high + 0.0F);
+  };
   if (lows.empty()) {  // Of a model that kept none, this is all that its scales tell.
-    for (const float deviations : {-3.0F, 3.0F}) {
-      for (int i = 0; i < schema_.numbers; ++i) Widen(i, deviations);
-      if (!schema_.label.is_class) Widen(lows_.size() - 1, deviations);
-    }
+    constexpr float kDeviations = 3;
+    for (int i = 0; i < schema_.numbers; ++i) widen(i, -kDeviations, kDeviations);
+    if (!schema_.label.is_class) widen(lows_.size() - 1, -kDeviations, kDeviations);
   }
-  for (size_t i = 0; i < std::min({lows.size(), highs.size(), lows_.size()}); ++i) {
-    lows_[i] = std::min(lows_[i], lows[i]);
-    highs_[i] = std::max(highs_[i], highs[i]);
-  }
+  for (size_t i = 0; i < std::min({lows.size(), highs.size(), lows_.size()}); ++i)
+    widen(i, lows[i], highs[i]);
 }
 
 SeenRanges::Range SeenRanges::LimitsOf(size_t index) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -25,7 +24,7 @@ class SeenRanges {
   // `schema` must outlive it.
   explicit SeenRanges(const FeatureSchema& schema);
 
-  void Observe(Batch& batch);
+  void Observe(ThreadPool& pool, Batch& batch);
   // Takes in what the other ranks have observed. All of them call it.
   absl::Status Share(HostCommunicator& peers);
   // Takes in what a saved model had, as in Manifest.lows.
@@ -42,10 +41,6 @@ class SeenRanges {
  private:
   Range LimitsOf(size_t index) const;
   size_t IndexOfFeature(int feature) const { return schema_.numbers + feature - schema_.single_tables; }
-  void Widen(size_t index, float value) {
-    lows_[index] = std::min(lows_[index], value);
-    highs_[index] = std::max(highs_[index], value);
-  }
 
   const FeatureSchema& schema_;
   std::vector<const ColumnFeature*> numbers_;

@@ -52,6 +52,7 @@ void BatchPipeline::FillNext() {
 
 absl::StatusOr<bool> BatchPipeline::Fill(size_t slot) {
   Batch& batch = workspace_.batches[slot];
+  batch.set_keys_are_final(workspace_.model.KeysAreFinal(use_));
   const Stopwatch reading;
   TESSERA_ASSIGN_OR_RETURN(slots_[slot].step, source_.Fill(worker_.hosts, batch));
   if (slots_[slot].step.dealt.examples == 0) return false;

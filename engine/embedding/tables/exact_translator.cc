@@ -11,6 +11,20 @@ namespace {
 
 constexpr MemoryPlan::Purpose kPurpose{"exact tables: a batch's keys", "lower `training.train_batch_size`"};
 
+uint64_t RowOf(const Table& table, const KeyMap::Question& id) {
+  return id.row == RecentKeys::kNone ? kNoKey : table.WholeKey(id.row);
+}
+
+// Moves the keys that have no row behind the others of their bag.
+void CloseGaps(Batch& batch, const KeyBatch& view, Bag bag) {
+  uint64_t* const keys = batch.mutable_host_keys();
+  for (uint32_t i = bag.begin, kept = i; i < bag.end; ++i) {
+    if (keys[i] == kNoKey || kept++ == i) continue;
+    keys[kept - 1] = std::exchange(keys[i], kNoKey);
+    if (view.weights != nullptr) batch.set_bag_weight(kept - 1, view.WeightOf(i));
+  }
+}
+
 }  // namespace
 
 void ExactTranslator::Side::Plan(MemoryPlan& plan, uint64_t ids, size_t lists) {
@@ -38,15 +52,14 @@ ExactTranslator::ExactTranslator(MemoryPlan& plan, EmbeddingTables& tables, cons
   const auto ids_in = [&](const BatchCapacity& batch) {
     return singles * batch.examples + (singles < exact_.size() ? batch.bag_keys : 0);
   };
-  asked_.Plan(plan, ids_in(limits.share), ranks_ * exact_.size());
-  if (ranks_ > 1) served_.Plan(plan, ids_in(limits.whole), ranks_ * exact_.size());
   plan.OnHost(kPurpose, ids_in(limits.whole), questions_);
+  if (ranks_ == 1) return;
+  asked_.Plan(plan, ids_in(limits.share), ranks_ * exact_.size());
+  served_.Plan(plan, ids_in(limits.whole), ranks_ * exact_.size());
 }
 
 int ExactTranslator::OwnerOf(size_t index, uint64_t key) const {
-  return ranks_ == 1
-             ? 0
-             : tables_.sharding().tables[exact_[index]].SplitOwner(partitions_[index].Of(key), ranks_);
+  return tables_.sharding().tables[exact_[index]].SplitOwner(partitions_[index].Of(key), ranks_);
 }
 
 // Calls body(bag, place_of), where place_of(key) is to be called on each of the bag's ids in turn, and counts
@@ -80,29 +93,22 @@ absl::Status ExactTranslator::Exchange(HostCommunicator& hosts, const Side& from
   return hosts.Join();
 }
 
-void ExactTranslator::Answer(ThreadPool& pool, const Side& served, Use use) {
-  std::vector<std::span<KeyMap::Question>> lists;
+// One thread takes a table from `ask`, which lists up to `most` ids, to `tell`, so that those stay in its
+// cache.
+void ExactTranslator::Answer(ThreadPool& pool, Use use, absl::FunctionRef<size_t(size_t)> most,
+                             absl::FunctionRef<Questions(size_t, Questions)> ask,
+                             absl::FunctionRef<void(size_t, Questions)> tell) {
+  std::vector<Questions> lists;
   std::vector<uint64_t> evicted;
   size_t count = 0;
   for (size_t index = 0; index < exact_.size(); ++index) {
-    const size_t first = count;
-    for (size_t list = index; list < served.counts.size(); list += exact_.size())
-      count += served.counts[list];
-    lists.push_back(questions_.subspan(first, count - first));
+    count += lists.emplace_back(questions_.subspan(count, most(index))).size();
     evicted.push_back(tables_.key_map(exact_[index]).counts().evicted);
   }
   ForEachTable(pool, std::ssize(exact_), static_cast<int64_t>(count), [&](size_t index) {
-    auto next = lists[index].begin();
-    for (size_t list = index; list < served.counts.size(); list += exact_.size()) {
-      for (uint32_t i = served.starts[list]; i < served.starts[list] + served.counts[list]; ++i)
-        *next++ = {served.keys[i], i};
-    }
+    lists[index] = ask(index, lists[index]);
     tables_.key_map(exact_[index]).Answer(lists[index], use);
-    const Table table = tables_.tables()[exact_[index]];
-    for (const KeyMap::Question& id : lists[index]) {
-      served.rows[id.position] =
-          id.row == RecentKeys::kNone ? id.row : static_cast<uint32_t>(table.WholeKey(id.row));
-    }
+    tell(index, lists[index]);
   });
   // Tables share caches, so one thread tells those.
   for (size_t index = 0; index < exact_.size(); ++index) {
@@ -124,39 +130,72 @@ absl::Status ExactTranslator::AskOwners(const Worker& worker, Use use) {
   TESSERA_RETURN_IF_ERROR(worker.hosts.Join());
   served_.SetStarts();
   TESSERA_RETURN_IF_ERROR(Exchange(worker.hosts, asked_, served_, &Side::keys));
-  Answer(worker.pool, served_, use);
+  const auto count = [&](size_t index) {
+    size_t ids = 0;
+    for (size_t list = index; list < served_.counts.size(); list += exact_.size())
+      ids += served_.counts[list];
+    return ids;
+  };
+  const auto ask = [&](size_t index, Questions ids) {
+    auto next = ids.begin();
+    for (size_t list = index; list < served_.counts.size(); list += exact_.size()) {
+      for (uint32_t i = served_.starts[list]; i < served_.starts[list + 1]; ++i)
+        *next++ = {served_.keys[i], i};
+    }
+    return ids;
+  };
+  Answer(worker.pool, use, count, ask, [&](size_t index, Questions ids) {
+    const Table table = tables_.tables()[exact_[index]];
+    for (const KeyMap::Question& id : ids)
+      served_.rows[id.position] = static_cast<uint32_t>(RowOf(table, id));
+  });
   return Exchange(worker.hosts, served_, asked_, &Side::rows);
+}
+
+void ExactTranslator::TranslateAlone(ThreadPool& pool, Batch& batch, Use use) {
+  const TableSet tables = tables_.host_view();
+  const KeyBatch view = batch.host_keys();
+  uint64_t* const keys = batch.mutable_host_keys();
+  const auto count = [&](size_t index) -> size_t { return cpu::CountKeys(tables, exact_[index], view); };
+  const auto ask = [&](size_t index, Questions ids) {
+    size_t asked = 0;
+    ForEachBag(tables, exact_[index], view, [&](Bag bag, uint32_t /*segment*/) {
+      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) ids[asked++] = {keys[i], i};
+    });
+    return ids.first(asked);
+  };
+  Answer(pool, use, count, ask, [&](size_t index, Questions ids) {
+    const Table table = tables_.tables()[exact_[index]];
+    for (const KeyMap::Question& id : ids) keys[id.position] = RowOf(table, id);
+    if (exact_[index] < view.single_tables) return;
+    ForEachBag(tables, exact_[index], view,
+               [&](Bag bag, uint32_t /*segment*/) { CloseGaps(batch, view, bag); });
+  });
 }
 
 absl::Status ExactTranslator::Translate(const Worker& worker, Batch& batch, Use use) {
   if (exact_.empty()) return absl::OkStatus();
+  if (ranks_ == 1) {
+    TranslateAlone(worker.pool, batch, use);
+    return absl::OkStatus();
+  }
   const KeyBatch view = batch.host_keys();
   uint64_t* const keys = batch.mutable_host_keys();
-  if (ranks_ == 1) {  // Nothing travels, so the lists may have gaps.
-    for (size_t index = 0; index < exact_.size(); ++index)
-      asked_.counts[index] = cpu::CountKeys(tables_.host_view(), exact_[index], view);
-  } else {
-    ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
-      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) place_of(keys[i]);
-    });
-  }
+  ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
+    for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) place_of(keys[i]);
+  });
   asked_.SetStarts();
   ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
     for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i)
       asked_.keys[place_of(keys[i])] = keys[i];
   });
-  if (ranks_ == 1) {
-    Answer(worker.pool, asked_, use);
-  } else {
-    TESSERA_RETURN_IF_ERROR(AskOwners(worker, use));
-  }
+  TESSERA_RETURN_IF_ERROR(AskOwners(worker, use));
   ForEachExactBag(worker.pool, view, [&](Bag bag, const auto& place_of) {
-    for (uint32_t i = bag.begin, kept = i; i < bag.end && keys[i] != kNoKey; ++i) {
-      const uint32_t row = asked_.rows[place_of(std::exchange(keys[i], kNoKey))];
-      if (row == RecentKeys::kNone) continue;
-      if (kept < i && view.weights != nullptr) batch.set_bag_weight(kept, view.WeightOf(i));
-      keys[kept++] = row;
+    for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
+      const uint32_t row = asked_.rows[place_of(keys[i])];
+      keys[i] = row == RecentKeys::kNone ? kNoKey : row;
     }
+    CloseGaps(batch, view, bag);
   });
   return absl::OkStatus();
 }

@@ -16,6 +16,7 @@ class ExactTranslator {
   ExactTranslator(const ExactTranslator&) = delete;
   ExactTranslator& operator=(const ExactTranslator&) = delete;
 
+  bool empty() const { return exact_.empty(); }
   // Every rank calls it. A key without a row becomes kNoKey, behind the others of its bag.
   absl::Status Translate(const Worker& worker, Batch& batch, Use use);
 
@@ -37,8 +38,12 @@ class ExactTranslator {
   template <typename T>
   absl::Status Exchange(HostCommunicator& hosts, const Side& from, const Side& to,
                         std::span<T> Side::* values) const;
-  void Answer(ThreadPool& pool, const Side& served, Use use);
+  using Questions = std::span<KeyMap::Question>;
+  void Answer(ThreadPool& pool, Use use, absl::FunctionRef<size_t(size_t index)> most,
+              absl::FunctionRef<Questions(size_t index, Questions)> ask,
+              absl::FunctionRef<void(size_t index, Questions)> tell);
   absl::Status AskOwners(const Worker& worker, Use use);
+  void TranslateAlone(ThreadPool& pool, Batch& batch, Use use);
 
   EmbeddingTables& tables_;
   const int ranks_;

@@ -32,7 +32,9 @@ class RecentKeys {
   // The first some way ahead of Find, and the second half as far.
   void PrefetchBucket(uint64_t key) const { __builtin_prefetch(&Bucket(key)); }
   void PrefetchKey(uint64_t key) const {
-    __builtin_prefetch(keys_.data() + Bucket(key) - (Bucket(key) > 0 ? 1 : 0));
+    const uint32_t number = Bucket(key) - (Bucket(key) > 0 ? 1 : 0);
+    __builtin_prefetch(keys_.data() + number);
+    if (!steps_.empty()) __builtin_prefetch(steps_.data() + number);
   }
   uint32_t Find(uint64_t key) const {
     uint32_t number = Bucket(key) - 1;

@@ -87,13 +87,19 @@ struct PlainGroup {
 
   [[gnu::flatten]] int operator()(Cells cells, std::string_view /*text*/, RowWriter row) const {
     uint64_t* const keys = row.keys();
-    for (const Column column : columns)
-      keys[column.table] = PlainIdOf(HashInline(cells[column.cell]), column.vocabulary, column.buckets);
+    for (const Column column : hashed_columns)
+      keys[column.table] = BucketOf(HashInline(cells[column.cell]), column.buckets);
+    // Vocabularies are mostly out of cache, so all are asked for before any is read.
+    for (const Column column : known_columns)
+      column.vocabulary->Prefetch(keys[column.table] = HashInline(cells[column.cell]));
+    for (const Column column : known_columns)
+      keys[column.table] = PlainIdOf(keys[column.table], column.vocabulary, column.buckets);
     for (const Column column : exact_columns) keys[column.table] = ExactKeyInline(cells[column.cell]);
     return INT_MAX;
   }
 
-  std::vector<Column> columns;
+  std::vector<Column> hashed_columns;
+  std::vector<Column> known_columns;
   std::vector<Column> exact_columns;
 };
 
@@ -106,7 +112,9 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
       return false;
     const bool is_exact = own->keys.kind == KeyScheme::Kind::kExact;
     if (!is_exact && own->keys.kind != KeyScheme::Kind::kPlain) return false;
-    (is_exact ? group.exact_columns : group.columns)
+    (is_exact               ? group.exact_columns
+     : own->keys.vocabulary ? group.known_columns
+                            : group.hashed_columns)
         .push_back({column.cell, own->table, own->keys.size, own->keys.vocabulary.get()});
     return true;
   });
