@@ -220,7 +220,8 @@ std::optional<BlockSource::Ticket> BlockSource::Next() {
   return TicketOf(turn, pieces_[stream->visit.piece].file, stream);
 }
 
-absl::StatusOr<TextBlock> BlockSource::Read(const Ticket& ticket, std::span<char> buffer) const {
+absl::StatusOr<TextBlock> BlockSource::Read(const Ticket& ticket, std::span<char> buffer,
+                                            ParallelFor parallel_for) const {
   const TextFile& file = *ticket.file;
   const BlockName name = ticket.turn.name;
   if (ticket.stream == nullptr) {
@@ -237,7 +238,7 @@ absl::StatusOr<TextBlock> BlockSource::Read(const Ticket& ticket, std::span<char
     TESSERA_ASSIGN_OR_RETURN(stream.blocks, piece.Open(file_system_, files_, sizes_, buffer));
     if (piece.skipped_blocks > 0) stream.first_position = stream.blocks->file_position();
   }
-  TESSERA_ASSIGN_OR_RETURN(const TextBlock block, stream.blocks->Next(buffer));
+  TESSERA_ASSIGN_OR_RETURN(const TextBlock block, stream.blocks->Next(buffer, parallel_for));
   stream.step = {stream.blocks->file_position() - stream.first_position,
                  block.text.empty() || name.index + 1 == piece.blocks};
   if (stream.step.is_last) stream.blocks.reset();
@@ -245,17 +246,20 @@ absl::StatusOr<TextBlock> BlockSource::Read(const Ticket& ticket, std::span<char
   return block;
 }
 
-void BlockSource::Return(const Ticket& ticket) {
+bool BlockSource::Return(const Ticket& ticket) {
   Stream* const stream = ticket.stream;
   if (stream == nullptr) {
     const uint64_t rest = ticket.file->size - ticket.turn.name.index * sizes_.block_bytes;
     bytes_read_ += order_.shuffle ? sizes_.block_bytes : std::min<uint64_t>(sizes_.block_bytes, rest);
-    return;
+    return false;
   }
   bytes_read_ += stream->step.position - std::exchange(stream->position, stream->step.position);
   if (ticket.turn.name.index == 0) stream->next = TurnAfter(*stream, 0, 0, stream->position);
   stream->is_busy = false;
-  if (stream->step.is_last) open_.remove_if([&](const Stream& open) { return &open == stream; });
+  if (!stream->step.is_last) return false;
+  const bool was_open = !stream->is_replayed;
+  open_.remove_if([&](const Stream& open) { return &open == stream; });
+  return was_open;
 }
 
 double BlockSource::share_read() const {

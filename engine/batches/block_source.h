@@ -79,15 +79,16 @@ class BlockSource {
   size_t ListBytes() const;
 
   // Thread-safe. `buffer` has BlockSizes::BufferBytes(). The block may be empty.
-  absl::StatusOr<TextBlock> Read(const Ticket& ticket, std::span<char> buffer) const;
+  absl::StatusOr<TextBlock> Read(const Ticket& ticket, std::span<char> buffer,
+                                 ParallelFor parallel_for = OnThisThread) const;
 
   // The rest takes one caller at a time, and only BeginEpoch may read.
 
   absl::Status BeginEpoch(int64_t epoch, std::span<char> buffer, const Reader& reader);
   // Nothing at the end, or while the next block's stream has a ticket out.
   std::optional<Ticket> Next();
-  // Once its Read has succeeded.
-  void Return(const Ticket& ticket);
+  // Once its Read has succeeded. Returns whether that has closed a stream.
+  bool Return(const Ticket& ticket);
   bool at_end() const {
     return next_block_.turn.ends_epoch() && next_visit_ == visits_.size() && open_.empty();
   }

@@ -1,9 +1,11 @@
 #include "engine/batches/parse_queue.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <cstring>
 #include <utility>
 
+#include "engine/base/heap.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -144,13 +146,27 @@ bool ParseQueue::IsBeforeStart(const Slot& slot, uint32_t chunk) const {
   return slot.epoch == start.epoch && std::pair(slot.ticket.turn, chunk) < std::pair(start.turn, start.chunk);
 }
 
+void ParseQueue::ReadInParallel(int64_t count, absl::FunctionRef<void(int64_t)> body) {
+  pool_.ParallelFor(count, [&, caller = std::this_thread::get_id()](int64_t i) {
+    // The pool's loops take denormal numbers for zero, and a file's must keep their value.
+    std::fenv_t flushing;
+    std::fegetenv(&flushing);
+    std::fesetenv(FE_DFL_ENV);
+    std::this_thread::get_id() == caller ? body(i) : reading_time_.Measure([&] { body(i); });
+    std::fesetenv(&flushing);
+  });
+}
+
 void ParseQueue::Read(Slot& slot) {
-  const absl::StatusOr<TextBlock> block =
-      reading_time_.Measure([&] { return source_.Read(slot.ticket, slot.buffers.text); });
+  const absl::StatusOr<TextBlock> block = reading_time_.Measure([&] {
+    return source_.Read(slot.ticket, slot.buffers.text, std::bind_front(&ParseQueue::ReadInParallel, this));
+  });
   slot.parsed.chunk.status = block.status();
   if (block.ok() && slot.ticket.stream != nullptr) {
     const std::lock_guard lock(mutex_);
-    source_.Return(slot.ticket);
+    // Each thread's heap would keep what a Parquet stream held. Giving that back is slow, so no lane waits
+    // for it.
+    if (source_.Return(slot.ticket) && slot.ticket.file->parquet != nullptr) Submit(TrimHeap);
     Advance();
   }
   slot.parser = {};

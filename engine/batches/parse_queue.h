@@ -76,6 +76,7 @@ class ParseQueue {
 
   void BeginEpoch(Slot& slot);
   bool IsBeforeStart(const Slot& slot, uint32_t chunk) const;
+  void ReadInParallel(int64_t count, absl::FunctionRef<void(int64_t)> body);
   void Read(Slot& slot);
   void Encode(Slot& slot) const;
   void Arrange(Slot& slot) const;

@@ -24,7 +24,8 @@ ReaderBuffers::ReaderBuffers(MemoryPlan& plan, const Shape& shape, int threads, 
   }
 
   // Blocks leave their slots in order, so with only one for each thread, a slow block would hold up all.
-  constexpr MemoryPlan::Purpose kParsing{"reader: blocks being parsed", "lower input.max_row_size"};
+  constexpr MemoryPlan::Purpose kParsing{"reader: blocks being parsed",
+                                         "lower input.max_row_size and input.block_size"};
   constexpr size_t kFewestSlots = 2;
   uint64_t slot_bytes = 0;
   while (slots.size() < kFewestSlots || (std::ssize(slots) < 2 * threads - 1 &&

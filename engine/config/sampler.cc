@@ -21,7 +21,7 @@ Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes siz
       source_(file_system, files, sizes, std::move(order)),
       sizes_(sizes),
       rows_(rows) {
-  sizes_.has_packed_rows = files.HasPackedRows();
+  sizes_.parquet_columns = files.ParquetColumns();
   constexpr double kUsualCompression = 3;
   for (const TextFile& file : files.files) {
     blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /

@@ -7,7 +7,6 @@
 #include <set>
 #include <utility>
 
-#include "engine/base/heap.h"
 #include "engine/base/utf8.h"
 #include "kernels/formulas/host_device.h"
 
@@ -215,14 +214,11 @@ absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_sy
     selection.first_group = input.parts[*part].first_group;
     selection.end_group = input.parts[*part].end_group;
   }
-  // It keeps the file open for further streams. Any thread may open the next, and each thread's heap would
-  // keep what its streams once held.
-  const auto close = [footer](ParquetRows* rows) mutable {
+  const auto keeps_file_open = [footer](ParquetRows* rows) mutable {  // For further streams.
     delete rows;
     footer.reset();
-    TrimHeap();
   };
-  return std::shared_ptr<ParquetRows>(footer->Read(selection).release(), close);
+  return std::shared_ptr<ParquetRows>(footer->Read(selection).release(), keeps_file_open);
 }
 
 }  // namespace tessera::engine

@@ -7,6 +7,7 @@
 #include "engine/base/utf8.h"
 #include "engine/data/sparse_text.h"
 #include "engine/data/text_encoding.h"
+#include "engine/io/cell_tile.h"
 
 namespace tessera::engine {
 
@@ -54,8 +55,18 @@ bool RowSplitter::NextPacked(std::span<Cell> cells, Row& row) {
   std::string_view rest = block_text().substr(begin_ = end_);
   if (rest.empty()) return false;
   row = {cells.first(layout_->columns.size())};
-  for (Cell& cell : row.cells) cell = Cell::Unpack(rest);
-  end_ = block_.text.size() - rest.size();
+  if (layout_->syntax == Syntax::kExamples) {
+    for (Cell& cell : row.cells) cell = Cell::Unpack(rest);
+    end_ = block_.text.size() - rest.size();
+    return true;
+  }
+  CellTile tile;
+  std::memcpy(&tile, rest.data(), sizeof(tile));
+  tile.Unpack(rest.data(), row_in_tile_++, row.cells);
+  if (row_in_tile_ == tile.rows) {
+    end_ += tile.bytes;
+    row_in_tile_ = 0;
+  }
   return true;
 }
 

@@ -36,7 +36,8 @@ class RowSplitter {
     return layout_ != nullptr && layout_->syntax == Syntax::kDelimited ? records_.at_end()
                                                                        : end_ >= block_.text.size();
   }
-  std::string_view block_text() const { return {block_.text.data(), block_.text.size()}; }
+  // For RowEncoder::Encode.
+  std::string_view text_of_cells() const { return layout_->is_packed() ? std::string_view() : block_text(); }
   // Of the last row; see TextFile::counts_places.
   uint64_t Place();
 
@@ -47,6 +48,7 @@ class RowSplitter {
   std::optional<RowFault> CheckShape(const Record& record, Cells cells) const;
   bool Decode(std::span<Cell> cells, std::span<char> spare) const;
   void RefuseLength(Row& row) const;
+  std::string_view block_text() const { return {block_.text.data(), block_.text.size()}; }
   std::string_view text() const { return {block_.text.data() + begin_, end_ - begin_}; }
 
   TextBlock block_;
@@ -56,6 +58,7 @@ class RowSplitter {
   RecordSplitter records_;
   size_t begin_ = 0;  // Of the last row, in the text.
   size_t end_ = 0;
+  uint32_t row_in_tile_ = 0;  // Until a tile's last row, those two stay at its start.
   uint64_t rows_ = 0;
   uint64_t lines_ = 0;  // Before `counted_`.
   size_t counted_ = 0;

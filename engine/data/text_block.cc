@@ -95,7 +95,10 @@ class GrowingText {
 
 // A border lies at most the rest of a line, the look-ahead and the rest of a record behind its nominal place.
 size_t BlockSizes::BufferBytes() const {
-  return (has_packed_rows ? 3 : 1) * block_bytes + 2 * max_row_bytes + 4 * kLookAhead;
+  const size_t rows = parquet_columns > 0
+                          ? ParquetRows::BufferBytes(block_bytes, parquet_columns, max_row_bytes)
+                          : block_bytes + 2 * max_row_bytes;
+  return rows + 4 * kLookAhead;
 }
 
 absl::StatusOr<BlockStream> BlockStream::Open(FileSystem& file_system, const TextFile& file, Dialect dialect,
@@ -117,8 +120,18 @@ absl::StatusOr<BlockStream> BlockStream::Open(FileSystem& file_system, const Tex
   return stream;
 }
 
-absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer) {
-  if (rows_ != nullptr) return NextPacked(buffer);
+absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer, ParallelFor parallel_for) {
+  if (rows_ != nullptr) {
+    // The block ends where that of the same rows as CSV would, so that a small file trains alike in both
+    // formats.
+    TESSERA_ASSIGN_OR_RETURN(const PackedSize size, rows_->Read(buffer, sizes_.block_bytes, parallel_for));
+    return TextBlock{file_,
+                     std::exchange(place_, place_ + size.rows),
+                     buffer.first(size.bytes),
+                     buffer.subspan(size.bytes),
+                     size.text_lines,
+                     size.is_ascii};
+  }
   std::copy(read_ahead_.begin(), read_ahead_.end(), buffer.begin());
   const auto read = [&](uint64_t /*offset*/, std::span<char> into) { return bytes_->Read(into); };
   GrowingText text(*file_system_, *file_, sizes_, place_, buffer, read_ahead_.size(), read);
@@ -127,20 +140,6 @@ absl::StatusOr<TextBlock> BlockStream::Next(std::span<char> buffer) {
   read_ahead_ = text.view().substr(end);
   const uint64_t place = std::exchange(place_, place_ + PlacesIn(*file_, text.view().substr(0, end)));
   return TextBlock{file_, place, buffer.first(end), buffer.subspan(end)};
-}
-
-// A block ends where that of the same rows as CSV would, so that a small file trains alike in both formats.
-absl::StatusOr<TextBlock> BlockStream::NextPacked(std::span<char> buffer) {
-  PackedSize size;
-  const uint64_t place = place_;
-  while (size.text_bytes < sizes_.block_bytes && size.bytes < 3 * sizes_.block_bytes) {
-    TESSERA_ASSIGN_OR_RETURN(const PackedSize row, rows_->Read(buffer.subspan(size.bytes)));
-    if (row.bytes == 0) break;
-    size += row;
-    ++place_;
-  }
-  return TextBlock{file_,           place,        buffer.first(size.bytes), buffer.subspan(size.bytes),
-                   size.text_lines, size.is_ascii};
 }
 
 absl::StatusOr<std::optional<BlockStream>> BlockStream::Fork() const {

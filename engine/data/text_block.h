@@ -17,7 +17,7 @@ namespace tessera::engine {
 struct BlockSizes {
   size_t block_bytes = 64 << 10;
   size_t max_row_bytes = 1 << 20;
-  bool has_packed_rows = false;  // Short numbers take more space packed than as text.
+  size_t parquet_columns = 0;  // As in TextFiles. Such rows take more space than text.
 
   // Of the buffer that a block is read into.
   size_t BufferBytes() const;
@@ -40,7 +40,7 @@ class BlockStream {
                                           BlockSizes sizes, std::optional<size_t> part = std::nullopt);
 
   // The block is empty at the end of the file.
-  absl::StatusOr<TextBlock> Next(std::span<char> buffer);
+  absl::StatusOr<TextBlock> Next(std::span<char> buffer, ParallelFor parallel_for = OnThisThread);
   // Nothing if its state cannot be copied.
   absl::StatusOr<std::optional<BlockStream>> Fork() const;
   uint64_t file_position() const {
@@ -48,8 +48,6 @@ class BlockStream {
   }
 
  private:
-  absl::StatusOr<TextBlock> NextPacked(std::span<char> buffer);
-
   FileSystem* file_system_ = nullptr;
   const TextFile* file_ = nullptr;
   Dialect dialect_;

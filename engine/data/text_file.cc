@@ -27,6 +27,14 @@ const TextFile& TextFiles::FirstFileOf(int layout) const {
                        [&](const TextFile& file) { return file.layout == layout; });
 }
 
+size_t TextFiles::ParquetColumns() const {
+  size_t most = 0;
+  for (const Layout& layout : layouts) {
+    if (layout.syntax == Syntax::kParquet) most = std::max({most, layout.columns.size(), size_t{1}});
+  }
+  return most;
+}
+
 int TextFiles::MostColumns() const {
   size_t most = 1;
   for (const Layout& layout : layouts) most = std::max(most, layout.columns.size());

@@ -65,7 +65,7 @@ struct Layout {
   bool is_raw = false;                  // See Input.encoding in job.proto.
 
   ColumnKind KindOf(size_t column) const { return kinds.empty() ? ColumnKind::kPlain : kinds[column]; }
-  // Whether its blocks hold packed cells rather than text.
+  // Whether its blocks hold typed cells rather than text.
   bool is_packed() const { return syntax == Syntax::kParquet || syntax == Syntax::kExamples; }
   bool operator==(const Layout&) const = default;
 };
@@ -127,7 +127,8 @@ struct TextFiles {
 
   const Layout& LayoutOf(const TextFile& file) const { return layouts[file.layout]; }
   const TextFile& FirstFileOf(int layout) const;
-  bool HasPackedRows() const { return std::ranges::any_of(layouts, &Layout::is_packed); }
+  // The most of any Parquet file; 0 without one.
+  size_t ParquetColumns() const;
   int MostColumns() const;
   // A bound; UINT64_MAX if there is none.
   uint64_t MostRows() const;

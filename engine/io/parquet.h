@@ -1,4 +1,4 @@
-// Parquet files, read as rows of packed cells.
+// Parquet files, read as tiles of typed cells.
 //
 //   strings, binary   text; without the spaces round it, unless a CSV file would have to quote it
 //   integers, floats  numbers. NaN is missing, like a null
@@ -17,6 +17,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/parallel_for.h"
 #include "engine/io/file_system.h"
 
 namespace tessera::engine {
@@ -46,13 +47,14 @@ struct ParquetSelection {
 
 // Rows are measured as CSV, so that limits and blocks mean the same in every format.
 struct PackedSize {
+  size_t rows = 0;
   size_t bytes = 0;
   size_t text_bytes = 0;
   size_t text_lines = 0;
   bool is_ascii = true;
 
   void operator+=(const PackedSize& more) {
-    *this = {bytes + more.bytes, text_bytes + more.text_bytes, text_lines + more.text_lines,
+    *this = {rows + more.rows, bytes + more.bytes, text_bytes + more.text_bytes, text_lines + more.text_lines,
              is_ascii && more.is_ascii};
   }
 };
@@ -61,8 +63,13 @@ struct PackedSize {
 class ParquetRows {
  public:
   virtual ~ParquetRows() = default;
-  // Packs the next row into `buffer`, in up to twice max_row_bytes. Nothing is left if it takes none.
-  virtual absl::StatusOr<PackedSize> Read(std::span<char> buffer) = 0;
+  // What Read may write. The worst case is a tile for each list of one letter.
+  static size_t BufferBytes(size_t text_bytes, size_t columns, size_t max_row_bytes) {
+    return 14 * (text_bytes + columns) + 2 * max_row_bytes;
+  }
+  // Packs rows into `buffer` until they have `text_bytes`, or none is left. Columns are decoded side by side.
+  virtual absl::StatusOr<PackedSize> Read(std::span<char> buffer, size_t text_bytes,
+                                          ParallelFor parallel_for) = 0;
   // From 0 to the bytes of the selected groups.
   virtual uint64_t file_position() const = 0;
   virtual std::unique_ptr<ParquetRows> Fork() const = 0;

@@ -25,7 +25,7 @@ int FewestDecimals(Real value, double& spelled) {
 }
 
 template <typename T>
-char* Put(Cell::Tag tag, T value, char* out) {
+char* Put(uint8_t tag, T value, char* out) {
   *out = static_cast<char>(tag);
   std::memcpy(out + 1, &value, sizeof(value));
   return out + 1 + sizeof(value);
@@ -68,16 +68,10 @@ std::string_view Cell::Print(Digits& digits) const {
   return {digits.data(), std::to_chars(digits.begin(), digits.end(), real(), format).ptr};
 }
 
-size_t Cell::TextSize() const {
-  const auto size_of = [](int64_t whole, bool is_negative) {
-    size_t size = is_negative ? 2 : 1;
-    while ((whole /= 10) != 0) ++size;
-    return size;
-  };
-  if (kind() == Kind::kInteger) return size_of(integer(), integer() < 0);
+size_t Cell::TextSizeOfReal() const {
   double spelled = 0;
-  if (const int decimals = kind() == Kind::kReal && IsPlain(real()) ? FewestDecimals(real(), spelled) : 0)
-    return size_of(static_cast<int64_t>(real()), real() < 0) + 1 + decimals;
+  if (const int decimals = IsPlain(real()) ? FewestDecimals(real(), spelled) : 0)
+    return (real() < 0 ? 1 : 0) + TextSizeOf(static_cast<int64_t>(std::abs(real()))) + 1 + decimals;
   Digits digits;
   return Text(digits).size();
 }
@@ -105,7 +99,7 @@ char* Cell::Pack(char* out) const {
   } else {
     out = Put(is_text() ? kLongText : kValues, static_cast<uint32_t>(own.size()), out);
   }
-  if (!own.empty()) std::memmove(out, own.data(), own.size());
+  if (!own.empty()) std::memcpy(out, own.data(), own.size());
   return out + own.size();
 }
 

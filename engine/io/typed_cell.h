@@ -52,19 +52,22 @@ class Cell {
   std::string_view text() const { return {std::bit_cast<const char*>(bits_), size_}; }
   int64_t integer() const { return static_cast<int64_t>(bits_); }
   double real() const { return std::bit_cast<double>(bits_); }
+  // Of either number; of the others, their address.
+  uint64_t bits() const { return bits_; }
   // The text, or a list's packed values. A number has none.
   std::string_view bytes() const { return {std::bit_cast<const char*>(bits_), size_ << 2 >> 2}; }
 
   // Of any kind but a list. A number has the fewest digits that read back: 42, 0.1, 1e-05.
   std::string_view Text(Digits& digits) const { return is_text() ? text() : Print(digits); }
   // The size of that, which most numbers give without being printed.
-  size_t TextSize() const;
+  size_t TextSize() const {
+    if (kind() == Kind::kInteger) return TextSizeOf(integer());
+    return kind() == Kind::kReal ? TextSizeOfReal() : bytes().size();
+  }
   std::string ToString(char list_separator = kListSeparator) const;
 
   // Packed cells lie one behind the other, and take up to this beside their bytes().
   static constexpr size_t kPackingBytes = 9;
-  // A list's values start here, and may be in place before the list is packed.
-  static constexpr size_t kListHeaderBytes = 5;
   // Returns the end of what it wrote.
   char* Pack(char* out) const;
   void AppendPacked(std::string& packed) const {
@@ -81,16 +84,30 @@ class Cell {
     packed.remove_prefix(1 + size);
     return tag < kSmallInteger ? Cell(Kind::kText, {text, size}) : OfInteger(tag - kSmallInteger);
   }
-  // A packed cell's first byte. Below kSmallInteger it is the size of a text.
-  enum Tag : uint8_t { kSmallInteger = 128, kInt32 = 251, kInt64, kDouble, kLongText, kValues };
 
  private:
+  friend struct CellTile;
+
+  // A packed cell's first byte. Below kSmallInteger it is the size of a text.
+  enum Tag : uint8_t { kSmallInteger = 128, kInt32 = 251, kInt64, kDouble, kLongText, kValues };
   static constexpr int kKindShift = 62;
 
   static Cell UnpackLong(std::string_view& packed);
+  static constexpr uint64_t SizeOf(Kind kind) { return static_cast<uint64_t>(kind) << kKindShift; }
+  // Without a branch on the number of digits.
+  static size_t TextSizeOf(int64_t whole) {
+    static constexpr auto kPowers = [] {
+      std::array<uint64_t, 20> powers = {1};
+      for (size_t i = 1; i < powers.size(); ++i) powers[i] = 10 * powers[i - 1];
+      return powers;
+    }();
+    const uint64_t size = (whole < 0 ? -static_cast<uint64_t>(whole) : whole) | 1;
+    const size_t least = std::bit_width(size) * 1233 >> 12;  // Times log10(2).
+    return least + static_cast<size_t>(size >= kPowers[least]) + static_cast<size_t>(whole < 0);
+  }
+  size_t TextSizeOfReal() const;
 
-  Cell(Kind kind, uint64_t bits, uint64_t size)
-      : bits_(bits), size_(size | static_cast<uint64_t>(kind) << kKindShift) {}
+  Cell(Kind kind, uint64_t bits, uint64_t size) : bits_(bits), size_(size | SizeOf(kind)) {}
   Cell(Kind kind, std::string_view bytes) : Cell(kind, std::bit_cast<uint64_t>(bytes.data()), bytes.size()) {}
   std::string_view Print(Digits& digits) const;
 

@@ -132,7 +132,8 @@ absl::Status Session::ListNeeds(Purpose purpose) {
   for (const Input& input : inputs_) {
     if (input.batch.examples > needs_.batch.examples) needs_.batch = input.batch;
     needs_.reader.columns = std::max(needs_.reader.columns, input.source.files().MostColumns());
-    needs_.reader.sizes.has_packed_rows |= input.source.files().HasPackedRows();
+    needs_.reader.sizes.parquet_columns =
+        std::max(needs_.reader.sizes.parquet_columns, input.source.files().ParquetColumns());
     needs_.sources.push_back(&input.source);
     needs_.settings_bytes += input.source.ListBytes();
     if (!lists.insert(&input.source.files()).second) continue;

@@ -74,7 +74,7 @@ absl::StatusOr<Epoch> DealOnRank(const Rank& rank, const TextFiles& files, const
   const RowFormat& format = encoder.format();
   const BatchCapacity whole = BatchCapacity::For(format, job.batch_size, 2);
   const BatchCapacity share = whole.ShareOf(format, job.ranks);
-  const BlockSizes sizes{job.block_bytes, 1000, files.HasPackedRows()};
+  const BlockSizes sizes{job.block_bytes, 1000, files.ParquetColumns()};
   MemoryPlan plan(DeviceKind::kCpu);
   // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
   ReaderBuffers buffers(plan, {sizes, job.window_bytes, format, 2, whole}, 2, 1 << 30);

@@ -59,7 +59,7 @@ absl::StatusOr<Rows> ReadOwnRows(const Rank& rank, const TextFiles& files, Readi
   ThreadPool pool(reading.threads);
   const EchoEncoder encoder;
   const BatchCapacity one_row = BatchCapacity::For(encoder.format(), 1, 0);
-  reading.sizes.has_packed_rows = files.HasPackedRows();
+  reading.sizes.parquet_columns = files.ParquetColumns();
   MemoryPlan plan(DeviceKind::kCpu);
   // NOLINTNEXTLINE(misc-const-correctness): the plan fills it in.
   ReaderBuffers buffers(plan,

@@ -96,6 +96,13 @@ TEST_F(ParquetInputTest, TheSameRowsGiveTheSameBytesInEveryFormat) {
   EXPECT_EQ(Ok(predict_ + "- <rows" + keep), expected);
 }
 
+TEST_F(ParquetInputTest, DenormalNumbersAreNotTakenForZero) {
+  Table table = RandomTable(200, 1);
+  table[1].values[0] = 5e-324;
+  Write("rows", table);
+  EXPECT_THAT(TrainAndPredict("--epochs 1 --train-files rows", "rows --keep x"), HasSubstr("5e-324"));
+}
+
 TEST_F(ParquetInputTest, PartitionDirectoriesBecomeColumns) {
   Table table = RandomTable(300, 1);
   table.erase(table.begin());

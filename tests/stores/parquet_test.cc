@@ -9,6 +9,7 @@
 #include "engine/base/random.h"
 #include "engine/io/forwarding_file_system.h"
 #include "engine/memory/host.h"
+#include "kernels/cpu/thread_pool.h"
 #include "tests/stores/parquet_text.h"
 #include "tests/stores/parquet_writer.h"
 #include "tests/support/files.h"
@@ -26,7 +27,7 @@ absl::StatusOr<std::string> TextOf(const std::string& path, ParquetSelection sel
     selection.columns.resize(file->columns().size());
     std::iota(selection.columns.begin(), selection.columns.end(), 0);
   }
-  return ParquetText(*file->Read(selection));
+  return ParquetText(*file->Read(selection), selection.columns.size() + selection.constants.size());
 }
 
 class ParquetTest : public testing::Test {
@@ -82,17 +83,18 @@ TEST_F(ParquetTest, CellsKeepTheirTypesAndRowsAreMeasuredAsCsv) {
                                   {"x", "float", "[0.1, 2.5, 1e-7, NaN]"},
                                   {"l", "list<string>", R"([["a", "b"], ["c,d"], ["e"], []])"}});
   const auto rows = OpenParquet(LocalFileSystem(), path).value()->Read({.columns = {0, 1, 2, 3}});
-  EXPECT_EQ(ParquetText(*rows->Fork()).value(),
+  EXPECT_EQ(ParquetText(*rows->Fork(), 4).value(),
             "007,-12,0.1,a|b\nsay \"hi\" ,3000000000,2.5,c,d\ntwo\nlines,7,1e-07,e\n,,,\n");
-  std::string buffer(100, '\0');
+  std::string buffer(200, '\0');
   for (const std::string csv : {" 007 ,-12,0.1,a|b\n", "\"say \"\"hi\"\" \",3000000000,2.5,\"c,d\"\n",
                                 "\"two\nlines\",7,1e-07,e\n", "\"\",,,\n"}) {
-    const PackedSize size = rows->Read(buffer).value();
+    const PackedSize size = rows->Read(buffer, 1, OnThisThread).value();
     EXPECT_EQ(size.text_bytes, csv.size());
     EXPECT_EQ(size.text_lines, std::ranges::count(csv, '\n'));
-    std::string_view rest(buffer.data(), size.bytes);
-    for (const auto kind : {Cell::Kind::kText, Cell::Kind::kInteger, Cell::Kind::kReal, Cell::Kind::kList}) {
-      const Cell cell = Cell::Unpack(rest);
+    const std::vector<Cell> row = RowsOfTiles({buffer.data(), size.bytes}, 4).at(0);
+    for (size_t column = 0;
+         const auto kind : {Cell::Kind::kText, Cell::Kind::kInteger, Cell::Kind::kReal, Cell::Kind::kList}) {
+      const Cell cell = row[column++];
       EXPECT_TRUE(cell.empty() || cell.kind() == kind) << csv;
     }
   }
@@ -116,7 +118,7 @@ TEST_F(ParquetTest, AnUnsupportedColumnMattersOnlyIfItIsRead) {
                                    ParquetColumn{"user.b", "", true},
                                    ParquetColumn{"deep", "a list of lists"}, ParquetColumn{"y"}));
   EXPECT_EQ(TextOf(path, {.columns = {4, 2}, .constants = {"a", "7"}}).value(), "true,1|2,a,7\n");
-  EXPECT_EQ(ParquetText(*file->Read({.constants = {"7"}})).value(), "7\n");
+  EXPECT_EQ(ParquetText(*file->Read({.constants = {"7"}}), 1).value(), "7\n");
 }
 
 struct RandomTable {
@@ -153,8 +155,8 @@ TEST_F(ParquetTest, RandomTablesReadBackAcrossPagesGroupsPiecesAndForks) {
     const auto stream = file->Read({.columns = {0, 1, 2}});
     const std::string expected = absl::StrJoin(table.rows, "");
     for (size_t done = 0; done < expected.size();) {
-      EXPECT_EQ(ParquetText(*stream->Fork()).value(), expected.substr(done));
-      const std::string piece = ParquetText(*stream, random.Below(1500)).value();
+      EXPECT_EQ(ParquetText(*stream->Fork(), 3).value(), expected.substr(done));
+      const std::string piece = ParquetText(*stream, 3, random.Below(4), 1 + random.Below(60000)).value();
       ASSERT_EQ(piece, expected.substr(done, piece.size()));
       done += piece.size();
     }
@@ -165,6 +167,67 @@ TEST_F(ParquetTest, RandomTablesReadBackAcrossPagesGroupsPiecesAndForks) {
         TextOf(path, {.first_group = 1, .end_group = 2}).value(),
         absl::StrJoin(table.rows.begin() + rows_per_group, table.rows.begin() + 2 * rows_per_group, ""));
   }
+}
+
+// The kinds of text in a column change every so often, and with them the way in which it is packed.
+TEST_F(ParquetTest, BlocksEndWhereThoseOfCsvWouldOnAnyThreads) {
+  // In JSON, as read, and as CSV.
+  using Value = std::array<std::string, 3>;
+  std::vector<Value> texts = {{"null", "", ""}};
+  for (const std::string& same :
+       std::vector<std::string>{"a", "abc", "12345678", "a b", "123456789", std::string(255, 'x'),
+                                "an id with spaces", std::string(256, 'x'), "Köln"})
+    texts.push_back({'"' + same + '"', same, same});
+  texts.push_back({R"("padded far behind ")", "padded far behind", "padded far behind "});
+  texts.push_back({R"(" b")", "b", " b"});
+  texts.push_back({R"("a,b")", "a,b", R"("a,b")"});
+  constexpr size_t kColumns = 20;
+  constexpr size_t kBlockBytes = 3000;
+  Random random(1);
+  std::vector<std::vector<std::string>> json(kColumns);
+  std::vector<std::string> blocks(1);
+  for (size_t row = 0, csv_bytes = 0; row < 5000; ++row) {
+    for (size_t column = 0; column < kColumns; ++column) {
+      const std::string number =
+          std::to_string((static_cast<int64_t>(random.Below(1ULL << 63)) >> random.Below(63)) - 5);
+      const size_t kinds = 1 + (row / 1100 * 5 + column / 2) % texts.size();
+      const Value value = column % 2 == 0        ? texts[random.Below(kinds)]
+                          : random.Below(4) == 0 ? texts[0]
+                                                 : Value{number, number, number};
+      json[column].push_back(value[0]);
+      blocks.back() += value[1] + (column + 1 == kColumns ? '\n' : ',');
+      csv_bytes += value[2].size() + 1;
+    }
+    if (csv_bytes < kBlockBytes) continue;
+    blocks.emplace_back();
+    csv_bytes = 0;
+  }
+  std::vector<ParquetTestColumn> columns;
+  ParquetSelection selection;
+  for (const std::vector<std::string>& values : json) {
+    selection.columns.push_back(static_cast<int>(columns.size()));
+    columns.push_back({"c" + std::to_string(columns.size()), columns.size() % 2 == 0 ? "string" : "int64",
+                       "[" + absl::StrJoin(values, ",") + "]"});
+  }
+  ThreadPool pool(4);
+  for (const bool dictionary : {false, true}) {
+    const std::string path =
+        Write(columns, {.rows_per_group = 3100, .dictionary = dictionary, .page_bytes = 2000});
+    const auto stream = OpenParquet(LocalFileSystem(), path).value()->Read(selection);
+    for (const std::string& block : blocks)
+      ASSERT_EQ(
+          ParquetText(*stream, kColumns, 1, kBlockBytes, std::bind_front(&ThreadPool::ParallelFor, &pool))
+              .value(),
+          block);
+  }
+}
+
+TEST_F(ParquetTest, TheSmallestTilesFitTheirBuffer) {
+  const std::string path = Write({{"x", "int8", "[1]"}}, {.rows_per_group = 1, .repeats = 600});
+  const auto stream =
+      OpenParquet(LocalFileSystem(), path).value()->Read({.columns = {0}, .max_row_bytes = 8});
+  std::string buffer(ParquetRows::BufferBytes(1000, 1, 8), '\0');
+  EXPECT_EQ(stream->Read(buffer, 1000, OnThisThread).value().rows, 500);
 }
 
 TEST_F(ParquetTest, TheFootprintDoesNotGrowWithOneHugeRowGroup) {
@@ -185,7 +248,7 @@ TEST_F(ParquetTest, TheFootprintDoesNotGrowWithOneHugeRowGroup) {
   const uint64_t before = ResidentBytes();
   uint64_t rows = 0;
   for (size_t count = 1; count > 0; rows += count) {
-    count = std::ranges::count(ParquetText(*stream, 20000).value(), '\n');
+    count = std::ranges::count(ParquetText(*stream, 2, 50).value(), '\n');
     ASSERT_LT(ResidentBytes(), before + footprint + ParquetFile::kLibraryGrowthBytes);
   }
   EXPECT_EQ(rows, 4'000'000);
@@ -216,6 +279,34 @@ TEST_F(ParquetTest, DamageIsNamedAndNeverGivesOtherRows) {
     }
   }
   EXPECT_GT(refused, 60);
+}
+
+TEST_F(ParquetTest, APageWithFewerValuesThanItsLevelsIsDamaged) {
+  Write({{"x", "int64", "[1, 5]"}}, {.repeats = 50, .compression = "uncompressed", .deltas = true});
+  std::string bytes = scratch_.Read("table.parquet");
+  const size_t header = bytes.find("\x04\x64\x02");  // Four miniblocks, 100 values, and the first of them.
+  ASSERT_NE(header, std::string::npos);
+  bytes[header + 1] = 98;
+  EXPECT_THAT(std::string(TextOf(scratch_.Write("short.parquet", bytes)).status().message()),
+              AllOf(HasSubstr("column 'x'"), HasSubstr("damaged")));
+}
+
+TEST_F(ParquetTest, AWellCompressedPageMayBeLargerThanTheOthers) {
+  std::vector<std::string> values(400'000, R"("ab")");
+  std::fill_n(values.begin() + 200'704, 1024, '"' + std::string(3400, 'x') + '"');
+  const std::string path = Write({{"x", "string", "[" + absl::StrJoin(values, ",") + "]"}},
+                                 {.compression = "zstd", .dictionary = false});
+  EXPECT_EQ(std::ranges::count(TextOf(path).value(), '\n'), values.size());
+}
+
+// What is kept of a row has space for twice the limit.
+TEST_F(ParquetTest, NoRowTakesOverTwiceItsLimit) {
+  const std::string path =
+      Write({{"id", "string", "[\"" + std::string(100, 'x') + "\"]"},
+             {"l", "list<double>", "[[" + absl::StrJoin(std::vector(222, 0.1), ",") + "]]"}});
+  EXPECT_THAT(std::string(TextOf(path, {.max_row_bytes = 1004}).status().message()),
+              HasSubstr("input.max_row_size"));
+  EXPECT_TRUE(TextOf(path, {.max_row_bytes = 1060}).ok());
 }
 
 TEST_F(ParquetTest, AFailedReadIsNotCalledDamage) {

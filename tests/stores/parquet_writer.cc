@@ -19,9 +19,9 @@ bool RequireArrow() {
 std::string WriteParquet(const std::string& path, const std::vector<ParquetTestColumn>& columns,
                          const ParquetTestOptions& options) {
   std::filesystem::create_directories(std::filesystem::path(path).parent_path());
-  std::string input =
-      absl::StrFormat("%s\n%d %d %s %d %d %d\n", path, options.rows_per_group, options.repeats,
-                      options.compression, options.dictionary, options.page_bytes, options.like_spark);
+  std::string input = absl::StrFormat("%s\n%d %d %s %d %d %d %d\n", path, options.rows_per_group,
+                                      options.repeats, options.compression, options.dictionary,
+                                      options.page_bytes, options.like_spark, options.deltas);
   for (const ParquetTestColumn& column : columns) {
     absl::StrAppendFormat(&input, "%s\n%s\n%s\n", column.name, column.type, column.values);
   }

@@ -23,6 +23,7 @@ struct ParquetTestOptions {
   bool dictionary = true;
   int page_bytes = 1 << 20;
   bool like_spark = false;  // Timestamps as INT96, short decimals as integers, and checksums.
+  bool deltas = false;      // The delta encoding of integers, in place of a dictionary.
 };
 
 // Skips the test, and returns false, in a build without Arrow.

@@ -65,7 +65,7 @@ TEST_P(StoreServerTest, KeepsThePromisesOfAFileSystem) {
   server_.Put("t.parquet", WriteParquet(scratch_.Path("t.parquet"),
                                         {{"x", "int32", "[1, 2]"}, {"s", "string", R"(["a", "b"])"}}));
   const std::string text =
-      ParquetText(*OpenParquet(*files, Url("t.parquet")).value()->Read({.columns = {1, 0}})).value();
+      ParquetText(*OpenParquet(*files, Url("t.parquet")).value()->Read({.columns = {1, 0}}), 2).value();
   EXPECT_EQ(text, "a,1\nb,2\n");
 }
 

@@ -40,7 +40,7 @@ arrow::Status Write() {
   std::getline(std::cin, path);
   tessera::engine::test::ParquetTestOptions options;
   std::cin >> options.rows_per_group >> options.repeats >> options.compression >> options.dictionary >>
-      options.page_bytes >> options.like_spark >> std::ws;
+      options.page_bytes >> options.like_spark >> options.deltas >> std::ws;
 
   arrow::FieldVector fields;
   arrow::ChunkedArrayVector columns;
@@ -57,6 +57,7 @@ arrow::Status Write() {
       ->data_pagesize(options.page_bytes)
       ->max_row_group_length(options.rows_per_group);
   if (!options.dictionary) properties.disable_dictionary();
+  if (options.deltas) properties.disable_dictionary()->encoding(parquet::Encoding::DELTA_BINARY_PACKED);
   parquet::ArrowWriterProperties::Builder arrow_properties;
   if (options.like_spark) {
     properties.enable_store_decimal_as_integer()->enable_page_checksum();

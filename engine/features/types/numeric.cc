@@ -186,6 +186,14 @@ struct NumberGroup {
                                 (std::bit_cast<uint32_t>(second) & ~mask));
   }
 
+  // Gives what ParseShortNumbers would: 0 for an empty cell, and NaN for one that is still to be parsed.
+  static void LoadTyped(Cell cell, double& value, uint64_t& length) {
+    length = cell.text_size();
+    const uint64_t is_integer = -static_cast<uint64_t>(cell.kind() == Cell::Kind::kInteger);
+    value = static_cast<double>(static_cast<int64_t>(cell.bits() & is_integer));
+    if ((length & ~is_integer) != 0) value = cell.kind() == Cell::Kind::kReal ? cell.real() : NAN;
+  }
+
   int operator()(Cells cells, std::string_view text, RowWriter row) const {
     static const Logs kLogs = [] {
       Logs logs{};
@@ -199,16 +207,18 @@ struct NumberGroup {
     float* const scaled = row.numbers();
     for (std::span<const Number> left = numbers; !left.empty();) {
       const int count = static_cast<int>(std::min<size_t>(kGroup, left.size()));
-      const int padded = RoundUp(count, kShortNumbersAtOnce);
-      std::fill_n(&bytes[padded - kShortNumbersAtOnce], kShortNumbersAtOnce, 0);
-      std::fill_n(&lengths[padded - kShortNumbersAtOnce], kShortNumbersAtOnce, 0);
-      for (int i = 0; i < count; ++i) LoadShortNumber(cells[left[i].cell], text, bytes[i], lengths[i]);
-      ParseShortNumbers(bytes.data(), lengths.data(), padded, values.data());
+      if (text.empty()) {
+        for (int i = 0; i < count; ++i) LoadTyped(cells[left[i].cell], values[i], lengths[i]);
+      } else {
+        const int padded = RoundUp(count, kShortNumbersAtOnce);
+        std::fill_n(&bytes[padded - kShortNumbersAtOnce], kShortNumbersAtOnce, 0);
+        std::fill_n(&lengths[padded - kShortNumbersAtOnce], kShortNumbersAtOnce, 0);
+        for (int i = 0; i < count; ++i) LoadShortNumber(cells[left[i].cell], text, bytes[i], lengths[i]);
+        ParseShortNumbers(bytes.data(), lengths.data(), padded, values.data());
+      }
       for (int i = 0; i < count; ++i) {
         const Number& number = left[i];
-        if (const Cell cell = cells[number.cell]; cell.kind() == Cell::Kind::kInteger) {
-          values[i] = static_cast<double>(cell.integer());
-        } else if (std::isnan(values[i])) [[unlikely]] {
+        if (std::isnan(values[i])) [[unlikely]] {
           const NumberKind kind = ParseMeasure(cells[number.cell], delimiter, values[i]);
           if (kind == NumberKind::kInvalid) return columns[number.column].index;
           if (kind == NumberKind::kMissing) values[i] = static_cast<double>(lengths[i] = 0);

@@ -11,7 +11,9 @@ if(TESSERA_HAS_ARROW)
     hdfs_store.cc
     parquet_file.cc
     parquet_footer.cc
-    parquet_schema.cc row_packer.cc
+    parquet_schema.cc
+    row_group_reader.cc
+    row_packer.cc
     store_clients.cc
     store_environment.cc)
   target_link_libraries(tessera_arrow PRIVATE tessera_arrow_libraries absl::time)

@@ -24,7 +24,8 @@ arrow::Status BoundedPool::Admit(int64_t more) {
 arrow::Status BoundedPool::Allocate(int64_t size, int64_t alignment, uint8_t** out) {
   ARROW_RETURN_NOT_OK(Admit(size));
   if (IsMapped(size)) {
-    void* const block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* const block =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (block == MAP_FAILED) return SystemRefused();
     *out = static_cast<uint8_t*>(block);
   } else {

@@ -14,6 +14,7 @@ class BoundedPool final : public arrow::MemoryPool {
  public:
   explicit BoundedPool(int64_t limit = INT64_MAX) : limit_(limit) {}
 
+  int64_t limit() const { return limit_; }
   bool has_refused() const { return has_refused_; }
 
   arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t** out) override;

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/civil_time.h"
+#include "engine/io/arrow/plain_text.h"
 
 namespace tessera::engine {
 namespace {
@@ -99,7 +100,6 @@ class Meaning {
   }
   Cell CellOf(int64_t value) { return is_plain_ ? Cell::OfInteger(value) : Convert(value); }
   Cell CellOf(const parquet::ByteArray& value) {
-    __builtin_prefetch(value.ptr);  // A dictionary is mostly out of cache.
     return is_plain_ ? std::string_view(reinterpret_cast<const char*>(value.ptr), value.len) : Convert(value);
   }
   Cell Convert(int64_t value) {
@@ -164,21 +164,22 @@ class Meaning {
 template <typename Stored>
 class TypedCursor final : public ColumnCursor {
  public:
-  explicit TypedCursor(std::shared_ptr<parquet::ColumnReader> reader)
-      : ColumnCursor(*reader->descr()),
+  TypedCursor(std::shared_ptr<parquet::ColumnReader> reader, size_t batch)
+      : ColumnCursor(*reader->descr(), batch),
         reader_(std::static_pointer_cast<parquet::TypedColumnReader<Stored>>(std::move(reader))),
         meaning_(*reader_->descr()) {}
 
  private:
-  int64_t ReadEntries() override {
-    std::array<typename Stored::c_type, kBatch> values;
+  using Value = typename Stored::c_type;
+
+  void Decode(size_t most) override {
+    std::array<Value, kLargestBatch> values;
     int64_t count = 0;
     const int64_t entries =
-        reader_->ReadBatch(kBatch, definitions_.data(), repetitions_.data(), values.data(), &count);
+        reader_->ReadBatch(most, definitions_.data(), repetitions_.data(), values.data(), &count);
     meaning_.Forget();
-    for (int64_t entry = 0, value = 0; entry < entries; ++entry)
-      cells_[entry] = HasValue(entry) ? meaning_.CellOf(values[value++]) : Cell();
-    return entries;
+    Take<Value>(entries, {values.data(), values.data() + count},
+                [&](const Value& value) { return meaning_.CellOf(value); });
   }
 
   const std::shared_ptr<parquet::TypedColumnReader<Stored>> reader_;
@@ -187,12 +188,102 @@ class TypedCursor final : public ColumnCursor {
 
 }  // namespace
 
-void ColumnCursor::AddList(RowPacker& row) {
+ColumnCursor::ColumnCursor(const parquet::ColumnDescriptor& leaf, size_t batch)
+    : definitions_(batch),
+      repetitions_(leaf.max_repetition_level() > 0 ? batch : 0),
+      is_list_(leaf.max_repetition_level() > 0),
+      level_of_values_(leaf.max_definition_level()),
+      words_(is_list_ ? 0 : batch + 1),
+      tags_(words_.size()),
+      text_bytes_(words_.size()) {}
+
+// Calls move(from, to) to get each value to its entry. A null comes from the empty item behind the batch, and
+// so takes no branch.
+template <typename Move>
+void ColumnCursor::LeaveGaps(size_t values, const Move& move) const {
+  const std::span<const int16_t> levels = definitions_;
+  const int16_t level_of_values = level_of_values_;
+  for (size_t entry = entries_; entry > values;) {
+    const auto has_value = static_cast<size_t>(levels[--entry] == level_of_values);
+    values -= has_value;
+    move(values + ((levels.size() - values) & (has_value - 1)), entry);
+  }
+}
+
+template <typename Value, typename CellOf>
+void ColumnCursor::Take(size_t entries, std::span<const Value> values, const CellOf& cell_of) {
+  if (std::cmp_not_equal(std::count(definitions_.data(), definitions_.data() + entries, level_of_values_),
+                         values.size()))
+    throw parquet::ParquetException("a page has too few values");  // Not every decoder of Arrow notices.
+  decoded_ += entries_ = entries;
+  entry_ = 0;
+  if constexpr (std::is_same_v<Value, parquet::ByteArray>) {
+    for (const Value& value : values) __builtin_prefetch(value.ptr);  // A dictionary is mostly out of cache.
+  }
+  const auto put = [words = words_.data(), tags = tags_.data(), sizes = text_bytes_.data()](
+                       size_t at, uint64_t word, size_t tag, size_t size) {
+    words[at] = word;
+    tags[at] = static_cast<CellTile::Tag>(tag);
+    sizes[at] = static_cast<uint8_t>(size);
+  };
+  bool has_words = !is_list_;
+  bool has_addresses = false;
+  for (size_t i = 0; has_words && i < values.size(); ++i) {
+    const Cell cell = cell_of(values[i]);
+    if (const uint64_t size = cell.text_size(); size <= CellTile::kMostInWord) {
+      const uint64_t word = WordOf(cell.text());
+      put(i, word, size, size);
+      has_words = IsLikeId(word, size) || IsPlainText(cell.text());
+    } else if (cell.is_text()) {  // Until it is in a tile, its word is its address.
+      put(i, cell.bits(), CellTile::kText, size);
+      has_words = size <= UINT8_MAX && IsPlainText(cell.text());
+      has_addresses = true;
+    } else {
+      put(i, cell.bits(), CellTile::TagOfNumber(cell), cell.TextSize());
+    }
+  }
+  has_words_ = has_words;
+  has_addresses_ = has_addresses;
+  if (has_words) {
+    return LeaveGaps(values.size(),
+                     [&, words = words_.data(), tags = tags_.data(), sizes = text_bytes_.data()](
+                         size_t from, size_t to) { put(to, words[from], tags[from], sizes[from]); });
+  }
+  cells_.resize(definitions_.size() + 1);
+  std::ranges::transform(values, cells_.begin(), cell_of);
+  LeaveGaps(values.size(), [cells = cells_.data()](size_t from, size_t to) { cells[to] = cells[from]; });
+}
+
+// Batches end at the same rows in every column, but for the ends of pages, so that runs are long.
+bool ColumnCursor::AtEnd() {
+  if (entries_left() == 0) Decode(definitions_.size() - decoded_ % definitions_.size());
+  return entries_left() == 0;
+}
+
+void ColumnCursor::MeasureWords(std::span<uint32_t> text_bytes) const {
+  std::transform(text_bytes.begin(), text_bytes.end(), &text_bytes_[entry_], text_bytes.begin(), std::plus());
+}
+
+void ColumnCursor::PutWords(char* start, CellTile& tile, size_t column) {
+  for (size_t i = entry_; has_addresses_ && i < entry_ + tile.rows; ++i) {
+    if (tags_[i] != CellTile::kText) continue;
+    std::memcpy(start + tile.bytes, std::bit_cast<const char*>(words_[i]), text_bytes_[i]);
+    words_[i] = CellTile::WordOfBytes(tile.bytes, text_bytes_[i]);
+    tile.bytes += text_bytes_[i];
+  }
+  std::memcpy(start + tile.WordAt(column, 0), &words_[entry_], tile.rows * sizeof(uint64_t));
+  std::memcpy(start + tile.TagAt(column, 0), &tags_[entry_], tile.rows);
+  entry_ += tile.rows;
+}
+
+void ColumnCursor::AddNext(RowPacker& row, size_t column) {
+  if (!is_list_) return row.Add(column, cells_[entry_++]);
+  if (AtEnd()) throw parquet::ParquetException("the column ends early");
   do {
     if (HasValue(entry_)) row.AddToList(cells_[entry_]);
     ++entry_;
   } while (row.fits() && ListGoesOn());
-  row.EndList();
+  row.EndList(column);
 }
 
 void ColumnCursor::Skip(uint64_t rows) {
@@ -203,10 +294,10 @@ void ColumnCursor::Skip(uint64_t rows) {
   }
 }
 
-std::unique_ptr<ColumnCursor> ColumnCursor::Create(std::shared_ptr<parquet::ColumnReader> reader) {
+std::unique_ptr<ColumnCursor> ColumnCursor::Create(std::shared_ptr<parquet::ColumnReader> reader,
+                                                   size_t batch) {
   const auto make = [&]<typename Stored>(Stored /*type*/) -> std::unique_ptr<ColumnCursor> {
-    static_assert(sizeof(TypedCursor<Stored>) <= kFootprint);
-    return std::make_unique<TypedCursor<Stored>>(std::move(reader));
+    return std::make_unique<TypedCursor<Stored>>(std::move(reader), batch);
   };
   switch (reader->type()) {
     case parquet::Type::BOOLEAN:

@@ -2,57 +2,71 @@
 
 #include <parquet/column_reader.h>
 
-#include <array>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "engine/io/arrow/row_packer.h"
 
 namespace tessera::engine {
 
-// Goes through one column of one row group, a row at a time. Throws what Arrow does.
+// Goes through one column of one row group, which it decodes in batches. Throws what Arrow does.
 //
 // An entry is a value, a null or an empty list. A row has one, or in a list several.
 class ColumnCursor {
  public:
-  // What it holds, beside its reader.
-  static constexpr size_t kFootprint = 16 << 10;
+  static constexpr size_t kLargestBatch = 1024;
+  // What it holds for each entry of a batch, beside its reader. Most is for the text of times and decimals.
+  static constexpr size_t kBytesPerEntry = 112;
 
   // The column must be readable.
-  static std::unique_ptr<ColumnCursor> Create(std::shared_ptr<parquet::ColumnReader> reader);
+  static std::unique_ptr<ColumnCursor> Create(std::shared_ptr<parquet::ColumnReader> reader, size_t batch);
 
   virtual ~ColumnCursor() = default;
-  // Requires: !AtEnd().
-  void AddNext(RowPacker& row) { is_list_ ? AddList(row) : row.Add(cells_[entry_++]); }
+  bool is_list() const { return is_list_; }
+  // Of the batch. If there are none, AtEnd decodes the next.
+  size_t entries_left() const { return entries_ - entry_; }
+  bool AtEnd();
   void Skip(uint64_t rows);
-  bool AtEnd() {
-    if (entry_ < entries_) return false;
-    entry_ = 0;
-    return (entries_ = ReadEntries()) == 0;
-  }
+
+  // Whether every cell of the batch is a number or short plain text. These two then take a run of rows at
+  // once. The first adds to their sizes as text. The second fills a column of a tile, which grows by at most
+  // that much.
+  bool has_words() const { return has_words_; }
+  void MeasureWords(std::span<uint32_t> text_bytes) const;
+  void PutWords(char* start, CellTile& tile, size_t column);
+  // Otherwise, a row at a time. Only a list may have no entries left.
+  void AddNext(RowPacker& row, size_t column);
 
  protected:
-  static constexpr int kBatch = 128;
+  ColumnCursor(const parquet::ColumnDescriptor& leaf, size_t batch);
 
-  explicit ColumnCursor(const parquet::ColumnDescriptor& leaf)
-      : is_list_(leaf.max_repetition_level() > 0), level_of_values_(leaf.max_definition_level()) {}
+  // Calls Take with up to `most` entries.
+  virtual void Decode(size_t most) = 0;
+  template <typename Value, typename CellOf>
+  void Take(size_t entries, std::span<const Value> values, const CellOf& cell_of);
 
-  // Fills the arrays below with the next batch, and returns its size.
-  virtual int64_t ReadEntries() = 0;
-  bool HasValue(int64_t entry) const { return definitions_[entry] == level_of_values_; }
+  std::vector<int16_t> definitions_;  // Left at 0 for a column without nulls.
+  std::vector<int16_t> repetitions_;
 
  private:
-  void AddList(RowPacker& row);
+  template <typename Move>
+  void LeaveGaps(size_t values, const Move& move) const;
+  bool HasValue(size_t entry) const { return definitions_[entry] == level_of_values_; }
   bool ListGoesOn() { return !AtEnd() && repetitions_[entry_] != 0; }
 
   const bool is_list_;
   const int16_t level_of_values_;
-  int64_t entries_ = 0;
-  int64_t entry_ = 0;
-
- protected:
-  std::array<Cell, kBatch> cells_{};
-  std::array<int16_t, kBatch> definitions_{};  // Left at 0 for a column without nulls.
-  std::array<int16_t, kBatch> repetitions_{};
+  // The batch is in the first three, or in the last.
+  std::vector<uint64_t> words_;
+  std::vector<CellTile::Tag> tags_;
+  std::vector<uint8_t> text_bytes_;
+  std::vector<Cell> cells_;
+  bool has_words_ = false;
+  bool has_addresses_ = false;
+  uint64_t decoded_ = 0;
+  size_t entries_ = 0;
+  size_t entry_ = 0;
 };
 
 }  // namespace tessera::engine

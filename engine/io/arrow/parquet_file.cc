@@ -1,14 +1,8 @@
-#include <parquet/file_reader.h>
-
 #include <algorithm>
+#include <optional>
 
-#include "engine/base/text.h"
-#include "engine/io/arrow/bounded_pool.h"
-#include "engine/io/arrow/column_cursor.h"
-#include "engine/io/arrow/parquet_footer.h"
-#include "engine/io/arrow/parquet_source.h"
 #include "engine/io/arrow/plugin.h"
-#include "engine/io/read_ahead.h"
+#include "engine/io/arrow/row_group_reader.h"
 
 namespace tessera::engine {
 namespace {
@@ -34,103 +28,38 @@ class ParquetStream final : public ParquetRows {
   };
 
   ParquetStream(std::shared_ptr<const ParquetFooter> footer, ParquetSelection selection, Position position)
-      : shared_footer_(std::move(footer)),
-        footer_(*shared_footer_),
-        selection_(std::move(selection)),
-        at_(position),
-        pool_(static_cast<int64_t>(PageBytes(footer_, selection_))),
-        source_(std::make_shared<ParquetSource>(*footer_.file, footer_.size, pool_)) {}
+      : footer_(std::move(footer)), selection_(std::move(selection)), at_(position) {}
 
   uint64_t file_position() const override {
     if (at_.row == 0) return at_.bytes_of_earlier_groups;
-    const ParquetRowGroup& group = footer_.groups[at_.group];
+    const ParquetRowGroup& group = footer_->groups[at_.group];
     return at_.bytes_of_earlier_groups +
            static_cast<uint64_t>(static_cast<__uint128_t>(group.bytes) * at_.row / group.rows);
   }
   std::unique_ptr<ParquetRows> Fork() const override {
-    return std::make_unique<ParquetStream>(shared_footer_, selection_, at_);
+    return std::make_unique<ParquetStream>(footer_, selection_, at_);
   }
 
-  absl::StatusOr<PackedSize> Read(std::span<char> buffer) override try {
-    TESSERA_RETURN_IF_ERROR(LeaveFinishedGroups());
-    if (at_.group >= EndGroup(footer_, selection_)) return PackedSize();
-    if (reader_ == nullptr) BeginRowGroup();
-    RowPacker row(buffer.first(std::min(buffer.size(), 2 * selection_.max_row_bytes)));
-    const auto fits = [&, most = selection_.max_row_bytes] { return row.fits() && row.text_bytes() <= most; };
-    for (column_ = 0; const std::unique_ptr<ColumnCursor>& cursor : cursors_) {
-      if (cursor->AtEnd()) return footer_.Damaged(Place(), "the column ends early");
-      cursor->AddNext(row);
-      if (!fits()) break;
-      ++column_;
+  absl::StatusOr<PackedSize> Read(std::span<char> buffer, size_t text_bytes,
+                                  ParallelFor parallel_for) override {
+    PackedSize size;
+    while (at_.group < EndGroup(*footer_, selection_)) {
+      if (!reader_) reader_.emplace(*footer_, selection_, at_.group, at_.row, page_bytes_);
+      TESSERA_RETURN_IF_ERROR(reader_->Read(buffer, text_bytes, parallel_for, size));
+      at_.row = reader_->row();
+      if (!reader_->at_end()) break;
+      reader_.reset();
+      at_ = {at_.group + 1, 0, at_.bytes_of_earlier_groups + footer_->groups[at_.group].bytes};
     }
-    for (const std::string& constant : selection_.constants) row.Add(constant);
-    if (!fits()) {
-      return BadData("%s%s: the row is longer than %s; raise input.max_row_size", footer_.path, Place(),
-                     FormatBytes(selection_.max_row_bytes));
-    }
-    ++at_.row;
-    TESSERA_RETURN_IF_ERROR(LeaveFinishedGroups());
-    return row.size();
-  } catch (const std::exception& error) {
-    TESSERA_RETURN_IF_ERROR(source_->failure());
-    if (!pool_.has_refused()) return footer_.Damaged(Place(), error.what());
-    return BadData(
-        "%s%s: a page needs more than the %s that the Parquet footer implies. Unless the file is damaged, "
-        "write "
-        "it with pages of at most 1 MiB",
-        footer_.path, Place(), FormatBytes(PageBytes(footer_, selection_)));
+    return size;
   }
 
  private:
-  std::string Place() const {
-    uint64_t row = at_.row + 1;
-    for (size_t group = 0; group < at_.group; ++group) row += footer_.groups[group].rows;
-    if (column_ >= selection_.columns.size()) return absl::StrFormat(", row %d", row);
-    return absl::StrFormat(", row %d, column %s", row,
-                           Quote(footer_.schema.columns[selection_.columns[column_]].name));
-  }
-
-  void BeginRowGroup() {
-    parquet::ReaderProperties properties(&pool_);
-    properties.enable_buffered_stream();
-    properties.set_buffer_size(ParquetFooter::kReadAheadBytes);
-    properties.set_page_checksum_verification(true);
-    reader_ = parquet::ParquetFileReader::Open(source_, properties, footer_.metadata);
-    const std::shared_ptr<parquet::RowGroupReader> group = reader_->RowGroup(static_cast<int>(at_.group));
-    const std::vector<ByteRange> reads = footer_.FirstReads(selection_.columns, at_.group);
-    ReadAhead ahead;
-    for (column_ = 0; column_ < selection_.columns.size(); ++column_) {
-      ahead.Reach(column_, reads.size(), [&](uint64_t column) {
-        return AnnounceRange(*footer_.file_system, footer_.path, reads[column]);
-      });
-      const int leaf = footer_.schema.leaves[selection_.columns[column_]];
-      cursors_.push_back(ColumnCursor::Create(group->Column(leaf)));
-      cursors_.back()->Skip(at_.row);
-      cursors_.back()->AtEnd();  // Takes its first page, while the file system has that.
-    }
-  }
-
-  absl::Status LeaveFinishedGroups() {
-    while (at_.group < EndGroup(footer_, selection_) && at_.row == footer_.groups[at_.group].rows) {
-      for (column_ = 0; column_ < cursors_.size(); ++column_) {
-        if (!cursors_[column_]->AtEnd()) return footer_.Damaged(Place(), "the column has too many rows");
-      }
-      cursors_.clear();
-      reader_.reset();
-      at_ = {at_.group + 1, 0, at_.bytes_of_earlier_groups + footer_.groups[at_.group].bytes};
-    }
-    return absl::OkStatus();
-  }
-
-  const std::shared_ptr<const ParquetFooter> shared_footer_;
-  const ParquetFooter& footer_;
+  const std::shared_ptr<const ParquetFooter> footer_;
   const ParquetSelection selection_;
+  const uint64_t page_bytes_ = PageBytes(*footer_, selection_);
   Position at_;
-  BoundedPool pool_;
-  const std::shared_ptr<ParquetSource> source_;
-  std::unique_ptr<parquet::ParquetFileReader> reader_;  // Null between groups.
-  std::vector<std::unique_ptr<ColumnCursor>> cursors_;
-  size_t column_ = SIZE_MAX;  // The one being read.
+  std::optional<RowGroupReader> reader_;
 };
 
 class ArrowParquetFile final : public ParquetFile {
@@ -145,11 +74,8 @@ class ArrowParquetFile final : public ParquetFile {
   }
 
   uint64_t Footprint(const ParquetSelection& selection) const override {
-    // Outside the pool: each column's decoders and codec, and what a codec takes for a page.
-    constexpr uint64_t kBytesPerColumn = ColumnCursor::kFootprint + (48 << 10);
-    constexpr uint64_t kCodecBytes = 2 << 20;
     return footer_->HeldBytes() + PageBytes(*footer_, selection) +
-           kBytesPerColumn * selection.columns.size() + kCodecBytes;
+           RowGroupReader::Footprint(selection.columns.size());
   }
 
   std::unique_ptr<ParquetRows> Read(const ParquetSelection& selection) const override {

@@ -18,7 +18,8 @@ constexpr int64_t kLargestFooterBytes = 256 << 20;
 
 struct ChunkBytes {
   double held = 0;
-  double passing = 0;  // While a page is read, which one column does at a time.
+  double page = 0;
+  double passing = 0;  // While a page is read.
 };
 
 // The footer has no sizes of pages, and their headers would take a request each. So this goes by their
@@ -57,7 +58,9 @@ ChunkBytes BytesToRead(const parquet::ColumnChunkMetaData& chunk) {
     decoded += page + 16 * values / pages;
   }
   constexpr double kSmallBuffers = 32 << 10;
-  return {ParquetFooter::kReadAheadBytes + page + decoded + kSmallBuffers, page};
+  const double window = chunk.compression() == parquet::Compression::BROTLI ? 2 * page : 0;
+  return {ParquetFooter::kReadAheadBytes + page + decoded + kSmallBuffers, page,
+          std::min(page, stored) + window};
 }
 
 uint64_t StartOf(const parquet::ColumnChunkMetaData& chunk) {
@@ -125,11 +128,15 @@ uint64_t ParquetFooter::HeldBytes() const {
 uint64_t ParquetFooter::PageBytes(const std::vector<int>& columns, size_t group) const {
   const std::unique_ptr<parquet::RowGroupMetaData> chunks = metadata->RowGroup(static_cast<int>(group));
   ChunkBytes all;
+  double most_passing = 0;
   for (const int column : columns) {
     const ChunkBytes bytes = BytesToRead(*chunks->ColumnChunk(schema.leaves[column]));
-    all = {all.held + bytes.held, std::max(all.passing, bytes.passing)};
+    all = {all.held + bytes.held, std::max(all.page, bytes.page), all.passing + bytes.passing};
+    most_passing = std::max(most_passing, bytes.passing);
   }
-  return static_cast<uint64_t>(std::clamp(all.held + all.passing, 0.0, 0x1p50));
+  // At least a page, which also leaves space for one that is larger than the others.
+  const double passing = std::max(all.page, std::min(all.passing, kMostThreads * most_passing));
+  return static_cast<uint64_t>(std::clamp(all.held + passing, 0.0, 0x1p50));
 }
 
 std::vector<ByteRange> ParquetFooter::FirstReads(const std::vector<int>& columns, size_t group) const {

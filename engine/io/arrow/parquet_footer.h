@@ -15,6 +15,8 @@ namespace tessera::engine {
 struct ParquetFooter {
   // What a stream may use to read ahead in each column.
   static constexpr int64_t kReadAheadBytes = 256 << 10;
+  // That decode one stream's columns at a time.
+  static constexpr int64_t kMostThreads = 16;
 
   static absl::StatusOr<std::shared_ptr<const ParquetFooter>> Read(const ParquetFile::Source& opened);
 

@@ -2,34 +2,38 @@
 
 #include <utility>
 
+#include "engine/io/arrow/plain_text.h"
+
 namespace tessera::engine {
 
 void RowPacker::Measure(Cell value) {
-  size_.text_bytes += value.is_text() ? value.text_size() : value.TextSize();
+  size_.text_bytes += value.TextSize();
+  if (IsPlainText(value.bytes())) return;
   for (const char c : value.bytes()) {
     size_.is_ascii &= (c & 0x80) == 0;
-    if (c > ',' || (c != ',' && c != '"' && c != '\n' && c != '\r')) continue;
+    if (c != ',' && c != '"' && c != '\n' && c != '\r') continue;
     needs_quotes_ = true;
     size_.text_bytes += c == '"' ? 1 : 0;
     size_.text_lines += c == '\n' ? 1 : 0;
   }
 }
 
-void RowPacker::Pack(Cell cell) {
-  const size_t most = size_.bytes + Cell::kPackingBytes + cell.bytes().size();
-  size_.bytes = most > buffer_.size() ? most : cell.Pack(&buffer_[size_.bytes]) - buffer_.data();
-}
-
-void RowPacker::EndCell(Cell cell) {
-  Pack(cell);
+void RowPacker::EndCell(size_t column, CellTile::Tag tag, uint64_t word, bool is_empty) {
+  if (!fits()) return;
+  std::memcpy(&buffer_[tile_.WordAt(column, tile_.rows)], &word, sizeof(word));
+  buffer_[tile_.TagAt(column, tile_.rows)] = static_cast<char>(tag);
   size_.text_bytes += std::exchange(needs_quotes_, false) ? 3 : 1;
-  is_blank_ &= cell.empty();
-  if (first_cell_bytes_ == 0) first_cell_bytes_ = size_.text_bytes;
+  is_blank_ &= is_empty;
 }
 
-void RowPacker::AddAny(Cell cell) {
+void RowPacker::Add(size_t column, Cell cell) {
   Measure(cell);
-  EndCell(cell.is_text() && !needs_quotes_ ? TrimPadding(cell.text()) : cell);
+  if (!cell.is_text()) return EndCell(column, CellTile::TagOfNumber(cell), cell.bits(), false);
+  if (column == 0) first_cell_bytes_ = cell.text_size();
+  const std::string_view text = needs_quotes_ ? cell.text() : TrimPadding(cell.text());
+  const size_t start = std::exchange(end_, end_ + text.size());
+  if (fits()) text.copy(buffer_.data() + start, text.size());
+  EndCell(column, CellTile::kText, CellTile::WordOfBytes(start, text.size()), text.empty());
 }
 
 void RowPacker::AddToList(Cell value) {
@@ -38,23 +42,17 @@ void RowPacker::AddToList(Cell value) {
   } else if (value.empty()) {
     return;
   } else {
-    list_start_ = size_.bytes += Cell::kListHeaderBytes;
+    list_start_ = end_;
   }
   Measure(value);
-  Pack(value);
+  const size_t most = end_ + Cell::kPackingBytes + value.bytes().size();
+  end_ = most > buffer_.size() ? most : value.Pack(&buffer_[end_]) - buffer_.data();
 }
 
-void RowPacker::EndList() {
+void RowPacker::EndList(size_t column) {
   const size_t start = std::exchange(list_start_, 0);
-  if (start == 0 || !fits()) return EndCell({});
-  const size_t end = std::exchange(size_.bytes, start - Cell::kListHeaderBytes);
-  EndCell(Cell::OfList({buffer_.data() + start, end - start}));
-}
-
-// A line that showed nothing would be passed over, so its first cell counts as a pair of quotes.
-PackedSize RowPacker::size() const {
-  return {size_.bytes, is_blank_ ? size_.text_bytes - first_cell_bytes_ + 3 : size_.text_bytes,
-          size_.text_lines, size_.is_ascii};
+  if (start == 0) return Add(column, {});
+  EndCell(column, CellTile::kList, CellTile::WordOfBytes(start, end_ - start), false);
 }
 
 }  // namespace tessera::engine
