@@ -22,7 +22,7 @@ generate() { # WORKLOAD ROWS SEED [FLAG]
 # Rows of criteo as Parquet, with the tests' writer.
 write_parquet() { # TEXT_FILE GROUP_ROWS TIMES PATH
   {
-    printf '%s\n%d %d snappy 1 1048576 0\n' "$4" "$2" "$3"
+    printf '%s\n%d %d snappy 1 1048576 0 0\n' "$4" "$2" "$3"
     for column in {1..40}; do
       if ((column == 1)); then echo label; elif ((column <= 14)); then echo I$((column - 1)); else echo C$((column - 14)); fi
       if ((column <= 14)); then echo int64; else echo string; fi
