@@ -11,12 +11,19 @@
 namespace tessera::engine::test {
 namespace {
 
+// `plan` runs one rank, and cannot know that the sanitizer holds 1.4 MiB for the thread of each further one.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int kSanitizerMib = 12;
+#else
+constexpr int kSanitizerMib = 0;
+#endif
+
 class LimitsTest : public CliTest {
  protected:
   // Trains within what `plan` advises.
   nlohmann::json TrainAsAdvised(const std::string& flags) const {
     const std::string job = "--device cpu --label y --job-dir job " + flags;
-    return Json(absl::StrFormat("train %s --host-memory %dMiB", job, SuggestedHostMib(job)));
+    return Json(absl::StrFormat("train %s --host-memory %dMiB", job, SuggestedHostMib(job) + kSanitizerMib));
   }
 };
 
