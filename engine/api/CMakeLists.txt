@@ -8,7 +8,6 @@ target_sources(tessera_api PRIVATE
   trainer.cc
   version.cc
   check/collective_check.cc
-  check/device_checks.cc
-  check/findings_text.cc
+  check/findings.cc
   check/job_checks.cc
   check/layer_check.cc)

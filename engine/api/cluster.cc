@@ -1,5 +1,6 @@
 #include "tessera/cluster.h"
 
+#include "engine/api/callbacks.h"
 #include "engine/api/internals.h"
 #include "engine/comm/launcher.h"
 #include "engine/comm/run_ranks.h"
@@ -7,17 +8,6 @@
 
 namespace tessera {
 namespace {
-
-class HangReporter final : public engine::Reporter {
- public:
-  explicit HangReporter(std::function<void(const Status&)> on_hang) : on_hang_(std::move(on_hang)) {}
-  void GiveUp(const absl::Status& failure) override {
-    if (on_hang_) std::exchange(on_hang_, nullptr)(engine::ToPublic(failure));
-  }
-
- private:
-  std::function<void(const Status&)> on_hang_;
-};
 
 absl::Status InUse() {
   return engine::BadJob("a call or a Trainer is still using the cluster; end that first");
@@ -69,7 +59,8 @@ StatusOr<Cluster> Cluster::Join(double timeout_seconds, std::function<void(const
   return engine::Guarded([&]() -> absl::StatusOr<Cluster> {
     if (!(timeout_seconds > 0))
       return engine::BadJob("the time-out is %g s, and must be above 0", timeout_seconds);
-    HangReporter reporter(std::move(on_hang));
+    const RunOptions options{.on_hang = std::move(on_hang)};
+    engine::Callbacks reporter(options);
     TESSERA_ASSIGN_OR_RETURN(auto link, engine::JoinLaunchedProcesses(timeout_seconds, reporter));
     Cluster cluster;
     cluster.state_ = std::make_shared<State>(std::move(link), timeout_seconds);

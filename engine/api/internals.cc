@@ -3,7 +3,6 @@
 #include "engine/api/callbacks.h"
 #include "engine/comm/run_ranks.h"
 #include "engine/io/store_file_system.h"
-#include "engine/monitor/summary_text.h"
 #include "engine/spec/field_checks.h"
 
 namespace tessera::engine {

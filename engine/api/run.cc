@@ -4,7 +4,6 @@
 #include "engine/io/output_file.h"
 #include "engine/io/pipe.h"
 #include "engine/monitor/output_guard.h"
-#include "engine/monitor/summary_text.h"
 #include "engine/train/score.h"
 #include "engine/train/train.h"
 
@@ -20,13 +19,12 @@ StatusOr<Result> ResultOf(const char* what, const Job& job, RankUse use, const R
                           const Body& body) {
   return engine::Guarded([&]() -> absl::StatusOr<Result> {
     Result result;
-    TESSERA_RETURN_IF_ERROR(engine::RunJob(what, Internals::FieldsOf(job), use, options,
-                                           [&](const Rank& rank, const pb::Job& fields) {
-                                             TESSERA_ASSIGN_OR_RETURN(Result own, body(rank, fields));
-                                             if (rank.peers.rank() % rank.ranks_in_process == 0)
-                                               result = std::move(own);
-                                             return absl::OkStatus();
-                                           }));
+    const auto run = [&](const Rank& rank, const pb::Job& fields) {
+      TESSERA_ASSIGN_OR_RETURN(Result own, body(rank, fields));
+      if (rank.peers.rank() % rank.ranks_in_process == 0) result = std::move(own);
+      return absl::OkStatus();
+    };
+    TESSERA_RETURN_IF_ERROR(engine::RunJob(what, Internals::FieldsOf(job), use, options, run));
     return result;
   });
 }

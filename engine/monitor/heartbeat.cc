@@ -11,9 +11,7 @@
 namespace tessera::engine {
 
 Heartbeat::Heartbeat(FileSystem& file_system, const std::string& job_directory, Owner owner)
-    : file_system_(file_system),
-      path_(JoinPath(JoinPath(job_directory, kHeartbeatFolder), HeartbeatName(owner.rank))),
-      owner_(std::move(owner)) {
+    : file_system_(file_system), path_(HeartbeatPath(job_directory, owner.rank)), owner_(std::move(owner)) {
   if (job_directory.empty()) return;
   Tick();
   watchdog_.emplace([this] { Tick(); });

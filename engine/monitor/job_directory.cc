@@ -53,7 +53,7 @@ absl::Status CheckNothingIsInTheWay(const std::string& directory, const std::vec
 // Of a job whose lock does not show. Watches for a change, since it may just have been killed.
 bool HasLiveHeartbeat(FileSystem& file_system, const std::string& directory) {
   if (IsUrl(directory) || !HasHeartbeatElsewhere(file_system, directory)) return false;
-  const std::string path = JoinPath(JoinPath(directory, kHeartbeatFolder), HeartbeatName(0));
+  const std::string path = HeartbeatPath(directory, 0);
   const absl::StatusOr<std::string> first = ReadWholeFile(file_system, path);
   const auto is_running = [&](const std::string& folder) {
     return file_system.Stat(JoinPath(folder, kReserveName)).value_or(FileInfo()).kind ==

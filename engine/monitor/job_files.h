@@ -1,4 +1,4 @@
-// The names of what a job keeps beside its checkpoints.
+// The names of what a job keeps beside its checkpoints, and how to find them.
 #pragma once
 
 #include "absl/strings/str_format.h"
@@ -23,5 +23,17 @@ inline constexpr const char* kBestJobName = "best.txtpb";
 inline constexpr const char* kTrialName = "trial.txtpb";
 
 inline std::string HeartbeatName(int rank) { return absl::StrFormat("rank%d.json", rank); }
+inline std::string HeartbeatPath(const std::string& directory, int rank) {
+  return JoinPath(JoinPath(directory, kHeartbeatFolder), HeartbeatName(rank));
+}
+
+// No names only if the folder is known not to be there.
+inline absl::StatusOr<std::vector<std::string>> ListIfThere(FileSystem& file_system,
+                                                            const std::string& folder) {
+  absl::StatusOr<std::vector<std::string>> names = file_system.List(folder);
+  if (names.ok()) return names;
+  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(folder));
+  return info.kind == FileInfo::Kind::kDirectory ? names : std::vector<std::string>();
+}
 
 }  // namespace tessera::engine

@@ -17,27 +17,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// After a failure to read `path`: fine only if it is known not to be there.
-absl::Status UnlessAbsent(FileSystem& file_system, const std::string& path, FileInfo::Kind kind,
-                          const absl::Status& failure) {
-  TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
-  return info.kind == kind ? failure : absl::OkStatus();
-}
-
 // Leaves `object` as it is unless the file is there and whole.
 absl::Status ReadObject(FileSystem& file_system, const std::string& path, Json& object) {
   const absl::StatusOr<std::string> text = ReadWholeFile(file_system, path);
-  if (absl::IsInternal(text.status()))
-    TESSERA_RETURN_IF_ERROR(UnlessAbsent(file_system, path, FileInfo::Kind::kFile, text.status()));
+  if (absl::IsInternal(text.status())) {  // Fine only if it is known not to be there.
+    TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(path));
+    if (info.kind == FileInfo::Kind::kFile) return text.status();
+  }
   if (Json json = Json::parse(text.value_or(""), nullptr, false); json.is_object()) object = std::move(json);
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<std::string>> ListIfThere(FileSystem& file_system, const std::string& folder) {
-  const absl::StatusOr<std::vector<std::string>> names = file_system.List(folder);
-  if (!names.ok())
-    TESSERA_RETURN_IF_ERROR(UnlessAbsent(file_system, folder, FileInfo::Kind::kDirectory, names.status()));
-  return names.value_or(std::vector<std::string>());
 }
 
 absl::Status ReadHeartbeats(FileSystem& file_system, const std::string& directory, Json& beats) {
@@ -177,8 +165,7 @@ std::vector<std::string> ReadWarnings(FileSystem& file_system, const std::string
 
 bool HasHeartbeatElsewhere(FileSystem& file_system, const std::string& directory) try {
   Json beat;
-  ReadObject(file_system, JoinPath(JoinPath(directory, kHeartbeatFolder), HeartbeatName(0)), beat)
-      .IgnoreError();
+  ReadObject(file_system, HeartbeatPath(directory, 0), beat).IgnoreError();
   return !beat.is_null() && BeatsElsewhere(directory, beat);
 } catch (const Json::exception&) {
   return false;

@@ -35,12 +35,8 @@ std::string RecordOf(const pb::BoardEvent& event) {
 }
 
 absl::Status RemoveEvents(FileSystem& file_system, const std::string& folder) {
-  const absl::StatusOr<std::vector<std::string>> names = file_system.List(folder);
-  if (!names.ok()) {
-    TESSERA_ASSIGN_OR_RETURN(const FileInfo info, file_system.Stat(folder));
-    return info.kind == FileInfo::Kind::kDirectory ? names.status() : absl::OkStatus();
-  }
-  for (const std::string& name : *names) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfThere(file_system, folder));
+  for (const std::string& name : names) {
     if (name.starts_with(kEventsPrefix) && WithoutDraftSuffix(name).ends_with(kEventsSuffix)) {
       TESSERA_RETURN_IF_ERROR(file_system.Remove(JoinPath(folder, name)));
     }

@@ -42,11 +42,9 @@ std::string DescribeHalfRows(const PlanReport& plan) {
 }
 
 std::string DescribeAdvice(const PlanReport& plan) {
-  const bool has_large_tables =
-      std::any_of(plan.tables.begin(), plan.tables.end(), [&](const PlannedTable& table) {
-        return table.bytes * plan.tables.size() >
-               (plan.device == DeviceKind::kCpu ? plan.host : plan.gpu).planned / 4;
-      });
+  const uint64_t planned = (plan.device == DeviceKind::kCpu ? plan.host : plan.gpu).planned;
+  const bool has_large_tables = std::ranges::any_of(
+      plan.tables, [&](const PlannedTable& table) { return table.bytes * plan.tables.size() > planned / 4; });
   return DescribeFewestRanks(plan) + DescribeHalfRows(plan) +
          (plan.may_spill || !has_large_tables
               ? ""

@@ -1,4 +1,4 @@
-// What a job reports, and its JSON.
+// What a job reports, for people and as JSON.
 #pragma once
 
 #include <cstdint>
@@ -81,6 +81,8 @@ struct Summary {
 
 // A sentence on the bottleneck, with what would help.
 std::string DescribeBottleneck(const Summary& summary);
+std::string DescribeMetrics(const Metrics& metrics);
+std::string DescribeSummary(const Summary& summary, const std::string& directory);
 const char* StatusName(Summary::Status status);
 std::string ToJson(const Summary& summary);
 // The least that tells of a failure, in under 4 KiB.

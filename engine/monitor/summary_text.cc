@@ -1,9 +1,9 @@
-#include "engine/monitor/summary_text.h"
-
+// What a job reports, for people.
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
 #include "engine/base/text.h"
+#include "engine/monitor/summary.h"
 
 namespace tessera::engine {
 namespace {

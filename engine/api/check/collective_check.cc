@@ -1,7 +1,6 @@
-#include "engine/api/check/collective_check.h"
-
 #include <algorithm>
 
+#include "engine/api/check/checks.h"
 #include "engine/comm/run_ranks.h"
 #include "engine/memory/memory_plan.h"
 #include "engine/runtime/machine.h"

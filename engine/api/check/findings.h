@@ -53,4 +53,8 @@ struct Findings {
   double seconds = 0;
 };
 
+absl::Status VerdictOf(const Findings& findings);
+std::string DescribeFindings(const Findings& findings);
+std::string ToJson(const Findings& findings);
+
 }  // namespace tessera::engine

@@ -1,5 +1,3 @@
-#include "engine/api/check/job_checks.h"
-
 #include <array>
 #include <map>
 #include <utility>
@@ -9,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "engine/api/check/checks.h"
 #include "engine/base/random.h"
 #include "engine/base/reason.h"
 #include "engine/io/file_system.h"

@@ -1,7 +1,6 @@
-#include "engine/api/check/layer_check.h"
-
 #include <vector>
 
+#include "engine/api/check/checks.h"
 #include "engine/base/random.h"
 #include "engine/memory/memory_plan.h"
 #include "kernels/cpu/cpu_backend.h"

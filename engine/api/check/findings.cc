@@ -1,4 +1,4 @@
-#include "engine/api/check/findings_text.h"
+#include "engine/api/check/findings.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
