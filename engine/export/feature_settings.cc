@@ -1,6 +1,5 @@
 #include "engine/export/feature_settings.h"
 
-#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -11,11 +10,6 @@
 
 namespace tessera::engine {
 namespace {
-
-template <typename Enum, size_t Count>
-const char* NameOf(Enum value, const std::array<const char*, Count>& names) {
-  return names.at(static_cast<size_t>(value));
-}
 
 Json NumberOrNull(int number) { return number < 0 ? Json() : Json(number); }
 
@@ -90,13 +84,14 @@ std::string TablePrefix(size_t table) { return "table" + std::to_string(table); 
 
 std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, int64_t step,
                                 RowPrecision precision) {
+  constexpr std::array kLosses = {"logistic", "squared", "softmax"};
   const FeatureSchema& features = spec.features;
   const SeenRanges::Range label = seen.OfLabel();
   const pb::Model::Type type = spec.architecture.type();
   Json json = {{"version", 3},
                {"step", step},
                {"precision", PrecisionName(precision)},
-               {"loss", NameOf(LossOf(spec.features.label), std::array{"logistic", "squared", "softmax"})},
+               {"loss", kLosses.at(static_cast<size_t>(LossOf(features.label)))},
                {"label_mean", features.label.mean},
                {"label_stddev", features.label.stddev},
                {"label_range", JsonOf(features.label.Unscale(label.low), features.label.Unscale(label.high))},

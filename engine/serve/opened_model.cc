@@ -6,44 +6,36 @@
 #include "kernels/cpu/cpu_backend.h"
 
 namespace tessera::engine {
-namespace {
-
-absl::Status OpenParts(FileSystem& file_system, uint64_t memory_limit, OpenedModel& model) {
-  const pb::Job& job = model.saved.manifest.job();
-  TESSERA_RETURN_IF_ERROR(ValidateJob(job));
-  TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, model.saved));
-  TESSERA_ASSIGN_OR_RETURN(model.spec, ModelSpecOf(job, ranges));
-
-  const pb::Manifest& manifest = model.saved.manifest;
-  model.ranges.emplace(model.spec.features).Include(manifest.lows(), manifest.highs());
-  SavedParts parts(file_system, model.saved);
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<SavedParts::Table> tables, parts.Tables(model.spec));
-  for (size_t t = 0; t < tables.size(); ++t) {
-    TESSERA_ASSIGN_OR_RETURN(model.tables.emplace_back(),
-                             StoredTable::Open(parts, tables[t], model.spec.features.tables[t]));
-  }
-
-  model.backend = CreateCpuBackend(model.pool);
-  const Network& network = model.network.emplace(model.plan, model.spec, Use::kScoring);
-  if (model.HeldBytes() > memory_limit) {
-    return DoesNotFit("%s needs %s for its layers and keys, and the limit is %s; raise the limit",
-                      model.saved.path, FormatBytes(model.HeldBytes()), FormatBytes(memory_limit));
-  }
-  TESSERA_RETURN_IF_ERROR(model.plan.Allocate(*model.backend));
-  network.Start(*model.backend);
-  for (const DenseWeights* weights : network.weights())
-    TESSERA_RETURN_IF_ERROR(parts.ReadTensors(*weights, false));
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<const OpenedModel>> OpenedModel::Open(FileSystem& file_system,
                                                                      const SavedModel& saved,
                                                                      uint64_t memory_limit) {
   auto model = std::make_unique<OpenedModel>();
   model->saved = saved;
-  TESSERA_RETURN_IF_ERROR(OpenParts(file_system, memory_limit, *model));
+  const pb::Job& job = model->saved.manifest.job();
+  TESSERA_RETURN_IF_ERROR(ValidateJob(job));
+  TESSERA_ASSIGN_OR_RETURN(const IpRangeTables ranges, LoadIpRanges(file_system, model->saved));
+  TESSERA_ASSIGN_OR_RETURN(model->spec, ModelSpecOf(job, ranges));
+
+  const pb::Manifest& manifest = model->saved.manifest;
+  model->ranges.emplace(model->spec.features).Include(manifest.lows(), manifest.highs());
+  SavedParts parts(file_system, model->saved);
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<SavedParts::Table> tables, parts.Tables(model->spec));
+  for (size_t t = 0; t < tables.size(); ++t) {
+    TESSERA_ASSIGN_OR_RETURN(model->tables.emplace_back(),
+                             StoredTable::Open(parts, tables[t], model->spec.features.tables[t]));
+  }
+
+  model->backend = CreateCpuBackend(model->pool);
+  const Network& network = model->network.emplace(model->plan, model->spec, Use::kScoring);
+  if (model->HeldBytes() > memory_limit) {
+    return DoesNotFit("%s needs %s for its layers and keys, and the limit is %s; raise the limit", saved.path,
+                      FormatBytes(model->HeldBytes()), FormatBytes(memory_limit));
+  }
+  TESSERA_RETURN_IF_ERROR(model->plan.Allocate(*model->backend));
+  network.Start(*model->backend);
+  for (const DenseWeights* weights : network.weights())
+    TESSERA_RETURN_IF_ERROR(parts.ReadTensors(*weights, false));
   model->saved.held.clear();  // The tables hold those that they need.
   return model;
 }

@@ -5,7 +5,8 @@
 #include <cstring>
 #include <span>
 
-#include "engine/memory/memory_plan.h"
+#include "engine/base/status.h"
+#include "kernels/formulas/keyed_random.h"
 #include "kernels/host_memory.h"
 
 namespace tessera::engine {
@@ -18,9 +19,7 @@ class RowIndex {
   }
 
   absl::Status Allocate(uint64_t rows, size_t row_bytes) {
-    absl::StatusOr<Allocation> memory = AllocateHost(Bytes(rows, row_bytes));
-    if (!memory.ok()) return memory.status();
-    memory_ = *std::move(memory);
+    TESSERA_ASSIGN_OR_RETURN(memory_, AllocateHost(Bytes(rows, row_bytes)));
     buckets_ = {static_cast<uint32_t*>(memory_.get()), BucketsFor(rows)};
     records_ = reinterpret_cast<char*>(buckets_.data() + buckets_.size());
     record_bytes_ = sizeof(uint64_t) + row_bytes;
