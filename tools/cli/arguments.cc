@@ -17,6 +17,8 @@
 namespace tessera::engine::cli {
 namespace {
 
+bool LooksLikeFlag(const std::string& word) { return word.size() > 2 && word.starts_with("--"); }
+
 void AddFlag(const Flag& flag, CLI::App& command) {
   if (flag.arity == Arity::kNone) {
     command.add_flag(flag.name)->description(flag.help)->group(flag.group);
@@ -36,8 +38,7 @@ absl::Status CheckFlagsAreKnown(const CommandInfo& command, std::span<const char
   }
   for (const std::string word : words) {
     const std::string name = word.substr(0, word.find('='));
-    if (name.size() > 2 && name.starts_with("--") &&
-        std::find(known.begin(), known.end(), name) == known.end()) {
+    if (LooksLikeFlag(name) && std::ranges::find(known, name) == known.end()) {
       return BadJob("tessera %s has no flag %s%s", command.name, Quote(name), SuggestNearest(name, known));
     }
   }
@@ -79,8 +80,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   if (argc < 2) return BadJob("give a command\n%s", app.help());
 
   const std::string first = argv[1];
-  const auto* const chosen = std::find_if(kCommands.begin(), kCommands.end(),
-                                          [&](const CommandInfo& info) { return first == info.name; });
+  const auto* const chosen = std::ranges::find(kCommands, first, &CommandInfo::name);
   if (chosen != kCommands.end()) {
     TESSERA_RETURN_IF_ERROR(CheckFlagsAreKnown(*chosen, {argv + 2, argv + argc}));
   } else if (first == "--help" || first == "-h" || first == "help") {
@@ -103,8 +103,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     if ((flag.commands & chosen->command) == 0) continue;
     const CLI::Option& option = *app.get_subcommand(first)->get_option(flag.name);
     if (option.count() > 0) arguments.given[flag.name] = option.results();
-    const auto is_flag = [](const std::string& value) { return value.size() > 2 && value.starts_with("--"); };
-    if (std::any_of(option.results().begin(), option.results().end(), is_flag)) {
+    if (std::ranges::any_of(option.results(), LooksLikeFlag)) {
       return BadJob("%s needs a value: %s", flag.name, flag.value);
     }
     const auto change = std::ranges::adjacent_find(option.results(), std::not_equal_to());

@@ -1,11 +1,6 @@
 #include "tools/cli/flags.h"
 
-#include <google/protobuf/text_format.h>
-
 #include <map>
-
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 
 namespace tessera::engine::cli {
 namespace {

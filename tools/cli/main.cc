@@ -14,7 +14,6 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
-#include "tools/cli/tune_command.h"
 
 namespace tessera::engine::cli {
 namespace {

@@ -16,6 +16,11 @@ namespace {
 // Flags that the search itself reads.
 constexpr std::array kReserved = {"--restart", "--json", "--verbosity"};
 
+struct Target {
+  const Flag* flag = nullptr;  // Without one, it goes through --set.
+  std::string field;           // Empty for a flag that sets no one field.
+};
+
 bool Has(const std::string& path, pb::Trait trait) {
   const JobField* field = FindJobField(path);
   return field != nullptr && field->Has(trait);
@@ -37,9 +42,7 @@ std::vector<std::string> SomeValues(const pb::Parameter& parameter) {
           ValueAt(parameter, 0.6173)};
 }
 
-}  // namespace
-
-absl::StatusOr<ParameterFlags::Target> ParameterFlags::FindTarget(const std::string& name) {
+absl::StatusOr<Target> FindTarget(const std::string& name) {
   const std::string as_flag = "--" + absl::StrReplaceAll(absl::StripPrefix(name, "--"), {{"_", "-"}});
   std::vector<std::string> names;
   for (const Flag& flag : Flags()) {
@@ -55,20 +58,27 @@ absl::StatusOr<ParameterFlags::Target> ParameterFlags::FindTarget(const std::str
                 SuggestNearest(as_flag.substr(2), names));
 }
 
-absl::Status ParameterFlags::Assign(const Target& target, const std::string& value, Arguments& arguments) {
-  if (target.flag == nullptr) {
-    arguments.given["--set"].push_back(target.field + "=" + value);
-  } else if (target.flag->arity == Arity::kNone) {
-    bool is_given = false;
-    if (!absl::SimpleAtob(value, &is_given)) return BadJob("%s is not true or false", Quote(value));
-    if (is_given) arguments.given[target.flag->name] = {value};
-  } else if (!value.empty()) {  // An empty value leaves the flag out.
-    arguments.given[target.flag->name].push_back(value);
+absl::StatusOr<pb::Job> JobWith(std::span<const Target> targets, std::span<const std::string> values,
+                                Arguments arguments, const pb::Job& file) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Target& target = targets[i];
+    const std::string& value = values[i];
+    if (target.flag == nullptr) {
+      arguments.given["--set"].push_back(target.field + "=" + value);
+    } else if (target.flag->arity == Arity::kNone) {
+      bool is_given = false;
+      if (!absl::SimpleAtob(value, &is_given)) return BadJob("%s is not true or false", Quote(value));
+      if (is_given) arguments.given[target.flag->name] = {value};
+    } else if (!value.empty()) {  // An empty value leaves the flag out.
+      arguments.given[target.flag->name].push_back(value);
+    }
   }
-  return absl::OkStatus();
+  return ApplyFlags(arguments, file);
 }
 
-absl::Status ParameterFlags::Add(const pb::Parameter& parameter, Reporter& reporter) {
+// Takes the flags that the parameter replaces out of `arguments`.
+absl::Status AddTarget(const pb::Parameter& parameter, const pb::Job& file, Arguments& arguments,
+                       std::vector<Target>& targets, Reporter& reporter) {
   TESSERA_ASSIGN_OR_RETURN(const Target target, FindTarget(parameter.name()));
   if (Has(target.field, pb::OF_WHOLE_SEARCH) ||
       (target.flag != nullptr && std::ranges::count(kReserved, target.flag->name) > 0))
@@ -76,7 +86,7 @@ absl::Status ParameterFlags::Add(const pb::Parameter& parameter, Reporter& repor
   if (Has(target.field, pb::DECIDES_SCORE))
     return BadJob("it changes what trials are scored on, so their metrics could not be compared");
   const bool adds = target.flag != nullptr && target.flag->arity == Arity::kRepeated;
-  for (const Target& earlier : targets_) {
+  for (const Target& earlier : targets) {
     if (Overlap(target.field, earlier.field) || (target.flag != nullptr && target.flag == earlier.flag))
       return BadJob("an earlier parameter sets the same thing; keep one");
   }
@@ -87,38 +97,32 @@ absl::Status ParameterFlags::Add(const pb::Parameter& parameter, Reporter& repor
   };
   for (const Flag& flag : Flags()) {
     const bool is_replaced = (&flag == target.flag && !adds) || AreRivals(FieldOf(flag), target.field);
-    if (is_replaced && arguments_.given.erase(flag.name) > 0) drop(flag.name);
+    if (is_replaced && arguments.given.erase(flag.name) > 0) drop(flag.name);
   }
-  std::erase_if(arguments_.given["--set"], [&](const std::string& setting) {
+  std::erase_if(arguments.given["--set"], [&](const std::string& setting) {
     const std::string field = setting.substr(0, setting.find('='));
     return Overlap(field, target.field) && drop("--set " + field);
   });
-  for (const std::string& value : SomeValues(parameter)) {
-    Arguments arguments = arguments_;
-    TESSERA_RETURN_IF_ERROR(Assign(target, value, arguments));
-    TESSERA_RETURN_IF_ERROR(ApplyFlags(arguments, file_).status());
-  }
-  targets_.push_back(target);
+  for (const std::string& value : SomeValues(parameter))
+    TESSERA_RETURN_IF_ERROR(JobWith({&target, 1}, {&value, 1}, arguments, file).status());
+  targets.push_back(target);
   return absl::OkStatus();
 }
 
-absl::StatusOr<ParameterFlags> ParameterFlags::Create(const Arguments& arguments, const pb::Job& file,
-                                                      const pb::SearchSpace& space, const std::string& source,
-                                                      Reporter& reporter) {
-  ParameterFlags flags(arguments, file);
+}  // namespace
+
+absl::StatusOr<JobMaker> BindParameters(Arguments arguments, const pb::Job& file,
+                                        const pb::SearchSpace& space, const std::string& source,
+                                        Reporter& reporter) {
+  std::vector<Target> targets;
   for (const pb::Parameter& parameter : space.parameters()) {
-    if (const absl::Status status = flags.Add(parameter, reporter); !status.ok())
+    if (const absl::Status status = AddTarget(parameter, file, arguments, targets, reporter); !status.ok())
       return BadJob("%s, line %d: the parameter %s: %s", source, parameter.line(), Quote(parameter.name()),
                     status.message());
   }
-  return flags;
-}
-
-absl::StatusOr<pb::Job> ParameterFlags::JobWith(std::span<const std::string> values) const {
-  Arguments arguments = arguments_;
-  for (size_t i = 0; i < values.size(); ++i)
-    TESSERA_RETURN_IF_ERROR(Assign(targets_[i], values[i], arguments));
-  return ApplyFlags(arguments, file_);
+  return JobMaker([arguments, file, targets](std::span<const std::string> values) {
+    return JobWith(targets, values, arguments, file);
+  });
 }
 
 }  // namespace tessera::engine::cli

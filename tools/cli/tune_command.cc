@@ -1,5 +1,3 @@
-#include "tools/cli/tune_command.h"
-
 #include <wordexp.h>
 
 #include <csignal>
@@ -10,8 +8,8 @@
 #include "engine/io/pipe.h"
 #include "engine/io/settings_file.h"
 #include "engine/io/store_file_system.h"
-#include "engine/spec/job_fields.h"
 #include "engine/spec/settings.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/parameter_flags.h"
 #include "tools/tune/config_file.h"
 #include "tools/tune/search.h"
@@ -82,9 +80,9 @@ absl::Status RunTune(const Arguments& arguments, const pb::Job& file, Console& c
   TESSERA_ASSIGN_OR_RETURN(const std::string text,
                            ReadSettingsFile(*OpenFileSystem(), source, kMostSearchBytes));
   TESSERA_ASSIGN_OR_RETURN(*options.search.mutable_space(), ParseSearchSpace(text, source, reporter));
-  TESSERA_ASSIGN_OR_RETURN(const ParameterFlags flags,
-                           ParameterFlags::Create(arguments, file, options.search.space(), source, reporter));
-  options.job_with = [&](std::span<const std::string> values) { return Scorable(flags.JobWith(values)); };
+  TESSERA_ASSIGN_OR_RETURN(const JobMaker job_with,
+                           BindParameters(arguments, file, options.search.space(), source, reporter));
+  options.job_with = [&](std::span<const std::string> values) { return Scorable(job_with(values)); };
   TESSERA_ASSIGN_OR_RETURN(*options.search.mutable_job(), options.job_with({}));
   TESSERA_RETURN_IF_ERROR(CheckSearchable(options.search));
   TESSERA_ASSIGN_OR_RETURN(options.launcher, SplitLauncher(arguments.Last("--launcher")));

@@ -13,7 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
-#include "engine/io/settings_file.h"
+#include "engine/spec/settings_size.h"
 #include "tools/tune/config_forms.h"
 
 namespace tessera::engine {

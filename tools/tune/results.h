@@ -34,5 +34,7 @@ std::string CountTrials(const Trials& trials);
 // The ranked table, and why trials failed.
 std::string DescribeTrials(const SearchResults& results);
 std::string ToJson(const SearchResults& results);
+// A page that needs no script and no other file.
+std::string SearchReportPage(const SearchResults& results);
 
 }  // namespace tessera::engine

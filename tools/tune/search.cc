@@ -10,7 +10,6 @@
 #include "engine/monitor/job_files.h"
 #include "engine/spec/messages.h"
 #include "tools/tune/proposal.h"
-#include "tools/tune/search_report.h"
 #include "tools/tune/trial_runner.h"
 
 namespace tessera::engine {

@@ -1,5 +1,3 @@
-#include "tools/tune/search_report.h"
-
 #include <algorithm>
 #include <span>
 
@@ -9,6 +7,7 @@
 #include "engine/monitor/report.h"
 #include "engine/monitor/svg_chart.h"
 #include "tools/tune/parameter.h"
+#include "tools/tune/results.h"
 #include "tools/tune/search_directory.h"
 
 namespace tessera::engine {
