@@ -1,6 +1,5 @@
 target_sources(tessera_config PRIVATE
   columns.cc
-  deep_settings.cc
   engine_settings.cc
   feature_schema.cc
   idle_settings.cc
@@ -8,10 +7,8 @@ target_sources(tessera_config PRIVATE
   infer_features.cc
   infer_holdout.cc
   infer_label.cc
-  infer_reading.cc
   input_files.cc
   job_input.cc
-  one_class.cc
   remarks.cc
   resolve.cc
   same_job.cc

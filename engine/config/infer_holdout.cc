@@ -5,10 +5,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
-#include "engine/features/bursts.h"
 #include "engine/features/cell.h"
 #include "kernels/formulas/keyed_random.h"
 
@@ -16,6 +16,70 @@ namespace tessera::engine {
 namespace {
 
 using Place = std::pair<size_t, uint64_t>;
+
+// Whether many rows of the files are copies of others, as after oversampling or a join. Rows that are equal
+// by nature differ in their labels now and then, and copies never do.
+bool HasManyCopies(std::vector<HashedRow> sample, double rows_in_files) {
+  std::ranges::sort(sample, {}, [](const HashedRow& row) { return std::pair(row.features, row.label); });
+  double repeats = 0;
+  double differences = 0;
+  double differences_by_chance = 0;
+  for (size_t i = 1; i < sample.size(); ++i) {
+    if (sample[i].features != sample[i - 1].features) continue;
+    ++repeats;
+    differences += sample[i].label != sample[i - 1].label ? 1 : 0;
+    differences_by_chance += sample[i].label != sample[KeyedRandom(0, i) % sample.size()].label ? 1 : 0;
+  }
+  const auto rows = static_cast<double>(sample.size());
+  // A table with few different rows, each with its one label, is a rule to be learned.
+  const bool has_many_kinds = rows - repeats > 0.15 * rows;
+  constexpr double kFewestDifferences = 20;
+  return has_many_kinds && repeats * std::max(1.0, rows_in_files / rows) > 0.05 * rows &&
+         differences_by_chance >= kFewestDifferences && differences < 0.02 * differences_by_chance;
+}
+
+// Whether a column's values come in bursts, as the ids of visits do in a log: each is in a few rows that
+// stand close together, and then never again. Returns how many rows a burst has on average; 0 if they do not.
+//
+// `groups` has a hash of each sampled row's value, or 0 where it is missing, in the order of the files. The
+// sample took each row that it passed with the probability `chance`.
+double RowsInABurst(std::span<const uint64_t> groups, double chance) {
+  struct Group {
+    size_t first = 0;
+    size_t last = 0;
+    double rows = 0;
+  };
+  absl::flat_hash_map<uint64_t, Group> found;
+  double rows = 0;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (groups[i] == 0) continue;
+    Group& group = found.try_emplace(groups[i], Group{i}).first->second;
+    group.last = i;
+    ++group.rows;
+    ++rows;
+  }
+  double bursts = 0;
+  double rows_in_bursts = 0;
+  double repeated_rows = 0;
+  double pairs = 0;
+  for (const auto& [hash, group] : found) {
+    if (group.rows == 1) continue;
+    repeated_rows += group.rows;
+    pairs += group.rows * (group.rows - 1);
+    // Two rows are this close by chance once in five times, and more of them hardly ever.
+    if (10 * (group.last - group.first) > groups.size()) continue;
+    ++bursts;
+    rows_in_bursts += group.rows;
+  }
+  constexpr double kFewestBursts = 30;
+  if (bursts < kFewestBursts || rows_in_bursts < 0.8 * repeated_rows) return 0;
+  // Smaller ones leak too little to matter. Larger ones are rather the categories of a sorted file, which new
+  // rows will have too.
+  constexpr double kFewestRows = 1.2;
+  constexpr double kMostRows = 100;
+  const double size = 1 + pairs / rows / chance;
+  return size >= kFewestRows && size <= kMostRows ? size : 0;
+}
 
 // The rows' numbers with one file after another, and with the files side by side, as the shards of one log
 // are.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/config/sampler.h"
-#include "engine/features/copied_rows.h"
+#include "engine/features/column_sample.h"
 #include "proto/job.pb.h"
 
 namespace tessera::engine {

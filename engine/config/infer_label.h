@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "engine/base/status.h"
+#include "engine/config/sampler.h"
+#include "engine/features/ip_ranges.h"
 #include "proto/job.pb.h"
 
 namespace tessera::engine {
@@ -57,5 +59,9 @@ class LabelSample {
   int64_t runs_ = 0;
   std::vector<double> numbers_;
 };
+
+// Refuses files in which the rows that would be trained on, and have weight, are all of one class. `job` is
+// complete.
+absl::Status CheckSeveralClasses(Sampler& sampler, const IpRangeTables& ranges, const pb::Job& job);
 
 }  // namespace tessera::engine

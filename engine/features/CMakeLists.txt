@@ -1,9 +1,7 @@
 file(GLOB types CONFIGURE_DEPENDS types/*.cc)
 target_sources(tessera_features PRIVATE ${types}
-  bursts.cc
   categories.cc
   cell.cc
-  copied_rows.cc
   example_encoder.cc
   feature_encoder.cc
   feature_type.cc

@@ -17,6 +17,11 @@
 
 namespace tessera::engine {
 
+struct HashedRow {
+  uint64_t features = 0;
+  double label = 0;
+};
+
 struct ColumnSample {
   pb::Column* column = nullptr;
   bool is_open = false;  // Whether the job gives only its name.

@@ -5,7 +5,6 @@
 
 #include "engine/base/status.h"
 #include "engine/features/column_sample.h"
-#include "engine/features/copied_rows.h"
 #include "engine/features/schema.h"
 #include "tessera/model.h"
 
