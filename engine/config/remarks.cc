@@ -2,32 +2,29 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "engine/base/text.h"
-#include "engine/config/feature_schema.h"
+#include "engine/batches/holdout.h"
 #include "engine/config/shared_tables.h"
+#include "engine/features/feature_type.h"
+#include "engine/spec/settings.h"
 
 namespace tessera::engine {
 namespace {
 
-void ListColumns(const ResolvedJob& resolved, Reporter& reporter) {
-  const pb::Job& job = resolved.job;
-  reporter.Note({"sample", absl::StrFormat(
-                               "Sampled %s rows; `tessera init` prints every setting that follows from them",
-                               FormatCount(resolved.sample.rows))});
+std::string DescribeLabel(const pb::Job& job) {
+  const pb::Label& label = job.label();
   if (job.model().loss() == pb::Model::LOGISTIC) {
-    reporter.Note(
-        {"label", absl::StrFormat("  label %s: positive %s; negative %s", Quote(job.label().column()),
-                                  QuoteSome(ToVector(job.label().positive())),
-                                  QuoteSome(ToVector(job.label().negative())))});
-  } else if (job.model().loss() == pb::Model::SOFTMAX) {
-    reporter.Note(
-        {"label", absl::StrFormat("  label %s: %d classes, %s", Quote(job.label().column()),
-                                  job.label().classes_size(), QuoteSome(ToVector(job.label().classes())))});
-  } else {
-    reporter.Note(
-        {"label", absl::StrFormat("  label %s: a number, with mean %g, stddev %g",
-                                  Quote(job.label().column()), job.label().mean(), job.label().stddev())});
+    return absl::StrFormat("positive %s; negative %s", QuoteSome(ToVector(label.positive())),
+                           QuoteSome(ToVector(label.negative())));
   }
+  if (job.model().loss() == pb::Model::SOFTMAX)
+    return absl::StrFormat("%d classes, %s", label.classes_size(), QuoteSome(ToVector(label.classes())));
+  return absl::StrFormat("a number, with mean %g, stddev %g", label.mean(), label.stddev());
+}
+
+void ListColumns(const pb::Job& job, Reporter& reporter) {
   // Many columns are listed by type only.
   constexpr int kMostListed = 20;
   if (job.columns_size() > kMostListed) {
@@ -71,6 +68,48 @@ void RemarkOnTypes(const SampleReport& sample, Reporter& reporter) {
   }
 }
 
+std::string DescribeLength(const pb::Training& training) {
+  const int64_t count = training.has_epochs() ? training.epochs() : training.train_steps();
+  std::string text =
+      absl::StrFormat("Training: %s%s %s%s, in batches of %s", training.has_patience() ? "at most " : "",
+                      FormatCount(count), training.has_epochs() ? "epoch" : "step", count == 1 ? "" : "s",
+                      FormatCount(training.train_batch_size()));
+  if (training.holdout() > 0)
+    absl::StrAppendFormat(&text, "; holds out %g%% of the rows", 100 * training.holdout());
+  if (training.holdout_by() == Holdout::kAllColumns) {
+    text += ", each with its copies";
+  } else if (!training.holdout_by().empty()) {
+    absl::StrAppendFormat(&text, ", %s %s",
+                          training.holdout_latest() ? "the latest by" : "in whole groups of",
+                          Quote(training.holdout_by()));
+  }
+  if (training.has_patience()) {
+    absl::StrAppendFormat(&text, "; stops after %d %s without gain%s", training.patience(),
+                          training.has_eval_every() && !training.refit() ? "checks" : "epochs",
+                          training.holdout() > 0 ? "" : " on the evaluation files");
+  }
+  return training.refit() ? text + "; then trains again on all rows" : text;
+}
+
+std::string DescribeRates(const pb::Job& job) {
+  const pb::Training& training = job.training();
+  std::vector<std::string> rates;
+  for (const Part part : kParts) {
+    if (!HasPart(job.model(), part)) continue;
+    const pb::Optimizer optimizer = OptimizerOf(training, part);
+    rates.push_back(absl::StrFormat("%s %s %g", PartName(part),
+                                    absl::AsciiStrToLower(pb::Optimizer::Type_Name(optimizer.type())),
+                                    optimizer.learning_rate()));
+  }
+  std::string text = "Rates: " + absl::StrJoin(rates, ", ");
+  if (training.warmup_steps() > 0)
+    text += "; warm-up over " + FormatCount(training.warmup_steps()) + " steps";
+  if (Decays(training)) text += "; decay over " + FormatCount(training.decay_steps()) + " steps";
+  if (training.has_plateau_factor())
+    absl::StrAppendFormat(&text, "; times %g on a plateau", training.plateau_factor());
+  return text;
+}
+
 }  // namespace
 
 void WarnOfSome(const std::vector<Remark>& warnings, Reporter& reporter) {
@@ -81,9 +120,17 @@ void WarnOfSome(const std::vector<Remark>& warnings, Reporter& reporter) {
   }
 }
 
-void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter) {
-  ListColumns(resolved, reporter);
+void RemarkOnJob(const ResolvedJob& resolved, Reporter& reporter) {
+  const pb::Job& job = resolved.job;
+  reporter.Note({"sample", absl::StrFormat(
+                               "Sampled %s rows; `tessera init` prints every setting that follows from them",
+                               FormatCount(resolved.sample.rows))});
+  reporter.Note(
+      {"label", absl::StrFormat("  label %s: %s", Quote(job.label().column()), DescribeLabel(job))});
+  ListColumns(job, reporter);
   RemarkOnTypes(resolved.sample, reporter);
+  if (resolved.train_files.examples == nullptr) reporter.Note({"length", DescribeLength(job.training())});
+  reporter.Note({"rates", DescribeRates(job)});
 }
 
 }  // namespace tessera::engine

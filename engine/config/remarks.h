@@ -15,6 +15,6 @@ inline std::vector<std::string> ToVector(const google::protobuf::RepeatedPtrFiel
 // The first few, and how many more there are.
 void WarnOfSome(const std::vector<Remark>& warnings, Reporter& reporter);
 
-void RemarkOnColumns(const ResolvedJob& resolved, Reporter& reporter);
+void RemarkOnJob(const ResolvedJob& resolved, Reporter& reporter);
 
 }  // namespace tessera::engine

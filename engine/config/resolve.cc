@@ -1,11 +1,9 @@
 #include "engine/config/resolve.h"
 
 #include <algorithm>
-#include <set>
 
 #include "engine/base/text.h"
 #include "engine/config/columns.h"
-#include "engine/config/feature_schema.h"
 #include "engine/config/idle_settings.h"
 #include "engine/config/input_files.h"
 #include "engine/config/job_input.h"
@@ -13,7 +11,6 @@
 #include "engine/config/same_job.h"
 #include "engine/config/shared_tables.h"
 #include "engine/config/validate.h"
-#include "engine/io/pipe.h"
 #include "engine/spec/job_fields.h"
 #include "engine/spec/settings.h"
 
@@ -49,13 +46,6 @@ absl::Status InferOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
                            rank.peers.AllGatherValues(resolved.sample.profile.rows));
   resolved.sample.profile.rows = rows[0];
   return TakeFirstRanksJob(rank, resolved.job);
-}
-
-void RemarkOnJob(const ResolvedJob& resolved, Reporter& reporter) {
-  RemarkOnColumns(resolved, reporter);
-  if (resolved.train_files.examples == nullptr)
-    reporter.Note({"length", DescribeLength(resolved.job.training())});
-  reporter.Note({"rates", DescribeRates(resolved.job)});
 }
 
 }  // namespace

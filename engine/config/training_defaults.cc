@@ -3,13 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
 #include "engine/base/status.h"
-#include "engine/base/text.h"
-#include "engine/batches/holdout.h"
 #include "engine/spec/settings.h"
 
 namespace tessera::engine {
@@ -120,48 +115,6 @@ void ChooseRates(DataSize size, pb::Job& job) {
   const bool is_plain = job.model().type() == pb::Model::WIDE_DEEP || job.model().type() == pb::Model::DEEP;
   if (is_plain && inputs <= kNarrow && std::ranges::max(HiddenLayers(job.model())) <= kNarrow)
     choose(Part::kDense, 0.02);
-}
-
-std::string DescribeLength(const pb::Training& training) {
-  const int64_t count = training.has_epochs() ? training.epochs() : training.train_steps();
-  std::string text =
-      absl::StrFormat("Training: %s%s %s%s, in batches of %s", training.has_patience() ? "at most " : "",
-                      FormatCount(count), training.has_epochs() ? "epoch" : "step", count == 1 ? "" : "s",
-                      FormatCount(training.train_batch_size()));
-  if (training.holdout() > 0)
-    absl::StrAppendFormat(&text, "; holds out %g%% of the rows", 100 * training.holdout());
-  if (training.holdout_by() == Holdout::kAllColumns) {
-    text += ", each with its copies";
-  } else if (!training.holdout_by().empty()) {
-    absl::StrAppendFormat(&text, ", %s %s",
-                          training.holdout_latest() ? "the latest by" : "in whole groups of",
-                          Quote(training.holdout_by()));
-  }
-  if (training.has_patience()) {
-    absl::StrAppendFormat(&text, "; stops after %d %s without gain%s", training.patience(),
-                          training.has_eval_every() && !training.refit() ? "checks" : "epochs",
-                          training.holdout() > 0 ? "" : " on the evaluation files");
-  }
-  return training.refit() ? text + "; then trains again on all rows" : text;
-}
-
-std::string DescribeRates(const pb::Job& job) {
-  const pb::Training& training = job.training();
-  std::vector<std::string> rates;
-  for (const Part part : kParts) {
-    if (!HasPart(job.model(), part)) continue;
-    const pb::Optimizer optimizer = OptimizerOf(training, part);
-    rates.push_back(absl::StrFormat("%s %s %g", PartName(part),
-                                    absl::AsciiStrToLower(pb::Optimizer::Type_Name(optimizer.type())),
-                                    optimizer.learning_rate()));
-  }
-  std::string text = "Rates: " + absl::StrJoin(rates, ", ");
-  if (training.warmup_steps() > 0)
-    text += "; warm-up over " + FormatCount(training.warmup_steps()) + " steps";
-  if (Decays(training)) text += "; decay over " + FormatCount(training.decay_steps()) + " steps";
-  if (training.has_plateau_factor())
-    absl::StrAppendFormat(&text, "; times %g on a plateau", training.plateau_factor());
-  return text;
 }
 
 }  // namespace tessera::engine

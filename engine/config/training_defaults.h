@@ -1,9 +1,6 @@
 // The rules that pick how a job trains from the size and the shape of its data. docs/training.md lists them.
 #pragma once
 
-#include <cstdint>
-#include <string>
-
 #include "absl/status/status.h"
 #include "proto/job.pb.h"
 
@@ -28,9 +25,5 @@ int DefaultBins(const pb::Job& job, DataSize size);
 void ChooseLength(DataSize size, pb::Job& job);
 absl::Status ChooseDecaySteps(DataSize size, pb::Training& training);
 void ChooseRates(DataSize size, pb::Job& job);
-
-// Of a resolved job, a line each.
-std::string DescribeLength(const pb::Training& training);
-std::string DescribeRates(const pb::Job& job);
 
 }  // namespace tessera::engine
