@@ -54,11 +54,8 @@ pb::Job ModelSettings(const pb::Training& saved, pb::Job job) {
 void Normalize(pb::Job& job) {
   if (job.input().format() == pb::Input::PARQUET) job.mutable_input()->clear_format();
   job.mutable_model()->clear_table_seeds();
-  auto& columns = *job.mutable_columns();
-  columns.erase(std::remove_if(columns.begin(), columns.end(),
-                               [](const pb::Column& each) { return each.type() == pb::Column::IGNORE; }),
-                columns.end());
-  for (pb::Column& column : columns) {
+  EraseIgnoredColumns(job);
+  for (pb::Column& column : *job.mutable_columns()) {
     column.set_encoding(column.encoding());
     column.set_vocabulary(column.vocabulary());
     if (!column.has_extrapolate()) column.set_extrapolate(job.features().extrapolate());

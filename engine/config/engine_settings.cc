@@ -139,9 +139,7 @@ Holdout HoldoutOf(const pb::Job& job, Holdout::Side side) {
   const pb::Training& training = job.training();
   Holdout holdout{.share = training.holdout(), .side = side};
   if (training.holdout_by() == Holdout::kAllColumns) {
-    for (const pb::Column& column : job.columns()) {
-      if (column.type() != pb::Column::IGNORE) holdout.columns.push_back(column.name());
-    }
+    holdout.columns = UsedColumns(job);
   } else if (!training.holdout_by().empty()) {
     holdout.columns = {training.holdout_by()};
   }

@@ -69,8 +69,7 @@ class Inference {
       CrossSample& crossed = crosses_.emplace_back();
       for (const std::string& name : cross.columns()) {
         const pb::Column* column = CrossedColumn(job, name);
-        const auto sample = std::find_if(samples_.begin(), samples_.end(),
-                                         [&](const ColumnSample& each) { return each.column == column; });
+        const auto sample = std::ranges::find(samples_, column, &ColumnSample::column);
         if (sample == samples_.end()) continue;  // The schema refuses it.
         crossed.members.emplace_back(name, &*sample);
         sample->is_crossed = true;
@@ -254,9 +253,8 @@ class Inference {
   // Classes that the job spells out are compared as they are.
   std::string_view LabelText(const Sampler::Row& row) const {
     const auto has_comma = [](const std::string& label) { return label.find(',') != std::string::npos; };
-    const bool is_spelled_out =
-        std::any_of(job_.label().positive().begin(), job_.label().positive().end(), has_comma) ||
-        std::any_of(job_.label().negative().begin(), job_.label().negative().end(), has_comma);
+    const bool is_spelled_out = std::ranges::any_of(job_.label().positive(), has_comma) ||
+                                std::ranges::any_of(job_.label().negative(), has_comma);
     return is_spelled_out ? row.texts.back() : NotationOf(row).CategoryOf(row.texts.back()).text();
   }
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <map>
 
-#include "engine/config/feature_schema.h"
 #include "engine/config/shared_tables.h"
 #include "engine/config/vocabularies.h"
+#include "engine/features/categories.h"
 #include "engine/spec/settings.h"
 
 namespace tessera::engine {

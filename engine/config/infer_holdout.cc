@@ -10,6 +10,7 @@
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
 #include "engine/features/cell.h"
+#include "engine/spec/settings.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -98,12 +99,8 @@ std::array<std::vector<size_t>, 2> OrdersOf(const std::vector<Place>& places) {
   return {by_file, side_by_side};
 }
 
-// The model's columns, and then ignored ones that every file has. Returns how many are the model's.
-size_t ListColumns(const TextFiles& files, const pb::Job& job, std::vector<std::string>& columns) {
-  for (const pb::Column& column : job.columns()) {
-    if (column.type() != pb::Column::IGNORE) columns.push_back(column.name());
-  }
-  const size_t features = columns.size();
+// Some of the ignored columns that every file has.
+std::vector<std::string> IgnoredColumns(const TextFiles& files, const pb::Job& job) {
   std::vector<std::string> ignored;
   for (const pb::Column& column : job.columns()) {
     if (column.type() == pb::Column::IGNORE && ignored.size() < kIgnoredColumnsToSearch)
@@ -113,15 +110,15 @@ size_t ListColumns(const TextFiles& files, const pb::Job& job, std::vector<std::
     ColumnIndex index(files, layout);
     std::erase_if(ignored, [&](const std::string& name) { return !index.Find(name).ok(); });
   }
-  columns.insert(columns.end(), ignored.begin(), ignored.end());
-  return features;
+  return ignored;
 }
 
 // As for Training.holdout_by. Of several columns with bursts, it is that with the largest, which tend to
 // contain the others'.
 absl::StatusOr<std::string> FindGroups(HoldoutSample& sample, const pb::Job& job) {
-  std::vector<std::string> columns;
-  const size_t features = ListColumns(sample.sampler.source().files(), job, columns);
+  std::vector<std::string> columns = UsedColumns(job);
+  const size_t features = columns.size();
+  std::ranges::copy(IgnoredColumns(sample.sampler.source().files(), job), std::back_inserter(columns));
   std::vector<Place> places;
   const auto note = [&](const Sampler::Row& row) {
     if (places.size() == sample.rows.size()) return;  // The files have changed.

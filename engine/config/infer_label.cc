@@ -57,13 +57,10 @@ bool LabelSample::LooksSorted() const {
 }
 
 int64_t LabelSample::CountOf(const google::protobuf::RepeatedPtrField<std::string>& spellings) const {
+  std::set<std::string> values;
+  for (const std::string& spelling : spellings) values.insert(NormalizeLabel(spelling));
   int64_t count = 0;
-  for (const auto& [value, times] : counts_) {
-    const auto is_it = [&value = value](const std::string& spelling) {
-      return NormalizeLabel(spelling) == value;
-    };
-    if (std::any_of(spellings.begin(), spellings.end(), is_it)) count += times;
-  }
+  for (const auto& [value, times] : counts_) count += values.contains(value) ? times : 0;
   return count;
 }
 
@@ -71,8 +68,8 @@ std::vector<std::string> LabelSample::CommonestFirst() const {
   std::vector<std::string> values;
   values.reserve(counts_.size());
   for (const auto& entry : counts_) values.push_back(entry.first);
-  std::sort(values.begin(), values.end(), [&](const auto& a, const auto& b) {
-    return counts_.at(a) != counts_.at(b) ? counts_.at(a) > counts_.at(b) : a < b;
+  std::ranges::sort(values, {}, [&](const std::string& value) {
+    return std::pair(-counts_.at(value), std::string_view(value));
   });
   return values;
 }
@@ -123,7 +120,7 @@ absl::Status LabelSample::ListClasses(pb::Label& label) const {
     return std::pair(ParseNumber(name, ',', number) == NumberKind::kNumber ? number : HUGE_VAL,
                      std::string_view(name));
   };
-  std::sort(classes.begin(), classes.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+  std::ranges::sort(classes, {}, rank);
   label.mutable_classes()->Assign(classes.begin(), classes.end());
   return absl::OkStatus();
 }

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/config/columns.h"
 #include "engine/data/parquet_input.h"
 #include "engine/io/pipe.h"
 #include "engine/io/scratch_file.h"
-#include "engine/spec/job_fields.h"
+#include "engine/spec/settings.h"
 
 namespace tessera::engine {
 namespace {
@@ -109,9 +108,7 @@ absl::StatusOr<TextFiles> InspectInput(const Rank& rank, const pb::Job& job,
 
 absl::Status SelectJobColumns(FileSystem& file_system, const pb::Job& job, std::vector<std::string> others,
                               TextFiles& files) {
-  for (const pb::Column& column : job.columns()) {
-    if (column.type() != pb::Column::IGNORE) others.push_back(column.name());
-  }
+  std::ranges::copy(UsedColumns(job), std::back_inserter(others));
   std::erase(others, "");
   return SelectColumns(file_system, others, files);
 }

@@ -3,12 +3,11 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/config/feature_schema.h"
+#include "engine/features/feature_type.h"
 #include "engine/spec/field_options.h"
 
 namespace tessera::engine {

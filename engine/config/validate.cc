@@ -1,6 +1,7 @@
 #include "engine/config/validate.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 #include <string>
 
@@ -69,10 +70,15 @@ void CheckLabel(const pb::Job& job, Checker& check) {
 }
 
 // Of a column or a cross. Only two tables together can have more ids than one has rows.
-template <typename Settings>
-void CheckRows(const std::string& name, int64_t rows, const Settings& own, Checker& check) {
-  if (rows != 0 && own.encoding() != pb::QUOTIENT_REMAINDER)
+void CheckRows(const std::string& name, int64_t rows, pb::Encoding encoding, Checker& check) {
+  if (rows != 0 && encoding != pb::QUOTIENT_REMAINDER)
     check.Add(CheckRange(name, static_cast<double>(rows), 1, kMostRows));
+}
+
+template <typename List>
+void CheckAscending(const std::string& name, const List& list, Checker& check) {
+  check.Require(std::ranges::adjacent_find(list, std::not_fn(std::less())) == list.end(), "%s must ascend",
+                name);
 }
 
 void CheckEncoding(const std::string& prefix, const pb::Column& column, Checker& check) {
@@ -83,24 +89,12 @@ void CheckEncoding(const std::string& prefix, const pb::Column& column, Checker&
   check.Require(
       column.type() != pb::Column::IP || column.encoding() == pb::PLAIN || column.encoding() == pb::EXACT,
       "%sthe type IP and the encoding %s contradict each other", prefix, encoding);
-  for (const auto& [name, lengths] : {std::pair{"ipv4_prefixes", &column.ipv4_prefixes()},
-                                      std::pair{"ipv6_prefixes", &column.ipv6_prefixes()}}) {
-    check.Require(
-        std::adjacent_find(lengths->begin(), lengths->end(), std::greater_equal()) == lengths->end(),
-        "%s%s must ascend", prefix, name);
-  }
+  CheckAscending(prefix + "ipv4_prefixes", column.ipv4_prefixes(), check);
+  CheckAscending(prefix + "ipv6_prefixes", column.ipv6_prefixes(), check);
 }
 
-void CheckAscending(const std::string& prefix, const google::protobuf::RepeatedField<double>& boundaries,
-                    Checker& check) {
-  check.Require(std::adjacent_find(boundaries.begin(), boundaries.end(),
-                                   [](double a, double b) { return !(a < b); }) == boundaries.end(),
-                "%sbin_boundaries must ascend", prefix);
-}
-
-template <typename Settings>
-void CheckVocabulary(const std::string& prefix, const Settings& own, Checker& check) {
-  check.Require(Vocabulary::FromText(own.vocabulary()).has_value(),
+void CheckVocabulary(const std::string& prefix, const std::string& text, Checker& check) {
+  check.Require(Vocabulary::FromText(text).has_value(),
                 "%svocabulary is not base64 of 64-bit hashes; leave it out", prefix);
 }
 
@@ -110,19 +104,19 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     const std::string prefix = "column " + Quote(column.name()) + ": ";
     check.Require(!column.name().empty(), "an entry of columns has no name");
     check.Require(names.insert(column.name()).second, "%sit has two entries; merge them", prefix);
-    CheckRows(prefix + "hash_buckets", column.hash_buckets(), column, check);
-    CheckRows(prefix + "identity_rows", column.identity_rows(), column, check);
+    CheckRows(prefix + "hash_buckets", column.hash_buckets(), column.encoding(), check);
+    CheckRows(prefix + "identity_rows", column.identity_rows(), column.encoding(), check);
     CheckEncoding(prefix, column, check);
     check.Require(!column.has_identity_rows() || !column.has_hash_buckets(),
                   "%sidentity_rows and hash_buckets contradict each other", prefix);
-    CheckAscending(prefix, column.bin_boundaries(), check);
+    CheckAscending(prefix + "bin_boundaries", column.bin_boundaries(), check);
     std::set<std::string_view> ids;
     for (const pb::Column::Number& number : column.numbers()) {
       const std::string own = prefix + "number " + Quote(number.id()) + ": ";
       check.Require(ids.insert(WithoutZeroFraction(number.id())).second, "%sit is given twice", own);
-      CheckAscending(own, number.bin_boundaries(), check);
+      CheckAscending(own + "bin_boundaries", number.bin_boundaries(), check);
     }
-    CheckVocabulary(prefix, column, check);
+    CheckVocabulary(prefix, column.vocabulary(), check);
   }
   std::set<std::multiset<std::string>> crossed;
   for (const pb::Cross& cross : job.crosses()) {
@@ -130,8 +124,8 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     check.Require(cross.columns_size() >= 2, "%sit needs two or more columns, as in a:b", prefix);
     check.Require(crossed.emplace(cross.columns().begin(), cross.columns().end()).second,
                   "%sit is given twice", prefix);
-    CheckRows(prefix + "hash_buckets", cross.hash_buckets(), cross, check);
-    CheckVocabulary(prefix, cross, check);
+    CheckRows(prefix + "hash_buckets", cross.hash_buckets(), cross.encoding(), check);
+    CheckVocabulary(prefix, cross.vocabulary(), check);
   }
 }
 

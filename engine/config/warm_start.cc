@@ -19,10 +19,7 @@ namespace {
 
 // What gives weights and ranges their meaning.
 pb::Job ShapeOf(pb::Job job) {
-  job.mutable_columns()->erase(
-      std::remove_if(job.mutable_columns()->begin(), job.mutable_columns()->end(),
-                     [](const pb::Column& each) { return each.type() == pb::Column::IGNORE; }),
-      job.mutable_columns()->end());
+  EraseIgnoredColumns(job);
   ClearFields(job, pb::FREE_ON_WARM_START);
   pb::Label& label = *job.mutable_label();
   for (std::string& name : *label.mutable_classes()) name = NormalizeLabel(name);

@@ -158,8 +158,7 @@ bool AreCodes(std::span<const LabelledNumber> sample) {
   if (order_tells) return false;
   if (near.is_certain()) return true;
   // The labels do not say.
-  const auto commonest = std::max_element(groups.begin(), groups.end(),
-                                          [](const Group& a, const Group& b) { return a.rows < b.rows; });
+  const auto commonest = std::ranges::max_element(groups, {}, &Group::rows);
   const bool is_mostly_zero = commonest->value == 0 && commonest->rows > rows / 2;
   return !is_round && !is_mostly_zero && HasRaggedCounts(groups);
 }
@@ -167,12 +166,11 @@ bool AreCodes(std::span<const LabelledNumber> sample) {
 // So many measurements in so small a range would repeat.
 bool AreRowNumbers(std::span<const LabelledNumber> sample, double rows_in_files) {
   if (sample.empty() || !AreWhole(sample)) return false;
-  const auto is_same = [](const LabelledNumber& a, const LabelledNumber& b) { return a.value == b.value; };
   const double range = sample.back().value - sample.front().value + 1;
   const auto rows = static_cast<double>(sample.size());
   constexpr double kFewestRepeatsByChance = 20;
   return range <= 4 * rows_in_files && rows * rows / (2 * range) >= kFewestRepeatsByChance &&
-         std::adjacent_find(sample.begin(), sample.end(), is_same) == sample.end();
+         std::ranges::adjacent_find(sample, {}, &LabelledNumber::value) == sample.end();
 }
 
 // A sample has both rows of a pair with the square of the chance that it has one. So in large files it sees

@@ -91,8 +91,7 @@ class RangeList {
   // Sweeps over the addresses, with the ranges that have begun in a heap: the narrowest, and then the latest,
   // on top.
   IpRanges::Compiled Flatten() {
-    std::sort(ranges_.begin(), ranges_.end(),
-              [](const Range& a, const Range& b) { return a.first < b.first; });
+    std::ranges::sort(ranges_, {}, &Range::first);
     const auto loses = [](const Range* a, const Range* b) {
       return std::pair(a->last - a->first, b->line) > std::pair(b->last - b->first, a->line);
     };

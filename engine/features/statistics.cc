@@ -21,6 +21,16 @@ void ForEachRun(std::span<const T> values, const Visit& visit) {
   }
 }
 
+std::pair<double, double> CountDistinctAndSingletons(std::span<const uint64_t> hashes) {
+  double distinct = 0;
+  double singletons = 0;
+  ForEachRun(hashes, [&](uint64_t /*hash*/, size_t count) {
+    distinct += 1;
+    singletons += count == 1 ? 1 : 0;
+  });
+  return {distinct, singletons};
+}
+
 }  // namespace
 
 Moments MomentsOf(std::span<const double> values, bool log) {
@@ -78,12 +88,7 @@ std::vector<double> EqualFrequencyBoundaries(std::span<const double> values, int
 // Values seen once stand for others that were not seen at all. If nearly all are such, as in a file that is
 // grouped by this column, each further range of the files brings as many again.
 uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, double share_read) {
-  double distinct = 0;
-  double singletons = 0;
-  ForEachRun(hashes, [&](uint64_t /*hash*/, size_t count) {
-    distinct += 1;
-    singletons += count == 1 ? 1 : 0;
-  });
+  const auto [distinct, singletons] = CountDistinctAndSingletons(hashes);
   constexpr double kUnseenPerSingleton = 4;
   const bool keeps_growing = distinct > 1 && singletons >= 0.9 * distinct;
   const double unseen = std::max(kUnseenPerSingleton, keeps_growing ? 1 / std::max(share_read, 1e-9) : 0);
@@ -93,12 +98,7 @@ uint64_t EstimateDistinct(std::span<const uint64_t> hashes, bool saw_every_row, 
 
 // Distinct values grow as a power of all values, and the share of them that were seen once is its exponent.
 double ProjectDistinct(std::span<const uint64_t> hashes, double scale) {
-  double distinct = 0;
-  double singletons = 0;
-  ForEachRun(hashes, [&](uint64_t /*hash*/, size_t count) {
-    distinct += 1;
-    singletons += count == 1 ? 1 : 0;
-  });
+  const auto [distinct, singletons] = CountDistinctAndSingletons(hashes);
   return distinct == 0 ? 0 : distinct * std::pow(std::max(1.0, scale), singletons / distinct);
 }
 

@@ -18,7 +18,6 @@ class Vocabulary {
   static std::optional<Vocabulary> FromText(const std::string& text);
   std::string ToText() const;
 
-  const std::vector<uint64_t>& hashes() const { return hashes_; }
   uint64_t size() const { return hashes_.size(); }
   void Prefetch(uint64_t hash) const { numbers_.prefetch(hash); }
   // size() for any other value.

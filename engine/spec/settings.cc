@@ -62,6 +62,19 @@ std::vector<int> HiddenLayers(const pb::Model& model) {
 
 std::string CrossName(const pb::Cross& cross) { return absl::StrJoin(cross.columns(), ":"); }
 
+std::vector<std::string> UsedColumns(const pb::Job& job) {
+  std::vector<std::string> names;
+  for (const pb::Column& column : job.columns()) {
+    if (column.type() != pb::Column::IGNORE) names.push_back(column.name());
+  }
+  return names;
+}
+
+void EraseIgnoredColumns(pb::Job& job) {
+  auto& columns = *job.mutable_columns();
+  columns.erase(std::ranges::remove(columns, pb::Column::IGNORE, &pb::Column::type).begin(), columns.end());
+}
+
 std::optional<double> ParseFraction(const std::string& text) {
   double value = 0;
   return absl::SimpleAtod(text, &value) && value > 0 && value <= 1 ? std::optional(value) : std::nullopt;

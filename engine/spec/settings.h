@@ -27,6 +27,9 @@ inline pb::IpEncoding IpEncodingOf(const pb::Column& column, const pb::FeatureDe
   return column.has_ip_encoding() ? column.ip_encoding() : defaults.ip_encoding();
 }
 std::string CrossName(const pb::Cross& cross);
+// The names of the columns that are not ignored.
+std::vector<std::string> UsedColumns(const pb::Job& job);
+void EraseIgnoredColumns(pb::Job& job);
 // A number above 0 and at most 1.
 std::optional<double> ParseFraction(const std::string& text);
 // The bytes of "819MiB" or of "13x819MiB".

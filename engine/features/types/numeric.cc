@@ -62,9 +62,8 @@ absl::StatusOr<bool> Reconsider(ColumnSample& sample, std::span<const HashedRow>
   }
   sample.count = numbers.size();
   if (!are_whole || AreFlags(sample.numbers())) return false;
-  std::sort(numbers.begin(), numbers.end(), [](const LabelledNumber& a, const LabelledNumber& b) {
-    return std::pair(a.value, a.label) < std::pair(b.value, b.label);
-  });
+  std::ranges::sort(numbers, {},
+                    [](const LabelledNumber& each) { return std::pair(each.value, each.label); });
   if (!AreCodes(numbers)) return AreRowNumbers(numbers, rows_in_files);
   sample.column->set_type(pb::Column::CATEGORICAL);
   for (size_t i = 0; i < numbers.size(); ++i)
