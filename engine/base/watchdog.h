@@ -1,9 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
+#include <future>
 #include <thread>
 
 namespace tessera::engine {
@@ -15,26 +14,15 @@ class Watchdog {
   static constexpr double kSecondsPerTick = 0.1;
 
   explicit Watchdog(std::function<void()> check)
-      : thread_([this, check = std::move(check)] {
+      : thread_([ended = ending_.get_future(), check = std::move(check)] {
           const std::chrono::duration<double> tick(kSecondsPerTick);
-          std::unique_lock lock(mutex_);
-          while (!ending_.wait_for(lock, tick, [this] { return has_ended_; })) check();
+          while (ended.wait_for(tick) == std::future_status::timeout) check();
         }) {}
-
-  ~Watchdog() {
-    {
-      const std::lock_guard lock(mutex_);
-      has_ended_ = true;
-    }
-    ending_.notify_one();
-    thread_.join();
-  }
+  ~Watchdog() { ending_.set_value(); }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable ending_;
-  bool has_ended_ = false;
-  std::thread thread_;
+  std::promise<void> ending_;
+  std::jthread thread_;
 };
 
 }  // namespace tessera::engine

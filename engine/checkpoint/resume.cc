@@ -4,7 +4,7 @@
 
 #include "engine/base/text.h"
 #include "engine/checkpoint/file_groups.h"
-#include "engine/checkpoint/load_model.h"
+#include "engine/checkpoint/saved_parts.h"
 #include "engine/io/read_ahead.h"
 
 namespace tessera::engine {

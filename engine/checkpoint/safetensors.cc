@@ -1,6 +1,5 @@
 #include "engine/checkpoint/safetensors.h"
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/numbers.h"

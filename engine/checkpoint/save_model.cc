@@ -1,7 +1,6 @@
 #include "engine/checkpoint/save_model.h"
 
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "engine/base/reason.h"
@@ -11,16 +10,6 @@
 
 namespace tessera::engine {
 namespace {
-
-bool AllFinite(std::string_view floats) {
-  int not_finite = 0;
-  for (size_t i = 0; i < floats.size(); i += sizeof(float)) {
-    float value = 0;
-    std::memcpy(&value, &floats[i], sizeof(value));
-    not_finite |= static_cast<int>(!std::isfinite(value));
-  }
-  return not_finite == 0;
-}
 
 absl::Status Diverged(const std::string& name, int64_t step) {
   return WithReason(Reason::kDiverged,
@@ -77,10 +66,10 @@ absl::Status WriteTensors(Backend& backend, const DenseWeights& weights, Section
     const size_t row_bytes = tensor.columns * sizeof(float);
     for (int plane = 0; plane < weights.planes(); ++plane) {
       for (int row = 0; row < tensor.rows; ++row) {
-        const std::string_view bytes(reinterpret_cast<const char*>(weights.HostView(tensor, plane).Row(row)),
-                                     row_bytes);
-        if (!AllFinite(bytes)) return Diverged(tensor.name, manifest.step());
-        TESSERA_RETURN_IF_ERROR(writer.Append(bytes));
+        const float* const values = weights.HostView(tensor, plane).Row(row);
+        if (!std::all_of(values, values + tensor.columns, [](float value) { return std::isfinite(value); }))
+          return Diverged(tensor.name, manifest.step());
+        TESSERA_RETURN_IF_ERROR(writer.Append({reinterpret_cast<const char*>(values), row_bytes}));
       }
       *manifest.add_tensors() = writer.EndSection(PlaneName(tensor, plane), tensor.columns, row_bytes);
     }
