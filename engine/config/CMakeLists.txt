@@ -8,7 +8,6 @@ target_sources(tessera_config PRIVATE
   infer_holdout.cc
   infer_label.cc
   input_files.cc
-  job_input.cc
   remarks.cc
   resolve.cc
   same_job.cc

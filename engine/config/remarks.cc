@@ -1,11 +1,14 @@
 #include "engine/config/remarks.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
+#include "engine/base/utf8.h"
 #include "engine/batches/holdout.h"
+#include "engine/config/columns.h"
 #include "engine/config/shared_tables.h"
 #include "engine/features/feature_type.h"
 #include "engine/spec/settings.h"
@@ -112,12 +115,55 @@ std::string DescribeRates(const pb::Job& job) {
 
 }  // namespace
 
+std::string SomePaths(const std::vector<std::string>& paths) {
+  return paths.size() == 1 ? paths[0]
+                           : absl::StrFormat("%s and %s more", paths[0], FormatCount(paths.size() - 1));
+}
+
 void WarnOfSome(const std::vector<Remark>& warnings, Reporter& reporter) {
   constexpr size_t kMost = 8;
   for (size_t i = 0; i < std::min(warnings.size(), kMost); ++i) reporter.Warn(warnings[i]);
   if (warnings.size() > kMost) {
     reporter.Warn({"more_warnings", absl::StrFormat("and %d more of the kind", warnings.size() - kMost)});
   }
+}
+
+void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
+  std::vector<Remark> warnings;
+  for (const TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
+    for (const std::string& remark : DescribeTitles(*files)) reporter.Note({"titles", remark});
+    if (!files->evaluated.empty())
+      reporter.Note(
+          {"left_out_files", "Left out of training, as evaluation files: " + SomePaths(files->evaluated)});
+    if (!files->repeated.empty())
+      warnings.push_back({"repeated_file", "a file that is given twice is read once; left out: " +
+                                               SomePaths(files->repeated)});
+  }
+  const Layout& first = resolved.train_files.layouts[0];
+  const auto folder_of = [](const TextFile& file) { return file.path.substr(0, file.path.rfind('/') + 1); };
+  if (const std::string folder = folder_of(resolved.train_files.files[0]);
+      first.syntax != Syntax::kParquet && folder.find('=') != std::string::npos &&
+      folder != folder_of(resolved.train_files.files.back())) {
+    warnings.push_back({"unused_partition",
+                        folder + " looks like a partition, but only for Parquet do those become columns"});
+  }
+  for (const auto& [name, type] : first.unreadable) {
+    warnings.push_back(
+        {"unused_column", absl::StrFormat("column %s is not used, since it is %s", Quote(name), type)});
+  }
+  std::set<std::string> known;
+  for (const std::string& name : first.columns) known.insert(FoldName(name));
+  for (int layout = 1; layout < std::ssize(resolved.train_files.layouts); ++layout) {
+    std::vector<std::string> extra = resolved.train_files.layouts[layout].columns;
+    std::erase_if(extra, [&](const std::string& name) {
+      return name.empty() || IsIndexName(name) || known.contains(FoldName(name));
+    });
+    if (extra.empty()) continue;
+    warnings.push_back(
+        {"unused_column", absl::StrFormat("%s has columns that the first file lacks, which are not used: %s",
+                                          resolved.train_files.FirstFileOf(layout).path, QuoteSome(extra))});
+  }
+  WarnOfSome(warnings, reporter);
 }
 
 void RemarkOnJob(const ResolvedJob& resolved, Reporter& reporter) {

@@ -4,18 +4,71 @@
 
 #include "engine/base/text.h"
 #include "engine/config/columns.h"
+#include "engine/config/engine_settings.h"
 #include "engine/config/idle_settings.h"
 #include "engine/config/input_files.h"
-#include "engine/config/job_input.h"
 #include "engine/config/remarks.h"
 #include "engine/config/same_job.h"
 #include "engine/config/shared_tables.h"
 #include "engine/config/validate.h"
+#include "engine/io/pipe.h"
 #include "engine/spec/job_fields.h"
 #include "engine/spec/settings.h"
 
 namespace tessera::engine {
 namespace {
+
+absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes& pipes,
+                             ResolvedJob& resolved) {
+  pb::Job& job = resolved.job;
+  const std::vector<std::string> patterns = ToVector(job.input().train_files());
+  if (patterns.empty()) return BadJob("there is nothing to train on; give `input.train_files`");
+  TextOptions options = TextOptionsOf(job);
+  options.finds_fields = warm_start == nullptr;
+  for (const pb::Column& column :
+       (warm_start != nullptr ? warm_start->job : pb::Job::default_instance()).columns()) {
+    options.expected_names.push_back(column.name());
+  }
+  options.evaluated = ToVector(job.input().eval_files());
+  TESSERA_ASSIGN_OR_RETURN(resolved.train_files,
+                           InspectInput(rank, job, patterns, options, Passes::kSeveral, pipes));
+  if (resolved.train_files.files.empty() && !resolved.train_files.evaluated.empty()) {
+    return BadJob(
+        "no training file remains once the evaluation files are left out (%s); give other "
+        "`input.eval_files`, or none, and `training.holdout` to score a share of the rows",
+        SomePaths(resolved.train_files.evaluated));
+  }
+  if (resolved.train_files.files.empty()) return BadData("%s is empty", NameOfPipe(patterns[0]));
+  if (resolved.train_files.looks_like_criteo && !job.input().has_format() &&
+      job.input().column_names().empty()) {
+    job.mutable_input()->set_format(pb::Input::CRITEO);
+    return InspectJobFiles(rank, warm_start, pipes, resolved);
+  }
+  options.finds_fields = false;
+  options.evaluated.clear();
+  if (const Layout& first = resolved.train_files.layouts[0]; first.syntax == Syntax::kLibffm) {
+    options.expected_names = first.columns;
+  }
+  TESSERA_ASSIGN_OR_RETURN(resolved.eval_files, InspectInput(rank, job, ToVector(job.input().eval_files()),
+                                                             options, Passes::kSeveral, pipes));
+  if (!job.input().eval_files().empty() && resolved.eval_files.files.empty()) {
+    return BadData("%s is empty", NameOfPipe(job.input().eval_files(0)));
+  }
+  // Parquet needs no flag, and the saved model should read text as well.
+  if (job.input().format() == pb::Input::PARQUET) job.mutable_input()->clear_format();
+  return absl::OkStatus();
+}
+
+// Of Parquet files, leaves only the columns that the job reads.
+absl::Status SelectNeededColumns(FileSystem& file_system, ResolvedJob& resolved) {
+  const pb::Label& label = resolved.job.label();
+  for (TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
+    std::vector<std::string> others = {label.column(), label.weight_column()};
+    if (files == &resolved.train_files) others.push_back(resolved.job.training().holdout_by());
+    TESSERA_RETURN_IF_ERROR(SelectJobColumns(file_system, resolved.job, others, *files));
+  }
+  return absl::OkStatus();
+}
 
 // Returns the most memory that it took.
 absl::StatusOr<uint64_t> ReadRangesOnFirstRank(const Rank& rank, ResolvedJob& resolved) {
