@@ -6,7 +6,6 @@ target_sources(tessera_io PRIVATE
   lease.cc
   local_file.cc
   local_file_system.cc
-  local_glob.cc
   local_lock.cc
   metered_file_system.cc
   object_store.cc

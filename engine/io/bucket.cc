@@ -8,7 +8,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "engine/base/reason.h"
-#include "engine/base/text.h"
 
 namespace tessera::engine {
 namespace {
@@ -163,10 +162,10 @@ absl::StatusOr<std::vector<std::string>> Bucket::List(const std::string& key) {
   return names;
 }
 
-absl::StatusOr<size_t> Bucket::Read(const StoredObject& object, uint64_t offset, std::span<char> buffer) {
-  return RetryFor<size_t>("read", object.key, [&](ObjectStore& store) -> absl::StatusOr<size_t> {
+absl::Status Bucket::Read(const StoredObject& object, uint64_t offset, std::span<char> buffer) {
+  return Retry("read", object.key, [&](ObjectStore& store) -> absl::Status {
     TESSERA_ASSIGN_OR_RETURN(const size_t size, store.Read(object, offset, buffer));
-    if (size == buffer.size()) return size;
+    if (size == buffer.size()) return absl::OkStatus();
     TESSERA_ASSIGN_OR_RETURN(const FileInfo now, store.Stat(object.key));
     if (now.kind != FileInfo::Kind::kFile) return absl::NotFoundError("it has been removed");
     if (now.size != object.size) return absl::FailedPreconditionError("it has been replaced meanwhile");

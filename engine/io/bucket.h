@@ -30,7 +30,7 @@ class Bucket {
   // Sorted.
   absl::StatusOr<std::vector<std::string>> List(const std::string& key);
   // Fills `buffer`. It is an error if the object has shrunk since.
-  absl::StatusOr<size_t> Read(const StoredObject& object, uint64_t offset, std::span<char> buffer);
+  absl::Status Read(const StoredObject& object, uint64_t offset, std::span<char> buffer);
   absl::Status Put(const std::string& key, std::string_view bytes, Guard guard = absl::OkStatus);
   absl::StatusOr<std::unique_ptr<WritableFile>> Upload(const std::string& key);
   absl::Status Remove(const std::string& key, Guard guard = absl::OkStatus);

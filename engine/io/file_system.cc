@@ -9,6 +9,13 @@
 
 namespace tessera::engine {
 
+absl::Status TakenOver(const std::string& lock) {
+  return RunFailure(
+      "another job has taken over %s while this one was paused or cut off from it, so this one writes no "
+      "more there. `tessera status` tells of the other",
+      lock);
+}
+
 bool IsUrl(std::string_view path) {
   const size_t colon = path.find("://");
   return colon != std::string_view::npos && colon > 0 &&

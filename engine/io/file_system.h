@@ -36,6 +36,9 @@ class FileLock {
   virtual ~FileLock() = default;
 };
 
+// The error for a write under a lock that has been lost.
+absl::Status TakenOver(const std::string& lock);
+
 struct FileInfo {
   enum class Kind : uint8_t { kMissing, kFile, kDirectory, kOther };
   Kind kind = Kind::kMissing;

@@ -45,7 +45,7 @@ absl::StatusOr<std::optional<Claim>> ReadSmall(Bucket& bucket, const std::string
   if (info.kind != FileInfo::Kind::kFile) return std::nullopt;
   Claim claim{std::string(std::min<uint64_t>(info.size, 64), '\0'), info.modified};
   if (claim.text.empty()) return claim;
-  absl::Status status = bucket.Read({key, info.size, Bucket::RandomNumber()}, 0, claim.text).status();
+  absl::Status status = bucket.Read({key, info.size, Bucket::RandomNumber()}, 0, claim.text);
   if (status.ok()) return claim;
   TESSERA_ASSIGN_OR_RETURN(const FileInfo again, bucket.Stat(key));
   if (again.kind == FileInfo::Kind::kMissing) return std::nullopt;
@@ -160,11 +160,7 @@ absl::Status Lease::Renew() {
     return absl::OkStatus();
   }
   Withdraw().IgnoreError();
-  return RunFailure(
-      "another job has taken over %s while this one was paused or cut off from it, so this one writes no "
-      "more "
-      "there. `tessera status` tells of the other",
-      bucket_.UrlOf(key_));
+  return TakenOver(bucket_.UrlOf(key_));
 }
 
 absl::Status Lease::Check() {

@@ -1,4 +1,6 @@
+#include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -11,11 +13,11 @@
 #include <optional>
 #include <system_error>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "engine/base/reason.h"
 #include "engine/io/file_system.h"
 #include "engine/io/local_file.h"
-#include "engine/io/local_glob.h"
 #include "engine/io/local_lock.h"
 
 namespace tessera::engine {
@@ -151,6 +153,44 @@ class LocalWritableFile final : public WritableFile {
   off_t flushing_ = 0;
 };
 
+// glob passes over most failures, even with GLOB_ERR, so it is given calls that note them.
+struct GlobFailure {
+  int error = 0;
+  std::string path;
+};
+thread_local GlobFailure first_failure;
+thread_local std::string last_opened;
+
+void NoteForGlob(const char* path) {
+  const int error = errno;
+  const bool is_absent = error == 0 || error == ENOENT || error == ENOTDIR || error == ELOOP;
+  // A disk's top has this folder, which is only root's.
+  if (is_absent || (error == EACCES && absl::StrContains(path, "lost+found"))) return;
+  if (first_failure.error == 0) first_failure = {error, path};
+  errno = error;
+}
+
+void* OpenFolder(const char* path) {
+  last_opened = path;
+  DIR* const folder = opendir(path);
+  if (folder == nullptr) NoteForGlob(path);
+  return folder;
+}
+
+dirent* ReadFolder(void* folder) {
+  errno = 0;
+  dirent* const entry = readdir(static_cast<DIR*>(folder));  // NOLINT(concurrency-mt-unsafe): not shared.
+  if (entry == nullptr) NoteForGlob(last_opened.c_str());
+  return entry;
+}
+
+template <auto Call>
+int LookAt(const char* path, struct stat* status) {
+  const int result = Call(path, status);
+  if (result != 0) NoteForGlob(path);
+  return result;
+}
+
 class Local final : public FileSystem {
  public:
   absl::StatusOr<FileInfo> Stat(const std::string& path) override {
@@ -178,8 +218,28 @@ class Local final : public FileSystem {
     return names;
   }
 
+  // A folder that cannot be searched is an error, since it may hold matches.
   absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
-    return LocalGlob(pattern);
+    glob_t matches{};
+    matches.gl_opendir = OpenFolder;
+    matches.gl_readdir = ReadFolder;
+    matches.gl_closedir = [](void* folder) { closedir(static_cast<DIR*>(folder)); };
+    matches.gl_stat = LookAt<stat>;
+    matches.gl_lstat = LookAt<lstat>;
+    first_failure = {};
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): only expanding '~' is unsafe, and that is off.
+    const int result = glob(pattern.c_str(), GLOB_ALTDIRFUNC | GLOB_BRACE | GLOB_NOSORT, nullptr, &matches);
+    std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+    globfree(&matches);
+    if (first_failure.error != 0) {
+      return WithReason(
+          first_failure.error == EACCES ? Reason::kPermissionDenied : Reason::kOther,
+          RunFailure("cannot expand %s: %s: %s; make that readable, or write a pattern that leaves it out",
+                     pattern, first_failure.path, std::generic_category().message(first_failure.error)));
+    }
+    if (result != 0 && result != GLOB_NOMATCH) return DoesNotFit("cannot expand %s: out of memory", pattern);
+    std::sort(paths.begin(), paths.end());  // By bytes, whatever the locale.
+    return paths;
   }
 
   absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {

@@ -176,13 +176,7 @@ class Claim {
 
   bool Covers(const std::string& path) const { return path.starts_with(folder_); }
 
-  absl::Status KnownLoss() const {
-    if (!is_lost_) return absl::OkStatus();
-    return RunFailure(
-        "another job has taken over %s while this one was paused or cut off from it, so this one writes no "
-        "more there. `tessera status` tells of the other",
-        path_);
-  }
+  absl::Status KnownLoss() const { return is_lost_ ? TakenOver(path_) : absl::OkStatus(); }
   absl::Status Check() {
     for (const std::lock_guard lock(mutex_);; std::this_thread::sleep_for(kPause)) {
       TESSERA_ASSIGN_OR_RETURN(const bool is_ours, IsOurs());

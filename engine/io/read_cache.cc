@@ -46,12 +46,12 @@ ReadCache::Extent* ReadCache::Reserve(Bucket& bucket, const StoredObject& object
 absl::Status ReadCache::Fetch(Extent& extent, std::unique_lock<std::mutex>& lock) {
   const std::span<char> bytes(BytesOf(extent), extent.size);
   lock.unlock();
-  const absl::StatusOr<size_t> size = extent.bucket->Read(extent.object, extent.offset, bytes);
+  absl::Status status = extent.bucket->Read(extent.object, extent.offset, bytes);
   lock.lock();
-  extent.size = size.value_or(0);
+  if (!status.ok()) extent.size = 0;
   extent.is_ready = true;
   fetched_.notify_all();
-  return size.status();
+  return status;
 }
 
 absl::StatusOr<size_t> ReadCache::Read(Bucket& bucket, const StoredObject& object, uint64_t offset,
@@ -73,8 +73,8 @@ absl::StatusOr<size_t> ReadCache::Read(Bucket& bucket, const StoredObject& objec
         extent = Reserve(bucket, object, at, std::max({rest.size(), ahead, kSmallestFetch}));
       if (extent == nullptr) {
         lock.unlock();
-        TESSERA_ASSIGN_OR_RETURN(const size_t size, bucket.Read(object, at, rest));
-        return done + size;
+        TESSERA_RETURN_IF_ERROR(bucket.Read(object, at, rest));
+        return wanted;
       }
       TESSERA_RETURN_IF_ERROR(Fetch(*extent, lock));
     }

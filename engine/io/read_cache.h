@@ -19,7 +19,6 @@ class ReadCache {
   // A request mostly waits, so there are more of these than cores.
   static constexpr int kThreads = 16;
 
-  ReadCache() = default;
   ~ReadCache();
 
   // Fills `buffer` unless the object ends first. Returns the bytes read.

@@ -1,11 +1,10 @@
 #include "engine/io/side_by_side.h"
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
-#include <mutex>
 #include <system_error>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "engine/io/read_cache.h"
@@ -23,53 +22,29 @@ bool TakeThread() {
   return false;
 }
 
-class Questions {
- public:
-  Questions(size_t count, absl::FunctionRef<absl::Status(size_t)> ask) : ask_(ask), end_(count) {}
-
-  size_t left() const {
-    const std::lock_guard lock(mutex_);
-    return next_ < end_ ? end_ - next_ : 0;
-  }
-  // Returns whether there was one.
-  bool AskNext() {
-    std::unique_lock lock(mutex_);
-    if (next_ >= end_) return false;
-    const size_t index = next_++;
-    lock.unlock();
-    absl::Status status = Attempt(index);
-    lock.lock();
-    if (!status.ok() && index < end_) {
-      end_ = index;
-      failure_ = std::move(status);
-    }
-    return true;
-  }
-  // Once no thread asks any more.
-  const absl::Status& failure() const { return failure_; }
-
- private:
-  absl::Status Attempt(size_t index) const try { return ask_(index); } catch (const std::exception& error) {
-    return FailureOf(error);
-  }
-
-  const absl::FunctionRef<absl::Status(size_t)> ask_;
-  mutable std::mutex mutex_;
-  size_t next_ = 0;
-  size_t end_;  // The first that has failed.
-  absl::Status failure_;
-};
-
 }  // namespace
 
 absl::Status AskSideBySide(size_t count, bool in_store, absl::FunctionRef<absl::Status(size_t)> ask) {
-  Questions questions(count, ask);
+  std::vector<absl::Status> answers(count);
+  std::atomic<size_t> next = 0;
+  // Returns whether there was one.
+  const auto ask_next = [&] {
+    const size_t index = next++;
+    if (index >= count) return false;
+    try {
+      answers[index] = ask(index);
+    } catch (const std::exception& error) {
+      answers[index] = FailureOf(error);
+    }
+    if (!answers[index].ok()) next = count;  // All earlier ones have been begun.
+    return true;
+  };
   std::vector<std::jthread> helpers;
   do {
-    while (in_store && helpers.size() + 1 < count && questions.left() > 1 && TakeThread()) {
+    while (in_store && helpers.size() + 1 < count && next + 1 < count && TakeThread()) {
       try {
-        helpers.emplace_back([&questions] {
-          while (questions.AskNext()) {
+        helpers.emplace_back([&ask_next] {
+          while (ask_next()) {
           }
           ++spare_threads;
         });
@@ -78,9 +53,10 @@ absl::Status AskSideBySide(size_t count, bool in_store, absl::FunctionRef<absl::
         in_store = false;  // The threads that there are will do.
       }
     }
-  } while (questions.AskNext());
+  } while (ask_next());
   helpers.clear();
-  return questions.failure();
+  const auto failure = std::ranges::find(answers, false, &absl::Status::ok);
+  return failure == answers.end() ? absl::OkStatus() : *failure;
 }
 
 }  // namespace tessera::engine

@@ -83,15 +83,13 @@ class StoreFileSystem final : public ForwardingFileSystem {
     if (!IsUrl(pattern)) return base().Glob(pattern);
     std::vector<std::string> patterns;
     ExpandBraces(pattern, patterns);
-    std::vector<std::set<std::string>> found(patterns.size());
+    std::set<std::string> paths;
     TESSERA_RETURN_IF_ERROR(AskSideBySide(patterns.size(), true, [&](size_t i) {
       const std::string& each = patterns[i];
       const size_t slash = each.rfind('/', each.find_first_of("*?["));
       TESSERA_RETURN_IF_ERROR(Locate(each).status());
-      return Match(each.substr(0, slash), each.substr(slash + 1), found[i]);
+      return Match(each.substr(0, slash), each.substr(slash + 1), paths);
     }));
-    std::set<std::string> paths;
-    for (std::set<std::string>& some : found) paths.merge(some);
     return std::vector(paths.begin(), paths.end());
   }
 
@@ -201,15 +199,13 @@ class StoreFileSystem final : public ForwardingFileSystem {
       return fnmatch(first.c_str(), name.c_str(), FNM_PERIOD) != 0;
     });
     if (slash == std::string::npos || slash + 1 == pattern.size()) {
+      const std::lock_guard lock(mutex_);  // Several threads add to `paths`.
       for (const std::string& name : names) paths.insert(JoinPath(folder, name));
       return absl::OkStatus();
     }
-    std::vector<std::set<std::string>> below(names.size());
-    TESSERA_RETURN_IF_ERROR(AskSideBySide(names.size(), true, [&](size_t i) {
-      return Match(JoinPath(folder, names[i]), pattern.substr(slash + 1), below[i]);
-    }));
-    for (std::set<std::string>& some : below) paths.merge(some);
-    return absl::OkStatus();
+    return AskSideBySide(names.size(), true, [&](size_t i) {
+      return Match(JoinPath(folder, names[i]), pattern.substr(slash + 1), paths);
+    });
   }
 
   // Nothing changes in a folder whose lease this has lost.

@@ -79,9 +79,7 @@ class GrowingObject final : public WritableFile {
     std::string piece;
     for (uint64_t offset = 0; offset < size_; offset += piece.size()) {
       piece.resize(std::min<uint64_t>(kLargestPut, size_ - offset));
-      TESSERA_ASSIGN_OR_RETURN(const size_t size, target_.bucket.Read(old, offset, piece));
-      if (size < piece.size())
-        return RunFailure("%s has been replaced meanwhile", target_.bucket.UrlOf(old.key));
+      TESSERA_RETURN_IF_ERROR(target_.bucket.Read(old, offset, piece));
       TESSERA_RETURN_IF_ERROR(file.Append(piece));
     }
     TESSERA_RETURN_IF_ERROR(file.Append(more));

@@ -12,7 +12,6 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/io/arrow/plugin.h"
-#include "engine/io/arrow/store_clients.h"
 
 namespace tessera::engine {
 
@@ -132,8 +131,8 @@ absl::StatusOr<FileInfo> ArrowStore::Stat(const std::string& key) {
                   std::chrono::duration_cast<std::chrono::seconds>(info->mtime().time_since_epoch()).count()};
 }
 
-arrow::Result<std::vector<std::string>> ArrowStore::Select(const std::string& key, bool is_recursive,
-                                                           bool may_be_missing) const {
+arrow::Result<std::vector<std::string>> ArrowStore::ListFolder(const std::string& key, bool is_recursive,
+                                                               bool may_be_missing) const {
   arrow::fs::FileSelector selector;
   selector.base_dir = PathOf(key);
   selector.allow_not_found = may_be_missing;
@@ -149,7 +148,7 @@ arrow::Result<std::vector<std::string>> ArrowStore::Select(const std::string& ke
 }
 
 absl::StatusOr<std::vector<std::string>> ArrowStore::List(const std::string& key) {
-  const arrow::Result<std::vector<std::string>> names = Select(key, false, true);
+  const arrow::Result<std::vector<std::string>> names = ListFolder(key, false, true);
   if (names.ok()) return *names;
   // Some servers refuse to list under a file.
   absl::Status failure = Translate(names.status());

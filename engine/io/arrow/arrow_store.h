@@ -14,6 +14,14 @@
 
 namespace tessera::engine {
 
+struct StoreClients {
+  std::shared_ptr<arrow::fs::FileSystem> hasty;    // Tries a request once.
+  std::shared_ptr<arrow::fs::FileSystem> patient;  // Retries it for `patience` seconds.
+};
+
+// Arrow's clients for a bucket, set up from the environment. `pool` must outlive them.
+arrow::Result<StoreClients> CreateStoreClients(const StoreUrl& url, double patience, arrow::MemoryPool& pool);
+
 // A bucket through Arrow's client. That is all it takes for S3. The clients of GCS and HDFS answer "not
 // found" after some faults, so their stores ask in other ways.
 class ArrowStore : public ObjectStore {
@@ -32,15 +40,12 @@ class ArrowStore : public ObjectStore {
 
   arrow::fs::FileSystem& client() const { return *client_; }
   std::string PathOf(const std::string& key) const;
-  // An error if there is no such folder.
-  arrow::Result<std::vector<std::string>> ListFolder(const std::string& key, bool is_recursive) const {
-    return Select(key, is_recursive, false);
-  }
+  // An error if there is no such folder, unless it `may_be_missing`.
+  arrow::Result<std::vector<std::string>> ListFolder(const std::string& key, bool is_recursive,
+                                                     bool may_be_missing = false) const;
   virtual arrow::Result<File> Open(const StoredObject& object);
 
  private:
-  arrow::Result<std::vector<std::string>> Select(const std::string& key, bool is_recursive,
-                                                 bool may_be_missing) const;
   arrow::fs::FileInfo InfoOf(const StoredObject& object) const;
   arrow::Result<File> KeepOpen(const StoredObject& object);
 

@@ -1,5 +1,4 @@
-#include "engine/io/arrow/store_clients.h"
-
+// CreateStoreClients: what each store's client is told, and from which variables.
 #include <arrow/filesystem/gcsfs.h>
 #include <arrow/filesystem/hdfs.h>
 #include <arrow/filesystem/s3fs.h>
@@ -7,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <string_view>
 
