@@ -64,13 +64,8 @@ void HostCommunicator::StartReduction(std::span<float> values) {
   if (!failure_.ok()) return;
   const Reduction& reduction = reductions_.emplace_back(values, scratch_.subspan(scratch_used_, terms));
   scratch_used_ += terms;
-  std::vector<Message> sends(ranks());
-  std::vector<Message> receives(ranks());
-  for (int peer = 0; peer < ranks(); ++peer) {
-    sends[peer] = Message::Of(peer, PartOf(reduction, peer));
-    receives[peer] = Message::Of(peer, TermsOf(reduction, peer));
-  }
-  Post(static_cast<int>(reductions_.size()), sends, receives);
+  Post(static_cast<int>(reductions_.size()), WithEach([&](int peer) { return PartOf(reduction, peer); }),
+       WithEach([&](int peer) { return TermsOf(reduction, peer); }));
 }
 
 void HostCommunicator::SumAndHandRound(int channel, const Reduction& reduction) {
@@ -81,9 +76,7 @@ void HostCommunicator::SumAndHandRound(int channel, const Reduction& reduction) 
     const float* terms = TermsOf(reduction, peer).data();
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
   }
-  std::vector<Message> receives(ranks());
-  for (int peer = 0; peer < ranks(); ++peer) receives[peer] = Message::Of(peer, PartOf(reduction, peer));
-  Post(channel, ToAll(std::as_writable_bytes(sums)), receives);
+  Post(channel, ToAll(sums), WithEach([&](int peer) { return PartOf(reduction, peer); }));
 }
 
 absl::StatusOr<bool> HostCommunicator::Advance() {
@@ -111,21 +104,11 @@ absl::Status HostCommunicator::Join() {
   return failure_;
 }
 
-std::vector<Message> HostCommunicator::ToAll(std::span<std::byte> bytes) const {
-  std::vector<Message> messages(ranks());
-  for (int peer = 0; peer < ranks(); ++peer) messages[peer] = {peer, bytes};
-  return messages;
-}
-
 absl::StatusOr<std::vector<std::string>> HostCommunicator::AllGather(std::string mine) {
   TESSERA_ASSIGN_OR_RETURN(const std::vector<uint64_t> sizes, AllGatherValues<uint64_t>(mine.size()));
   std::vector<std::string> all(ranks());
-  std::vector<Message> receives(ranks());
-  for (int peer = 0; peer < ranks(); ++peer) {
-    all[peer].resize(sizes[peer]);
-    receives[peer] = Message::Of(peer, std::span(all[peer]));
-  }
-  Exchange(ToAll(std::as_writable_bytes(std::span(mine))), receives);
+  for (int peer = 0; peer < ranks(); ++peer) all[peer].resize(sizes[peer]);
+  Exchange(ToAll(std::span(mine)), WithEach([&](int peer) { return std::span(all[peer]); }));
   TESSERA_RETURN_IF_ERROR(Join());
   return all;
 }

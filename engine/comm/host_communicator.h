@@ -32,9 +32,7 @@ class HostCommunicator final : public Communicator {
   void StartAllGather(T& mine, std::vector<T>& all) {
     static_assert(std::is_trivially_copyable_v<T>);
     all.resize(ranks());
-    std::vector<Message> receives(ranks());
-    for (int peer = 0; peer < ranks(); ++peer) receives[peer] = Message::Of(peer, std::span(&all[peer], 1));
-    Exchange(ToAll(std::as_writable_bytes(std::span(&mine, 1))), receives);
+    Exchange(ToAll(std::span(&mine, 1)), WithEach([&](int peer) { return std::span(&all[peer], 1); }));
   }
 
   // ---- For small things. Every rank calls them, and they return once done ----
@@ -62,9 +60,6 @@ class HostCommunicator final : public Communicator {
     return mine;
   }
 
-  // A message of `bytes` for each rank.
-  std::vector<Message> ToAll(std::span<std::byte> bytes) const;
-
  private:
   // Each rank sums its own part of the values, and hands the sums round.
   struct Reduction {
@@ -74,6 +69,17 @@ class HostCommunicator final : public Communicator {
     std::span<float> terms;  // [ranks, the longest part]
     Phase phase = Phase::kCollecting;
   };
+
+  // A message for each rank, of the span that `part_of` gives for it.
+  std::vector<Message> WithEach(const auto& part_of) const {
+    std::vector<Message> messages(ranks());
+    for (int peer = 0; peer < ranks(); ++peer) messages[peer] = Message::Of(peer, part_of(peer));
+    return messages;
+  }
+  template <typename T>
+  std::vector<Message> ToAll(std::span<T> values) const {
+    return WithEach([&](int /*peer*/) { return values; });
+  }
 
   std::span<float> PartOf(const Reduction& reduction, int peer) const;
   std::span<float> TermsOf(const Reduction& reduction, int peer) const;
