@@ -48,15 +48,6 @@ absl::Status RefuseOtherFormats(const std::string& path, std::string_view text) 
   return BadData("%s is %s; save it as Parquet, or as CSV, TSV or libsvm: plain, gzip or zstd", path, kind);
 }
 
-// Adds a piece of `stream` to `text`. Returns whether more may follow.
-absl::StatusOr<bool> ReadPiece(ByteStream& stream, std::string& text) {
-  const size_t before = text.size();
-  text.resize(before + kPieceBytes);
-  TESSERA_ASSIGN_OR_RETURN(const size_t size, stream.Read(std::span(text).subspan(before)));
-  text.resize(before + size);
-  return size == kPieceBytes;
-}
-
 size_t CountLinesBesideComments(std::string_view text) {
   size_t lines = 0;
   for (size_t start = 0, end = 0; (end = text.find('\n', start)) != std::string_view::npos; start = end + 1) {
@@ -113,7 +104,11 @@ class FileStart {
   }
   bool CanGrow() const { return has_more_ && text_.size() <= 2 * options_.max_row_bytes; }
   absl::Status Grow() {
-    TESSERA_ASSIGN_OR_RETURN(has_more_, ReadPiece(*stream_, text_));
+    const size_t before = text_.size();
+    text_.resize(before + kPieceBytes);
+    TESSERA_ASSIGN_OR_RETURN(const size_t size, stream_->Read(std::span(text_).subspan(before)));
+    text_.resize(before + size);
+    has_more_ = size == kPieceBytes;
     return absl::OkStatus();
   }
 

@@ -68,6 +68,7 @@ class Utf16Stream final : public ByteStream {
   uint64_t lines_ = 0;
 };
 
+// Turns each CR into a line feed.
 class LineFeedStream final : public ByteStream {
  public:
   explicit LineFeedStream(std::unique_ptr<ByteStream> text) : text_(std::move(text)) {}
@@ -82,7 +83,7 @@ class LineFeedStream final : public ByteStream {
   }
   absl::StatusOr<std::unique_ptr<ByteStream>> Fork() override {
     TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> fork, text_->Fork());
-    return fork == nullptr ? nullptr : WithLineFeeds(std::move(fork));
+    return fork == nullptr ? nullptr : std::make_unique<LineFeedStream>(std::move(fork));
   }
 
  private:
@@ -107,16 +108,6 @@ TextEncoding DetectEncoding(std::string_view head) {
   return head.size() >= 8 && is_ascii_at(1) ? TextEncoding::kUtf16BigEndian : TextEncoding::kBytes;
 }
 
-absl::StatusOr<std::unique_ptr<ByteStream>> DecodeUtf16(std::unique_ptr<ByteStream> stream,
-                                                        TextEncoding encoding, const std::string& path) {
-  iconv_t converter =
-      iconv_open("UTF-8", encoding == TextEncoding::kUtf16BigEndian ? "UTF-16BE" : "UTF-16LE");
-  if (reinterpret_cast<intptr_t>(converter) == -1) {
-    return RunFailure("%s is UTF-16, which this system's iconv cannot convert; save it as UTF-8", path);
-  }
-  return std::make_unique<Utf16Stream>(std::move(stream), converter, path);
-}
-
 // A stray CR among line feeds is padding. An editor may have added one last line feed to a file of CRs.
 bool EndsLinesInCr(std::string_view head, bool quoting) {
   size_t returns = 0;
@@ -131,8 +122,19 @@ bool EndsLinesInCr(std::string_view head, bool quoting) {
   return line_feeds < 2 && returns > line_feeds;
 }
 
-std::unique_ptr<ByteStream> WithLineFeeds(std::unique_ptr<ByteStream> stream) {
-  return std::make_unique<LineFeedStream>(std::move(stream));
+absl::StatusOr<std::unique_ptr<ByteStream>> DecodeText(std::unique_ptr<ByteStream> stream,
+                                                       const TextFile& file) {
+  if (file.encoding != TextEncoding::kBytes) {
+    iconv_t converter =
+        iconv_open("UTF-8", file.encoding == TextEncoding::kUtf16BigEndian ? "UTF-16BE" : "UTF-16LE");
+    if (reinterpret_cast<intptr_t>(converter) == -1) {
+      return RunFailure("%s is UTF-16, which this system's iconv cannot convert; save it as UTF-8",
+                        file.path);
+    }
+    stream = std::make_unique<Utf16Stream>(std::move(stream), converter, file.path);
+  }
+  if (file.ends_lines_in_cr) stream = std::make_unique<LineFeedStream>(std::move(stream));
+  return stream;
 }
 
 size_t CountLineFeeds(std::string_view text) {

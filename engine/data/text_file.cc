@@ -9,17 +9,13 @@ namespace tessera::engine {
 
 absl::StatusOr<std::shared_ptr<ReadableFile>> TextFile::OpenBytes(FileSystem& file_system) const {
   if (held.file != nullptr) return held.file;
-  TESSERA_ASSIGN_OR_RETURN(std::shared_ptr<ReadableFile> file, file_system.Open(path));
-  return file;
+  return file_system.Open(path);
 }
 
 absl::StatusOr<std::unique_ptr<ByteStream>> TextFile::OpenText(FileSystem& file_system) const {
   TESSERA_ASSIGN_OR_RETURN(std::shared_ptr<ReadableFile> bytes, OpenBytes(file_system));
   TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> stream, ByteStream::Open(std::move(bytes), path));
-  if (encoding != TextEncoding::kBytes) {
-    TESSERA_ASSIGN_OR_RETURN(stream, DecodeUtf16(std::move(stream), encoding, path));
-  }
-  return ends_lines_in_cr ? WithLineFeeds(std::move(stream)) : std::move(stream);
+  return DecodeText(std::move(stream), *this);
 }
 
 const TextFile& TextFiles::FirstFileOf(int layout) const {
