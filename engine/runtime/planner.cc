@@ -1,7 +1,6 @@
 #include "engine/runtime/planner.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "engine/checkpoint/save_model.h"
 #include "engine/spec/settings.h"
@@ -39,33 +38,73 @@ double Fullness(const MemoryBudget& budget) {
          static_cast<double>(budget.limit > 0 ? budget.limit : UINT64_MAX);
 }
 
-// Adds up one placement.
+void KeepFullest(const MemoryPlan& plan, Space space, MemoryBudget budget, MemoryBudget& fullest) {
+  budget.planned = plan.Total(space);
+  if (Fullness(budget) <= Fullness(fullest)) return;
+  fullest = budget;
+  fullest.items = plan.Items(space);
+}
+
+// For the process whose ranks start at `first`. Returns the program's own size.
+uint64_t AllowForProgram(const Needs& needs, const World& world, int first, MemoryPlan& plan) {
+  const std::span limits = std::span(world.limits).subspan(first, world.ranks_per_process());
+  const uint64_t ranks = world.ranks();
+  const size_t tables = needs.spec->features.tables.size();
+  const uint64_t further_rank = kBytesPerRank + needs.settings_bytes;
+  uint64_t program =
+      kProgramBytes + needs.settings_bytes + needs.held_manifest_bytes + (limits.size() - 1) * further_rank;
+  uint64_t resident = 0;
+  for (const RankLimits& own : limits) resident = std::max(resident, own.resident_bytes + kGrowthBytes);
+  resident += world.unstarted_ranks * further_rank;
+  if (needs.device == DeviceKind::kCpu) {
+    program = std::max(program, resident);
+  } else {
+    const bool measured = limits[0].gpu_is_measured;
+    const uint64_t loaded = measured ? resident - std::min(resident, program) : kCudaHostBytes;
+    const uint64_t nccl = ranks > 1 && !world.has_nccl ? kNcclHostBytesPerRank * limits.size() : 0;
+    plan.Allow(Space::kHost,
+               {measured ? "CUDA's libraries" : "CUDA's libraries (an estimate)", "use `machine.device=cpu`"},
+               loaded + nccl + kCudaHostGrowthBytes);
+  }
+  plan.Allow(Space::kHost,
+             {"the program and its settings",
+              program > 2 * kProgramBytes ? "use fewer columns, or join small files" : ""},
+             program);
+  plan.Allow(Space::kHost, {"object stores"}, needs.store_bytes);
+  plan.Allow(Space::kHost, {"saving and loading"},
+             kBytesPerSection * ranks * tables *
+                 (1 + (needs.has_checkpoints ? MostIncrements(tables, world.ranks()) : 0)));
+  plan.Allow(Space::kHost, {"saving and loading"}, needs.saved_manifest_bytes);
+  if (limits.size() < ranks) {
+    plan.Allow(Space::kHost, {"MPI's buffers (an estimate)"},
+               (world.has_mpi ? 0 : kMpiBytes) + kMpiGrowthBytes + kMpiGrowthBytesPerPeer * ranks);
+  }
+  return program;
+}
+
+// Adds up one placement, in its report.
 class Survey {
  public:
-  Survey(const Needs& needs, const World& world, const JobPlan& plan)
-      : needs_(needs),
-        world_(world),
-        placements_(plan.placements),
-        tiers_(plan.tiers),
-        keeping_bytes_(plan.keeping_bytes) {}
+  Survey(const Needs& needs, const World& world, JobPlan& plan) : needs_(needs), world_(world), plan_(plan) {}
 
   // Returns the memory that each rank's process has left for it.
-  std::vector<uint64_t> Run(std::span<const uint64_t> spare_bytes, PlanReport& report) {
-    const int per_process = world_.shares_a_process ? world_.ranks() : 1;
+  std::vector<uint64_t> Run(std::span<const uint64_t> spare_bytes) {
+    PlanReport& report = plan_.report;
+    const int per_process = world_.ranks_per_process();
     report.ranks.resize(world_.ranks());
     report.host = report.gpu = {};
     std::vector<uint64_t> left;
     for (int first = 0; first < world_.ranks(); first += per_process) {
       const RankLimits& own = world_.limits[first];
       MemoryPlan process(needs_.device);
-      const uint64_t program = AllowForProgram(std::span(world_.limits).subspan(first, per_process), process);
+      const uint64_t program = AllowForProgram(needs_, world_, first, process);
       for (int rank = first; rank < first + per_process; ++rank) {
         const uint64_t before = world_.shares_a_process ? process.Total(Space::kHost) : 0;
-        const RankNeeds& needs = NeedsOf(rank, spare_bytes.empty() ? 0 : spare_bytes[rank], report);
+        const RankNeeds& needs = NeedsOf(rank, spare_bytes.empty() ? 0 : spare_bytes[rank]);
         AllowAll(process, Space::kHost, needs.host);
         if (report.kept_rows) report.kept_rows->memory_bytes += needs.kept_row_bytes;
         report.ranks[rank].host_bytes = process.Total(Space::kHost) - before;
-        report.ranks[rank].device_bytes = CountGpu(rank, needs, report);
+        report.ranks[rank].device_bytes = CountGpu(rank, needs);
       }
       const uint64_t total = process.Total(Space::kHost);
       left.insert(left.end(), per_process, (own.host_limit - std::min(own.host_limit, total)) / per_process);
@@ -78,59 +117,8 @@ class Survey {
     return left;
   }
 
-  // Whether the first process is over its limit before its ranks ask for memory. It visits no table.
-  bool IsHopeless() const {
-    MemoryPlan process(needs_.device);
-    AllowForProgram(std::span(world_.limits).first(world_.shares_a_process ? world_.ranks() : 1), process);
-    return process.Total(Space::kHost) > world_.limits[0].host_limit;
-  }
-
  private:
-  static void KeepFullest(const MemoryPlan& plan, Space space, MemoryBudget budget, MemoryBudget& fullest) {
-    budget.planned = plan.Total(space);
-    if (Fullness(budget) <= Fullness(fullest)) return;
-    fullest = budget;
-    fullest.items = plan.Items(space);
-  }
-
-  // Returns the program's own size.
-  uint64_t AllowForProgram(std::span<const RankLimits> limits, MemoryPlan& plan) const {
-    const uint64_t ranks = world_.ranks();
-    const size_t tables = needs_.spec->features.tables.size();
-    const uint64_t further_rank = kBytesPerRank + needs_.settings_bytes;
-    uint64_t program = kProgramBytes + needs_.settings_bytes + needs_.held_manifest_bytes +
-                       (limits.size() - 1) * further_rank;
-    uint64_t resident = 0;
-    for (const RankLimits& own : limits) resident = std::max(resident, own.resident_bytes + kGrowthBytes);
-    resident += world_.unstarted_ranks * further_rank;
-    if (needs_.device == DeviceKind::kCpu) {
-      program = std::max(program, resident);
-    } else {
-      const bool measured = limits[0].gpu_is_measured;
-      const uint64_t loaded = measured ? resident - std::min(resident, program) : kCudaHostBytes;
-      const uint64_t nccl = ranks > 1 && !world_.has_nccl ? kNcclHostBytesPerRank * limits.size() : 0;
-      plan.Allow(
-          Space::kHost,
-          {measured ? "CUDA's libraries" : "CUDA's libraries (an estimate)", "use `machine.device=cpu`"},
-          loaded + nccl + kCudaHostGrowthBytes);
-    }
-    plan.Allow(Space::kHost,
-               {"the program and its settings",
-                program > 2 * kProgramBytes ? "use fewer columns, or join small files" : ""},
-               program);
-    plan.Allow(Space::kHost, {"object stores"}, needs_.store_bytes);
-    plan.Allow(Space::kHost, {"saving and loading"},
-               kBytesPerSection * ranks * tables *
-                   (1 + (needs_.has_checkpoints ? MostIncrements(tables, world_.ranks()) : 0)));
-    plan.Allow(Space::kHost, {"saving and loading"}, needs_.saved_manifest_bytes);
-    if (limits.size() < ranks) {
-      plan.Allow(Space::kHost, {"MPI's buffers (an estimate)"},
-                 (world_.has_mpi ? 0 : kMpiBytes) + kMpiGrowthBytes + kMpiGrowthBytesPerPeer * ranks);
-    }
-    return program;
-  }
-
-  uint64_t CountGpu(int rank, const RankNeeds& needs, PlanReport& report) const {
+  uint64_t CountGpu(int rank, const RankNeeds& needs) const {
     if (needs_.device == DeviceKind::kCpu) return 0;
     const RankLimits& own = world_.limits[rank];
     MemoryPlan gpu(needs_.device);
@@ -140,35 +128,34 @@ class Survey {
               own.device_overhead);
     gpu.Allow(Space::kDevice, {"kernels that cuBLAS loads (an estimate)"}, kCublasCodeBytes);
     if (!world_.has_nccl) gpu.Allow(Space::kDevice, {"NCCL (an estimate)"}, NcclBytes(world_.ranks()));
-    KeepFullest(gpu, Space::kDevice, {own.device_limit, own.device_limit_is_given, rank}, report.gpu);
+    KeepFullest(gpu, Space::kDevice, {own.device_limit, own.device_limit_is_given, rank}, plan_.report.gpu);
     return gpu.Total(Space::kDevice);
   }
 
   // Most ranks need what the one before them does.
-  const RankNeeds& NeedsOf(int rank, uint64_t spare_bytes, PlanReport& report) {
-    const ModelLayout layout = needs_.LayoutFor({rank, world_.ranks(), placements_}, tiers_[rank]);
+  const RankNeeds& NeedsOf(int rank, uint64_t spare_bytes) {
+    const ModelLayout layout = needs_.LayoutFor({rank, world_.ranks(), plan_.placements}, plan_.tiers[rank]);
     std::vector<uint64_t> signature = layout.tables.capacities;
     for (const CacheShape& cache : layout.tables.caches) {
       signature.insert(signature.end(), {cache.members.size(), cache.device_slots, cache.host_slots});
     }
-    for (const TablePlacement& placement : placements_) {
+    for (const TablePlacement& placement : plan_.placements) {
       signature.push_back(
           static_cast<uint64_t>(placement.kind == Placement::kWhole && placement.owner == rank));
     }
+    const int threads = world_.limits[rank].threads;
     signature.insert(signature.end(),
-                     {spare_bytes, keeping_bytes_[rank], static_cast<uint64_t>(world_.limits[rank].threads)});
+                     {spare_bytes, plan_.keeping_bytes[rank], static_cast<uint64_t>(threads)});
     if (signature == std::exchange(last_signature_, signature)) return last_needs_;
-    const Workspace workspace(needs_, layout, world_.limits[rank].threads, spare_bytes, keeping_bytes_[rank]);
-    report.parameters = workspace.model.CountParameters();
+    const Workspace workspace(needs_, layout, threads, spare_bytes, plan_.keeping_bytes[rank]);
+    plan_.report.parameters = workspace.model.CountParameters();
     return last_needs_ = {workspace.plan.Items(Space::kHost), workspace.plan.Items(Space::kDevice),
                           workspace.block_cache ? workspace.block_cache->memory_bytes() : 0};
   }
 
   const Needs& needs_;
   const World& world_;
-  const std::vector<TablePlacement>& placements_;
-  const std::vector<TierChoice>& tiers_;
-  const std::vector<uint64_t>& keeping_bytes_;
+  JobPlan& plan_;
   std::vector<uint64_t> last_signature_;
   RankNeeds last_needs_;
 };
@@ -195,7 +182,7 @@ TierChoice LeastTiers(const RankLimits& own, bool is_needed) {
 JobPlan PlaceToFit(const Needs& needs, const World& world, bool may_add_tiers) {
   std::vector<uint64_t> limits;
   for (const RankLimits& own : world.limits) {
-    const uint64_t host_share = own.host_limit / (world.shares_a_process ? world.ranks() : 1);
+    const uint64_t host_share = own.host_limit / world.ranks_per_process();
     limits.push_back(needs.device == DeviceKind::kCpu ? host_share : own.device_limit);
   }
   const std::vector<uint64_t> bytes = WholeTableBytes(needs);
@@ -214,7 +201,7 @@ JobPlan PlaceToFit(const Needs& needs, const World& world, bool may_add_tiers) {
     for (const RankLimits& own : world.limits) other.tiers.push_back(LeastTiers(own, adds_tiers));
     if (other.placements == plan.placements && other.tiers == plan.tiers) continue;
     other.keeping_bytes.resize(world.ranks());
-    other.spare_bytes = Survey(needs, world, other).Run({}, other.report);
+    other.spare_bytes = Survey(needs, world, other).Run({});
     if (plan.tiers.empty() || worst(other.report) < worst(plan.report)) plan = std::move(other);
     if (plan.report.fits()) break;
   }
@@ -264,7 +251,7 @@ void GrowCaches(const Needs& needs, const World& world, Space space, JobPlan& pl
   }
   for (bool is_settled = growing.empty(); !is_settled;) {
     for (auto& [tier, bytes] : growing) tier->bytes = std::exchange(bytes, bytes / 16 * 15);
-    plan.spare_bytes = Survey(needs, world, plan).Run({}, plan.report);
+    plan.spare_bytes = Survey(needs, world, plan).Run({});
     is_settled = plan.report.fits();
   }
 }
@@ -285,8 +272,8 @@ uint64_t SavedModelBytes(const Needs& needs, const PlanReport& report) {
 
 // Kept rows only save time, so they come last, and take at most a quarter of the memory that is free.
 void KeepRows(const Needs& needs, const World& world, JobPlan& plan) {
-  const std::vector<uint64_t> left = Survey(needs, world, plan).Run(plan.spare_bytes, plan.report);
-  const uint64_t per_process = world.shares_a_process ? world.ranks() : 1;
+  const std::vector<uint64_t> left = Survey(needs, world, plan).Run(plan.spare_bytes);
+  const uint64_t per_process = world.ranks_per_process();
   for (int rank = 0; rank < world.ranks(); ++rank) {
     const RankLimits& own = world.limits[world.shares_a_process ? 0 : rank];
     const uint64_t planned = own.host_limit - left[rank] * per_process;
@@ -366,7 +353,7 @@ JobPlan PlanJob(const Needs& needs, const World& world) {
   if (plan.report.fits() && needs.device != DeviceKind::kCpu) GrowCaches(needs, world, Space::kDevice, plan);
   if (plan.report.fits()) GrowCaches(needs, world, Space::kHost, plan);
   if (plan.report.fits() && needs.rereading) KeepRows(needs, world, plan);
-  Survey(needs, world, plan).Run(plan.spare_bytes, plan.report);
+  Survey(needs, world, plan).Run(plan.spare_bytes);
   plan.report.device = needs.device;
   plan.report.processes = world.shares_a_process ? 1 : world.ranks();
   plan.report.gpu_bytes = world.limits[plan.report.gpu.rank].gpu_bytes;
@@ -396,8 +383,10 @@ std::optional<RankAdvice> FindFewestRanks(const Needs& needs, const World& world
       if (shares_a_process && ranks > 1 && (needs.device == DeviceKind::kCpu || !world.shares_a_process))
         continue;
       const World other{std::vector(ranks, smallest), shares_a_process, world.has_mpi, world.has_nccl};
-      const JobPlan unplaced;
-      if (Survey(needs, other, unplaced).IsHopeless()) continue;
+      // The program alone may be over the limit, which shows without visiting a table.
+      MemoryPlan program(needs.device);
+      AllowForProgram(needs, other, 0, program);
+      if (program.Total(Space::kHost) > smallest.host_limit) continue;
       if (PlaceToFit(needs, other, false).report.fits()) return RankAdvice{ranks, !shares_a_process};
     }
     return std::nullopt;

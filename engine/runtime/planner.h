@@ -19,6 +19,7 @@ struct World {
   int unstarted_ranks = 0;  // Threads for which one rank plans, and which its measured size therefore lacks.
 
   int ranks() const { return static_cast<int>(limits.size()); }
+  int ranks_per_process() const { return shares_a_process ? ranks() : 1; }
 };
 
 struct JobPlan {

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "engine/config/engine_settings.h"
-#include "engine/runtime/machine.h"
 #include "engine/spec/settings.h"
 
 namespace tessera::engine {
