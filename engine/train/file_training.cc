@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/base/text.h"
 #include "engine/checkpoint/load_model.h"
 #include "engine/config/engine_settings.h"
 #include "engine/spec/settings.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/base/stopwatch.h"
-#include "engine/base/text.h"
 #include "engine/base/wire.h"
 #include "engine/config/engine_settings.h"
 #include "engine/config/input_files.h"
