@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_format.h"
+#include "engine/base/utf8.h"
 
 namespace tessera::engine {
 namespace {
@@ -17,13 +18,10 @@ Character FirstCharacter(std::string_view text) {
   const auto first = static_cast<uint8_t>(text[0]);
   const auto bytes = static_cast<size_t>(std::countl_one(first));
   if (bytes == 0) return {first, 1};
-  if (bytes == 1 || bytes > std::min<size_t>(4, text.size())) return {};
+  if (!IsUtf8(text.substr(0, bytes))) return {};
   uint32_t code = first & (0xFFU >> bytes);
-  for (const char next : text.substr(1, bytes - 1)) {
-    if ((next & 0xC0) != 0x80) return {};
-    code = code << 6 | (next & 0x3F);
-  }
-  return code < 0x80 ? Character() : Character{code, bytes};
+  for (const char next : text.substr(1, bytes - 1)) code = code << 6 | (next & 0x3F);
+  return {code, bytes};
 }
 
 // The controls beyond ASCII's first 32, and those that turn the direction of writing round.

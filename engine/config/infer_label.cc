@@ -132,14 +132,14 @@ absl::Status LabelSample::ResolveOtherClass(pb::Label& label) const {
   std::vector<std::string> others = CommonestFirst();
   for (const std::string& spelling : given) std::erase(others, NormalizeLabel(spelling));
   if (others.empty()) {
-    return BadJob("the sample has no label but %s; give the other with --%s-label", Quote(given[0]), wanted);
+    return BadJob("the sample has no label but %s; give the other with `label.%s`", Quote(given[0]), wanted);
   }
   if (others.size() > 1 && CountOf(given) == 0) {
     return BadJob("no label in the sample is %s%s", Quote(given[0]), SuggestNearest(given[0], others));
   }
   // A rare third value is a mistake, which the reader reports with its line.
   if (others.size() > 1 && counts_.at(others[1]) > std::max<int64_t>(1, rows_ / 100)) {
-    return BadJob("besides %s the labels are %s; list the %s ones with --%s-label", Quote(given[0]),
+    return BadJob("besides %s the labels are %s; list the %s ones with `label.%s`", Quote(given[0]),
                   QuoteSome(others), wanted, wanted);
   }
   (wants_negative ? label.mutable_negative() : label.mutable_positive())->Add(std::move(others[0]));
