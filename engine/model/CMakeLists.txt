@@ -9,3 +9,4 @@ target_sources(tessera_model PRIVATE
   operations.cc
   pass.cc
   seen_ranges.cc)
+target_link_libraries(tessera_model PUBLIC hwy::hwy_contrib)

@@ -1,9 +1,11 @@
 #include "engine/model/metrics.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "engine/base/wire.h"
+#include "hwy/contrib/sort/vqsort.h"
 
 namespace tessera::engine {
 
@@ -13,13 +15,13 @@ void ScoreSketch::Add(double score, double weight) {
     // Any two neighbours then weigh more than this together, so at most half of the points are left, and one.
     MergeNeighbours(4 * total_weight_ / static_cast<double>(points_.size()));
   }
-  points_[size_++] = {score, weight};
+  points_[size_++] = {weight, score};
   total_weight_ += weight;
 }
 
 std::span<const ScoreSketch::Point> ScoreSketch::Sorted() {
-  std::sort(points_.data(), points_.data() + size_,
-            [](const Point& a, const Point& b) { return a.score < b.score; });
+  static_assert(std::endian::native == std::endian::little);
+  hwy::Sorter()(reinterpret_cast<hwy::uint128_t*>(points_.data()), size_, hwy::SortAscending());
   MergeNeighbours(0);
   return points_.first(size_);
 }
@@ -73,7 +75,7 @@ absl::StatusOr<Metrics> MetricsAccumulator::Finish(HostCommunicator& peers) {
       const auto piece = unsent.first(std::min(kPiecePoints, unsent.size()));
       unsent = unsent.subspan(piece.size());
       TESSERA_RETURN_IF_ERROR(peers.Funnel(WireWriter().List(piece).bytes(), [&](std::string_view points) {
-        for (const auto [score, weight] : WireReader(points).List<ScoreSketch::Point>())
+        for (const auto [weight, score] : WireReader(points).List<ScoreSketch::Point>())
           sketch->Add(score, weight);
         return absl::OkStatus();
       }));

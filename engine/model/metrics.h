@@ -38,9 +38,10 @@ struct Metrics {
 // narrow their range, and a heavily tied score keeps its exact value.
 class ScoreSketch {
  public:
-  struct Point {
-    double score;
+  // Neither is negative, so points are in the order of the 128-bit numbers that their bits make.
+  struct alignas(16) Point {
     double weight;
+    double score;
   };
 
   explicit ScoreSketch(std::span<Point> points) : points_(points) {}
