@@ -124,7 +124,7 @@ void RowCache::FindRows(size_t index, const Request& request) {
   for (uint32_t i = 0; i < count; ++i) {
     if (i + kAhead < count) directory_.Prefetch(index, uses[i + kAhead].key);
     const uint64_t entry = directory_.Find(index, uses[i].key, use == Use::kTraining);
-    const Place place = PlaceOf(entry == kNoEntry ? 0 : directory_[entry]);
+    const Place place = PlaceOf(uses[i].location = entry == kNoEntry ? 0 : directory_[entry]);
     uses[i].entry = place.tier == Tier::kNone && use == Use::kScoring ? kNoEntry : entry;
     if (place.tier == step_tier()) step_pool().Prefetch(place.index);
     if (use == Use::kTraining && entry != kNoEntry) directory_.MarkChanged(entry);
@@ -134,7 +134,7 @@ void RowCache::FindRows(size_t index, const Request& request) {
   member.host_hits = 0;
   uint32_t missed = 0;
   for (const Miss each : uses.first(count)) {
-    const Place place = PlaceOf(each.entry == kNoEntry ? 0 : directory_[each.entry]);
+    const Place place = PlaceOf(each.location);
     if (place.tier == step_tier()) {
       step_pool().Touch(place.index);
       keys[each.position] = place.index;
@@ -179,15 +179,16 @@ absl::StatusOr<uint32_t> RowCache::TakeStepSlot(Orders& orders) {
 }
 
 // The device must hear of a row that is only copied if it has 16 bits, since its key decides their rounding.
-void RowCache::Announce(int table, uint32_t key, uint32_t slot, bool is_copied, Orders& orders) const {
+void RowCache::Announce(int table, uint64_t key, uint32_t slot, bool is_copied, Orders& orders) const {
   if (is_copied && !rounds_rows_) return;
-  orders.created.Add({whole_key_(table, key), static_cast<uint32_t>(table), is_copied ? 1U : 0U, slot});
+  orders.created.Add({key, static_cast<uint32_t>(table), is_copied ? 1U : 0U, slot});
 }
 
-// Finds the row a slot in the step's tier, and arranges for it to get there.
+// Finds the row a slot in the step's tier, and arranges for it to get there. Tables share the slots, so one
+// thread does this for all, and leaves the scattered reads and writes to Settle.
 absl::StatusOr<uint32_t> RowCache::Admit(int table, const Miss& miss, Orders& orders) {
   TESSERA_ASSIGN_OR_RETURN(const uint32_t slot, TakeStepSlot(orders));
-  const Place place = PlaceOf(miss.entry == kNoEntry ? 0 : directory_[miss.entry]);
+  const Place place = PlaceOf(miss.location);
   Announce(table, miss.key, slot, place.tier != Tier::kNone, orders);
   if (miss.entry == kNoEntry) {
     step_pool().Release(slot);
@@ -200,15 +201,22 @@ absl::StatusOr<uint32_t> RowCache::Admit(int table, const Miss& miss, Orders& or
   if (place.tier == Tier::kFile) {  // Later evictions may still move it within the file.
     TESSERA_ASSIGN_OR_RETURN(host_slot, has_gpu() ? TakeHostSlot() : slot);
     arrivals_[arrival_count_++] = {miss.entry, slot, host_slot};
-  } else {
-    directory_[miss.entry] = LocationOf({step_tier(), slot});
-    counts_.rows_created += static_cast<uint64_t>(place.tier == Tier::kNone);
   }
+  counts_.rows_created += static_cast<uint64_t>(place.tier == Tier::kNone);
   if (has_gpu() && place.tier != Tier::kNone) {
     orders.up.Add({host_slot, slot});
     host_.Release(host_slot);
   }
   return slot;
+}
+
+void RowCache::Settle(const Member& member, uint64_t* keys) const {
+  for (const Miss& miss : member.misses) {
+    keys[miss.position] = miss.slot;
+    if (miss.entry != kNoEntry && PlaceOf(miss.location).tier != Tier::kFile)
+      directory_[miss.entry] = LocationOf({step_tier(), miss.slot});
+  }
+  for (NewRow& row : member.announced) row.key = whole_key_(member.table, static_cast<uint32_t>(row.key));
 }
 
 absl::Status RowCache::ReadArrivals(ThreadPool& pool) {
@@ -236,20 +244,26 @@ absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const
                [&](int member) { FindRows(member, request); });
 
   Orders& orders = orders_[batches_++ % orders_.size()];
-  for (const Member& member : members_) {
+  int64_t missed = 0;
+  for (Member& member : members_) {
+    missed += std::ssize(member.misses);
     counts_.lookups += member.lookups;
     (has_gpu() ? counts_.device_hits : counts_.host_hits) += member.lookups - member.misses.size();
     counts_.host_hits += member.host_hits;
+    const uint32_t announced = orders.created.count;
     uint32_t slot = 0;
     for (size_t i = 0; i < member.misses.size(); ++i) {
-      const Miss& miss = member.misses[i];
+      Miss& miss = member.misses[i];
       if (miss.entry == kNoEntry && request.use == Use::kTraining) return OutgrewPlan();
       if (i == 0 || miss.key != member.misses[i - 1].key) {
         TESSERA_ASSIGN_OR_RETURN(slot, Admit(member.table, miss, orders));
       }
-      request.keys[miss.position] = slot;
+      miss.slot = slot;
     }
+    member.announced = orders.created.items.host.subspan(announced, orders.created.count - announced);
   }
+  ForEachTable(worker.pool, std::ssize(members_), missed,
+               [&](int member) { Settle(members_[member], request.keys); });
   TESSERA_RETURN_IF_ERROR(ReadArrivals(worker.pool));
 
   if (has_gpu()) {
@@ -287,7 +301,7 @@ absl::Status RowCache::Insert(Backend& backend, const TableSet& tables, int tabl
         directory_[entry] = LocationOf({step_tier(), place.index});
       }
       step_pool().Assign(place.index, {entry});
-      Announce(table, key, place.index, true, orders);
+      Announce(table, whole_key_(table, key), place.index, true, orders);
       if (has_gpu()) {
         orders.up.Add({next, place.index});
       } else {

@@ -84,6 +84,8 @@ class RowCache {
     uint64_t entry;
     uint32_t position;
     uint32_t key;
+    Location location = 0;  // Before the batch.
+    uint32_t slot = 0;      // Where it goes.
   };
   struct Member {
     int table = 0;
@@ -92,6 +94,7 @@ class RowCache {
     uint32_t lookups = 0;
     uint32_t host_hits = 0;  // Among the misses.
     HitCounts hits;
+    std::span<NewRow> announced;  // Of this batch.
   };
   // A row on its way from the file to a slot of the step's tier.
   struct Arrival {
@@ -129,8 +132,9 @@ class RowCache {
   void FindRows(size_t index, const Request& request);
   absl::StatusOr<uint32_t> TakeHostSlot();
   absl::StatusOr<uint32_t> TakeStepSlot(Orders& orders);
-  void Announce(int table, uint32_t key, uint32_t slot, bool is_copied, Orders& orders) const;
+  void Announce(int table, uint64_t key, uint32_t slot, bool is_copied, Orders& orders) const;
   absl::StatusOr<uint32_t> Admit(int table, const Miss& miss, Orders& orders);
+  void Settle(const Member& member, uint64_t* keys) const;
   absl::Status ReadArrivals(ThreadPool& pool);
   absl::Status ExportPiece(Backend& backend, std::span<const uint64_t> entries, float* rows);
 
