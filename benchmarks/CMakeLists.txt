@@ -3,6 +3,12 @@ target_link_libraries(serving_benchmark PRIVATE Tessera::tessera tessera_options
 add_executable(tune_functions EXCLUDE_FROM_ALL tune_functions.cc)
 target_link_libraries(tune_functions PRIVATE tessera_tune)
 
+# tuning/run.sh builds the same with nvcc alone.
+if(TESSERA_HAS_CUDA)
+  add_executable(tuning_tables tuning/tables.cc)
+  target_link_libraries(tuning_tables PRIVATE tessera_cuda_tables)
+endif()
+
 # These two are built only when they are named.
 find_package(benchmark QUIET)
 if(benchmark_FOUND)

@@ -22,24 +22,24 @@ target_link_libraries(tessera_kernels
 
 if(TESSERA_HAS_CUDA)
   add_library(tessera_cuda_probe MODULE cuda/probe.cc)
+  # benchmarks/tuning links these too.
+  add_library(tessera_cuda_tables OBJECT cuda/group_keys.cu cuda/pool.cu cuda/sort.cu cuda/update_rows.cu)
+  target_compile_options(tessera_cuda_tables PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
+  target_link_libraries(tessera_cuda_tables PUBLIC tessera_options CUDA::cudart)
   add_library(tessera_cuda MODULE
     cuda/cuda_backend.cc
     cuda/dense.cu
-    cuda/group_keys.cu
     cuda/interactions.cu
     cuda/layers.cu
     cuda/memory_meter.cc
+    cuda/pair_dots.cu
     cuda/pinned_memory.cc
-    cuda/pool.cu
     cuda/product_check.cu
     cuda/products.cc
     cuda/route_keys.cu
-    cuda/sort.cu
     cuda/transfer_rows.cu
-    cuda/update_rows.cu
     host_memory.cc)
-  target_compile_options(tessera_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
-  target_link_libraries(tessera_cuda PRIVATE CUDA::cublasLt ${CMAKE_DL_LIBS})
+  target_link_libraries(tessera_cuda PRIVATE tessera_cuda_tables CUDA::cublasLt ${CMAKE_DL_LIBS})
   set(plugins tessera_cuda_probe tessera_cuda)
   if(TESSERA_HAS_NCCL)
     add_library(tessera_nccl MODULE cuda/add_rows.cu cuda/nccl_communicator.cc)

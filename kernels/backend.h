@@ -165,10 +165,11 @@ class Backend {
   virtual void Forward(const LayerForward& op) = 0;
   virtual void InputGradient(const LayerInputGradient& op) = 0;
   virtual void WeightGradient(const LayerWeightGradient& op) = 0;
-  // To the nearest, on a GPU only.
-  virtual void Round(Matrix<const float> from, Matrix<Bf16> to) = 0;
+  // Copies a matrix of any width and alignment. Floats are rounded to the nearest Bf16.
+  virtual void Convert(LayerInput from, LayerOutput to) = 0;
   virtual void Dropout(const DropoutOperands& op) = 0;
   virtual void Interact(const Entrywise& op) = 0;
+  virtual void Interact(const ProductGradients& op) = 0;
   virtual void Interact(const PairSums& op) = 0;
   virtual void Interact(const PairDots& op) = 0;
   virtual void SplitClassWeights(const ClassWeightSplit& op) = 0;

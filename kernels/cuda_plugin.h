@@ -20,7 +20,9 @@ struct CudaOptions {
   bool uses_graphs = true;
   // Told once, by a call on the compute stream, why work is launched without graphs from now on.
   std::function<void(const std::string&)> on_graph_failure;
-  bool uses_epilogues = true;  // Where cuBLAS has them.
+  // Where cuBLAS has them: those of the backward pass, and any at all.
+  bool uses_gradient_epilogues = true;
+  bool uses_epilogues = true;
 };
 
 // Opens GPU number `ordinal`, or says why it cannot be used.

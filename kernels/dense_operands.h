@@ -63,8 +63,13 @@ struct EitherMatrix {
         is_bf16(other.is_bf16) {}
 
   template <typename T>
-  Matrix<T> As() const {
+  TESSERA_HOST_DEVICE Matrix<T> As() const {
     return {static_cast<T*>(data), rows, columns, pitch};
+  }
+  EitherMatrix Columns(int first, int count) const {
+    using Float = std::conditional_t<std::is_const_v<Void>, const float, float>;
+    using Short = std::conditional_t<std::is_const_v<Void>, const Bf16, Bf16>;
+    return is_bf16 ? EitherMatrix(As<Short>().Columns(first, count)) : As<Float>().Columns(first, count);
   }
 };
 using LayerInput = EitherMatrix<const void>;
@@ -99,6 +104,13 @@ struct LayerInputGradient {
   float input_negative_slope = kNoActivation;
   LayerOutput input_gradient;
   float* input_signs = nullptr;  // Optional: those of the LayerForward that made `input`.
+  // Optional: those of the next LayerWeightGradient, whose output gradient is this result, unchanged. A GPU
+  // may sum it while it applies the activation.
+  float* next_bias_gradient = nullptr;
+  float* scratch = nullptr;
+  // Optional, on a GPU and without an activation: added to the result, whose shape and type it has, and which
+  // may take its place.
+  const void* earlier = nullptr;
 };
 
 // Gradients of the weights and the bias, summed over the examples.

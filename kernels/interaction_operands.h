@@ -10,19 +10,33 @@ namespace tessera {
 // result = values * factors + terms, entry by entry; then entries whose gate is not positive are multiplied
 // by `slope`. A matrix without data is left out, and `result` may be any of the others.
 struct Entrywise {
-  Matrix<const float> values;
-  Matrix<const float> factors;
-  Matrix<const float> terms;
-  Matrix<const float> gate;
+  LayerInput values;
+  LayerInput factors;
+  LayerInput terms;
+  LayerInput gate;
   float slope = kNoActivation;
-  Matrix<float> result;
+  LayerOutput result;
 
-  TESSERA_HOST_DEVICE void Apply(int64_t row, int column) const {
-    float value = values.Row(row)[column];
-    if (factors.data != nullptr) value *= factors.Row(row)[column];
-    if (terms.data != nullptr) value += terms.Row(row)[column];
-    if (gate.data != nullptr) value *= gate.Row(row)[column] > 0 ? 1 : slope;
-    result.Row(row)[column] = value;
+  TESSERA_HOST_DEVICE float Of(float value, float factor, float term, float gating) const {
+    if (factors.data != nullptr) value *= factor;
+    if (terms.data != nullptr) value += term;
+    if (gate.data != nullptr) value *= gating > 0 ? 1 : slope;
+    return value;
+  }
+};
+
+// The gradients by both sides of values * factors, entry by entry and in one pass.
+struct ProductGradients {
+  LayerInput gradient;  // By the product.
+  LayerInput values;
+  LayerInput factors;
+  LayerInput earlier;        // Optional: a term of `by_values`, which may take its place.
+  bool adds_values = false;  // Whether the values were also added to the product.
+  LayerOutput by_values;     // May have only the first columns, or none.
+  LayerOutput by_factors;
+
+  TESSERA_HOST_DEVICE float ByValue(float above, float factor, float earlier_term) const {
+    return above * factor + earlier_term + (adds_values ? above : 0);
   }
 };
 

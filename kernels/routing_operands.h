@@ -1,10 +1,11 @@
 // What ranks ask of each other's tables. All pointers are to device memory.
 //
-// A request is for one distinct row of a split or replicated table, or for the sum of one bag of a whole
-// table. Its reply is an embedding and then a wide weight, and its gradient later comes back in the same
-// form. Requests travel in bundles, one for each destination and table, and replies in the order of the
-// requests. A bundle for rows lists their keys as the owner knows them, in ascending order. One for bags
-// lists where each bag ends, then all keys and, if the job's bags have weights, their bits.
+// A request is for one distinct row of a split or replicated table, or for the sum of what one rank holds
+// of one bag of a whole or pooled table. Its reply is an embedding and then a wide weight, and its gradient
+// later comes back in the same form. Requests travel in bundles, one for each destination and table, and
+// replies in the order of the requests. A bundle for rows lists their keys as the owner knows them, in
+// ascending order. One for bags lists where each bag ends, then all keys and, if the job's bags have weights,
+// their bits.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +18,16 @@ enum class Placement : uint8_t {
   kReplicated,  // Every rank has every row.
   kSplit,       // Keys go round the ranks.
   kWhole,       // One rank has every row, and pools the bags.
+  kPooled,      // Keys go round the ranks, and each pools its part of the bags.
 };
 
 struct TablePlacement {
   Placement kind = Placement::kWhole;
   int owner = 0;  // Of a whole table; of key 0 of a split one; and who saves a replicated one.
 
+  TESSERA_HOST_DEVICE bool splits_rows() const {
+    return kind == Placement::kSplit || kind == Placement::kPooled;
+  }
   TESSERA_HOST_DEVICE int SplitOwner(uint32_t key, uint32_t ranks) const {
     const uint32_t rank = key % ranks + owner;
     return static_cast<int>(rank < ranks ? rank : rank - ranks);
@@ -41,16 +46,17 @@ struct Route {
   bool sends_weights = false;
 
   TESSERA_HOST_DEVICE bool is_whole() const { return placement.kind == Placement::kWhole; }
+  TESSERA_HOST_DEVICE bool sends_bags() const { return is_whole() || placement.kind == Placement::kPooled; }
   TESSERA_HOST_DEVICE bool is_replicated() const { return placement.kind == Placement::kReplicated; }
   // A rank; or `ranks`, which stands for all.
   TESSERA_HOST_DEVICE int Destination(uint32_t key, int ranks) const {
     return is_replicated() ? ranks : is_whole() ? placement.owner : placement.SplitOwner(key, ranks);
   }
   TESSERA_HOST_DEVICE uint32_t OwnersKey(uint32_t key, uint32_t ranks) const {
-    return placement.kind == Placement::kSplit ? key / ranks : key;
+    return placement.splits_rows() ? key / ranks : key;
   }
   TESSERA_HOST_DEVICE uint32_t Words(uint32_t requests, uint32_t keys) const {
-    return is_whole() ? requests + (sends_weights ? 2 : 1) * keys : requests;
+    return sends_bags() ? requests + (sends_weights ? 2 : 1) * keys : requests;
   }
 };
 
@@ -66,13 +72,15 @@ struct Bundle {
 // The asking side. Its replies arrive in one array, owner after owner. To the other kernels that array is a
 // set of tables: a key is the number of a request, and its slot is where the reply starts.
 struct Routing {
-  // Those tables. Each has as many ids as the keys that one destination knows, or if it is whole as segments.
+  // Those tables. Each has as many ids as the keys that one destination knows, or if it sends bags as
+  // segments.
   TableSet tables;
   const Route* routes = nullptr;  // [features]
   int ranks = 0;
 
-  // The batch's own. Its keys become the numbers of their requests. A bag of a whole table keeps its length,
-  // which a mean divides by: its first key stands for the weighted sum, and the rest for nothing.
+  // The batch's own. Its keys become the numbers of their requests. A bag that is sent keeps its length,
+  // which a mean divides by: its first key for each rank stands for that rank's weighted sum, and the rest
+  // for nothing.
   uint64_t* keys = nullptr;
   uint32_t* narrow_keys = nullptr;
   float* weights = nullptr;
@@ -118,9 +126,9 @@ struct RequestListing {
   TESSERA_HOST_DEVICE void List(const Table& table, const Route& route, const Bundle& bundle,
                                 uint32_t i) const {
     const uint32_t* ends = words + bundle.first_word;
-    const uint32_t* sent = route.is_whole() ? ends + bundle.requests : ends;
+    const uint32_t* sent = route.sends_bags() ? ends + bundle.requests : ends;
     const auto start_of = [&](uint32_t request) {
-      if (request == 0 || !route.is_whole()) return request;
+      if (request == 0 || !route.sends_bags()) return request;
       return request < bundle.requests ? AtMost(ends[request - 1], bundle.keys) : bundle.keys;
     };
     const Bag bag{start_of(i), start_of(i + 1)};

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/formulas/host_device.h"
+#include "kernels/row_layout.h"
 
 namespace tessera {
 
@@ -29,10 +29,15 @@ constexpr size_t GroupingScratchWords(DeviceKind device, size_t keys) {
   return 3 * RoundUp<size_t>(keys, 64) + keys / 8 + (size_t{1} << 17);
 }
 
+// A partial sum has the widest embedding's columns and then the wide value, in whole sectors.
+TESSERA_HOST_DEVICE constexpr int PartialSumFloats(int max_dim) {
+  return RoundUp(max_dim + 1, kSectorFloats);
+}
+
 // Floats for Backend::UpdateRows: all levels of the tree of partial sums.
 constexpr size_t RowUpdateScratchFloats(DeviceKind device, size_t keys, int max_dim) {
   if (device == DeviceKind::kCpu) return 0;
-  return keys / (kUsesPerPartialSum - 1) * (max_dim + 1);
+  return keys / (kUsesPerPartialSum - 1) * PartialSumFloats(max_dim);
 }
 
 // Bytes for Backend::SetMatrixWorkspace: what cuBLAS recommends for Hopper and Blackwell.

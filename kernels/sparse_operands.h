@@ -15,6 +15,7 @@
 #include "kernels/formulas/half.h"
 #include "kernels/formulas/keyed_random.h"
 #include "kernels/formulas/optimizer.h"
+#include "kernels/row_layout.h"
 
 namespace tessera {
 
@@ -24,8 +25,15 @@ inline constexpr uint32_t kNoSlot = ~uint32_t{0};
 // One row's gradient lives on a CPU thread's stack.
 inline constexpr int kMaxEmbeddingDim = 1 << 15;
 
-// A row is: embedding[dim], wide weight[wide], the embedding's optimizer state, the wide weight's. All are
-// floats, but that the embedding may be halves, padded with a zero to whole floats.
+// A GPU has loops for each class of width: three for tables that are not aligned, and six for those that are.
+TESSERA_HOST_DEVICE constexpr int WidthClassOf(int dim, bool is_aligned) {
+  if (!is_aligned) return dim <= 4 ? 0 : dim <= 32 ? 1 : 2;
+  int index = 3;
+  for (int widest = 8; widest <= 128; widest *= 2) index += dim > widest ? 1 : 0;
+  return index;
+}
+
+// All of a row is floats, but that the embedding may be halves, padded with a zero to whole floats.
 struct alignas(16) Table {
   uint64_t first_id = 0;     // Added to its keys, sets them apart from those of other tables.
   uint64_t first_entry = 0;  // Where its part of the directory starts.
@@ -38,17 +46,20 @@ struct alignas(16) Table {
   int next_feature = -1;     // Only in TableSet::sparse_features: the next of the same table.
   float initial_range = 0;
 
-  // An update reads only what follows, which a GPU does in two loads.
   uint64_t first_value = 0;  // Where its rows start, in floats.
   int dim = 0;
-  int wide = 0;  // 0 or 1
-  int row_floats = 0;
+  int wide = 0;        // 0 or 1
+  int row_floats = 0;  // As stored.
+  RowLayout layout;
   int feature = 0;         // The first of its features.
   int input_column = 0;    // Where its embedding goes in the first layer's input.
   bool mean = false;       // Whether a bag is averaged rather than summed.
   bool is_half = false;    // The same in all tables of a set.
   bool is_shared = false;  // If so, input_column and mean count only in TableSet::sparse_features.
+  // On a GPU: the rows, and the embeddings of all its features in the operands, start at borders of quads.
+  bool is_aligned = false;
 
+  TESSERA_HOST_DEVICE int width_class() const { return WidthClassOf(dim, is_aligned); }
   TESSERA_HOST_DEVICE bool is_cached() const { return cache_slots > 0; }
   // A batch's keys are below this.
   TESSERA_HOST_DEVICE uint32_t KeyLimit() const { return is_cached() ? cache_slots : key_count; }
@@ -75,6 +86,7 @@ struct TableSet {
   // For each feature, a copy of its table with its own input_column and mean.
   const Table* sparse_features = nullptr;
   int feature_count = 0;
+  uint32_t width_classes = 0;  // A bit for each that a table has.
 
   // As Backend::Pool takes them: to it, each feature is a table.
   TableSet ByFeature() const {
@@ -98,12 +110,20 @@ struct TableSet {
     return table.is_cached() ? static_cast<uint32_t>(key) : directory[table.first_entry + key] - 1;
   }
   TESSERA_HOST_DEVICE float* Row(const Table& table, uint32_t slot) const {
-    return values + table.first_value + static_cast<uint64_t>(slot) * table.row_floats;
+    return values + table.first_value + static_cast<uint64_t>(slot) * table.layout.pitch;
   }
   TESSERA_HOST_DEVICE uint32_t RowSeed(const Table& table, uint64_t key) const {
     return table.is_cached() ? directory[table.first_entry + key] : table.RowSeed(table.WholeKey(key));
   }
 };
+
+// `tables` are on the host.
+template <typename Tables>
+uint32_t WidthClassesOf(const Tables& tables) {
+  uint32_t classes = 0;
+  for (const Table& table : tables) classes |= 1U << table.width_class();
+  return classes;
+}
 
 struct RowRules {
   UpdateRule embedding;
@@ -124,10 +144,10 @@ TESSERA_HOST_DEVICE uint32_t RoundingSeed(const RowRules& rules, uint32_t row_se
 }
 
 TESSERA_HOST_DEVICE float* EmbeddingState(const Table& table, float* row) {
-  return row + table.WeightFloats();
+  return row + table.layout.state_start;
 }
-TESSERA_HOST_DEVICE float* WideState(const Table& table, const RowRules& rules, float* row) {
-  return EmbeddingState(table, row) + StateFloats(rules.embedding.kind, table.dim);
+TESSERA_HOST_DEVICE float* WideState(const Table& table, float* row) {
+  return row + table.layout.wide_state_start;
 }
 
 // What an embedding holds until it is trained. Wide weights start at zero.
@@ -147,7 +167,7 @@ TESSERA_HOST_DEVICE void InitializeRowState(const Table shape, const RowRules& r
     InitializeState(rule, EmbeddingAt(shape, row, c), EmbeddingState(shape, row), c, shape.dim);
   }
   if (shape.wide != 0 && lane == 0)
-    InitializeState(rules.wide, row[shape.EmbeddingFloats()], WideState(shape, rules, row), 0, 1);
+    InitializeState(rules.wide, row[shape.EmbeddingFloats()], WideState(shape, row), 0, 1);
 }
 
 // Fills a new row, in the same way.
@@ -182,7 +202,7 @@ TESSERA_HOST_DEVICE void CreateRow(const TableSet& tables, const RowRules& rules
   if (row.is_copied == 0) InitializeRow(whole, rules, row.key, tables.Row(whole, row.slot), lane, lanes);
 }
 
-// Copies rows between two packed arrays, on the device or in staging memory.
+// Copies rows between a cache on a GPU and a packed array in staging memory.
 struct RowCopies {
   struct Move {
     uint32_t from;
@@ -191,26 +211,22 @@ struct RowCopies {
 
   const float* from = nullptr;
   float* to = nullptr;
+  bool is_upward = false;  // To the GPU.
   int row_floats = 0;
+  RowLayout layout;  // On the GPU.
   const Move* moves = nullptr;
   uint32_t count = 0;
-
-  TESSERA_HOST_DEVICE const float* From(int64_t i) const {
-    return from + uint64_t{moves[i].from} * row_floats;
-  }
-  TESSERA_HOST_DEVICE float* To(int64_t i) const { return to + uint64_t{moves[i].to} * row_floats; }
 };
 
+// The wide weight after a step, which updates `state`.
 template <bool IsPlain>
-TESSERA_HOST_DEVICE void UpdateWideWeight(const Table& table, const RowRules& rules, float gradient,
-                                          float* row) {
-  float& weight = row[IsPlain ? table.dim : table.EmbeddingFloats()];
-  if constexpr (!IsPlain) gradient = PenalizedGradient(rules.wide, gradient, weight);
-  const UpdateRule rule = IsPlain ? rules.wide : ClippingRule(rules.wide, fabsf(gradient));
+TESSERA_HOST_DEVICE float NextWideWeight(const UpdateRule& wide, float gradient, float weight, float* state) {
+  if constexpr (!IsPlain) gradient = PenalizedGradient(wide, gradient, weight);
+  const UpdateRule rule = IsPlain ? wide : ClippingRule(wide, fabsf(gradient));
   WithElementwiseRule(rule.kind, [&](auto kind) {
-    weight = UpdatedWeight<decltype(kind)::value, !IsPlain>(rule, gradient, weight,
-                                                            WideState(table, rules, row), 0, 1);
+    weight = UpdatedWeight<decltype(kind)::value, !IsPlain>(rule, gradient, weight, state, 0, 1);
   });
+  return weight;
 }
 
 // Positions in KeyBatch::keys.
@@ -323,6 +339,7 @@ inline bool IsPlainUpdate(const RowRules& rules, const KeyGroups& groups) {
   return is_plain(rules.embedding) && is_plain(rules.wide) && groups.row_seeds == nullptr;
 }
 
+// On a GPU, the pitch of an input and of its gradient is whole quads.
 struct PoolOperands {
   Matrix<const float> numbers;  // [examples, numeric features], any width: copied to `number_column`.
   int number_column = 0;

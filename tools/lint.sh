@@ -38,7 +38,7 @@ tidy() {
   local flags=(-std=c++20 -I. -Iengine/include -isystem build/generated/tessera -isystem build/generated
     -fopenmp-simd -DHWY_COMPILE_ONLY_STATIC
     -DTESSERA_VERSION='""' -DTESSERA_SOURCE_DIR='""')
-  if [[ $1 == kernels/cuda/* || $1 == */cuda_mock.cc ]]; then
+  if [[ $1 == kernels/cuda/* || $1 == benchmarks/tuning/* || $1 == */cuda_mock.cc ]]; then
     [[ -n $cuda ]] || { echo "not checked, for lack of a CUDA toolkit: $1" && return; }
     flags+=(-isystem "$cuda/include")
   fi

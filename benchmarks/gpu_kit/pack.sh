@@ -12,7 +12,7 @@ trap 'rm -r "$folder"' EXIT
 kit=$folder/tessera-gpu-kit
 mkdir -p "$kit"/{bin,lib/tessera,source}
 
-for program in tessera tessera_tests cluster_trainer kernel_benchmarks; do
+for program in tessera tessera_tests cluster_trainer tuning_tables kernel_benchmarks; do
   [[ ! -f $build/bin/$program ]] || cp "$build/bin/$program" "$kit/bin"
 done
 cp -P "$build"/lib/libtessera.so* "$kit/lib"

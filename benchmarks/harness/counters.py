@@ -1,57 +1,18 @@
-"""A step's launches and bytes on simulated GPUs: the counters of a run, less those of a run one step shorter."""
+"""A step's launches and bytes on simulated GPUs."""
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
+import kernel_counters
+from simulated import SECTOR, STEADY_STEP, TABLE_KERNELS, Check, count_step, report
 from workloads import WORKLOADS, Workload
 
-STEADY_STEP = 7  # Each of the three batches in flight has had its graphs recorded by then.
-TABLE_KERNELS = ("PoolKernel", "PartialSumKernel", "UpdateRowsKernel")
-FLOAT, KEY, SECTOR, GPUS = 4, 8, 32, 4
+FLOAT, KEY, GPUS = 4, 8, 4
 
 Examples = list[list[tuple[int, str]]]  # For each, its ids with their columns.
-Check = tuple[str, float, float | None, float | None]  # Name, value, least, most.
-
-
-def flatten(devices: list[dict[str, Any]]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for device in devices:
-        groups = [("", device), ("kernels ", device["kernel_totals"])]
-        groups += [(kernel["name"].split("::")[-1] + " ", kernel) for kernel in device["kernels"]]
-        groups += [(f"nccl {name} ", calls) for name, calls in device["nccl"].items()]
-        for prefix, group in groups:
-            counts.update({prefix + name: value for name, value in group.items() if isinstance(value, int)})
-        for gemm in device["gemms"]:
-            # The number of examples is the only side that need not be aligned.
-            sides = (gemm["m"], gemm["n" if gemm["transposes"] == "NT" else "k"])
-            is_fit = gemm["math"] != "fp32" and all(side % 8 == 0 for side in sides)
-            counts["unfit products"] += 0 if is_fit else gemm["calls"]
-    return counts
-
-
-def count_step(simulator: str, job: str, path: Path, step: int, gpus: int = 1) -> Counter[str]:
-    def run(steps: int) -> Counter[str]:
-        with tempfile.NamedTemporaryFile() as report:
-            command = [simulator, "--gpus", str(gpus), "--report", report.name, "--", "build/bin/tessera"]
-            command += ["train", f"benchmarks/jobs/{job}.txtpb", "--train-files", str(path)]
-            command += f"--device cuda --ranks {gpus} --train-steps {steps} --no-shuffle --json".split()
-            command += ["--host-memory", "8GiB", "--checkpoint-steps", "0", "--verbosity", "error"]
-            summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-            counts = flatten(json.loads(Path(report.name).read_text())["devices"])
-            counts["dense parameters"] = steps * summary["parameters"]["dense"]
-            return counts
-
-    with ThreadPoolExecutor() as pool:
-        longer, shorter = pool.map(run, (step, step - 1))
-    longer.subtract(shorter)
-    return longer
 
 
 def ids_of_step(workload: Workload, path: Path, step: int) -> Examples:
@@ -136,21 +97,10 @@ def many_tables(simulator: str, path: Path) -> list[Check]:
     return [("kernels for 26 tables", few, None, None), ("kernels for 400 tables", many, None, few)]
 
 
-def report(title: str, checks: list[Check]) -> bool:
-    """Returns whether all hold."""
-    print(title)
-    holds = []
-    for name, value, least, most in checks:
-        holds.append((least is None or value >= least) and (most is None or value <= most))
-        bound = f"at least {least}" if least is not None else f"at most {most}" if most is not None else ""
-        print(f"  {name:<45}{value:>7.3g}  {bound}{'' if holds[-1] else '  FAILED'}", flush=True)
-    return all(holds)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--simulator", required=True)
-    for name in ("criteo", "multihot", "clicks1400"):
+    for name in ("criteo", "multihot", "clicks1400", "dcnv2"):
         parser.add_argument(f"--{name}", type=Path, required=True, help="its data")
     arguments = parser.parse_args()
     holds = report("clicks1400", many_tables(arguments.simulator, arguments.clicks1400))
@@ -161,6 +111,9 @@ def main() -> None:
         checks = one_gpu(counts, workload, examples)
         counts = count_step(arguments.simulator, name, path, STEADY_STEP, GPUS)
         holds &= report(name, checks + several_gpus(counts, workload, examples))
+    holds &= report("kernels", kernel_counters.instructions(arguments.simulator, arguments.criteo))
+    holds &= report("registers", kernel_counters.registers())
+    holds &= report("dcnv2", kernel_counters.dcnv2(arguments.simulator, arguments.dcnv2))
     sys.exit(0 if holds else 1)
 
 

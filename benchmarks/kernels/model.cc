@@ -150,7 +150,7 @@ void AddModelBenchmarks(Suite& suite, Device& device) {
     suite.Add(prefix + shape.name, device, run)->Iterations(stage == Stage::kAll ? 1 : 32);
   };
   const auto add_step = [&](ModelShape shape, bool is_bf16) {
-    shape.has_bf16_layers = is_bf16;
+    shape.is_bf16 = is_bf16;
     const auto run = [=, &device](benchmark::State& state) { RunSteps(state, device, shape); };
     suite.Add("step/" + shape.name + (is_bf16 ? "/bf16" : ""), device, run)->Iterations(1);
   };

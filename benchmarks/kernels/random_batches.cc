@@ -24,7 +24,7 @@ ModelSpec SpecOf(const ModelShape& shape) {
   spec.features.numbers = shape.numbers;
   spec.wide = shape.wide;
   spec.hidden = shape.hidden;
-  spec.has_bf16_layers = shape.has_bf16_layers;
+  spec.is_bf16 = shape.is_bf16;
   spec.embedding_init_range = 0.01F;
   spec.embedding_optimizer.rule = {.kind = shape.rule,
                                    .rate = 0.001F,

@@ -21,7 +21,7 @@ struct ModelShape {
   int ids_per_bag = 1;
   std::vector<int> hidden;
   double cached_share = 0;  // Of the rows that are touched. Above 0, the tables are in tiers.
-  bool has_bf16_layers = false;
+  bool is_bf16 = false;
   bool has_new_rows = false;  // Every row that a step uses is created for it. No two batches then share one.
 
   int ids() const { return examples * tables * ids_per_bag; }

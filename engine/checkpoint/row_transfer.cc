@@ -115,7 +115,8 @@ absl::Status RowTransfer::Import(Backend& backend, EmbeddingTables& tables, int 
                                  const SectionReader& stored, const RowCodec& codec, bool has_same_state,
                                  uint64_t& rows_left) const {
   const pb::Section& section = stored.section();
-  const Table& shape = tables.tables()[table];
+  Table shape = tables.tables()[table];
+  shape.layout = RowLayout::Packed(shape.layout.weight_floats, shape.layout.state_floats, shape.row_floats);
   const KeyShare share = tables.ShareOf(table);
   const TableSpec& spec = tables.spec().features.tables[table];
   RowCache* const cache = tables.use() == Use::kScoring ? tables.CacheOf(table) : nullptr;

@@ -23,7 +23,7 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
   for (int table = 0; table < std::ssize(model.tables().tables()); ++table) {
     const Sharding& sharding = model.tables().sharding();
     const TablePlacement& placement = sharding.tables[table];
-    if (placement.kind != Placement::kSplit && placement.owner != sharding.rank) continue;
+    if (!placement.splits_rows() && placement.owner != sharding.rank) continue;
     const std::string& name = model.spec().features.tables[table].name;
     const int floats = model.tables().tables()[table].row_floats;
     TESSERA_RETURN_IF_ERROR(
@@ -33,7 +33,7 @@ absl::Status WriteTables(Backend& backend, Model& model, const RowTransfer& tran
         }));
     const auto end_section = [&](int row_floats) {
       pb::Section section = writer.EndSection(name, row_floats, RecordBytes(row_floats));
-      if (placement.kind != Placement::kSplit) return section;
+      if (!placement.splits_rows()) return section;
       section.set_key_offset(model.tables().ShareOf(table).offset);
       section.set_key_step(model.tables().ShareOf(table).step);
       return section;

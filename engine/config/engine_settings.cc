@@ -163,7 +163,7 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
   spec.dense_optimizer = OptimizerSpecOf(job.training(), Part::kDense);
   spec.architecture = model;
   spec.dropout = job.training().dropout();
-  spec.has_bf16_layers = job.precision() == pb::Job::BF16;
+  spec.is_bf16 = job.precision() == pb::Job::BF16;
   if (!spec.deep && spec.outputs() > 1) {  // Its rows are all class columns.
     spec.embedding_optimizer = spec.wide_optimizer;
     spec.embedding_init_range = 0;
@@ -176,7 +176,8 @@ absl::StatusOr<ModelSpec> ModelSpecOf(const pb::Job& job, const IpRangeTables& r
 absl::StatusOr<std::vector<PlacementWish>> PlacementWishesOf(const pb::Machine& machine,
                                                              const FeatureSchema& features) {
   const auto kind_of = [](pb::Placement placement) {
-    constexpr std::array kKinds = {Placement::kReplicated, Placement::kSplit, Placement::kWhole};
+    constexpr std::array kKinds = {Placement::kReplicated, Placement::kSplit, Placement::kWhole,
+                                   Placement::kPooled};
     return kKinds.at(placement - pb::REPLICATED);
   };
   std::vector<std::string> names;

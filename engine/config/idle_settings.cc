@@ -120,8 +120,9 @@ std::string WhyLacking(pb::Condition condition, const pb::Job& job, const google
       return Unless(is_deep || model.loss() == pb::Model::SOFTMAX, "wide weights always have 32 bits");
     case pb::DCN_MODEL:
       return Unless(model.type() == pb::Model::DCN, "the model is not DCN");
-    case pb::DLRM_MODEL:
-      return Unless(model.type() == pb::Model::DLRM, "the model is not DLRM");
+    case pb::DLRM_OR_DCN_MODEL:
+      return Unless(model.type() == pb::Model::DLRM || model.type() == pb::Model::DCN,
+                    "the model is not DLRM or DCN");
     case pb::LEAKY_ACTIVATION:
       return Unless(model.activation() == pb::Model::LEAKY_RELU, "the activation is not LEAKY_RELU");
     case pb::SQUARED_LOSS:

@@ -33,8 +33,8 @@ void DenseWeights::Upload(Backend& backend) const {
 void DenseWeights::RoundWeights(Backend& backend) const {
   if (rounded_.empty()) return;
   const auto rows = static_cast<int>(count_ / kColumnMultiple);
-  backend.Round({values_.device.data(), rows, kColumnMultiple, kColumnMultiple},
-                {rounded_.data(), rows, kColumnMultiple, kColumnMultiple});
+  backend.Convert(Matrix<float>{values_.device.data(), rows, kColumnMultiple, kColumnMultiple},
+                  Matrix<Bf16>{rounded_.data(), rows, kColumnMultiple, kColumnMultiple});
 }
 
 LayerInput DenseWeights::DeviceMatrix(int64_t offset, int rows, int columns) const {

@@ -34,9 +34,12 @@ Activation GradientPlan::Write(Node* input, bool may_overwrite) {
   Activation term = owner.data;
   if (!may_overwrite || !is_first_) {  // Nothing reads the first operation's input after its backward step.
     // Some kernels leave padding as it is, and only in a buffer of the same shape is it sure to be zero.
-    const auto found = std::find_if(free_.rbegin(), free_.rend(),
-                                    [&](int buffer) { return buffers_.at(buffer).shape == owner.shape; });
-    term = found == free_.rend() ? activations_.Add(owner.columns()) : buffers_.at(*found).whole;
+    const auto found = std::find_if(free_.rbegin(), free_.rend(), [&](int buffer) {
+      return buffers_.at(buffer).shape == owner.shape &&
+             buffers_.at(buffer).whole.is_bf16 == owner.data.is_bf16;
+    });
+    term = found == free_.rend() ? activations_.Add(owner.columns(), owner.data.is_bf16)
+                                 : buffers_.at(*found).whole;
     std::erase(free_, term.buffer);
     buffers_[term.buffer] = {owner.shape, term};
   }
@@ -68,11 +71,11 @@ Activation GradientPlan::SumTerms(Node* value, float negative_slope, bool overwr
     Release(older);
     Release(newer);
     AddStep([=, sum = Write(value, overwrites)](const Pass& pass) {
-      pass.backend.Interact(Entrywise{.values = pass[newer],
-                                      .terms = pass[older],
-                                      .gate = pass[gate],
+      pass.backend.Interact(Entrywise{.values = pass.Either(newer),
+                                      .terms = pass.Either(older),
+                                      .gate = pass.Either(gate),
                                       .slope = negative_slope,
-                                      .result = pass[sum]});
+                                      .result = pass.Either(sum)});
     });
   }
   return Pop(value);
@@ -98,8 +101,8 @@ Graph::Graph(const ModelSpec& model, Use use, bool multiplies_in_bf16)
       activations(use),
       use_(use) {}
 
-Node* Graph::AddOutput(ValueShape shape) {
-  Node* output = AddInput(std::move(shape), {});
+Node* Graph::AddOutput(ValueShape shape, bool is_bf16) {
+  Node* output = AddInput(std::move(shape), {.is_bf16 = is_bf16});
   output->gradient_owner = output;
   return output;
 }
@@ -112,7 +115,7 @@ void Graph::Finish(std::span<Head> heads, Node* embeddings) {
   for (size_t i = nodes_.size(); i-- > 0;) {  // A concatenation comes after its parts.
     Node& node = nodes_[i];
     if (node.data.buffer >= 0) continue;
-    node.data = node.parent == nullptr ? activations.Add(node.columns())
+    node.data = node.parent == nullptr ? activations.Add(node.columns(), node.data.is_bf16)
                                        : node.parent->data.Columns(node.column, node.columns());
   }
   if (use_ != Use::kTraining) return;

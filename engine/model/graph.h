@@ -21,7 +21,7 @@ using ValueShape = std::vector<ValuePart>;
 // A matrix with a row for each example: an input of the graph, or an operation's output.
 struct Node {
   ValueShape shape;
-  Activation data;                 // For an output, not set before Graph::Finish.
+  Activation data;                 // For an output, only its type is set before Graph::Finish.
   Node* gradient_owner = nullptr;  // Itself, or the node of its first columns. Null if it needs no gradient.
   const Node* parent = nullptr;    // The concatenation in which it lies, from `column` on.
   int column = 0;
@@ -49,8 +49,9 @@ struct BackwardStep {
   int64_t offset = 0;
 };
 
-// Tells each operation, from the last to the first, where its gradients lie. A value's gradient has a term
-// from each reader. They are summed from the newest to the oldest, and their buffers are then used again.
+// Tells each operation, from the last to the first, where its gradients lie. A value's gradient has its type,
+// and a term from each reader. They are summed from the newest to the oldest, and their buffers are then used
+// again.
 class GradientPlan {
  public:
   // The whole gradient by an output, as it was before an activation of this slope.
@@ -58,7 +59,7 @@ class GradientPlan {
   // The rest give an input a term, and are called in the order of the kernels. An input that needs no
   // gradient gets no buffer. With `may_overwrite`, the buffer may be the input's own.
   Activation Write(Node* input, bool may_overwrite = false);
-  // For an entrywise kernel that can add an earlier term, if there is one, while it writes its own.
+  // For a kernel that can add an earlier term, if there is one, while it writes its own.
   struct Sum {
     Activation earlier;
     Activation result;
@@ -100,7 +101,7 @@ class Graph {
   Node* AddInput(ValueShape shape, const Activation& data) {
     return &nodes_.emplace_back(Node{std::move(shape), data});
   }
-  Node* AddOutput(ValueShape shape);
+  Node* AddOutput(ValueShape shape, bool is_bf16 = false);
   // Appends an operation with one output, after its tensors. `derive` is called once, for the backward step.
   void Add(GraphStep forward, std::function<GraphStep(GradientPlan&)> derive);
   // Once, after the last Add. The gradient by `embeddings` will take their place, which is still in cache.
@@ -133,6 +134,7 @@ class Graph {
 struct GraphInputs {
   Node* embeddings;  // Side by side.
   int embedding_count;
+  int widest_embedding;
   Node* numbers;
   Node* all;         // Both: as two parts, or as one where PacksInput says so.
   Node* class_sums;  // The rows' wide weights for each class, or null.

@@ -20,9 +20,9 @@ struct Layer {
   Activation signs;            // Only for a ReLU before another layer, in training.
 };
 
-LayerInput Rounded(const Pass& pass, Matrix<const float> values, const Activation& buffer) {
+LayerInput Rounded(const Pass& pass, LayerInput values, const Activation& buffer) {
   if (!buffer.is_bf16) return values;
-  pass.backend.Round(values, pass.Either(buffer).As<Bf16>());
+  pass.backend.Convert(values, pass.Either(buffer));
   return pass.Either(buffer);
 }
 
@@ -34,18 +34,18 @@ void Drop(const Pass& pass, const Layer& layer, LayerOutput values) {
   pass.backend.Dropout({values, layer.dropout, seed, step.first_example, step.current_number});
 }
 
-// One operation, so that each layer's backward kernel can apply the activation of the one below. Its input
-// and output are floats; what lies between is Bf16 if the weights multiply so.
+// One operation, so that each layer's backward kernel can apply the activation of the one below. What lies
+// between its input and its output is Bf16 if the weights multiply so.
 struct LayerStack {
   DenseWeights& weights;
   DenseWeights& biases;
   Activation rounded_input;
   std::vector<Layer> layers;
 
-  void Forward(const Pass& pass, Matrix<const float> input, Matrix<float> output) const {
+  void Forward(const Pass& pass, LayerInput input, LayerOutput output) const {
     LayerInput below = Rounded(pass, input, rounded_input);
     for (const Layer& layer : layers) {
-      const LayerOutput result = &layer == &layers.back() ? LayerOutput(output) : pass.Either(layer.output);
+      const LayerOutput result = &layer == &layers.back() ? output : pass.Either(layer.output);
       pass.backend.Forward({below, weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
                             layer.bias ? biases.DeviceWeights(*layer.bias) : nullptr, layer.negative_slope,
                             result, layer.bias ? biases.RoundedWeights(*layer.bias) : nullptr,
@@ -56,13 +56,12 @@ struct LayerStack {
   }
 
   // The gradient by the output of layer `i`, given that by the stack's.
-  LayerInput Above(const Pass& pass, size_t i, Matrix<const float> gradient) const {
+  LayerInput Above(const Pass& pass, size_t i, LayerInput gradient) const {
     return layers[i].output_gradient.buffer < 0 ? gradient
                                                 : LayerInput(pass.Either(layers[i].output_gradient));
   }
 
-  void WeightGradient(const Pass& pass, size_t i, Matrix<const float> input,
-                      Matrix<const float> gradient) const {
+  void WeightGradient(const Pass& pass, size_t i, LayerInput input, LayerInput gradient) const {
     const Layer& layer = layers[i];
     if (i + 1 == layers.size()) Rounded(pass, gradient, layer.output_gradient);
     const Activation& below = i > 0 ? layers[i - 1].output : rounded_input;
@@ -74,24 +73,26 @@ struct LayerStack {
          pass.activations.gradient_scratch.data()});
   }
 
-  void HiddenGradient(const Pass& pass, size_t i, Matrix<const float> gradient) const {
+  void HiddenGradient(const Pass& pass, size_t i, LayerInput gradient) const {
     const Layer& layer = layers[i];
     const Layer& below = layers[i - 1];
-    pass.backend.InputGradient({Above(pass, i, gradient),
-                                weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
-                                pass.Either(below.output), below.negative_slope,
-                                pass.Either(below.output_gradient), pass[below.signs].data});
+    pass.backend.InputGradient(
+        {Above(pass, i, gradient), weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
+         pass.Either(below.output), below.negative_slope, pass.Either(below.output_gradient),
+         pass[below.signs].data,
+         below.bias && below.dropout == 0 ? biases.DeviceGradients(*below.bias) : nullptr,
+         pass.activations.gradient_scratch.data()});
     Drop(pass, below, pass.Either(below.output_gradient));
   }
 
   // `by_input` gets as many of the input's first columns as it has, which may be none.
-  void InputGradient(const Pass& pass, Matrix<const float> gradient, Matrix<float> by_input) const {
+  void InputGradient(const Pass& pass, LayerInput gradient, LayerInput earlier, LayerOutput by_input) const {
     if (by_input.columns == 0) return;
-    pass.backend.InputGradient({Above(pass, 0, gradient),
-                                weights.DeviceMatrix(layers[0].weights, by_input.columns, layers[0].outputs),
-                                {},
-                                kNoActivation,
-                                by_input});
+    pass.backend.InputGradient(
+        {.output_gradient = Above(pass, 0, gradient),
+         .weights = weights.DeviceMatrix(layers[0].weights, by_input.columns, layers[0].outputs),
+         .input_gradient = by_input,
+         .earlier = earlier.data});
   }
 };
 
@@ -120,30 +121,37 @@ Node* Layers(Graph& graph, Node* input, const std::vector<LayerSpec>& layers,
           graph.dense.Add({(is_wide ? "output" : spec.name) + "/bias", 1, spec.outputs, *spec.bias}, 1);
     const bool is_last = &spec == &layers.back();
     if (!is_last) layer.output = graph.activations.Add(layer.outputs, is_bf16);
-    if (!is_last || is_bf16) layer.output_gradient = graph.activations.AddGradient(layer.outputs, is_bf16);
+    if (!is_last || (is_bf16 && !spec.may_be_bf16))
+      layer.output_gradient = graph.activations.AddGradient(layer.outputs, is_bf16);
     if (!is_last && layer.negative_slope == kRelu)
       layer.signs = graph.activations.AddGradient(SignFloats(layer.outputs));
     stack->layers.push_back(layer);
     below.shape = {{spec.outputs}};
     tensors = {"weights"};
   }
-  if (is_bf16) stack->rounded_input = graph.activations.Add(input->columns(), true);
-  Node* output = graph.AddOutput(below.shape);
-  graph.Add([=](const Pass& pass) { stack->Forward(pass, pass[input->data], pass[output->data]); },
-            [=](GradientPlan& plan) -> GraphStep {
-              const Activation gradient = plan.Take(output, stack->layers.back().negative_slope);
-              for (size_t i = stack->layers.size(); i-- > 0;) {
-                plan.AddStep([=](const Pass& pass) {
-                  stack->WeightGradient(pass, i, pass[input->data], pass[gradient]);
-                });
-                plan.AreReadyFrom(stack->weights, stack->layers[i].weights);
-                if (i > 0)
-                  plan.AddStep([=](const Pass& pass) { stack->HiddenGradient(pass, i, pass[gradient]); });
-              }
-              return [=, by_input = plan.Write(input, /*may_overwrite=*/true)](const Pass& pass) {
-                stack->InputGradient(pass, pass[gradient], pass[by_input]);
-              };
-            });
+  if (is_bf16 && !input->data.is_bf16) stack->rounded_input = graph.activations.Add(input->columns(), true);
+  Node* output = graph.AddOutput(below.shape, is_bf16 && layers.back().may_be_bf16);
+  graph.Add(
+      [=](const Pass& pass) { stack->Forward(pass, pass.Either(input->data), pass.Either(output->data)); },
+      [=](GradientPlan& plan) -> GraphStep {
+        const Activation gradient = plan.Take(output, stack->layers.back().negative_slope);
+        for (size_t i = stack->layers.size(); i-- > 0;) {
+          plan.AddStep([=](const Pass& pass) {
+            stack->WeightGradient(pass, i, pass.Either(input->data), pass.Either(gradient));
+          });
+          plan.AreReadyFrom(stack->weights, stack->layers[i].weights);
+          if (i > 0)
+            plan.AddStep([=](const Pass& pass) { stack->HiddenGradient(pass, i, pass.Either(gradient)); });
+        }
+        // Only a GPU has Bf16, and only there can the product add an earlier term.
+        const GradientPlan::Sum by_input =
+            input->data.is_bf16 ? plan.Accumulate(input)
+                                : GradientPlan::Sum{.result = plan.Write(input, /*may_overwrite=*/true)};
+        return [=](const Pass& pass) {
+          stack->InputGradient(pass, pass.Either(gradient), pass.Either(by_input.earlier),
+                               pass.Either(by_input.result));
+        };
+      });
   return output;
 }
 

@@ -29,7 +29,6 @@ struct ModelSpec : EmbeddingSpec {
 
   pb::Model architecture;  // Read for the type, and for the settings that only some types have.
   float dropout = 0;
-  bool has_bf16_layers = false;  // Where the device is a GPU.
 
   int outputs() const { return features.label.outputs(); }
   // The last so many columns of every embedding are its row's wide weights. With one output, rows have a

@@ -43,33 +43,45 @@ Head DeepFm(Graph& graph, const GraphInputs& inputs) {
   return {.terms = {Readout(graph, sums, "pairs"), Deep(graph, inputs)}};
 }
 
+// The numbers' embedding, as wide as the widest of the others.
+Node* Bottom(Graph& graph, const GraphInputs& inputs, bool may_be_bf16) {
+  std::vector<LayerSpec> layers;
+  const auto add_layer = [&](int units) {
+    layers.push_back({absl::StrFormat("bottom%d", layers.size()), units, graph.spec.negative_slope});
+  };
+  for (const int units : graph.spec.architecture.bottom_hidden()) add_layer(units);
+  if (inputs.widest_embedding > 0) add_layer(inputs.widest_embedding);
+  layers.back().may_be_bf16 = may_be_bf16;
+  return Layers(graph, inputs.numbers, layers);
+}
+
 // x[l + 1] = x[0] * (x[l] W + b) + x[l]
 Head Dcn(Graph& graph, const GraphInputs& inputs) {
   const pb::Model& model = graph.spec.architecture;
-  Node* x = inputs.all;
+  Node* first = inputs.all;
+  if (!PacksInput(graph.spec)) {
+    first = Pack(graph, {inputs.embeddings, Bottom(graph, inputs, /*may_be_bf16=*/true)});
+  } else if (graph.dense.multiplies_in_bf16()) {
+    first = Pack(graph, {inputs.all});
+  }
+  Node* x = first;
   for (int i = 0; i < model.cross_layers(); ++i) {
     const std::string name = absl::StrFormat("cross%d", i);
     std::vector<LayerSpec> map;
     if (model.cross_rank() > 0)
       map.push_back({name + "/down", model.cross_rank(), kNoActivation, std::nullopt});
-    map.push_back({name, x->width()});
-    x = MultiplyAdd(graph, inputs.all, Layers(graph, x, map), x);
+    map.push_back({.name = name, .outputs = x->width(), .may_be_bf16 = true});
+    x = MultiplyAdd(graph, first, Layers(graph, x, map), x);
   }
   if (model.cross_structure() == pb::Model::STACKED) return {.terms = {Tower(graph, x)}};
-  return {.terms = {Readout(graph, x, "crossed"), Tower(graph, inputs.all)}};
+  return {.terms = {Readout(graph, x, "crossed"), Tower(graph, first)}};
 }
 
 Head Dlrm(Graph& graph, const GraphInputs& inputs) {
   const int count = inputs.embedding_count;
   if (inputs.numbers->width() == 0)
     return {.terms = {Tower(graph, DotPairs(graph, inputs.embeddings, count, nullptr), {"dot_weights"})}};
-  std::vector<LayerSpec> layers;
-  const auto add_layer = [&](int units) {
-    layers.push_back({absl::StrFormat("bottom%d", layers.size()), units, graph.spec.negative_slope});
-  };
-  for (const int units : graph.spec.architecture.bottom_hidden()) add_layer(units);
-  add_layer(inputs.embeddings->width() / count);
-  Node* bottom = Layers(graph, inputs.numbers, layers);
+  Node* bottom = Bottom(graph, inputs, /*may_be_bf16=*/false);
   Node* top = Concatenate(graph, {bottom, DotPairs(graph, inputs.embeddings, count, bottom)});
   return {.terms = {Tower(graph, top, {"bottom_weights", "dot_weights"})}};
 }
@@ -84,7 +96,10 @@ Head DeepPart(Graph& graph, const GraphInputs& inputs) {
 
 }  // namespace
 
-bool PacksInput(const ModelSpec& spec) { return spec.architecture.type() == pb::Model::DCN; }
+bool PacksInput(const ModelSpec& spec) {
+  const pb::Model& model = spec.architecture;
+  return model.type() == pb::Model::DCN && (model.bottom_hidden().empty() || spec.features.numbers == 0);
+}
 
 Head BuildModel(Graph& graph, const GraphInputs& inputs) {
   const ModelSpec& spec = graph.spec;

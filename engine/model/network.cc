@@ -44,7 +44,7 @@ Network::Network(MemoryPlan& plan, const ModelSpec& spec, Use use)
       use_(use),
       layout_(spec.features),
       fields_(FieldsOf(layout_, spec.class_columns())),
-      graph_(spec, use, spec.has_bf16_layers && plan.device() == DeviceKind::kCuda) {
+      graph_(spec, use, spec.is_bf16 && plan.device() == DeviceKind::kCuda) {
   const GraphInputs inputs = AddInputs();
   head_ = BuildModel(graph_, inputs);
   graph_.Finish({&head_, 1}, inputs.embeddings);
@@ -75,6 +75,7 @@ GraphInputs Network::AddInputs() {
       .embeddings = graph_.AddInput({{width}}, input_.Columns(0, Padded(width))),
       .embedding_count =
           static_cast<int>(std::ranges::count_if(fields_, [](const auto& field) { return field.dim > 0; })),
+      .widest_embedding = WidestOf(fields_),
       .numbers = graph_.AddInput({{numbers, columns - number_column}},
                                  input_.Columns(number_column, columns - number_column)),
       .all =

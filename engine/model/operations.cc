@@ -3,23 +3,26 @@
 namespace tessera::engine {
 
 Node* MultiplyAdd(Graph& graph, Node* values, Node* factors, Node* terms) {
-  Node* output = graph.AddOutput(values->shape);
-  const auto run = [](const Pass& pass, Activation a, Activation b, Activation c, Activation result) {
-    if (result.columns == 0) return;
-    pass.backend.Interact(
-        Entrywise{.values = pass[a], .factors = pass[b], .terms = pass[c], .result = pass[result]});
-  };
-  graph.Add([=](const Pass& pass) { run(pass, values->data, factors->data, terms->data, output->data); },
-            [=](GradientPlan& plan) -> GraphStep {
-              const Activation gradient = plan.Take(output);
-              const GradientPlan::Sum by_factors = plan.Accumulate(factors);
-              const GradientPlan::Sum by_values = plan.Accumulate(values);
-              plan.Share(terms, gradient);
-              return [=](const Pass& pass) {
-                run(pass, gradient, values->data, by_factors.earlier, by_factors.result);
-                run(pass, gradient, factors->data, by_values.earlier, by_values.result);
-              };
-            });
+  Node* output = graph.AddOutput(values->shape, values->data.is_bf16);
+  graph.Add(
+      [=](const Pass& pass) {
+        pass.backend.Interact(Entrywise{.values = pass.Either(values->data),
+                                        .factors = pass.Either(factors->data),
+                                        .terms = pass.Either(terms->data),
+                                        .result = pass.Either(output->data)});
+      },
+      [=](GradientPlan& plan) -> GraphStep {
+        const Activation gradient = plan.Take(output);
+        const Activation by_factors = plan.Write(factors);
+        const GradientPlan::Sum by_values = plan.Accumulate(values);
+        if (terms != values) plan.Share(terms, gradient);
+        return [=](const Pass& pass) {
+          pass.backend.Interact(ProductGradients{pass.Either(gradient), pass.Either(values->data),
+                                                 pass.Either(factors->data), pass.Either(by_values.earlier),
+                                                 terms == values, pass.Either(by_values.result),
+                                                 pass.Either(by_factors)});
+        };
+      });
   return output;
 }
 
@@ -58,6 +61,43 @@ Node* DotPairs(Graph& graph, Node* vectors, int count, Node* extra) {
               };
             });
   return dots;
+}
+
+Node* Pack(Graph& graph, const std::vector<Node*>& parts) {
+  struct Piece {
+    Node* part;
+    bool is_input;
+    int column;
+  };
+  std::vector<Piece> pieces;
+  int width = 0;
+  for (Node* part : parts) {
+    pieces.push_back({part, part->data.buffer >= 0, width});
+    width += part->width();
+  }
+  Node* whole = graph.AddOutput({{width}}, graph.dense.multiplies_in_bf16());
+  graph.Add(
+      [=](const Pass& pass) {
+        for (const auto& [part, is_input, column] : pieces) {
+          pass.backend.Convert(pass.Either(part->data).Columns(0, part->width()),
+                               pass.Either(whole->data).Columns(column, part->width()));
+        }
+      },
+      [=](GradientPlan& plan) -> GraphStep {
+        const Activation gradient = plan.Take(whole);
+        for (const Piece& piece : pieces) {
+          if (piece.part->gradient_owner == nullptr) continue;
+          const Node& owner = *piece.part->gradient_owner;
+          if (piece.is_input) plan.Share(piece.part, owner.data);
+          plan.AddStep([=, width = owner.width(),
+                        term = piece.is_input ? owner.data : plan.Write(piece.part)](const Pass& pass) {
+            pass.backend.Convert(pass.Either(gradient).Columns(piece.column, width),
+                                 pass.Either(term).Columns(0, width));
+          });
+        }
+        return [](const Pass&) {};
+      });
+  return whole;
 }
 
 Node* Concatenate(Graph& graph, const std::vector<Node*>& parts) {

@@ -21,6 +21,7 @@ struct Activation {
   bool is_bf16 = false;
   int first_column = 0;
 
+  // Of floats.
   Activation Columns(int first, int count) const {
     return {buffer, count, pitch, false, first_column + first};
   }

@@ -77,9 +77,10 @@ absl::Status OpenGpu(const Rank& rank, const pb::Job& job, int ordinal, Machine&
                          "is slower; `machine.cuda_graphs=false` does that from the start",
                          cause)});
   };
-  TESSERA_ASSIGN_OR_RETURN(machine.backend,
-                           CreateCudaBackend(ordinal, kPrecisions.at(job.precision() - pb::Job::TF32),
-                                             {job.machine().cuda_graphs(), warn}));
+  TESSERA_ASSIGN_OR_RETURN(
+      machine.backend,
+      CreateCudaBackend(ordinal, kPrecisions.at(job.precision() - pb::Job::TF32),
+                        {job.machine().cuda_graphs(), warn, job.machine().gradient_epilogues()}));
   if (peers.ranks() == 1) return absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(machine.nccl, ConnectGpus(peers, *machine.backend, ordinal));
   return absl::OkStatus();

@@ -165,7 +165,8 @@ std::vector<uint64_t> WholeTableBytes(const Needs& needs) {
   for (const TableSpec& table : needs.spec->features.tables) {
     const uint64_t rows =
         std::min(table.rows, needs.most_rows(bytes.size(), {0, 1, static_cast<uint32_t>(table.rows)}));
-    bytes.push_back(TableBytes(RowFloats(*needs.spec, table, needs.use), table.rows, rows));
+    bytes.push_back(
+        TableBytes(LayoutOf(*needs.spec, table, needs.use, needs.device).pitch, table.rows, rows));
   }
   return bytes;
 }
@@ -191,9 +192,9 @@ JobPlan PlaceToFit(const Needs& needs, const World& world, bool may_add_tiers) {
   };
   JobPlan plan;
   for (const auto& [thrift, adds_tiers] : {std::pair{Thrift::kNone, false},
-                                           {Thrift::kNoWholeTables, false},
+                                           {Thrift::kNoPooling, false},
                                            {Thrift::kOnlySplitTables, false},
-                                           {Thrift::kNoWholeTables, may_add_tiers},
+                                           {Thrift::kNoPooling, may_add_tiers},
                                            {Thrift::kOnlySplitTables, may_add_tiers}}) {
     JobPlan other{PlaceTables(
         {*needs.spec, needs.wishes, bytes, limits, needs.step_examples, needs.reader.format.has_bag_weights},

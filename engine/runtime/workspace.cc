@@ -36,11 +36,12 @@ ModelLayout Needs::LayoutFor(Sharding sharding, const TierChoice& tiers) const {
     const size_t t = capacities.size();
     const KeyShare share = sharding.ShareOf(t, table);
     const uint64_t rows = share.count == 0 ? 0 : std::min<uint64_t>(share.count, most_rows(t, share));
-    const int floats = RowFloats(*spec, table, use);
+    const RowLayout layout = LayoutOf(*spec, table, use, device);
     const bool is_bag = std::cmp_greater_equal(t, spec->features.single_tables);
     capacities.push_back(rows);
-    candidates.push_back({.row_floats = floats,
-                          .resident_bytes = TableBytes(floats, share.count, rows),
+    candidates.push_back({.row_floats = RowFloats(*spec, table, use),
+                          .layout = layout,
+                          .resident_bytes = TableBytes(layout.pitch, share.count, rows),
                           .most_rows = is_bag ? rows : std::min(rows, most_examples),
                           .likely_rows = likely_examples * table.ids_per_row / share.step,
                           .is_bag = is_bag,

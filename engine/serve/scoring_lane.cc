@@ -39,7 +39,7 @@ ScoringLane::ScoringLane(const OpenedModel& model, const RowFormat& format)
     table_set_.min_dim = std::min(table_set_.min_dim, shape.dim);
     table_set_.max_dim = std::max(table_set_.max_dim, shape.dim);
     // To the kernels it is a cache, in which a row's slot is its place among the gathered floats.
-    shape.row_floats = 1;
+    shape.layout.pitch = 1;
     shape.cache_slots = kNoSlot;
   }
   constexpr MemoryPlan::Purpose kPurpose{"scoring"};

@@ -62,9 +62,7 @@ class CpuBackend final : public Backend {
                            for (int64_t i = begin; i < end; ++i) CreateRow(tables, rules, rows[i], 0, 1);
                          });
   }
-  void CopyRows(const RowCopies& copies) override {
-    for (uint32_t i = 0; i < copies.count; ++i) std::copy_n(copies.From(i), copies.row_floats, copies.To(i));
-  }
+  void CopyRows(const RowCopies& /*copies*/) override { Refuse("rows to move to or from a GPU"); }
   void Pool(const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) override {
     cpu::Pool(pool_, tables, batch, op);
   }
@@ -112,11 +110,13 @@ class CpuBackend final : public Backend {
   void Forward(const LayerForward& op) override { cpu::Forward(pool_, op); }
   void InputGradient(const LayerInputGradient& op) override { cpu::InputGradient(pool_, op); }
   void WeightGradient(const LayerWeightGradient& op) override { cpu::WeightGradient(pool_, op); }
-  void Round(Matrix<const float> /*from*/, Matrix<Bf16> /*to*/) override {
-    failure_ = absl::InternalError("the CPU back end was given bfloat16 layers, which it does not have");
+  void Convert(LayerInput from, LayerOutput to) override {
+    from.is_bf16 || to.is_bf16 ? Refuse("bfloat16 values")
+                               : cpu::CopyColumns(pool_, from.As<const float>(), to.As<float>());
   }
   void Dropout(const DropoutOperands& op) override { cpu::Dropout(pool_, op); }
   void Interact(const Entrywise& op) override { cpu::Interact(pool_, op); }
+  void Interact(const ProductGradients& op) override { cpu::Interact(pool_, op); }
   void Interact(const PairSums& op) override { cpu::Interact(pool_, op); }
   void Interact(const PairDots& op) override { cpu::Interact(pool_, op); }
   void SplitClassWeights(const ClassWeightSplit& op) override { cpu::SplitClassWeights(pool_, op); }
@@ -137,6 +137,10 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void Refuse(const std::string& what) {
+    failure_ = absl::InternalError("the CPU back end was given " + what);
+  }
+
   ThreadPool& pool_;
   absl::Status failure_;
 };

@@ -14,6 +14,11 @@ void ForEachRow(ThreadPool& pool, int rows, int64_t work_per_row, const Body& bo
   });
 }
 
+// 0 if the matrix is left out.
+float At(const LayerInput& matrix, int64_t row, int column) {
+  return matrix.data == nullptr ? 0 : matrix.As<const float>().Row(row)[column];
+}
+
 void FindDots(const PairDots& op, int64_t row) {
   const int dim = op.vectors.dim;
   float* dots = op.dots.Row(row);
@@ -57,12 +62,37 @@ void Dropout(ThreadPool& pool, const DropoutOperands& op) {
   });
 }
 
+void CopyColumns(ThreadPool& pool, Matrix<const float> from, Matrix<float> to) {
+  ForEachRow(pool, from.rows, from.columns,
+             [&](int64_t row) { std::copy_n(from.Row(row), from.columns, to.Row(row)); });
+}
+
 // Each loop takes a copy of its operands, which its stores cannot alias.
 void Interact(ThreadPool& pool, const Entrywise& op) {
   ForEachRow(pool, op.result.rows, op.result.columns, [&](int64_t row) {
     const Entrywise own = op;
+    float* result = own.result.As<float>().Row(row);
 #pragma omp simd
-    for (int c = 0; c < own.result.columns; ++c) own.Apply(row, c);
+    for (int c = 0; c < own.result.columns; ++c)
+      result[c] = own.Of(At(own.values, row, c), At(own.factors, row, c), At(own.terms, row, c),
+                         At(own.gate, row, c));
+  });
+}
+
+void Interact(ThreadPool& pool, const ProductGradients& op) {
+  ForEachRow(pool, op.gradient.rows, op.gradient.columns, [&](int64_t row) {
+    const ProductGradients own = op;
+    const auto row_of = [&](const LayerInput& matrix) { return matrix.As<const float>().Row(row); };
+    const float* gradient = row_of(own.gradient);
+    const float* values = row_of(own.values);
+    const float* factors = row_of(own.factors);
+    float* by_values = own.by_values.As<float>().Row(row);
+    float* by_factors = own.by_factors.As<float>().Row(row);
+#pragma omp simd
+    for (int c = 0; c < own.by_values.columns; ++c)
+      by_values[c] = own.ByValue(gradient[c], factors[c], At(own.earlier, row, c));
+#pragma omp simd
+    for (int c = 0; c < own.by_factors.columns; ++c) by_factors[c] = gradient[c] * values[c];
   });
 }
 

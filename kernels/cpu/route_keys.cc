@@ -1,6 +1,6 @@
 // Turns keys into requests and requests into lists, a table at a time.
 #include <algorithm>
-#include <cstring>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -23,10 +23,10 @@ class Router {
     for (int t = 0; t < op_.tables.count; ++t)
       work_[t].first_use = std::exchange(uses, uses + CountKeys(op_.tables, t, batch_));
     ForEachTable(pool, op_.tables.count, uses,
-                 [&](int t) { op_.RouteOf(t).is_whole() ? CountBags(t) : CountRows(t); });
+                 [&](int t) { op_.RouteOf(t).sends_bags() ? CountBags(t) : CountRows(t); });
     LayOut();
     ForEachTable(pool, op_.tables.count, uses,
-                 [&](int t) { op_.RouteOf(t).is_whole() ? ListBags(t) : ListRows(t); });
+                 [&](int t) { op_.RouteOf(t).sends_bags() ? ListBags(t) : ListRows(t); });
   }
 
  private:
@@ -39,7 +39,6 @@ class Router {
   Bundle& BundleOf(int destination, int table) const {
     return op_.bundles[destination * op_.tables.count + table];
   }
-  bool IsEmpty(Bag bag) const { return bag.begin == bag.end || op_.keys[bag.begin] == kNoKey; }
 
   // Sorts the table's keys, and leaves each one's segment in its place.
   void CountRows(int table) {
@@ -62,14 +61,29 @@ class Router {
     for (int to = 0; to <= op_.ranks; ++to) BundleOf(to, table) = {requests[to], requests[to]};
   }
 
-  void CountBags(int table) const {
-    Bundle bundle;
-    ForEachBag(op_.tables, table, batch_, [&](Bag bag, uint32_t /*segment*/) {
-      if (IsEmpty(bag)) return;
-      ++bundle.requests;
-      bundle.keys += bag.end - bag.begin;
+  // Calls body(position, segment, destination, is_first), where is_first opens the bag's request to that
+  // rank.
+  template <typename Body>
+  void ForEachKeyToSend(int table, const Body& body) const {
+    const Route route = op_.RouteOf(table);
+    const uint64_t* const keys = op_.keys;
+    const int ranks = op_.ranks;
+    std::vector<uint64_t> last_segments(ranks, kNoKey);
+    ForEachBag(op_.tables, table, batch_, [&](Bag bag, uint32_t segment) {
+      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) {
+        const int to = route.Destination(static_cast<uint32_t>(keys[i]), ranks);
+        body(i, segment, to, std::exchange(last_segments[to], segment) != segment);
+      }
     });
-    BundleOf(op_.RouteOf(table).placement.owner, table) = bundle;
+  }
+
+  void CountBags(int table) const {
+    std::vector<Bundle> bundles(op_.ranks);
+    ForEachKeyToSend(table, [&](uint32_t /*position*/, uint32_t /*segment*/, int to, bool is_first) {
+      bundles[to].requests += static_cast<uint32_t>(is_first);
+      ++bundles[to].keys;
+    });
+    for (int to = 0; to < op_.ranks; ++to) BundleOf(to, table) = bundles[to];
   }
 
   void LayOut() {
@@ -114,28 +128,27 @@ class Router {
   void ListBags(int table) const {
     const Routing op = op_;
     const Route route = op.RouteOf(table);
-    const Bundle bundle = BundleOf(route.placement.owner, table);
-    uint32_t* const ends = op.words + bundle.first_word;
-    uint32_t* const sent = ends + bundle.requests;
-    uint32_t count = 0;
-    uint32_t end = 0;
-    ForEachBag(op.tables, table, batch_, [&](Bag bag, uint32_t segment) {
-      if (IsEmpty(bag)) return;
-      if (route.sends_weights) {
-        float* weights = op.weights + (bag.begin - batch_.SingleKeys());
-        std::memcpy(sent + bundle.keys + end, weights, (bag.end - bag.begin) * sizeof(float));
-        *weights = 1;
+    const uint32_t floats = ReplyFloats(op.tables.tables[table]);
+    std::vector<Bundle> listed(op.ranks);
+    uint32_t request = work_[table].first_request;
+    uint32_t use = work_[table].first_use;
+    ForEachKeyToSend(table, [&](uint32_t position, uint32_t segment, int to, bool is_first) {
+      const Bundle& bundle = BundleOf(to, table);
+      uint32_t* const ends = op.words + bundle.first_word;
+      uint32_t* const sent = ends + bundle.requests + listed[to].keys;
+      *sent = route.OwnersKey(static_cast<uint32_t>(std::exchange(op.keys[position], kNoKey)), op.ranks);
+      if (route.sends_weights)
+        sent[bundle.keys] =
+            std::bit_cast<uint32_t>(std::exchange(op.weights[position - batch_.SingleKeys()], 1));
+      if (is_first) {
+        op.keys[position] = request;
+        op.groups.examples[use] = segment;
+        if (batch_.weights != nullptr) op.groups.weights[use] = 1;
+        op.groups.rows[request] = {static_cast<uint32_t>(table), 0, use, use + 1};
+        op.SetReply(request++, bundle.first_reply + listed[to].requests++ * floats);
+        ++use;
       }
-      for (uint32_t i = bag.begin; i < bag.end; ++i)
-        sent[end++] = static_cast<uint32_t>(std::exchange(op.keys[i], kNoKey));
-      const uint32_t request = work_[table].first_request + count;
-      const uint32_t use = work_[table].first_use + count;
-      op.keys[bag.begin] = request;
-      op.groups.examples[use] = segment;
-      if (batch_.weights != nullptr) op.groups.weights[use] = 1;
-      op.groups.rows[request] = {static_cast<uint32_t>(table), 0, use, use + 1};
-      op.SetReply(request, bundle.first_reply + count * ReplyFloats(op.tables.tables[table]));
-      ends[count++] = end;
+      ends[listed[to].requests - 1] = ++listed[to].keys;
     });
   }
 

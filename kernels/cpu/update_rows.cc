@@ -119,14 +119,17 @@ HWY_NOINLINE int64_t UpdateTable(const Operands op, int64_t begin, int64_t end) 
   for (; i < end && op.groups.rows[i].table == index; ++i) {
     const RowUses& later = op.groups.rows[std::min(i + kLookAhead, end - 1)];
     const Table& later_table = op.tables.tables[later.table];
-    Prefetch(op.tables.Row(later_table, later.slot), Width == 0 ? 1 : later_table.row_floats);
+    Prefetch(op.tables.Row(later_table, later.slot), Width == 0 ? 1 : later_table.layout.pitch);
 
     const RowUses row = op.groups.rows[i];
     float* values = op.tables.Row(table, row.slot);
     const float wide_gradient = !IsSimple && table.is_shared
                                     ? SumSharedGradients(op, dim, row, gradient.data())
                                     : SumGradients<!IsSimple>(op, table, dim, row, gradient.data());
-    if (table.wide != 0) UpdateWideWeight<IsPlain>(table, op.rules, wide_gradient, values);
+    if (table.wide != 0) {
+      float& wide = values[IsPlain ? dim : table.EmbeddingFloats()];
+      wide = NextWideWeight<IsPlain>(op.rules.wide, wide_gradient, wide, WideState(table, values));
+    }
     if (dim == 0) continue;
     const UpdateRule& rule = op.rules.embedding;
     float* state = EmbeddingState(table, values);

@@ -248,7 +248,7 @@ class CudaBackend final : public GpuBackend {
     const void* bias = op.output.is_bf16 ? static_cast<const void*>(op.rounded_bias) : op.bias;
     const cuda::Product product{op.input, false, op.weights, false, op.output};
     const bool is_relu = op.negative_slope == kRelu;
-    if (op.signs != nullptr) {
+    if (op.signs != nullptr && options_.uses_gradient_epilogues) {
       has_signs_[op.signs] =
           bias != nullptr && is_relu && Fuses(product, {CUBLASLT_EPILOGUE_RELU_AUX_BIAS, bias, op.signs});
       if (has_signs_[op.signs]) return FlagNotFinite(op);
@@ -264,30 +264,43 @@ class CudaBackend final : public GpuBackend {
   }
   void InputGradient(const LayerInputGradient& op) override {
     const Stage stage("input gradient");
-    const cuda::Product product{op.output_gradient, false, op.weights, true, op.input_gradient};
+    const cuda::Product product{op.output_gradient, false, op.weights, true,
+                                op.input_gradient,  {},    op.earlier};
+    summed_bias_gradient_ = nullptr;
     if (has_signs_[op.input_signs] && Fuses(product, {CUBLASLT_EPILOGUE_DRELU, nullptr, op.input_signs}))
       return;
     Multiply(product);
-    Check(cuda::Activate(On(Stream::kCompute), op.input_gradient, nullptr, op.input_negative_slope, op.input),
+    const float slope = op.input_negative_slope;
+    if (slope != kNoActivation) summed_bias_gradient_ = op.next_bias_gradient;
+    Check(summed_bias_gradient_ == nullptr
+              ? cuda::Activate(On(Stream::kCompute), op.input_gradient, nullptr, slope, op.input)
+              : cuda::SumColumns(On(Stream::kCompute), op.input_gradient, op.input, slope,
+                                 op.next_bias_gradient, op.scratch),
           "passing a gradient through an activation");
   }
   void WeightGradient(const LayerWeightGradient& op) override {
     const Stage stage("weight gradient");
     const cuda::Product product{op.input, true, op.output_gradient, false, op.weight_gradient};
-    if (op.bias_gradient != nullptr && Fuses(product, {CUBLASLT_EPILOGUE_BGRADA, op.bias_gradient})) return;
+    const bool is_summed = op.bias_gradient == std::exchange(summed_bias_gradient_, nullptr);
+    if (op.bias_gradient == nullptr || is_summed) return Multiply(product);
+    if (options_.uses_gradient_epilogues && Fuses(product, {CUBLASLT_EPILOGUE_BGRADA, op.bias_gradient}))
+      return;
     Multiply(product);
-    if (op.bias_gradient == nullptr) return;
-    Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, op.bias_gradient, op.scratch),
+    Check(cuda::SumColumns(On(Stream::kCompute), op.output_gradient, {}, kNoActivation, op.bias_gradient,
+                           op.scratch),
           "summing a bias gradient");
   }
-  void Round(Matrix<const float> from, Matrix<Bf16> to) override {
-    Check(cuda::Round(On(Stream::kCompute), from, to), "rounding to bfloat16");
+  void Convert(LayerInput from, LayerOutput to) override {
+    Check(cuda::Convert(On(Stream::kCompute), from, to), "converting values");
   }
   void Dropout(const DropoutOperands& op) override {
     Check(cuda::Dropout(On(Stream::kCompute), op), "applying dropout");
   }
   void Interact(const Entrywise& op) override {
     Check(cuda::Interact(On(Stream::kCompute), op), "combining activations");
+  }
+  void Interact(const ProductGradients& op) override {
+    Check(cuda::Interact(On(Stream::kCompute), op), "passing a gradient through a product");
   }
   void Interact(const PairSums& op) override {
     Check(cuda::Interact(On(Stream::kCompute), op), "summing pairs of embeddings");
@@ -452,7 +465,8 @@ class CudaBackend final : public GpuBackend {
   Allocation state_;
   std::array<cudaStream_t, 2> streams_{};
   cuda::Products products_;
-  std::map<const float*, bool> has_signs_;  // Whether the last layer that was given them filled them.
+  std::map<const float*, bool> has_signs_;       // Whether the last layer that was given them filled them.
+  const float* summed_bias_gradient_ = nullptr;  // By the last InputGradient, for the next WeightGradient.
   bool is_selecting_ = false;
   bool may_be_flagged_ = false;
   Waiter waiter_;

@@ -15,13 +15,16 @@ cudaError_t Activate(cudaStream_t stream, LayerOutput values, const float* bias,
                      LayerInput gate);
 // Sets `flag` if the layer's sums may not be finite, which cuBLAS's ReLU can hide by turning a NaN into 0.
 cudaError_t FlagNotFinite(cudaStream_t stream, const LayerForward& op, uint32_t* flag);
-// `scratch` has kWeightGradientScratchFloats.
-cudaError_t SumColumns(cudaStream_t stream, LayerInput values, float* sums, float* scratch);
-cudaError_t Round(cudaStream_t stream, Matrix<const float> from, Matrix<Bf16> to);
+// With data in `gate`, the same pass first changes `values` as Activate does. `scratch` has
+// kWeightGradientScratchFloats.
+cudaError_t SumColumns(cudaStream_t stream, LayerInput values, LayerInput gate, float slope, float* sums,
+                       float* scratch);
+cudaError_t Convert(cudaStream_t stream, LayerInput from, LayerOutput to);
 cudaError_t Dropout(cudaStream_t stream, const DropoutOperands& op);
 
 cudaError_t ApplyBlends(cudaStream_t stream, const BlendOperands& op);
 cudaError_t Interact(cudaStream_t stream, const Entrywise& op);
+cudaError_t Interact(cudaStream_t stream, const ProductGradients& op);
 cudaError_t Interact(cudaStream_t stream, const PairSums& op);
 cudaError_t Interact(cudaStream_t stream, const PairDots& op);
 cudaError_t SplitClassWeights(cudaStream_t stream, const ClassWeightSplit& op);

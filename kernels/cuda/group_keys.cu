@@ -36,50 +36,86 @@ __device__ void ListUse(const TableSet& tables, const KeyBatch& batch, uint32_t 
   groups.weights[use] = batch.WeightOf(tag);
 }
 
-// The uses of ids[position] from there on.
-__device__ RowUses UsesFrom(const TableSet& tables, const uint64_t* ids, uint32_t count, uint32_t position) {
-  const uint64_t id = ids[position];
-  if (id == tables.total_ids) return {0, kNoSlot, position, position};
-  return {TableOf(tables, id), kNoSlot, position, EndOfRun(ids, count, position)};
-}
-
-// The thread at the first use of each row lists it, and gives it a slot if it has none. Which slot is up to
-// the race for the counter, but no value depends on it.
-__global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, const uint64_t* ids,
-                               const uint32_t* tags, KeyGroups groups) {
-  const uint32_t count = batch.key_count;
-  const auto position = static_cast<uint32_t>(ThreadIndex());
-  uint64_t id = 0;
-  RowUses row{};
-  bool is_new = false;
-  if (position < count) {
-    id = ids[position];
-    if (id != tables.total_ids) ListUse(tables, batch, tags[position], position, groups);
-    const bool is_first = id != tables.total_ids && (position == 0 || ids[position - 1] != id);
-    const bool opens_chunk = position % kUsesPerPartialSum == 0 && count - position >= kUsesPerPartialSum;
-    if (is_first || opens_chunk) row = UsesFrom(tables, ids, count, position);
-    if (opens_chunk) groups.chunks[position / kUsesPerPartialSum] = row;
-    if (is_first) {
-      const Table& table = tables.tables[row.table];
-      const uint64_t key = id - table.first_id;
-      if (!table.is_cached()) atomicOr(tables.changed + (table.first_entry + key) / 32, 1U << key % 32);
-      is_new = tables.Slot(table, key) == kNoSlot;
-      if (is_new) tables.directory[table.first_entry + key] = atomicAdd(tables.row_counts + row.table, 1) + 1;
-      row.slot = tables.Slot(table, key);
-      const uint32_t index = atomicAdd(groups.row_count, 1);
-      groups.rows[index] = row;
-      if (table.is_half) groups.row_seeds[index] = tables.RowSeed(table, key);
+// The place of the caller's item among those of the block, which one atomic adds to `count`.
+__device__ uint32_t AppendInBlock(bool has_item, uint32_t* count) {
+  __shared__ uint32_t firsts[kBlockWarps];  // NOLINT(modernize-avoid-c-arrays)
+  const unsigned items = LanesWith(has_item);
+  if (WarpLane() == 0) firsts[threadIdx.x / kWarp] = __popc(items);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    uint32_t sum = 0;
+    for (const uint32_t each : firsts) sum += each;
+    uint32_t next = atomicAdd(count, sum);
+    for (uint32_t& each : firsts) {
+      const uint32_t own = each;
+      each = next;
+      next += own;
     }
   }
-  // The warp fills each new row together, so that the stores coalesce.
-  for (unsigned waiting = __ballot_sync(kWholeWarp, static_cast<int>(is_new)); waiting != 0;
-       waiting &= waiting - 1) {
-    const int owner = __ffs(static_cast<int>(waiting)) - 1;
-    const Table table = tables.tables[__shfl_sync(kWholeWarp, row.table, owner)];
-    const uint64_t key = __shfl_sync(kWholeWarp, id, owner) - table.first_id;
-    float* values = tables.Row(table, __shfl_sync(kWholeWarp, row.slot, owner));
-    InitializeRow(table, rules, key, values, static_cast<int>(threadIdx.x) % kWarp, kWarp);
+  __syncthreads();
+  return firsts[threadIdx.x / kWarp] + CountBefore(items);
+}
+
+// Gives slots to the warp's new rows, with one atomic for each table, and fills them together, so that the
+// stores coalesce. Which slots is up to the race for the counter, but no value depends on it.
+__device__ void CreateNewRows(const TableSet& tables, const RowRules& rules, bool is_new, uint32_t key,
+                              RowUses& row) {
+  __shared__ uint32_t block_keys[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
+  uint32_t* const keys = block_keys + (threadIdx.x - WarpLane());
+  for (unsigned waiting = LanesWith(is_new); waiting != 0;) {
+    const int leader = FirstLane(waiting);
+    const uint32_t index = FromLane(leader, row.table);
+    const Table table = tables.tables[index];
+    const bool is_own = is_new && row.table == index;
+    const unsigned rows = LanesWith(is_own);
+    const uint32_t first =
+        FromLane(leader, WarpLane() == leader ? atomicAdd(tables.row_counts + index, __popc(rows)) : 0);
+    if (is_own) {
+      row.slot = first + CountBefore(rows);
+      tables.directory[table.first_entry + key] = row.slot + 1;
+      keys[CountBefore(rows)] = key;
+    }
+    __syncwarp();
+    const int lanes = table.dim <= kWarp ? kSectorFloats : kWarp;
+    for (int i = WarpLane() / lanes; i < __popc(rows); i += kWarp / lanes)
+      InitializeRow(table, rules, keys[i], tables.Row(table, first + i), WarpLane() % lanes, lanes);
+    __syncwarp();
+    waiting &= ~rows;
   }
+}
+
+// The thread at the first use of each row lists it. Only a warp's last run has to be searched for its end.
+__global__ void ListRowsKernel(TableSet tables, RowRules rules, KeyBatch batch, const uint64_t* ids,
+                               const uint32_t* tags, KeyGroups groups) {
+  static_assert(kUsesPerPartialSum == kWarp);
+  const uint32_t count = batch.key_count;
+  const auto position = static_cast<uint32_t>(ThreadIndex());
+  const uint64_t id = position < count ? ids[position] : tables.total_ids;
+  const bool has_key = id != tables.total_ids;
+  const bool starts_run = position == 0 || position >= count || ids[position - 1] != id;
+  const bool is_first = has_key && starts_run;
+  const bool opens_chunk = WarpLane() == 0 && position + kUsesPerPartialSum <= count;
+  const unsigned later_runs = LanesWith(starts_run) >> WarpLane() >> 1;
+  if (has_key) ListUse(tables, batch, tags[position], position, groups);
+
+  RowUses row{0, kNoSlot, position, position};
+  if (has_key && (is_first || opens_chunk)) {
+    row.table = TableOf(tables, id);
+    row.end =
+        later_runs != 0 ? position + 1 + FirstLane(later_runs) : EndOfRun(ids, count, position | (kWarp - 1));
+  }
+  if (opens_chunk) groups.chunks[position / kUsesPerPartialSum] = row;
+  const uint32_t index = AppendInBlock(is_first, groups.row_count);
+  uint32_t key = 0;
+  if (is_first) {
+    const Table& table = tables.tables[row.table];
+    key = static_cast<uint32_t>(id - table.first_id);
+    row.slot = tables.Slot(table, key);
+    if (table.is_half) groups.row_seeds[index] = tables.RowSeed(table, key);
+    if (!table.is_cached()) atomicOr(tables.changed + (table.first_entry + key) / 32, 1U << key % 32);
+  }
+  CreateNewRows(tables, rules, is_first && row.slot == kNoSlot, key, row);
+  if (is_first) groups.rows[index] = row;
 }
 
 __global__ void ListSlotsKernel(TableSet tables, KeyBatch batch, uint32_t* slots) {

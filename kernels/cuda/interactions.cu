@@ -1,6 +1,6 @@
 // The work on activations between a model's products. Neighbouring threads take neighbouring columns.
 #include "kernels/cuda/dense_operations.h"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/vector_access.cuh"
 
 namespace tessera::cuda {
 namespace {
@@ -26,34 +26,34 @@ struct BlendColumns {
   }
 };
 
-struct Dots {
-  PairDots op;
+// Zeros if the matrix is left out.
+__device__ float4 LoadIfAny(const LayerInput& matrix, Place at) {
+  return matrix.data == nullptr ? float4() : Load(matrix, at);
+}
 
-  __device__ void Apply(int64_t row, int place) const {
-    int i = static_cast<int>(sqrtf(2.0F * static_cast<float>(place)));
-    while (PairDots::Place(i + 1, 0) <= place) ++i;  // The root is only near.
-    while (PairDots::Place(i, 0) > place) --i;
-    const float* a = op.vectors.Get(row, i);
-    const float* b = op.vectors.Get(row, place - PairDots::Place(i, 0));
-    float dot = 0;
-    for (int c = 0; c < op.vectors.dim; ++c) dot += a[c] * b[c];
-    op.dots.Row(row)[place] = dot;
+__global__ void EntrywiseKernel(Entrywise op) {
+  const Place at(op.result.columns);
+  if (at.row >= op.result.rows) return;
+  const float4 values = Load(op.values, at);
+  const float4 terms = op.terms.data == op.values.data ? values : LoadIfAny(op.terms, at);
+  Store(Map([&](auto... each) { return op.Of(each...); }, values, LoadIfAny(op.factors, at), terms,
+            LoadIfAny(op.gate, at)),
+        op.result, at);
+}
+
+__global__ void ProductGradientsKernel(ProductGradients op) {
+  const Place at(op.gradient.columns);
+  if (at.row >= op.gradient.rows) return;
+  const float4 gradient = Load(op.gradient, at);
+  const float4 values = Load(op.values, at);
+  if (at.column < op.by_values.columns) {
+    Store(Map([&](auto... each) { return op.ByValue(each...); }, gradient, Load(op.factors, at),
+              LoadIfAny(op.earlier, at)),
+          op.by_values, at);
   }
-};
-
-struct GradientOfDots {
-  PairDots op;
-
-  __device__ void Apply(int64_t row, int column) const {
-    const int i = column / op.vectors.dim;
-    const int c = column % op.vectors.dim;
-    float sum = 0;
-    for (int j = 0; j < op.vectors.size(); ++j) {
-      if (j != i) sum += op.dots.Row(row)[PairDots::Place(i, j)] * op.vectors.Get(row, j)[c];
-    }
-    op.gradient.Get(row, i)[c] = sum;
-  }
-};
+  if (at.column < op.by_factors.columns)
+    Store(Map([](float above, float value) { return above * value; }, gradient, values), op.by_factors, at);
+}
 
 }  // namespace
 
@@ -62,18 +62,15 @@ cudaError_t ApplyBlends(cudaStream_t stream, const BlendOperands& op) {
 }
 
 cudaError_t Interact(cudaStream_t stream, const Entrywise& op) {
-  return ApplyToEachEntry(stream, op, op.result.rows, op.result.columns);
+  return Launch<EntrywiseKernel>(ThreadsFor(op.result), stream, op);
+}
+
+cudaError_t Interact(cudaStream_t stream, const ProductGradients& op) {
+  return Launch<ProductGradientsKernel>(ThreadsFor(op.gradient), stream, op);
 }
 
 cudaError_t Interact(cudaStream_t stream, const PairSums& op) {
   return ApplyToEachEntry(stream, op, op.vectors.side_by_side.rows, op.vectors.dim);
-}
-
-cudaError_t Interact(cudaStream_t stream, const PairDots& op) {
-  const int vectors = op.vectors.size();
-  return op.is_backward()
-             ? ApplyToEachEntry(stream, GradientOfDots{op}, op.dots.rows, vectors * op.vectors.dim)
-             : ApplyToEachEntry(stream, Dots{op}, op.dots.rows, PairDots::Place(vectors, 0));
 }
 
 cudaError_t SplitClassWeights(cudaStream_t stream, const ClassWeightSplit& op) {

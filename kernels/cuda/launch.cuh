@@ -6,12 +6,13 @@
 #include <cstdint>
 
 #include "kernels/cuda/kernel_list.h"
+#include "kernels/cuda/tuning.h"
 #include "kernels/formulas/host_device.h"
 
 namespace tessera::cuda {
 
 inline constexpr int kWarp = 32;
-inline constexpr int kBlockThreads = 256;
+inline constexpr int kBlockWarps = kBlockThreads / kWarp;
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
 template <auto Kernel>
@@ -32,11 +33,25 @@ __device__ inline int64_t ThreadIndex() {
   return static_cast<int64_t>(blockIdx.x) * kBlockThreads + threadIdx.x;
 }
 
-// A row is handled by a team of neighbouring lanes, so that its loads coalesce and narrow rows fill a warp.
-struct Team {
-  // Each lane holds this many columns at a time.
-  static constexpr int kColumnsPerLane = 4;
+__device__ inline int WarpLane() { return static_cast<int>(threadIdx.x % kWarp); }
+__device__ inline int64_t WarpIndex() { return int64_t{blockIdx.x} * kBlockWarps + threadIdx.x / kWarp; }
 
+// All lanes of a warp call these two together. With any other mask, the machine code must first find out
+// which lanes have come.
+__device__ inline unsigned LanesWith(bool holds) {
+  return __ballot_sync(kWholeWarp, static_cast<int>(holds));
+}
+template <typename T>
+__device__ T FromLane(int lane, T value) {
+  return __shfl_sync(kWholeWarp, value, lane);
+}
+__device__ inline int FirstLane(unsigned lanes) { return __ffs(static_cast<int>(lanes)) - 1; }
+// How many of `lanes` lie below the caller's.
+__device__ inline int CountBefore(unsigned lanes) { return __popc(lanes & ((1U << WarpLane()) - 1)); }
+
+// A row is handled by a team of neighbouring lanes, so that its loads coalesce and narrow rows fill a warp.
+// This one is for kernels that are too rare to be compiled for each WidthClass.
+struct Team {
   // The smallest power of two that covers `width`, at most a warp.
   static int SizeFor(int width) {
     int size = 1;
@@ -48,15 +63,7 @@ struct Team {
     return {lanes, static_cast<int>(threadIdx.x) & (lanes - 1), ThreadIndex() >> (__ffs(lanes) - 1)};
   }
 
-  __device__ int ColumnsPerPass() const { return size * kColumnsPerLane; }
-  __device__ int Column(int first, int j) const { return first + j * size + lane; }
   __device__ unsigned Mask() const { return (kWholeWarp >> (kWarp - size)) << (threadIdx.x % kWarp - lane); }
-
-  // What lane `owner` holds.
-  template <typename T>
-  __device__ T From(int owner, T value) const {
-    return __shfl_sync(Mask(), value, owner, size);
-  }
 
   // The sum over the team, with the same bits in every lane.
   __device__ float Sum(float value) const {
@@ -69,28 +76,6 @@ struct Team {
   int size;
   int lane;
   int64_t index;
-};
-
-// A lane's part of a row: one pass of its embedding, and its wide value.
-struct RowPart {
-  float columns[Team::kColumnsPerLane] = {};  // NOLINT(modernize-avoid-c-arrays): std::array is host-only.
-  float wide = 0;
-
-  __device__ void AddColumns(const Team& team, int first, int width, const float* row, float weight) {
-#pragma unroll
-    for (int j = 0; j < Team::kColumnsPerLane; ++j) {
-      if (team.Column(first, j) < width) columns[j] += weight * row[team.Column(first, j)];
-    }
-  }
-
-  // Calls body(column, value).
-  template <typename Body>
-  __device__ void ForEach(const Team& team, int first, int width, const Body& body) {
-#pragma unroll
-    for (int j = 0; j < Team::kColumnsPerLane; ++j) {
-      if (team.Column(first, j) < width) body(team.Column(first, j), columns[j]);
-    }
-  }
 };
 
 }  // namespace tessera::cuda

@@ -7,10 +7,14 @@
 namespace tessera::cuda {
 namespace {
 
-constexpr int kWarpsPerBlock = kBlockThreads / kWarp;
 static_assert(kAtOnce == DropoutOperands::kColumnsPerDraw);
 
 __device__ float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+
+// Keeps a NaN.
+__device__ float4 Gated(float4 values, float4 gate, float slope) {
+  return Map([&](float value, float by) { return by > 0 ? value : value * slope; }, values, gate);
+}
 
 template <typename T>
 __global__ void ActivateKernel(Matrix<T> values, const float* bias, float slope, Matrix<const T> gate) {
@@ -19,9 +23,7 @@ __global__ void ActivateKernel(Matrix<T> values, const float* bias, float slope,
   float4 v = Load(values.Row(at.row) + at.column);
   if (bias != nullptr) v = v + Load(bias + at.column);
   const float4 sign = gate.data == nullptr ? v : Load(gate.Row(at.row) + at.column);
-  const auto pass = [&](float value, float by) { return by > 0 ? value : value * slope; };  // Keeps a NaN.
-  Store({pass(v.x, sign.x), pass(v.y, sign.y), pass(v.z, sign.z), pass(v.w, sign.w)},
-        values.Row(at.row) + at.column);
+  Store(Gated(v, sign, slope), values.Row(at.row) + at.column);
 }
 
 __device__ bool Exceeds(LayerInput values, float limit) {
@@ -36,9 +38,20 @@ __global__ void FlagNotFiniteKernel(LayerInput input, LayerInput weights, LayerI
   if (Exceeds(input, 0x1p64F) || Exceeds(weights, 0x1p48F) || Exceeds(bias, 0x1p48F)) *flag = 1;
 }
 
-__global__ void RoundKernel(Matrix<const float> from, Matrix<Bf16> to) {
+__global__ void ConvertKernel(LayerInput from, LayerOutput to, bool is_aligned) {
   const Place at(from.columns);
-  if (at.row < from.rows) Store(Load(from.Row(at.row) + at.column), to.Row(at.row) + at.column);
+  if (at.row >= from.rows) return;
+  if (is_aligned && from.columns - at.column >= kAtOnce) return Store(Load(from, at), to, at);
+  for (int c = at.column; c < from.columns && c - at.column < kAtOnce; ++c) {
+    const float value = from.is_bf16
+                            ? __uint_as_float(uint32_t{from.As<const Bf16>().Row(at.row)[c].bits} << 16)
+                            : from.As<const float>().Row(at.row)[c];
+    if (to.is_bf16) {
+      to.As<Bf16>().Row(at.row)[c].bits = static_cast<uint16_t>(Bf16Bits(value));
+    } else {
+      to.As<float>().Row(at.row)[c] = value;
+    }
+  }
 }
 
 template <typename T>
@@ -53,10 +66,12 @@ __global__ void DropoutKernel(DropoutOperands op, Matrix<T> values) {
         values.Row(at.row) + at.column);
 }
 
-// A block sums a warp's width of columns over one share of the rows, into that row of `sums`.
-template <typename T>
-__global__ void SumColumnsKernel(Matrix<const T> values, int share_rows, Matrix<float> sums) {
-  __shared__ float4 warp_sums[kWarpsPerBlock][kWarp];  // NOLINT(modernize-avoid-c-arrays)
+// A block sums a warp's width of columns over one share of the rows, into that row of `sums`. With a
+// gate, it first applies that to them in place.
+template <typename T, bool HasGate>
+__global__ void SumColumnsKernel(Matrix<T> values, Matrix<const T> gate, float slope, int share_rows,
+                                 Matrix<float> sums) {
+  __shared__ float4 warp_sums[kBlockWarps][kWarp];  // NOLINT(modernize-avoid-c-arrays)
   const int warp = static_cast<int>(threadIdx.x) / kWarp;
   const int lane = static_cast<int>(threadIdx.x) % kWarp;
   const int share = static_cast<int>(blockIdx.x) % sums.rows;
@@ -64,21 +79,29 @@ __global__ void SumColumnsKernel(Matrix<const T> values, int share_rows, Matrix<
   const int end = column < values.columns ? min(values.rows, (share + 1) * share_rows) : 0;
   float4 sum{};
 #pragma unroll 4
-  for (int row = share * share_rows + warp; row < end; row += kWarpsPerBlock)
-    sum = sum + Load(values.Row(row) + column);
+  for (int row = share * share_rows + warp; row < end; row += kBlockWarps) {
+    float4 v = Load(values.Row(row) + column);
+    if constexpr (HasGate) Store(v = Gated(v, Load(gate.Row(row) + column), slope), values.Row(row) + column);
+    sum = sum + v;
+  }
   warp_sums[warp][lane] = sum;
   __syncthreads();
   if (warp != 0 || column >= values.columns) return;
-  for (int other = 1; other < kWarpsPerBlock; ++other) sum = sum + warp_sums[other][lane];
+  for (int other = 1; other < kBlockWarps; ++other) sum = sum + warp_sums[other][lane];
   Store(sum, sums.Row(share) + column);
 }
 
-cudaError_t SumShares(cudaStream_t stream, LayerInput values, Matrix<float> sums) {
+// Without a gate, the values are only read.
+template <typename T>
+cudaError_t SumShares(cudaStream_t stream, LayerInput values, LayerInput gate, float slope,
+                      Matrix<float> sums) {
   const int64_t threads = int64_t{CeilDiv(values.columns, kWarp * kAtOnce)} * sums.rows * kBlockThreads;
   const int share_rows = CeilDiv(values.rows, sums.rows);
-  return values.is_bf16
-             ? Launch<SumColumnsKernel<Bf16>>(threads, stream, values.As<const Bf16>(), share_rows, sums)
-             : Launch<SumColumnsKernel<float>>(threads, stream, values.As<const float>(), share_rows, sums);
+  const Matrix<T> typed = Writable(values).As<T>();
+  return gate.data != nullptr ? Launch<SumColumnsKernel<T, true>>(threads, stream, typed, gate.As<const T>(),
+                                                                  slope, share_rows, sums)
+                              : Launch<SumColumnsKernel<T, false>>(threads, stream, typed, gate.As<const T>(),
+                                                                   slope, share_rows, sums);
 }
 
 }  // namespace
@@ -105,8 +128,13 @@ cudaError_t FlagNotFinite(cudaStream_t stream, const LayerForward& op, uint32_t*
                                      op.weights, bias, flag);
 }
 
-cudaError_t Round(cudaStream_t stream, Matrix<const float> from, Matrix<Bf16> to) {
-  return Launch<RoundKernel>(ThreadsFor(from), stream, from, to);
+cudaError_t Convert(cudaStream_t stream, LayerInput from, LayerOutput to) {
+  const auto is_aligned = [](LayerInput matrix) {
+    const size_t entry =
+        reinterpret_cast<uintptr_t>(matrix.data) / (matrix.is_bf16 ? sizeof(Bf16) : sizeof(float));
+    return entry % kAtOnce == 0 && matrix.pitch % kAtOnce == 0;
+  };
+  return Launch<ConvertKernel>(ThreadsFor(from), stream, from, to, is_aligned(from) && is_aligned(to));
 }
 
 cudaError_t Dropout(cudaStream_t stream, const DropoutOperands& op) {
@@ -115,15 +143,17 @@ cudaError_t Dropout(cudaStream_t stream, const DropoutOperands& op) {
              : Launch<DropoutKernel<float>>(ThreadsFor(op.values), stream, op, op.values.As<float>());
 }
 
-cudaError_t SumColumns(cudaStream_t stream, LayerInput values, float* sums, float* scratch) {
+cudaError_t SumColumns(cudaStream_t stream, LayerInput values, LayerInput gate, float slope, float* sums,
+                       float* scratch) {
   constexpr int kShareRows = 64;
   const Matrix<float> result{sums, 1, values.columns, values.columns};
   const int shares = std::min(CeilDiv(values.rows, kShareRows),
                               static_cast<int>(kWeightGradientScratchFloats / values.columns));
-  if (shares <= 4) return SumShares(stream, values, result);
+  const auto sum_shares = values.is_bf16 ? SumShares<Bf16> : SumShares<float>;
+  if (shares <= 4) return sum_shares(stream, values, gate, slope, result);
   const Matrix<float> partial{scratch, shares, values.columns, values.columns};
-  const cudaError_t error = SumShares(stream, values, partial);
-  return error != cudaSuccess ? error : SumShares(stream, partial, result);
+  const cudaError_t error = sum_shares(stream, values, gate, slope, partial);
+  return error != cudaSuccess ? error : SumShares<float>(stream, partial, {}, slope, result);
 }
 
 }  // namespace tessera::cuda

@@ -1,152 +1,201 @@
-// Looks up and pools bags, in one launch for all tables. The lanes of a team each look up one key, and then
-// take those rows together, so that no load of a row waits for another.
-#include <algorithm>
-
-#include "kernels/cuda/launch.cuh"
+// Looks up and pools bags, in one launch for all tables of a class of width.
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/search.cuh"
+#include "kernels/cuda/width_class.cuh"
 
 namespace tessera::cuda {
 namespace {
 
-// Their slots fill a sector of memory, and so do their wide terms.
-constexpr int kSingleKeysPerTeam = 8;
-
 // What a lane has looked up.
 struct Found {
-  uint64_t key = kNoKey;  // Only where it may lack a row.
   uint32_t slot = kNoSlot;
+  uint32_t rowless_key = kNoSlot;  // Only if there is a key, but no row.
   float wide = 0;
 };
 
-__device__ Found LookUp(const TableSet& tables, const Table& table, const KeyBatch& batch, uint32_t position,
-                        uint32_t slot_place) {
-  Found found;
-  if (batch.slots != nullptr) {
-    found.slot = batch.slots[slot_place];
-  } else {
-    found.key = batch.KeyAt(position);
-    if (found.key != kNoKey) found.slot = tables.Slot(table, found.key);
-  }
-  if (found.slot != kNoSlot && table.wide != 0)
-    found.wide = tables.Row(table, found.slot)[table.EmbeddingFloats()];
-  return found;
-}
+// The embedding of an item goes to row `place` of `embeddings`, and its wide value to wide[place].
+struct Destination {
+  float* embeddings;
+  uint32_t pitch;
+  float* wide;  // Optional.
 
-// Adds the embedding that lane `owner` has found.
-__device__ void AddEmbedding(const TableSet& tables, const Table& table, const Team& team, const Found& found,
-                             int owner, float weight, int first, RowPart& sum) {
-  const uint32_t slot = team.From(owner, found.slot);
-  if (slot == kNoSlot) {
-    const uint64_t key = team.From(owner, found.key);
-    if (key == kNoKey) return;
-    sum.ForEach(team, first, table.dim,
-                [&](int column, float& value) { value += weight * InitialEmbedding(table, key, column); });
-  } else if (const float* row = tables.Row(table, slot); table.is_half) {
-    sum.ForEach(team, first, table.dim,
-                [&](int column, float& value) { value += weight * FromHalf(Halves(row)[column]); });
-  } else {
-    sum.AddColumns(team, first, table.dim, row, weight);
-  }
-}
-
-// Writes the bag's embedding to `embedding`, and its wide weight to `wide` unless that is null. `weights` are
-// the bag's, or null.
-__device__ void PoolBag(const TableSet& tables, const Table& table, const Team& team, const KeyBatch& batch,
-                        Bag bag, const float* weights, float* embedding, float* wide) {
-  const float share = PoolingWeight(table, bag.end - bag.begin);
-  for (int first = 0; first == 0 || first < table.dim; first += team.ColumnsPerPass()) {
-    RowPart sum;
-    for (uint32_t start = bag.begin; start < bag.end; start += team.size) {
-      const uint32_t own = start + team.lane;
-      const Found found = own < bag.end ? LookUp(tables, table, batch, own, own) : Found();
-      const float own_weight =
-          weights == nullptr || own >= bag.end ? share : share * weights[own - bag.begin];
-      const int count = min(static_cast<int>(bag.end - start), team.size);
-      for (int owner = 0; owner < count; ++owner) {
-        const float weight = team.From(owner, own_weight);
-        AddEmbedding(tables, table, team, found, owner, weight, first, sum);
-        sum.wide += weight * team.From(owner, found.wide);
-      }
-    }
-    sum.ForEach(team, first, table.dim, [&](int column, float value) { embedding[column] = value; });
-    if (wide != nullptr && first == 0 && team.lane == 0) *wide = sum.wide;
-  }
-}
-
-__device__ void PoolSingles(const TableSet& tables, const Table& table, const Team& team,
-                            const KeyBatch& batch, const PoolOperands& op, int feature, int begin,
-                            int count) {
-  Found found;
-  if (const int own = begin + team.lane; team.lane < count) {
-    found =
-        LookUp(tables, table, batch, batch.BagOf(own, feature).begin, batch.SingleSlotPlace(own, feature));
-    if (op.wide_terms.rows > 0) op.wide_terms.Row(feature)[own] = found.wide;
-  }
-  for (int owner = 0; owner < count; ++owner) {
-    float* embedding = op.input.Row(begin + owner) + table.input_column;
-    for (int first = 0; first < table.dim; first += team.ColumnsPerPass()) {
-      RowPart row;
-      AddEmbedding(tables, table, team, found, owner, 1, first, row);
-      row.ForEach(team, first, table.dim, [&](int column, float value) { embedding[column] = value; });
-    }
-  }
-}
-
-// A block serves one feature: first those with single keys, then those with bags.
-struct PoolGrid {
-  PoolGrid(const TableSet& tables, const KeyBatch& batch)
-      : team_size(Team::SizeFor(tables.max_dim)),
-        single_keys_per_team(std::min(team_size, kSingleKeysPerTeam)),
-        blocks_per_single(CeilDiv(batch.examples, kBlockThreads / team_size * single_keys_per_team)),
-        blocks_per_bag(CeilDiv(batch.examples, kBlockThreads / team_size)) {}
-
-  int team_size;
-  int single_keys_per_team;
-  int blocks_per_single;
-  int blocks_per_bag;
+  __device__ float* Embedding(uint32_t place) const { return embeddings + uint64_t{place} * pitch; }
 };
 
-__global__ void PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, PoolGrid grid) {
-  const int bag_block = static_cast<int>(blockIdx.x) - batch.single_tables * grid.blocks_per_single;
-  const bool is_single = bag_block < 0;
-  const int block = is_single ? static_cast<int>(blockIdx.x) : bag_block;
-  const int blocks = is_single ? grid.blocks_per_single : grid.blocks_per_bag;
-  const int feature = block / blocks + (is_single ? 0 : batch.single_tables);
-
-  constexpr int kPieces = sizeof(Table) / sizeof(uint4);
-  __shared__ uint4 pieces[kPieces];  // NOLINT(modernize-avoid-c-arrays)
-  if (threadIdx.x < kPieces)
-    pieces[threadIdx.x] = reinterpret_cast<const uint4*>(tables.tables + feature)[threadIdx.x];
-  __syncthreads();
-  const Table table = *reinterpret_cast<const Table*>(pieces);
-
-  const Team team = Team::Join(grid.team_size);
-  const int member = (block % blocks * kBlockThreads + static_cast<int>(threadIdx.x)) / team.size;
-  if (is_single) {
-    const int begin = member * grid.single_keys_per_team;
-    PoolSingles(tables, table, team, batch, op, feature, begin,
-                min(grid.single_keys_per_team, batch.examples - begin));
-  } else if (member < batch.examples) {
-    const Bag bag = batch.BagOf(member, feature);
-    PoolBag(tables, table, team, batch, bag, batch.WeightsOf(bag, feature),
-            op.input.Row(member) + table.input_column,
-            op.wide_terms.rows > 0 ? op.wide_terms.Row(feature) + member : nullptr);
-  }
+// Rare, and long enough to crowd the registers of the loops that would hold it.
+__device__ __noinline__ float InitialEmbeddingOutOfLine(const Table& table, uint32_t key, int column) {
+  return InitialEmbedding(table, key, column);
 }
 
-// A team for each key; that of a request's first key serves it.
-__global__ void GatherKernel(TableSet tables, KeyBatch requests, float* replies, int team_size) {
-  const Team team = Team::Join(team_size);
-  if (team.index >= requests.key_count) return;
-  Bag bag{static_cast<uint32_t>(team.index), static_cast<uint32_t>(team.index) + 1};
-  const uint32_t segment = requests.segments[bag.begin];
-  if (bag.begin > 0 && requests.segments[bag.begin - 1] == segment) return;
-  while (bag.end < requests.key_count && requests.segments[bag.end] == segment) ++bag.end;
-  const Table table = tables.tables[LastWhere(
-      0, tables.count, [&](uint32_t i) { return requests.bag_starts[i] <= bag.begin; })];
-  PoolBag(tables, table, team, requests, bag, requests.WeightsOf(bag, 0), replies + segment - table.dim,
-          table.wide != 0 ? replies + segment : nullptr);
+template <typename Class>
+struct Lookup {
+  const TableSet& tables;
+  const KeyBatch& batch;
+  const Table& table;
+  Destination to;
+
+  __device__ Found Find(uint32_t position, uint32_t slot_place) const {
+    Found found;
+    if (batch.slots != nullptr) {
+      found.slot = batch.slots[slot_place];
+    } else if (const uint64_t key = batch.KeyAt(position); key != kNoKey) {
+      found.slot = tables.Slot(table, key);
+      if (found.slot == kNoSlot) found.rowless_key = static_cast<uint32_t>(key);
+    }
+    if (found.slot != kNoSlot && table.wide != 0)
+      found.wide = tables.Row(table, found.slot)[table.EmbeddingFloats()];
+    return found;
+  }
+
+  template <typename Value, int Count>
+  __device__ void CopyEmbeddings(Items items, uint32_t own_slot, uint32_t own_place) const {
+    const float* const rows = tables.Row(table, 0);
+    const auto pitch = static_cast<uint32_t>(table.layout.pitch);
+    Class::ForEachPass(table.dim, [&](auto pass) {
+#pragma unroll 1
+      for (int first = items.first; first < items.end; first += Count * Class::kTeams) {
+        const int item = first + Class::TeamInWarp();
+        Quad loaded[Count][Class::kQuads] = {};  // NOLINT(modernize-avoid-c-arrays)
+#pragma unroll
+        for (int k = 0; k < Count; ++k) {
+          const uint32_t slot = FromLane(item + k * Class::kTeams, own_slot);
+          const auto* row = reinterpret_cast<const Value*>(rows + uint64_t{slot} * pitch);
+          if (slot != kNoSlot) pass.ForEachQuad([&](int quad) { loaded[k][quad] = pass.Load(row, quad); });
+        }
+#pragma unroll
+        for (int k = 0; k < Count; ++k) {
+          float* embedding = to.Embedding(FromLane(item + k * Class::kTeams, own_place));
+          if (item + k * Class::kTeams < items.end)
+            pass.ForEachQuad([&](int quad) { pass.Store(loaded[k][quad], embedding, quad); });
+        }
+      }
+    });
+  }
+
+  // Each item is one key.
+  __device__ void PoolSingles(Items items, uint32_t position, uint32_t slot_place, uint32_t place) const {
+    const Found found = items.HasOwn() ? Find(position, slot_place) : Found();
+    table.is_half ? CopyEmbeddings<HalfBits, 1>(items, found.slot, place)
+                  : CopyEmbeddings<float, Class::kInFlight>(items, found.slot, place);
+    if (items.HasOwn() && to.wide != nullptr) to.wide[place] = found.wide;
+    __syncwarp();  // Keys without a row have got zeros so far.
+    for (unsigned left = LanesWith(found.rowless_key != kNoSlot); left != 0; left &= left - 1) {
+      const uint32_t key = FromLane(FirstLane(left), found.rowless_key);
+      float* embedding = to.Embedding(FromLane(FirstLane(left), place));
+#pragma unroll 1
+      for (int c = WarpLane(); c < table.dim; c += kWarp) embedding[c] = InitialEmbedding(table, key, c);
+    }
+  }
+
+  // One term at a time, since a key without a row must be added in its turn.
+  __device__ void AddSlowly(typename Class::Pass pass, uint32_t rowless_key, TermSum<Class>& sum) const {
+#pragma unroll 1
+    for (int owner = 0; owner < Class::kLanes; ++owner) {
+      table.is_half ? sum.template AddSome<HalfBits, 1>(owner) : sum.template AddSome<float, 1>(owner);
+      const uint32_t key = __shfl_sync(kWholeWarp, rowless_key, owner, Class::kLanes);
+      if (key == kNoSlot) continue;
+      pass.ForEachQuad([&](int quad) {
+        pass.ForEachColumn(quad, [&](int j) {
+          sum.Add(quad, j, sum.term(owner).weight,
+                  InitialEmbeddingOutOfLine(table, key, pass.column + pass.Offset(quad, j)));
+        });
+      });
+    }
+  }
+
+  __device__ TermSum<Class> SumBag(typename Class::Pass pass, Bag bag) const {
+    const float share = PoolingWeight(table, bag.end - bag.begin);
+    TermSum<Class> sum(pass);
+    for (uint32_t first = bag.begin; LanesWith(first < bag.end) != 0; first += Class::kLanes) {
+      Found found;
+      Term term;
+      if (const uint32_t position = first + Class::Lane(); position < bag.end) {
+        found = Find(position, position);
+        term.weight = share * batch.WeightOf(position);
+        term.wide = term.weight * found.wide;
+        if (found.slot != kNoSlot) term.columns = tables.Row(table, found.slot);
+      }
+      const bool lacks_rows = LanesWith(found.rowless_key != kNoSlot) != 0;
+      // Of a bag that other ranks have pooled, most keys stand for nothing.
+      if (!lacks_rows && LanesWith(term.columns != nullptr) == 0) continue;
+      sum.SetTerms(term);
+      lacks_rows || table.is_half ? AddSlowly(pass, found.rowless_key, sum)
+                                  : sum.AddFirst(min(static_cast<int>(bag.end - first), Class::kLanes));
+    }
+    return sum;
+  }
+
+  // The items of the first `count` lanes.
+  __device__ void PoolBags(int count, Bag own_bag, uint32_t own_place) const {
+#pragma unroll 1
+    for (int done = 0; done < count; done += Class::kTeams) {
+      const int item = done + Class::TeamInWarp();
+      Bag bag{FromLane(item, own_bag.begin), FromLane(item, own_bag.end)};
+      const uint32_t place = FromLane(item, own_place);
+      if (item >= count) bag = {};
+      Class::ForEachPass(table.dim, [&](auto pass) {
+        const auto sum = SumBag(pass, bag);
+        if (item >= count) return;
+        sum.Store(to.Embedding(place));
+        if (to.wide != nullptr && pass.column == 0) to.wide[place] = sum.wide;
+      });
+    }
+  }
+};
+
+// A warp serves one feature: a bag for each of its teams, or a single key for each of its lanes. Neighbouring
+// warps have neighbouring features, and so write to the same rows of the input at about the same time.
+template <typename Class>
+__global__ void __launch_bounds__(kBlockThreads, kTableBlocks)
+    PoolKernel(TableSet tables, KeyBatch batch, PoolOperands op, uint32_t bag_warps) {
+  const bool has_bags = WarpIndex() < bag_warps;  // They take longer, so they start first.
+  const auto warp = static_cast<uint32_t>(has_bags ? WarpIndex() : WarpIndex() - bag_warps);
+  const int features = has_bags ? batch.bag_tables : batch.single_tables;
+  if (features == 0) return;
+  const int feature = static_cast<int>(warp % features) + (has_bags ? batch.single_tables : 0);
+  if (!Class::Takes(tables, feature)) return;
+  const int share = has_bags ? Class::kTeams : kWarp;
+  const int64_t first = int64_t{warp / features} * share;
+  if (first >= batch.examples) return;
+
+  const Table& table = LoadTable(tables.tables[feature]);
+  const int count = min(share, batch.examples - static_cast<int>(first));
+  const int example = static_cast<int>(first) + WarpLane();
+  const Lookup<Class> lookup{tables,
+                             batch,
+                             table,
+                             {op.input.data + table.input_column, static_cast<uint32_t>(op.input.pitch),
+                              op.wide_terms.rows > 0 ? op.wide_terms.Row(feature) : nullptr}};
+  if (has_bags)
+    return lookup.PoolBags(count, WarpLane() < count ? batch.BagOf(example, feature) : Bag(), example);
+  lookup.PoolSingles({0, count}, example * batch.single_tables + feature,
+                     batch.SingleSlotPlace(example, feature), example);
+}
+
+// A lane for each key. A warp serves the requests that start among its keys. Its state beside four quads
+// takes more registers.
+template <typename Class>
+__global__ void __launch_bounds__(kBlockThreads, Class::kQuads > 2 ? kTableBlocks * 3 / 4 : kTableBlocks)
+    GatherKernel(TableSet tables, KeyBatch requests, float* replies) {
+  const auto position = static_cast<uint32_t>(ThreadIndex());
+  const auto starts_before = [&](uint32_t table) { return requests.bag_starts[table] <= position; };
+  const uint32_t own_table =
+      position < requests.key_count ? LastWhere(0, tables.count, starts_before) : kNoTable;
+  ForEachTable<Class>(tables, own_table, [&](const Table& table, uint32_t number, Items items) {
+    const Lookup<Class> lookup{
+        tables, requests, table, {replies - table.dim, 1, table.wide != 0 ? replies : nullptr}};
+    const Bag keys = requests.BagOf(0, static_cast<int>(number));
+    const uint32_t segment = items.HasOwn() ? requests.segments[position] : 0;
+    const bool is_first =
+        items.HasOwn() && (position == keys.begin || requests.segments[position - 1] != segment);
+    const uint32_t end = is_first ? EndOfRun(requests.segments, keys.end, position) : position;
+    if (requests.weights == nullptr && __popc(LanesWith(end == position + 1)) == items.end - items.first)
+      return lookup.PoolSingles(items, position, position, segment);
+    const unsigned firsts = LanesWith(is_first);
+    const auto owner = static_cast<int>(__fns(firsts, 0, WarpLane() + 1) % kWarp);
+    lookup.PoolBags(__popc(firsts), {FromLane(owner, position), FromLane(owner, end)},
+                    FromLane(owner, segment));
+  });
 }
 
 __global__ void CopyNumbersKernel(Matrix<const float> from, Matrix<float> to) {
@@ -158,19 +207,22 @@ __global__ void CopyNumbersKernel(Matrix<const float> from, Matrix<float> to) {
 }  // namespace
 
 cudaError_t Pool(cudaStream_t stream, const TableSet& tables, const KeyBatch& batch, const PoolOperands& op) {
-  const PoolGrid grid(tables, batch);
-  const int64_t blocks = int64_t{grid.blocks_per_single} * batch.single_tables +
-                         int64_t{grid.blocks_per_bag} * (tables.count - batch.single_tables);
-  const cudaError_t error = Launch<PoolKernel>(blocks * kBlockThreads, stream, tables, batch, op, grid);
+  const cudaError_t error = LaunchEachClass(tables, [&](auto width_class) {
+    using Class = decltype(width_class);
+    const int64_t bag_warps = int64_t{CeilDiv(batch.examples, Class::kTeams)} * batch.bag_tables;
+    const int64_t warps = bag_warps + int64_t{CeilDiv(batch.examples, kWarp)} * batch.single_tables;
+    return Launch<PoolKernel<Class>>(warps * kWarp, stream, tables, batch, op,
+                                     static_cast<uint32_t>(bag_warps));
+  });
   if (error != cudaSuccess || op.numbers.columns == 0) return error;
   return Launch<CopyNumbersKernel>(static_cast<int64_t>(op.numbers.rows) * op.numbers.columns, stream,
                                    op.numbers, op.input.Columns(op.number_column, op.numbers.columns));
 }
 
 cudaError_t Gather(cudaStream_t stream, const TableSet& tables, const KeyBatch& requests, float* replies) {
-  const int team_size = Team::SizeFor(tables.max_dim);
-  return Launch<GatherKernel>(static_cast<int64_t>(requests.key_count) * team_size, stream, tables, requests,
-                              replies, team_size);
+  return LaunchEachClass(tables, [&](auto width_class) {
+    return Launch<GatherKernel<decltype(width_class)>>(requests.key_count, stream, tables, requests, replies);
+  });
 }
 
 }  // namespace tessera::cuda

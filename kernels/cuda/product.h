@@ -13,7 +13,7 @@ struct Epilogue {
   float* signs = nullptr;      // SignFloats() for each row of the result.
 };
 
-// c = a * b, with either factor transposed.
+// c = a * b + addend, with either factor transposed.
 struct Product {
   int depth() const { return a_transposed ? a.rows : a.columns; }
 
@@ -23,6 +23,7 @@ struct Product {
   bool b_transposed = false;
   LayerOutput c;
   Epilogue epilogue;
+  const void* addend = nullptr;  // Optional, without an epilogue. It has the layout of `c`, and may be `c`.
 };
 
 }  // namespace tessera::cuda

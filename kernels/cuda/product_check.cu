@@ -77,10 +77,7 @@ __global__ void CompareKernel(LayerInput result, Expected expected, CheckScratch
 }
 
 cudaError_t Fill(cudaStream_t stream, LayerInput matrix, Role role, bool rows_are_terms = false) {
-  LayerOutput writable = Matrix<float>{nullptr, matrix.rows, matrix.columns, matrix.pitch};
-  writable.data = const_cast<void*>(matrix.data);
-  writable.is_bf16 = matrix.is_bf16;
-  return Launch<FillKernel>(ThreadsFor(matrix), stream, writable, role, rows_are_terms);
+  return Launch<FillKernel>(ThreadsFor(matrix), stream, Writable(matrix), role, rows_are_terms);
 }
 
 // Without rows if there is none.
@@ -95,10 +92,13 @@ LayerInput BiasOf(const Product& product) {
 
 cudaError_t MakeUpOperands(cudaStream_t stream, const Product& product) {
   const bool writes_bias = product.epilogue.kind == CUBLASLT_EPILOGUE_BGRADA;
-  for (const cudaError_t error :
-       {Fill(stream, product.a, Role::kA, product.a_transposed),
-        Fill(stream, product.b, Role::kB, !product.b_transposed), Fill(stream, product.c, Role::kResult),
-        Fill(stream, BiasOf(product), writes_bias ? Role::kResult : Role::kBias)}) {
+  LayerInput addend = product.c;  // Like a bias in each row. It may lie where the result does.
+  addend.data = product.addend;
+  addend.rows = addend.data == nullptr ? 0 : addend.rows;
+  for (const cudaError_t error : {Fill(stream, product.a, Role::kA, product.a_transposed),
+                                  Fill(stream, product.b, Role::kB, !product.b_transposed),
+                                  Fill(stream, product.c, Role::kResult), Fill(stream, addend, Role::kBias),
+                                  Fill(stream, BiasOf(product), writes_bias ? Role::kResult : Role::kBias)}) {
     if (error != cudaSuccess) return error;
   }
   return cudaSuccess;
@@ -109,7 +109,7 @@ cudaError_t CountMismatches(cudaStream_t stream, const Product& product, int sig
   const cublasLtEpilogue_t kind = product.epilogue.kind;
   Expected expected;
   expected.has_relu = kind == CUBLASLT_EPILOGUE_RELU_BIAS || kind == CUBLASLT_EPILOGUE_RELU_AUX_BIAS;
-  expected.has_bias = expected.has_relu || kind == CUBLASLT_EPILOGUE_BIAS;
+  expected.has_bias = expected.has_relu || kind == CUBLASLT_EPILOGUE_BIAS || product.addend != nullptr;
   expected.has_gate = kind == CUBLASLT_EPILOGUE_DRELU;
   cudaError_t error =
       Launch<ExpectedSumsKernel>(int64_t{expected.has_gate ? 2 : 1} * CheckScratch::kSums * kWarp, stream,

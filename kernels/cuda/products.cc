@@ -76,7 +76,7 @@ void Products::SetWorkspace(std::span<std::byte> workspace) {
 
 Products::Shape Products::ShapeOf(const Product& p) {
   int64_t flags = p.epilogue.kind;
-  for (const bool flag : {p.a_transposed, p.b_transposed, p.a.is_bf16, p.c.is_bf16})
+  for (const bool flag : {p.a_transposed, p.b_transposed, p.a.is_bf16, p.c.is_bf16, p.addend != nullptr})
     flags = 2 * flags + (flag ? 1 : 0);
   return {p.c.rows,
           p.c.columns,
@@ -122,10 +122,10 @@ cublasStatus_t Products::Describe(const Product& p, Plan& plan) const {
 cublasStatus_t Products::Run(cudaStream_t stream, const Product& p, const Plan& plan) const {
   if (const cublasStatus_t status = plan.PointAt(p.epilogue); status != CUBLAS_STATUS_SUCCESS) return status;
   const float one = 1;
-  const float zero = 0;
-  return cublasLtMatmul(handle_, plan.operation, &one, p.b.data, plan.b, p.a.data, plan.a, &zero, p.c.data,
-                        plan.c, p.c.data, plan.c, &plan.algorithm, workspace_.data(), workspace_.size(),
-                        stream);
+  const float beta = p.addend == nullptr ? 0 : 1;
+  return cublasLtMatmul(handle_, plan.operation, &one, p.b.data, plan.b, p.a.data, plan.a, &beta,
+                        p.addend == nullptr ? p.c.data : p.addend, plan.c, p.c.data, plan.c, &plan.algorithm,
+                        workspace_.data(), workspace_.size(), stream);
 }
 
 absl::StatusOr<Products::Trial> Products::Try(cudaStream_t stream, const Product& p, const Plan& plan) {

@@ -1,7 +1,7 @@
 // Turns keys into requests with one stable sort, and requests into lists.
 //
-// A use's id is its destination, its table, and then its key there or, in a whole table, its segment. So each
-// run of equal ids is a request, and the bundles come out in the order in which they travel.
+// A use's id is its destination, its table, and then its key there or, where bags are sent, its segment. So
+// each run of equal ids is a request, and the bundles come out in the order in which they travel.
 #include "kernels/cuda/key_places.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
@@ -24,7 +24,7 @@ __global__ void ListRoutedIdsKernel(Routing op, KeyBatch batch, Sort sort) {
     const Route route = op.routes[place.feature];
     id = route.Destination(key, op.ranks) * op.tables.total_ids +
          op.tables.sparse_features[place.feature].first_id +
-         (route.is_whole() ? SegmentAt(op.tables, batch, position, place) : route.OwnersKey(key, op.ranks));
+         (route.sends_bags() ? SegmentAt(op.tables, batch, position, place) : route.OwnersKey(key, op.ranks));
   }
   sort.ids[position] = id;
   sort.tags[position] = position;
@@ -59,8 +59,9 @@ __global__ void LayOutBundlesKernel(Routing op) {
   for (int i = begin; i < end; ++i) {
     Bundle& bundle = op.bundles[i];
     bundle.requests = op.bundles[i + 1].first_request - bundle.first_request;
-    bundle.keys = op.RouteOf(i % op.tables.count).is_whole() ? op.bundles[i + 1].first_use - bundle.first_use
-                                                             : bundle.requests;
+    bundle.keys = op.RouteOf(i % op.tables.count).sends_bags()
+                      ? op.bundles[i + 1].first_use - bundle.first_use
+                      : bundle.requests;
     sum = {sum.x + op.WordsOf(i), sum.y + op.ReplyFloatsOf(i)};
   }
   sums[threadIdx.x] = sum;
@@ -95,9 +96,9 @@ __global__ void WriteRequestsKernel(Routing op, KeyBatch batch, Sort sort) {
   uint32_t word = route.OwnersKey(key, op.ranks);
   float weight = batch.WeightOf(position);
 
-  if (route.is_whole()) {
+  if (route.sends_bags()) {
     uint32_t* sent = op.words + bundle.first_word + bundle.requests + (use - bundle.first_use);
-    *sent = key;
+    *sent = word;
     if (route.sends_weights) {
       sent[bundle.keys] = __float_as_uint(weight);
       op.weights[position - batch.SingleKeys()] = weight = 1;
@@ -105,7 +106,7 @@ __global__ void WriteRequestsKernel(Routing op, KeyBatch batch, Sort sort) {
     word = row.end - bundle.first_use;
     row.end = use + 1;
   }
-  op.narrow_keys[position] = is_first || !route.is_whole() ? request : static_cast<uint32_t>(kNoKey);
+  op.narrow_keys[position] = is_first || !route.sends_bags() ? request : static_cast<uint32_t>(kNoKey);
   op.groups.examples[use] = SegmentAt(op.tables, batch, position, place);
   if (batch.weights != nullptr) op.groups.weights[use] = weight;
   if (opens_chunk) op.groups.chunks[use / kUsesPerPartialSum] = row;

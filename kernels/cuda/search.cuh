@@ -24,9 +24,11 @@ __device__ uint32_t CountBelow(const T* values, uint32_t count, T limit) {
   return LastWhere(0, count + 1, [&](uint32_t i) { return values[i - 1] < limit; });
 }
 
-// Where the sorted `ids` first differ from that at `position`. Gallops, since most runs are short.
-__device__ inline uint32_t EndOfRun(const uint64_t* ids, uint32_t count, uint32_t position) {
-  const uint64_t id = ids[position];
+// Where `ids`, of which equal ones lie together, first differ from that at `position`. Gallops, since most
+// runs are short.
+template <typename T>
+__device__ uint32_t EndOfRun(const T* ids, uint32_t count, uint32_t position) {
+  const T id = ids[position];
   uint32_t reach = 1;
   while (reach < count - position && ids[position + reach] == id) reach *= 2;
   return 1 + LastWhere(position + reach / 2, position + min(reach, count - position),

@@ -11,7 +11,8 @@ __global__ void ReadRowsKernel(TableSet tables, int index, const uint64_t* keys,
   if (team.index >= rows.rows) return;
   const Table table = tables.tables[index];
   const float* row = tables.Row(table, tables.Slot(table, keys[team.index]));
-  for (int c = team.lane; c < rows.columns; c += team.size) rows.Row(team.index)[c] = row[c];
+  for (int c = team.lane; c < rows.columns; c += team.size)
+    rows.Row(team.index)[c] = row[table.layout.PlaceOf(c)];
 }
 
 __global__ void InsertRowsKernel(TableSet tables, int index, const uint64_t* keys, Matrix<const float> rows,
@@ -26,7 +27,8 @@ __global__ void InsertRowsKernel(TableSet tables, int index, const uint64_t* key
     slot = entry - 1;
   }
   float* row = tables.Row(table, __shfl_sync(team.Mask(), slot, 0, team.size));
-  for (int c = team.lane; c < rows.columns; c += team.size) row[c] = rows.Row(team.index)[c];
+  for (int c = team.lane; c < rows.columns; c += team.size)
+    row[table.layout.PlaceOf(c)] = rows.Row(team.index)[c];
 }
 
 __global__ void CreateRowsKernel(TableSet tables, RowRules rules, const NewRow* rows, int64_t count,
@@ -39,9 +41,14 @@ __global__ void CreateRowsKernel(TableSet tables, RowRules rules, const NewRow* 
 __global__ void CopyRowsKernel(RowCopies copies, int team_size) {
   const Team team = Team::Join(team_size);
   if (team.index >= copies.count) return;
-  const float* from = copies.From(team.index);
-  float* to = copies.To(team.index);
-  for (int c = team.lane; c < copies.row_floats; c += team.size) to[c] = from[c];
+  const RowCopies::Move move = copies.moves[team.index];
+  const auto pitch_of = [&](bool is_on_gpu) { return is_on_gpu ? copies.layout.pitch : copies.row_floats; };
+  const float* from = copies.from + uint64_t{move.from} * pitch_of(!copies.is_upward);
+  float* to = copies.to + uint64_t{move.to} * pitch_of(copies.is_upward);
+  for (int c = team.lane; c < copies.row_floats; c += team.size) {
+    const int place = copies.layout.PlaceOf(c);
+    to[copies.is_upward ? place : c] = from[copies.is_upward ? c : place];
+  }
 }
 
 }  // namespace

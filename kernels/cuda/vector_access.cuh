@@ -28,17 +28,25 @@ __device__ inline void Store(float4 values, Bf16* to) {
                                    Bf16Bits(values.z) | Bf16Bits(values.w) << 16};
 }
 
+// Applies `formula` to each of the four entries.
+template <typename Formula, typename... Quads>
+__device__ float4 Map(const Formula& formula, const Quads&... quads) {
+  return {formula(quads.x...), formula(quads.y...), formula(quads.z...), formula(quads.w...)};
+}
+
+TESSERA_HOST_DEVICE unsigned ThreadsOfRow(int columns) { return CeilDiv<unsigned>(columns, kAtOnce); }
+
 // The calling thread's entries.
 struct Place {
   __device__ explicit Place(int columns)
-      : row(ThreadIndex() / (columns / kAtOnce)),
-        column(static_cast<int>(ThreadIndex() - row * (columns / kAtOnce)) * kAtOnce) {}
+      : row(ThreadIndex() / ThreadsOfRow(columns)),
+        column(static_cast<int>(ThreadIndex() - row * ThreadsOfRow(columns)) * kAtOnce) {}
 
   int64_t row;
   int column;
 };
 
-// For kernels that are too rare or too small to be compiled for each type.
+// For kernels that are too rare, or have too many operands, to be compiled for each type.
 __device__ inline float4 Load(LayerInput matrix, Place at) {
   const int64_t offset = at.row * matrix.pitch + at.column;
   return matrix.is_bf16 ? Load(static_cast<const Bf16*>(matrix.data) + offset)
@@ -50,6 +58,13 @@ __device__ inline void Store(float4 values, LayerOutput matrix, Place at) {
                  : Store(values, static_cast<float*>(matrix.data) + offset);
 }
 
-inline int64_t ThreadsFor(LayerInput values) { return int64_t{values.rows} * values.columns / kAtOnce; }
+inline int64_t ThreadsFor(LayerInput values) { return int64_t{values.rows} * ThreadsOfRow(values.columns); }
+
+inline LayerOutput Writable(LayerInput matrix) {
+  LayerOutput writable = Matrix<float>{nullptr, matrix.rows, matrix.columns, matrix.pitch};
+  writable.data = const_cast<void*>(matrix.data);
+  writable.is_bf16 = matrix.is_bf16;
+  return writable;
+}
 
 }  // namespace tessera::cuda

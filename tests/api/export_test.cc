@@ -125,6 +125,7 @@ TEST_F(ExportTest, AScriptThatFollowsTheDocsReproducesThePredictions) {
       {"--model-type deepfm" + one_width, "fp32"},
       {"--model-type dcn --cross-rank 3", "fp32"},
       {"--model-type dcn --set model.cross_structure=STACKED --loss softmax", "fp32"},
+      {"--model-type dcn --cross-rank 3 --bottom-hidden 5", "fp32"},
       {"--model-type dlrm --bottom-hidden 5" + one_width, "fp32"},
       {"--model-type deepfm --loss softmax" + one_width, "int8"},
       {"--model-type wide --loss softmax", "fp32"}};

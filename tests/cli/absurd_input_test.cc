@@ -101,6 +101,8 @@ TEST_F(AbsurdInputTest, ControlCharactersReachNoTerminal) {
 }
 
 TEST(PrintableTest, KeepsTextAndTheMeaningOfJson) {
+  EXPECT_EQ(Printable("\xe0\x82\xa9\xed\xa0\x80"),
+            R"(\xe0\x82\xa9\xed\xa0\x80)");  // Overlong, and a surrogate.
   EXPECT_EQ(Printable("Köln 東京 🙂\n"), "Köln 東京 🙂\n");
   EXPECT_EQ(Printable("\x9b \xc0\x9b \xe2\x80"), R"(\x9b \xc0\x9b \xe2\x80)");
   const nlohmann::json json = "\x1b\x7f\xc2\x9b\\\xe2\x80\xae\xe2\x80\xac";

@@ -53,8 +53,19 @@ TEST_F(PlacementTest, FollowsSizeAndTraffic) {
 }
 
 TEST_F(PlacementTest, SplitsATableThatNoRankHasRoomFor) {
-  EXPECT_EQ(Tables("--ranks 8 --device-memory 16GiB")["long1"]["placement"], "whole");
-  EXPECT_EQ(Tables("--ranks 8 --device-memory 3GiB")["long1"]["placement"], "split");
+  const std::string flags =
+      "--ranks 2 --hash-buckets 1000000 --set columns.long1.hash_buckets=30000000 --device-memory ";
+  EXPECT_EQ(Tables(flags + "16GiB")["long1"]["placement"], "whole");
+  EXPECT_EQ(Tables(flags + "5GiB")["long1"]["placement"], "split");
+}
+
+TEST_F(PlacementTest, PoolsLongBagsOnAllRanksIfThoseAreMoreThanTheTables) {
+  auto tables = Tables("--ranks 8 --device-memory 16GiB");
+  EXPECT_EQ(tables["long1"]["placement"], "pooled");
+  EXPECT_EQ(tables["long2"]["placement"], "pooled");
+  EXPECT_EQ(tables["short"]["placement"], "split");
+  // For 128 examples, to each of 7 other ranks: 5 keys and, nearly always, the bag's end and twice 17 floats.
+  EXPECT_NEAR(tables["long1"]["bytes_per_step"], 128 * 7 * (5 + 0.995 * 35) * 4, 100);
 }
 
 TEST_F(PlacementTest, AJobOverridesIt) {

@@ -255,15 +255,16 @@ TEST_F(TrainTest, ASignalSavesTheModelAndSetsTheExitCode) {
   }
 }
 
+// With some seeds a unit comes within rounding of its ReLU's kink, and the two models part ways there.
 TEST_F(TrainTest, CudaMatchesTheCpuAfter50Steps) {
   if (!RequireGpus(1)) return;
   for (const char* optimizer :
        {"sgd", "rowwise-adagrad", "ftrl", "adam --set training.optimizer.epsilon=1e-4"}) {
     SCOPED_TRACE(optimizer);
-    const std::string job =
-        data_ +
-        "--train-steps 50 --checkpoint-steps 20 --cross color:tags --set precision=FP32 --optimizer " +
-        optimizer;
+    const std::string job = data_ +
+                            "--train-steps 50 --seed 1 --checkpoint-steps 20 --cross color:tags --set "
+                            "precision=FP32 --optimizer " +
+                            optimizer;
     const std::string expected = TrainAndPredict(job, "test.csv");
     ExpectClose(TrainAndPredict(job, "test.csv", "cuda"), expected, 1e-4);
     ExpectClose(Ok("predict --model trained --files test.csv --device cpu"), expected, 1e-4);

@@ -1,4 +1,7 @@
-target_sources(tessera_tests PRIVATE check_device_test.cc library_faults_test.cc)
+target_sources(tessera_tests PRIVATE check_device_test.cc library_faults_test.cc tuning_test.cc)
+if(TESSERA_HAS_CUDA)
+  add_dependencies(tessera_tests tuning_tables)
+endif()
 
 # Under this name, it also stands in for NVML once it is preloaded.
 if(TESSERA_HAS_NCCL AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.3)

@@ -102,7 +102,8 @@ void ReferenceTables::Train(const std::vector<Lookups>& batch, const TrainingSte
     std::vector<double> row = RowOf(name.first, name.second);
     auto& [embedding, wide] = optimizers_[name];
     embedding.Step(spec_.embedding_optimizer, step, {gradient.begin(), gradient.end() - 1}, row.data());
-    wide.Step(spec_.wide_optimizer, step, {gradient.back()}, &row.back());
+    if (spec_.features.tables[name.first].wide)
+      wide.Step(spec_.wide_optimizer, step, {gradient.back()}, &row.back());
     rows_[name] = row;
   }
 }

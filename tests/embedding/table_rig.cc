@@ -65,7 +65,7 @@ TableRig::TableRig(const Worker& worker, ModelSpec spec, const std::vector<std::
   batch_ = std::make_unique<Batch>(plan_, format_, limits.share, 0);
   transfer_ = std::make_unique<RowTransfer>(plan_, 0);
   const uint64_t examples = limits.share.examples;
-  plan_.OnBoth(kBatchesPurpose, examples * layout_.embedding_width, input_);
+  plan_.OnBoth(kBatchesPurpose, examples * RoundUp(layout_.embedding_width, kQuadFloats), input_);
   plan_.OnBoth(kBatchesPurpose, examples * layout_.wide_terms, wide_terms_);
   plan_.OnBoth(kBatchesPurpose, examples, logit_gradients_);
   plan_.OnDevice(kBatchesPurpose, Communicator::ScratchFloats(lookup_->most_reduced_floats(), ranks),
@@ -113,16 +113,17 @@ std::vector<std::vector<double>> TableRig::Train(const std::vector<Lookups>& bat
   Must(backend.Finish());
 
   const int width = layout_.embedding_width;
+  const int pitch = RoundUp(width, kQuadFloats);
   const int terms = layout_.wide_terms;
-  const Matrix<float> input{input_.device.data(), examples, width, width};
+  const Matrix<float> input{input_.device.data(), examples, width, pitch};
   Must(lookup_->Pool(worker_, *batch_,
                      {{}, 0, input, {wide_terms_.device.data(), terms, examples, examples}}));
-  input_.Download(backend, Stream::kCompute, share.size() * width);
+  input_.Download(backend, Stream::kCompute, share.size() * pitch);
   wide_terms_.Download(backend, Stream::kCompute, share.size() * terms);
   Must(backend.Finish());
   std::vector<std::vector<double>> pooled;
   for (size_t i = 0; i < share.size(); ++i) {
-    float* row = &input_.host[i * width];
+    float* row = &input_.host[i * pitch];
     double& wide = pooled.emplace_back(row, row + width).emplace_back();
     for (int term = 0; term < terms; ++term) wide += wide_terms_.host[term * share.size() + i];
     for (const Lookups::Feature& feature : share[i].sparse_features)
@@ -130,7 +131,7 @@ std::vector<std::vector<double>> TableRig::Train(const std::vector<Lookups>& bat
     logit_gradients_.host[i] = share[i].logit_gradient;
   }
 
-  input_.Upload(backend, Stream::kCompute, share.size() * width);
+  input_.Upload(backend, Stream::kCompute, share.size() * pitch);
   logit_gradients_.Upload(backend, Stream::kCompute, share.size());
   const RowRules rules{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)};
   Must(lookup_->Update(worker_, *batch_, rules, {input, {logit_gradients_.device.data(), examples, 1, 1}}));
@@ -153,7 +154,7 @@ Rows TableRig::ReadRows() {
         if (table.is_half && table.dim % 2 != 0) {
           EXPECT_EQ(Take<uint16_t>(rest), 0);
         }
-        row.push_back(Take<float>(rest));
+        row.push_back(table.wide != 0 ? Take<float>(rest) : 0);
         own.List<double>(row);
       }
       return absl::OkStatus();

@@ -13,7 +13,8 @@ namespace {
 using Batches = std::vector<std::vector<Lookups>>;
 
 constexpr std::array kRules = {Rule::kSgd, Rule::kAdagrad, Rule::kRowwiseAdagrad, Rule::kAdam, Rule::kFtrl};
-constexpr std::array kPlacements = {Placement::kReplicated, Placement::kSplit, Placement::kWhole};
+constexpr std::array kPlacements = {Placement::kReplicated, Placement::kSplit, Placement::kWhole,
+                                    Placement::kPooled};
 constexpr std::array kRateFactors = {0.125F, 1.0F, 0.5F, 0.25F};
 
 // A single table, a bag, and a narrower bag.
@@ -295,6 +296,50 @@ TEST_P(ShardedTablesTest, TermsApplyOnceInEveryPlacementToSharedAndHalfRows) {
   });
 }
 
+// In the first order, odd widths push the others off the borders of quads. In the second, those lie on them,
+// and without wide weights so do the replies of other ranks.
+TEST_P(ShardedTablesTest, MixedWidthsWithEveryOptimizerRepeatTheirBits) {
+  size_t turn = 0;
+  for (const std::vector<int>& widths :
+       {std::vector{1, 100, 3, 128, 17, 1000}, {1000, 8, 16, 32, 64, 100, 128, 4}}) {
+    for (const Rule rule : kRules) {
+      SCOPED_TRACE(testing::Message() << "turn " << ++turn);
+      ModelSpec spec = PlainSpec(1, rule, turn % 4 == 0);
+      spec.features.tables.clear();
+      spec.features.sparse_features.clear();
+      for (const int width : widths) {
+        spec.features.sparse_features.push_back(
+            {static_cast<int>(spec.features.tables.size()), width == 128});
+        spec.features.tables.push_back({std::to_string(width), 60, width, turn % 3 != 0});
+      }
+      spec.features.single_tables = 3;
+      if (turn % 2 == 0) spec = WithTerms(spec);
+      const Batches batches = RandomBatches(spec, {35, 3}, turn % 5 == 0);
+      const TableRig::Setting setting{kPlacements.at(turn % kPlacements.size()), "", turn % 5 == 0};
+      for (const int ranks : {1, 3}) {
+        OnWorkers(GetParam(), ranks, [&](const Worker& worker) {
+          ExpectLikeReference(worker, spec, batches, setting);
+          if (turn % 3 == 1) {
+            EXPECT_EQ(Trained(worker, spec, batches, setting), Trained(worker, spec, batches, setting));
+          }
+        });
+      }
+    }
+  }
+}
+
+// On a GPU these rows are padded, and they are packed in the tiers below.
+TEST_P(TablesTest, PaddedRowsKeepTheirBitsInTiers) {
+  const Scratch scratch;
+  for (const Rule rule : kRules) {
+    ModelSpec spec = PlainSpec(32, rule, rule == Rule::kAdagrad);
+    spec.features.tables[0].rows = spec.features.tables[1].rows = 400;
+    const Batches batches = RandomBatches(spec, std::vector(60, 2));
+    EXPECT_EQ(Trained(worker(), spec, batches, {.spill_directory = scratch.Path("spill")}),
+              Trained(worker(), spec, batches));
+  }
+}
+
 // SGD's products are exact here, so only the rounding to 16 bits could differ.
 TEST_P(ShardedTablesTest, RoundingOwesNothingToRanksTiersOrTheBackEnd) {
   const Scratch scratch;
@@ -312,7 +357,7 @@ TEST_P(ShardedTablesTest, RoundingOwesNothingToRanksTiersOrTheBackEnd) {
     });
     for (const int ranks : {1, 3}) {
       OnWorkers(GetParam(), ranks, [&](const Worker& worker) {
-        for (const Placement placement : std::span(kPlacements).first(ranks)) {
+        for (const Placement placement : std::span(kPlacements).first(ranks == 1 ? 1 : kPlacements.size())) {
           EXPECT_EQ(Trained(worker, spec, batches, {placement}), expected);
           EXPECT_EQ(Trained(worker, spec, batches, {placement, scratch.Path("spill")}), expected);
         }

@@ -26,6 +26,7 @@ MODELS = [
     "dcn",
     "dcn --cross-rank 4",
     "dcn --set model.cross_structure=STACKED",
+    "dcn --cross-rank 4 --bottom-hidden 10",
     "dlrm --bottom-hidden 10",
     "deep --loss softmax",
     "wide-deep --loss softmax",
@@ -65,16 +66,16 @@ def logits_of(model, w, ids, numbers):
     if kind == "wide":
         return wide + w["output/bias"]
     embeddings = rows("embeddings")[:, :, :DIM]
-    x0 = torch.cat([embeddings.flatten(1), numbers], 1)
+    bottom = numbers
+    for n in range(2 if "bottom" in model else int(kind == "dlrm")):
+        bottom = torch.relu(linear(f"bottom{n}", bottom))
+    x0 = torch.cat([embeddings.flatten(1), bottom], 1)
     if kind == "dcn":
         x = x0
         for n in range(3):
             x = x0 * linear(f"cross{n}", x @ w[f"cross{n}/down/weights"] if "rank" in model else x) + x
         return tower(x, "weights") if "STACKED" in model else tower(x0, "weights") + x @ w["crossed/weights"]
     if kind == "dlrm":
-        bottom = numbers
-        for n in range(2 if "bottom" in model else 1):
-            bottom = torch.relu(linear(f"bottom{n}", bottom))
         vectors = torch.cat([embeddings, bottom[:, None]], 1)
         i, j = torch.tril_indices(FIELDS + 1, FIELDS + 1, -1)
         dots = torch.bmm(vectors, vectors.transpose(1, 2))[:, i, j]

@@ -27,6 +27,29 @@ TEST_P(DeepPartTest, EveryInteractionAtOddAndEvenWidths) {
   }
 }
 
+// A GPU takes the vectors in groups of 32.
+TEST_P(DeepPartTest, DotsOfManyEmbeddings) {
+  for (const int count : {31, 32, 70}) {
+    ModelSpec spec = InteractingSpecs(count == 32 ? 37 : 3)[3].second;
+    spec.embedding_init_range = 0.1F;
+    spec.features.tables.resize(count, spec.features.tables.back());
+    for (int t = 0; t < count; ++t) spec.features.tables[t].seed = t;
+    ExpectLikeReference(worker(), spec, RandomBatches(spec, {9, 2, 9}));
+  }
+}
+
+// With more rows than one block of a GPU sums.
+TEST_P(DeepPartTest, OneKernelPassesTheGradientThroughAReluAndSumsIt) {
+  const bool is_gpu = GetParam() == DeviceKind::kCuda;
+  const std::unique_ptr<Backend> gpu =
+      is_gpu ? Value(CreateCudaBackend(0, Precision::kFp32, {.uses_gradient_epilogues = false})) : nullptr;
+  ModelSpec spec = Spec(3, Rule::kSgd);
+  spec.negative_slope = kRelu;
+  spec.hidden = {130, 5};
+  ExpectLikeReference({worker().pool, is_gpu ? *gpu : worker().backend, worker().hosts, worker().devices},
+                      spec, RandomBatches(spec, {330, 7, 20}));
+}
+
 TEST_P(DeepPartTest, InteractionsOfBlendedEmbeddings) {
   for (const auto type : {pb::Model::DEEPFM, pb::Model::DCN, pb::Model::DLRM}) {
     ModelSpec spec = BlendedSpec(5);
@@ -96,7 +119,7 @@ TEST_P(DeepPartTest, Bf16LayersTakeNearlyTheReferencesSteps) {
   auto specs = InteractingSpecs(8);
   specs.emplace_back("softmax", WithClasses(Spec(5), 3)).second.dropout = 0.2F;
   for (auto& [name, spec] : specs) {
-    spec.has_bf16_layers = true;
+    spec.is_bf16 = true;
     spec.negative_slope = 0.9F;  // A unit that rounding moves across the kink must not matter much.
     spec.embedding_optimizer = spec.wide_optimizer = spec.dense_optimizer =
         Spec(1, Rule::kSgd).dense_optimizer;

@@ -100,8 +100,9 @@ std::vector<std::pair<std::string, ModelSpec>> InteractingSpecs(int width) {
     return spec.architecture;
   };
   add("DeepFM", pb::Model::DEEPFM);
-  add("DCN", pb::Model::DCN);
-  pb::Model& stacked = add("DCN, stacked and of low rank", pb::Model::DCN);
+  add("DCN", pb::Model::DCN).set_cross_layers(3);
+  pb::Model& stacked = add("DCN, stacked, of low rank and with bottom layers", pb::Model::DCN);
+  stacked.add_bottom_hidden(6);
   stacked.set_cross_layers(2);
   stacked.set_cross_rank(3);
   stacked.set_cross_structure(pb::Model::STACKED);

@@ -56,7 +56,7 @@ TEST_P(CudaPrecisionTest, EachStepIsTheReferences) {
   ModelSpec spec = Spec(8, Rule::kSgd);
   spec.hidden = {40, 9};
   spec.negative_slope = kRelu;
-  spec.has_bf16_layers = precision == Precision::kBf16;
+  spec.is_bf16 = precision == Precision::kBf16;
   spec.embedding_optimizer = spec.wide_optimizer =
       spec.dense_optimizer = {{.kind = Rule::kSgd, .rate = 0.1F}, true};
   const std::vector<Example> candidates = RandomBatches(spec, {2000})[0];

@@ -109,10 +109,23 @@ class Equations {
     return pairs;
   }
 
+  Value Bottom() {
+    std::vector<int> sizes(spec_.architecture.bottom_hidden().begin(),
+                           spec_.architecture.bottom_hidden().end());
+    size_t widest = 0;
+    for (const Value& embedding : embeddings_) widest = std::max(widest, embedding->values.size());
+    sizes.push_back(static_cast<int>(widest));
+    Value bottom = numbers_;
+    for (size_t i = 0; i < sizes.size(); ++i)
+      bottom = Activate(Affine("bottom" + std::to_string(i), {{"weights", bottom}}, sizes[i]));
+    return bottom;
+  }
+
   void AddDcn() {
     const pb::Model& dcn = spec_.architecture;
     const bool is_stacked = dcn.cross_structure() == pb::Model::STACKED;
-    const Value input = tape_.Join({tape_.Join(embeddings_), numbers_});
+    const Value input =
+        tape_.Join({tape_.Join(embeddings_), dcn.bottom_hidden().empty() ? numbers_ : Bottom()});
     Value x = input;
     for (int i = 0; i < dcn.cross_layers(); ++i) {
       const std::string layer = "cross" + std::to_string(i);
@@ -127,14 +140,7 @@ class Equations {
   void AddDlrm() {
     std::vector<Value> vectors = embeddings_;
     Value bottom = numbers_;
-    if (!bottom->values.empty()) {
-      std::vector<int> sizes(spec_.architecture.bottom_hidden().begin(),
-                             spec_.architecture.bottom_hidden().end());
-      sizes.push_back(static_cast<int>(vectors[0]->values.size()));
-      for (size_t i = 0; i < sizes.size(); ++i)
-        bottom = Activate(Affine("bottom" + std::to_string(i), {{"weights", bottom}}, sizes[i]));
-      vectors.push_back(bottom);
-    }
+    if (!bottom->values.empty()) vectors.push_back(bottom = Bottom());
     std::vector<Value> dots;
     for (const auto& [a, b] : PairsOf(vectors)) dots.push_back(tape_.Sum(tape_.Multiply(a, b)));
     AddTower({{"bottom_weights", bottom}, {"dot_weights", tape_.Join(dots)}});

@@ -7,7 +7,8 @@
 namespace tessera::engine::test {
 namespace {
 
-constexpr std::array kPlacements = {Placement::kReplicated, Placement::kSplit, Placement::kWhole};
+constexpr std::array kPlacements = {Placement::kReplicated, Placement::kSplit, Placement::kWhole,
+                                    Placement::kPooled};
 
 class ShardedModelTest : public testing::TestWithParam<DeviceKind> {
  protected:
@@ -32,13 +33,13 @@ class ShardedModelTest : public testing::TestWithParam<DeviceKind> {
   static std::vector<TablePlacement> Place(const ModelSpec& spec, int ranks, int first, int step) {
     std::vector<TablePlacement> placements(spec.features.tables.size());
     for (int t = 0; t < std::ssize(placements); ++t)
-      placements[t] = {kPlacements.at((first + t * step) % 3), (t + 1) % ranks};
+      placements[t] = {kPlacements.at((first + t * step) % kPlacements.size()), (t + 1) % ranks};
     return placements;
   }
 
   static void ExpectInEveryPlacement(int ranks, const ModelSpec& spec, const Batches& batches) {
     OnWorkers(ranks, [&](const Worker& worker) {
-      for (int first = 0; first < 3; ++first) {
+      for (int first = 0; first < std::ssize(kPlacements); ++first) {
         SCOPED_TRACE(testing::Message() << ranks << " ranks, placement " << first);
         ExpectLikeReference(worker, spec, batches, Place(spec, ranks, first, 0));
       }
@@ -70,7 +71,7 @@ TEST_P(ShardedModelTest, WeightedBagsInEveryPlacement) {
   batches = WithKeyWeights(spec, batches);
   ExpectInEveryPlacement(3, spec, batches);
   OnWorkers(2, [&](const Worker& worker) {
-    for (int first = 0; first < 3; ++first)
+    for (int first = 0; first < std::ssize(kPlacements); ++first)
       ExpectLikeReference(worker, spec, batches, Place(spec, 2, first, 1));
   });
 }
@@ -78,7 +79,7 @@ TEST_P(ShardedModelTest, WeightedBagsInEveryPlacement) {
 TEST_P(ShardedModelTest, WeightedBagsInTiersAndExactTables) {
   const Scratch scratch;
   OnWorkers(2, [&](const Worker& worker) {
-    for (const Placement placement : {Placement::kSplit, Placement::kWhole}) {
+    for (const Placement placement : {Placement::kSplit, Placement::kWhole, Placement::kPooled}) {
       ExpectWeightsWorkInTiers(worker, placement, scratch.Path("spill"));
     }
     ExpectWeightsWorkInExactTables(worker);
@@ -133,6 +134,38 @@ TEST_P(ShardedModelTest, WideAloneAndDeepAlone) {
       table = {table.name, table.rows, wide ? 0 : 16, wide, table.mean};
     ExpectInEveryPlacement(3, spec, RandomBatches(spec, {20, 20, 20}));
   }
+}
+
+// A reply without a wide weight ends where one of a wide weight alone starts.
+TEST_P(ShardedModelTest, AWideTableFollowsADeepOne) {
+  ModelSpec spec = Spec(4);
+  spec.features.tables = {{"deep", 1, 4, false}, {"wide", 1, 0, true}};
+  ExpectInEveryPlacement(2, spec, RandomBatches(spec, {1, 1, 1, 1, 1}));
+}
+
+// Rounding to 8 bits moves a prediction by up to a few thousandths. A CPU sends floats.
+TEST_P(ShardedModelTest, EmbeddingsTravelInBf16) {
+  ModelSpec spec = Spec(5, Rule::kSgd);
+  spec.deep = false;
+  spec.is_bf16 = true;
+  spec.wide_optimizer.rule.rate = 3;
+  for (TableSpec& table : spec.features.tables) table.dim = 0;
+  const Batches batches = RandomBatches(spec, {41, 41, 41});
+  OnWorkers(3, [&](const Worker& worker) {
+    for (int first = 1; first < std::ssize(kPlacements); ++first) {
+      ModelRig rig(worker, spec, batches, Place(spec, 3, first, 0));
+      ReferenceModel reference(spec, rig.ReadAllWeights());
+      double worst = 0;
+      for (const std::vector<Example>& batch : batches) {
+        const std::vector<ModelRig::Result> results = rig.Train(batch);
+        for (size_t i = 0; i < batch.size(); ++i)
+          worst = std::max(worst, std::abs(results[i].prediction - reference.Predict(batch[i])));
+        reference.Train(batch);
+      }
+      EXPECT_LT(worst, 3e-3);
+      EXPECT_EQ(worst > 3e-5, GetParam() == DeviceKind::kCuda);
+    }
+  });
 }
 
 TEST_P(ShardedModelTest, LayersLargeEnoughForSeveralAllReduces) {

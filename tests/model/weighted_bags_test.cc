@@ -29,7 +29,7 @@ TEST_F(WeightedBagsTest, SeveralRanksLearnWhatOneDoesInEveryPlacement) {
       "--train-files f.txt --format libsvm --hidden 4 --embedding-dim 3 --train-batch-size 32 --epochs 2 "
       "--set input.block_size=512 --set input.planned_ids_per_row=1 --set input.max_ids_per_row=61 ";
   const std::string expected = TrainAndPredict(job, "f.txt");
-  for (const char* placement : {"REPLICATED", "SPLIT", "WHOLE"}) {
+  for (const char* placement : {"REPLICATED", "SPLIT", "WHOLE", "POOLED"}) {
     SCOPED_TRACE(placement);
     ExpectClose(TrainAndPredict(job + "--ranks 3 --set machine.placement=" + placement, "f.txt"), expected,
                 1e-4);

@@ -275,8 +275,11 @@ class Model:
     def deep(self, embeddings: list[Vector], numbers: Vector) -> Vector:
         interaction = self.features.get("interaction", "none")
         joined = np.concatenate([np.zeros(0), *embeddings])
+        bottom = numbers
+        for layer in self.layers_named("bottom"):
+            bottom = self.activate(self.affine(layer, weights=bottom))
         if interaction == "dcn":
-            x = first = np.concatenate([joined, numbers])
+            x = first = np.concatenate([joined, bottom])
             for layer in self.layers_named("cross"):
                 is_low_rank = f"{layer}/down/weights" in self.tensors
                 mapped = self.times(x, f"{layer}/down/weights") if is_low_rank else x
@@ -285,9 +288,6 @@ class Model:
                 return self.tower(weights=x)
             return self.tower(weights=first) + self.times(x, "crossed/weights")
         if interaction == "dlrm":
-            bottom = numbers
-            for layer in self.layers_named("bottom"):
-                bottom = self.activate(self.affine(layer, weights=bottom))
             vectors = embeddings + [bottom] * (len(numbers) > 0)
             dots = np.array([a @ b for i, a in enumerate(vectors) for b in vectors[:i]])
             return self.tower(bottom_weights=bottom, dot_weights=dots)

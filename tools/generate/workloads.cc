@@ -278,6 +278,47 @@ class MultiHot final : public Workload {
   std::vector<double> effects_ = std::vector<double>(kBags);
 };
 
+// MLPerf's multi-hot Criteo: 13 numbers and 26 bags. A bag's first id is skewed, and decides the others.
+class DcnV2 final : public Workload {
+ public:
+  explicit DcnV2(bool covers) : covers_(covers) {}
+  std::string Header() const override {
+    return "label" + NumberedNames('n', kNumbers) + NumberedNames('c', kRows.size()) + "\n";
+  }
+  uint64_t RowsToCover() const override { return std::ranges::max(kRows); }
+
+  PlantedTerms AppendRow(Random& random, std::string& text) override {
+    constexpr uint64_t kScatter = 2654435761;  // A prime, so that the hot ids are not neighbours.
+    AppendNumbers(random, numbers_, text);
+    for (size_t bag = 0; bag < kRows.size(); ++bag) {
+      const uint64_t id = (covers_ ? drawn_ : random.PowerLaw(kRows[bag], kSkew) * kScatter) % kRows[bag];
+      SpellDecimal(id, text += ',');
+      for (int i = 1; i < kSizes[bag]; ++i)
+        SpellDecimal(KeyedRandom(KeyedRandom(bag, id), i) % kRows[bag], text += '|');
+      effects_[bag] = Effect(bag, id);
+    }
+    ++drawn_;
+    const PlantedTerms numbers = number_influence_.Apply(numbers_, 1);
+    const PlantedTerms bags = bag_influence_.Apply(effects_, 3);
+    return {0.4 * numbers.main + bags.main, 0.4 * numbers.interaction + bags.interaction};
+  }
+
+ private:
+  static constexpr size_t kNumbers = 13;
+  static constexpr std::array<int, 26> kSizes = {3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
+                                                 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
+  static constexpr std::array<uint64_t, 26> kRows = {
+      40000000, 39060, 17295, 7424, 20265, 3,  7122,     1543,     63,       40000000, 3067956, 405282, 10,
+      2209,     11938, 155,   4,    976,   14, 40000000, 40000000, 40000000, 590152,   12973,   108,    36};
+
+  bool covers_;
+  uint64_t drawn_ = 0;
+  Influence number_influence_{kNumbers, 0.5};
+  Influence bag_influence_{kRows.size(), 0.3};
+  std::vector<double> numbers_ = std::vector<double>(kNumbers);
+  std::vector<double> effects_ = std::vector<double>(kRows.size());
+};
+
 // An address and 16 numbers. There are 20 million addresses: 200 hosts in each of 25 /24s of 50 /16s of 80
 // /8s.
 class Addresses final : public Workload {
@@ -319,7 +360,7 @@ class Addresses final : public Workload {
 
 std::vector<std::string> WorkloadNames() {
   return {"criteo",   "criteo-small", "criteo-wide", "clicks1400", "onehot4000", "onehot4000-expanded",
-          "multihot", "ip-octets",    "ip20m"};
+          "multihot", "ip-octets",    "ip20m",       "dcnv2"};
 }
 
 std::unique_ptr<Workload> CreateWorkload(const std::string& name, bool cover_all_rows) {
@@ -330,6 +371,7 @@ std::unique_ptr<Workload> CreateWorkload(const std::string& name, bool cover_all
   if (name == "onehot4000") return std::make_unique<OneHot4000>(false);
   if (name == "onehot4000-expanded") return std::make_unique<OneHot4000>(true);
   if (name == "multihot") return std::make_unique<MultiHot>(covered(1000000));
+  if (name == "dcnv2") return std::make_unique<DcnV2>(cover_all_rows);
   if (name == "ip-octets" || name == "ip20m") return std::make_unique<Addresses>(covered(20000000));
   return nullptr;
 }

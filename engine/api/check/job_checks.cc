@@ -29,18 +29,27 @@ constexpr const char* kUsualFields =
 constexpr const char* kWithoutKinks = "model.activation=LEAKY_RELU model.leaky_slope=1";
 constexpr const char* kWithKinks = "training.optimizer.type=SGD training.optimizer.learning_rate=0.3";
 constexpr const char* kWithoutBags = "columns.tags.type=IGNORE columns.terms.type=IGNORE";
+// Between them, these two have every class of width.
+constexpr const char* kAlignedWidths =
+    "columns.x.embedding_dim=8 columns.z.embedding_dim=16 columns.color.embedding_dim=32 "
+    "columns.id.embedding_dim=64 columns.tags.embedding_dim=128 columns.terms.embedding_dim=132";
+constexpr const char* kOddWidths =
+    "columns.x.embedding_dim=3 columns.id.embedding_dim=17 columns.color.embedding_dim=150";
 
 struct Case {
   const char* name;
   const char* fields;
   double tolerance = 2e-5;  // For probabilities.
   bool has_kinks = false;
+  const char* widths = "";
 };
 
-// Each optimizer has one kernel for plain updates, and one for 16-bit rows, penalties and clipping.
+// One kernel has the plain update of each optimizer, and another that with 16-bit rows, penalties and
+// clipping.
 constexpr auto kCases = std::to_array<Case>({
     {"wide and deep, SGD, one large batch",
-     "training.optimizer.type=SGD training.train_batch_size=1001 training.epochs=3"},
+     "training.optimizer.type=SGD training.train_batch_size=1001 training.epochs=3", 2e-5, false,
+     kAlignedWidths},
     {"DeepFM, Adagrad", "model.type=DEEPFM"},
     {"DLRM, row-wise Adagrad",
      "model.type=DLRM model.bottom_hidden=16 training.optimizer.type=ROWWISE_ADAGRAD"},
@@ -49,27 +58,34 @@ constexpr auto kCases = std::to_array<Case>({
     {"several classes, SGD with clipping",
      "label.column=class columns.y.type=IGNORE model.loss=SOFTMAX training.optimizer.type=SGD "
      "training.optimizer.clip_norm=0.05"},
-    {"16-bit rows of width 150, Adagrad", "model.row_precision=FP16 columns.color.embedding_dim=150", 5e-4},
+    {"odd widths, Adagrad", "", 2e-5, false, kOddWidths},
+    {"16-bit rows of odd widths, Adagrad", "model.row_precision=FP16", 5e-4, false, kOddWidths},
     {"combined embeddings, row-wise Adagrad with decay",
      "columns.id.encoding=QUOTIENT_REMAINDER columns.id.combine=PRODUCT "
      "training.optimizer.type=ROWWISE_ADAGRAD training.optimizer.weight_decay=0.01"},
     {"dropout, Adam with a penalty",
      "training.dropout=0.2 training.embedding_l2=0.01 training.optimizer.type=ADAM "
-     "training.optimizer.epsilon=1e-4"},
+     "training.optimizer.epsilon=1e-4",
+     2e-5, false, kAlignedWidths},
     {"rows cached from host memory, FTRL with clipping",
      "machine.device_cache=1KiB training.eval_batch_size=96 training.optimizer.type=FTRL "
      "training.optimizer.clip_norm=1"},
     {"ReLU in FP32", "", 5e-4, true},
+    {"the same without the gradients' epilogues", "machine.gradient_epilogues=false", 5e-4, true},
     {"ReLU in TF32", "precision=TF32", 2e-3, true},
     {"ReLU in BF16", "precision=BF16", 8e-3, true},
+    {"DCN with bottom layers in BF16, without the gradients' epilogues",
+     "precision=BF16 model.type=DCN model.bottom_hidden=16 machine.gradient_epilogues=false", 8e-3, true},
     {"leaky ReLU and dropout in BF16",
      "precision=BF16 training.dropout=0.2 model.activation=LEAKY_RELU model.leaky_slope=0.5", 8e-3, true},
 });
 
 constexpr auto kCasesOfAllGpus = std::to_array<Case>({
-    {"split tables on all GPUs", "machine.placement=SPLIT"},
+    {"split tables on all GPUs", "machine.placement=SPLIT model.type=DEEP", 2e-5, false, kAlignedWidths},
+    {"pooled tables on all GPUs, in BF16", "machine.placement=POOLED precision=BF16", 8e-3},
     {"whole and replicated tables on all GPUs, summed in order",
-     "deterministic=true machine.placement=WHOLE machine.tables.color.placement=REPLICATED"},
+     "deterministic=true machine.placement=WHOLE machine.tables.color.placement=REPLICATED", 2e-5, false,
+     kOddWidths},
 });
 
 std::string MakeRows() {
@@ -102,7 +118,8 @@ class Jobs {
   std::string rows_path() const { return folder_ + "/rows.csv"; }
 
   absl::StatusOr<Deviation> CompareWithCpu(const Case& each, int gpus) const {
-    const std::string fields = absl::StrCat(each.has_kinks ? kWithKinks : kWithoutKinks, " ", each.fields);
+    const std::string fields =
+        absl::StrCat(each.has_kinks ? kWithKinks : kWithoutKinks, " ", each.fields, " ", each.widths);
     TESSERA_ASSIGN_OR_RETURN(const std::vector<double> expected,
                              TrainAndPredict(fields + " machine.device=CPU"));
     TESSERA_ASSIGN_OR_RETURN(

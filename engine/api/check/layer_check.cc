@@ -48,7 +48,7 @@ class TwoLayers {
       for (float& value : each->values.host)
         value = static_cast<float>(random.Below(3)) - (each == &bias_ ? 1.5F : 1);
       each->values.Upload(backend_, Stream::kCompute, each->values.host.size());
-      if (in_bf16_) backend_.Round(each->floats(), AsMultiplied(*each).As<Bf16>());
+      if (in_bf16_) backend_.Convert(each->floats(), AsMultiplied(*each));
     }
     Compute();
     for (const Operand* each : Results())

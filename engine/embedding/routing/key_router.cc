@@ -28,17 +28,18 @@ absl::Status KeyRouter::Start(Backend& backend) {
   const FeatureSchema& features = tables_.spec().features;
   for (size_t t = 0; t < table_count(); ++t) {
     const Table& table = tables_.tables()[t];
-    const uint64_t ids = requests_.routes[t].is_whole()
+    const uint64_t ids = requests_.routes[t].sends_bags()
                              ? most_examples_ * (table.is_shared ? routes_.host.size() : 1)
                              : table.key_count;
     staged_tables_.host[t] = {.first_id = std::exchange(ids_, ids_ + ids),
                               .dim = table.dim,
                               .wide = table.wide,
-                              .row_floats = 1,
+                              .layout = {.pitch = 1},
                               .feature = table.feature,
                               .input_column = table.input_column,
                               .mean = table.mean,
-                              .is_shared = table.is_shared};
+                              .is_shared = table.is_shared,
+                              .is_aligned = table.is_aligned && requests_.are_replies_aligned};
   }
   std::ranges::copy(SparseFeaturesOf(features, staged_tables_.host), staged_features_.host.begin());
   for (int feature = 0; feature < std::ssize(routes_.host); ++feature)
@@ -54,6 +55,7 @@ Routing KeyRouter::RoutingOf(size_t slot) const {
   TableSet tables = tables_.device_view();
   tables.tables = staged_tables_.device.data();
   tables.sparse_features = staged_features_.device.data();
+  tables.width_classes = WidthClassesOf(staged_tables_.host);
   tables.total_ids = ids_;
   tables.directory = slots_[slot].directory.data();
   tables.values = nullptr;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <tuple>
+#include <utility>
 
 namespace tessera::engine {
 namespace {
@@ -22,34 +23,68 @@ double Bytes(const PlacementProblem& problem, const TableSpec& bag, Placement pl
   return traffic.exchanged + traffic.reduced;
 }
 
-// Pooling at the owner pays for long bags. But a few whole tables crowd their traffic onto a few ranks, and
-// the busiest sets the pace.
-std::vector<bool> ChooseWholeTables(const PlacementProblem& problem, int ranks) {
+// The ids of an example, times the floats that each has.
+double WorkOf(const TableSpec& table) { return std::max(1.0, table.ids_per_row) * ReplyFloats(table); }
+
+// Where a table goes unless one rank has it whole.
+Placement Spread(const PlacementProblem& problem, size_t t, int ranks, Thrift thrift) {
+  const TableSpec& table = problem.spec.features.tables[t];
+  // Where each rank uses most rows in every step, copies cost no more traffic, and nobody waits for them.
+  const bool is_small = static_cast<double>(table.rows) * ranks <= problem.batch_size * table.ids_per_row;
+  const Placement by_rows =
+      is_small && thrift != Thrift::kOnlySplitTables ? Placement::kReplicated : Placement::kSplit;
+  const bool pools = thrift == Thrift::kNone &&
+                     std::cmp_greater_equal(t, problem.spec.features.single_tables) &&
+                     Bytes(problem, table, Placement::kPooled, ranks) < Bytes(problem, table, by_rows, ranks);
+  return pools ? Placement::kPooled : by_rows;
+}
+
+// A bag travels least if one rank has its whole table. But that rank then does all of the table's work, and
+// the busiest sets the pace. So the heaviest stay spread: as many as makes that rank's step shortest.
+void ChooseWholeTables(const PlacementProblem& problem, int ranks, std::vector<TablePlacement>& placements) {
+  // Times are in the bytes that memory moves meanwhile. An id moves about four rows, and NVLink has about an
+  // eighth of the speed.
+  constexpr double kMovesPerId = 4;
+  constexpr double kLinkSlowness = 8;
+  struct Candidate {
+    double on_owner;  // If it is whole.
+    double saved;     // For every rank, if it is whole.
+    size_t table;
+  };
   const std::vector<TableSpec>& tables = problem.spec.features.tables;
-  std::vector<std::pair<double, size_t>> savings;  // As a factor, and of which table.
+  std::vector<Candidate> candidates;
   for (size_t t = problem.spec.features.single_tables; t < tables.size(); ++t) {
-    if (problem.wishes[t].kind) continue;
-    savings.emplace_back(Bytes(problem, tables[t], Placement::kSplit, ranks) /
-                             Bytes(problem, tables[t], Placement::kWhole, ranks),
-                         t);
+    const double whole = kLinkSlowness * Bytes(problem, tables[t], Placement::kWhole, ranks);
+    const double spread = kLinkSlowness * Bytes(problem, tables[t], placements[t].kind, ranks);
+    const double work = kMovesPerId * kWordBytes * problem.batch_size * WorkOf(tables[t]);
+    // The owner sends half of what all ranks do.
+    if (!problem.wishes[t].kind && whole < spread)
+      candidates.push_back({work + whole / 2 * ranks, work / ranks + spread - whole / 2, t});
   }
-  std::sort(savings.rbegin(), savings.rend());
-  while (!savings.empty()) {
-    const auto count = static_cast<int>(savings.size());
-    if (savings.back().first > static_cast<double>(RoundUp(count, ranks)) / count) break;
-    savings.pop_back();
+  std::ranges::sort(candidates, std::greater(),
+                    [](const Candidate& each) { return std::pair(each.on_owner, each.table); });
+
+  std::span<const Candidate> best;
+  double least = 0;
+  for (std::span<const Candidate> whole = candidates; !whole.empty(); whole = whole.subspan(1)) {
+    std::vector<double> loads(std::min<size_t>(ranks, whole.size()));
+    double saved = 0;
+    for (const Candidate& each : whole) {
+      *std::ranges::min_element(loads) += each.on_owner;
+      saved += each.saved;
+    }
+    if (const double time = std::ranges::max(loads) - saved; time < least) {
+      least = time;
+      best = whole;
+    }
   }
-  std::vector<bool> is_whole(tables.size());
-  for (const auto& [saving, table] : savings) is_whole[table] = true;
-  return is_whole;
+  for (const Candidate& each : best) placements[each.table].kind = Placement::kWhole;
 }
 
 // The busiest table first, each to the rank that is then least full, be it of lookups or of bytes.
 void ChooseOwners(const PlacementProblem& problem, std::vector<TablePlacement>& placements) {
   const std::vector<TableSpec>& tables = problem.spec.features.tables;
-  const auto work_of = [&](size_t t) {
-    return std::max(1.0, tables[t].ids_per_row) * ReplyFloats(tables[t]);
-  };
+  const auto work_of = [&](size_t t) { return WorkOf(tables[t]); };
   std::vector<size_t> whole;
   double all_work = 0;
   for (size_t t = 0; t < tables.size(); ++t) {
@@ -93,10 +128,15 @@ TableTraffic TrafficOf(const TableSpec& table, Placement placement, int batch_si
             AllReduceBytes(Distinct(batch_size * table.ids_per_row, table) * ReplyFloats(table), ranks)};
   }
   const double reply_and_gradient = 2 * ReplyFloats(table);
-  return {elsewhere * kWordBytes *
-          (placement == Placement::kSplit ? rows * (1 + reply_and_gradient)
-                                          : examples * (table.sparse_features * (1 + reply_and_gradient) +
-                                                        (has_weights ? 2 : 1) * table.ids_per_row))};
+  if (placement == Placement::kSplit) return {elsewhere * kWordBytes * rows * (1 + reply_and_gradient)};
+  // A pooled table's bag asks each rank that holds one of its keys.
+  const double requests =
+      placement == Placement::kWhole
+          ? table.sparse_features
+          : table.sparse_features * ranks *
+                (1 - std::pow(elsewhere, std::max(1.0, table.ids_per_row / table.sparse_features)));
+  return {elsewhere * kWordBytes * examples *
+          (requests * (1 + reply_and_gradient) + (has_weights ? 2 : 1) * table.ids_per_row)};
 }
 
 std::vector<TablePlacement> PlaceTables(const PlacementProblem& problem, Thrift thrift) {
@@ -104,23 +144,18 @@ std::vector<TablePlacement> PlaceTables(const PlacementProblem& problem, Thrift 
   const auto ranks = static_cast<int>(problem.rank_limits.size());
   std::vector<TablePlacement> placements(tables.size());
   if (ranks == 1) return placements;
-  const std::vector<bool> is_whole = ChooseWholeTables(problem, ranks);
   for (size_t t = 0; t < tables.size(); ++t) {
-    // Where each rank uses most rows in every step, copies cost no more traffic, and nobody waits for them.
-    const bool is_small =
-        static_cast<double>(tables[t].rows) * ranks <= problem.batch_size * tables[t].ids_per_row;
-    Placement kind = Placement::kSplit;
-    if (is_small && thrift != Thrift::kOnlySplitTables) kind = Placement::kReplicated;
-    if (is_whole[t] && thrift == Thrift::kNone) kind = Placement::kWhole;
     // Key 0 is often the busiest, so each table's goes to another rank.
-    placements[t] = {problem.wishes[t].kind.value_or(kind), static_cast<int>(t % ranks)};
+    placements[t] = {problem.wishes[t].kind.value_or(Spread(problem, t, ranks, thrift)),
+                     static_cast<int>(t % ranks)};
   }
+  if (thrift == Thrift::kNone) ChooseWholeTables(problem, ranks, placements);
   ChooseOwners(problem, placements);
   return placements;
 }
 
 const char* PlacementName(Placement placement) {
-  constexpr std::array kNames = {"replicated", "split", "whole"};
+  constexpr std::array kNames = {"replicated", "split", "whole", "pooled"};
   return kNames.at(static_cast<size_t>(placement));
 }
 

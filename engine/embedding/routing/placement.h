@@ -17,7 +17,7 @@ struct PlacementWish {
 };
 
 // How much traffic is accepted to save memory on the fullest rank.
-enum class Thrift : uint8_t { kNone, kNoWholeTables, kOnlySplitTables };
+enum class Thrift : uint8_t { kNone, kNoPooling, kOnlySplitTables };
 
 struct PlacementProblem {
   const EmbeddingSpec& spec;

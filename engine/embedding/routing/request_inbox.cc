@@ -29,12 +29,12 @@ void RequestInbox::Expect() {
   }
 }
 
-// Only a split table is ever cut at a key above 0.
+// Only a table that sends rows is ever cut at a key above 0.
 Bundle RequestInbox::PartBetween(int asker, size_t table, Cut from, Cut to) const {
   const bool is_outside = table < from.table || table > to.table || (table == to.table && to.key == 0);
   if (is_outside || limits_.routes[table].is_replicated()) return {};
   const Bundle& bundle = bundles(asker)[table];
-  if (limits_.routes[table].is_whole()) return bundle;
+  if (limits_.routes[table].sends_bags()) return bundle;
   const std::span<const uint32_t> keys = words_.host.subspan(bundle.first_word, bundle.keys);
   const auto before = [&](Cut cut) {
     return cut.key == 0 ? 0 : static_cast<uint32_t>(std::ranges::lower_bound(keys, cut.key) - keys.begin());
@@ -64,7 +64,7 @@ absl::Status RequestInbox::CutRounds(Backend& backend) {
         TESSERA_RETURN_IF_ERROR(backend.Finish());
       }
       uint32_t fitting = cuts_.back().table == t ? cuts_.back().key : 0;
-      uint32_t too_far = limits_.routes[t].is_whole() ? 0 : tables_.tables()[t].key_count;
+      uint32_t too_far = limits_.routes[t].sends_bags() ? 0 : tables_.tables()[t].key_count;
       while (too_far > fitting + 1) {
         const uint32_t middle = fitting + (too_far - fitting) / 2;
         (fits_up_to({t, middle}) ? fitting : too_far) = middle;

@@ -27,18 +27,22 @@ Volume MostRows(const EmbeddingTables& tables, Placement kind, const BatchCapaci
   return singles + Volume{keys, std::min(bags.floats, keys * widest_bag), keys};
 }
 
-// Requests for the bags of whole tables.
-Volume MostBags(const EmbeddingTables& tables, const BatchCapacity& batch, bool has_weights, bool held) {
+// Requests for bags. A pooled table's bag asks each rank at most once.
+Volume MostBags(const EmbeddingTables& tables, const std::vector<Route>& routes, const BatchCapacity& batch,
+                bool has_weights, bool held) {
+  const FeatureSchema& features = tables.spec().features;
   const uint64_t examples = batch.examples;
   Volume volume;
   bool has_bags = false;
-  for (int t = 0; t < std::ssize(tables.tables()); ++t) {
+  for (int t = 0; t < std::ssize(routes); ++t) {
     const Table& table = tables.tables()[t];
-    if (tables.sharding().tables[t].kind != Placement::kWhole || (held && table.key_count == 0)) continue;
-    const uint64_t keys = t < tables.spec().features.single_tables ? examples : 0;
+    if (!routes[t].sends_bags() || (held && table.key_count == 0)) continue;
+    const uint64_t keys = t < features.single_tables ? examples : 0;
     has_bags |= keys == 0;
-    const uint64_t bags = examples * tables.spec().features.tables[t].sparse_features;
-    volume = volume + Volume{keys, bags * ReplyFloats(table), keys + bags};
+    uint64_t requests = examples * features.tables[t].sparse_features;
+    if (keys == 0 && !held && !routes[t].is_whole())
+      requests = std::min(requests * tables.sharding().ranks, batch.bag_keys);
+    volume = volume + Volume{keys, requests * ReplyFloats(table), keys + requests};
   }
   return has_bags ? volume + Volume{batch.bag_keys, 0, (has_weights ? 2 : 1) * batch.bag_keys} : volume;
 }
@@ -51,15 +55,16 @@ RequestLimits::RequestLimits(const EmbeddingTables& tables, const BatchLimits& l
     Route& route = routes.emplace_back(
         sharding.tables[t], static_cast<uint32_t>(sharding.KeyRange(tables.spec().features.tables[t])));
     route.sends_weights =
-        limits.format.has_bag_weights && t >= limits.format.single_tables && route.is_whole();
+        limits.format.has_bag_weights && t >= limits.format.single_tables && route.sends_bags();
     has_weights |= route.sends_weights;
+    are_replies_aligned &= ReplyFloats(tables.tables()[t]) % kQuadFloats == 0;
   }
   const uint64_t ranks = tables.sharding().ranks;
   const BatchCapacity& whole = limits.whole;
-  const Volume held_bags = MostBags(tables, whole, has_weights, true);
+  const Volume held_bags = MostBags(tables, routes, whole, has_weights, true);
   const Volume held_rows = MostRows(tables, Placement::kSplit, whole, ranks, true);
   asked = MostRows(tables, Placement::kSplit, limits.share, 1, false) +
-          MostBags(tables, limits.share, has_weights, false);
+          MostBags(tables, routes, limits.share, has_weights, false);
   received = held_rows + held_bags;
 
   const BatchCapacity twice_a_share{static_cast<int>(CeilDiv<uint64_t>(2 * whole.examples, ranks)),
@@ -71,7 +76,7 @@ RequestLimits::RequestLimits(const EmbeddingTables& tables, const BatchLimits& l
                     std::min(held_rows.floats, std::max(usual.floats, ranks * widest))};
   // A cache fetches a whole batch at once.
   round = (tables.has_caches() ? held_rows : rows) + held_bags;
-  // Any two rounds in a row overflow one of the two limits. Whole tables add as much to both sides.
+  // Any two rounds in a row overflow one of the two limits. Bags add as much to both sides.
   if (rows.keys > 0) {
     rounds +=
         static_cast<int>(2 * (CeilDiv(held_rows.keys, rows.keys) + CeilDiv(held_rows.floats, rows.floats)));

@@ -26,10 +26,11 @@ struct Volume {
 struct RequestLimits {
   RequestLimits(const EmbeddingTables& tables, const BatchLimits& limits);
 
-  std::vector<Route> routes;  // For each table.
-  bool has_weights = false;   // Whether any sends them.
+  std::vector<Route> routes;        // For each table.
+  bool has_weights = false;         // Whether any sends them.
+  bool are_replies_aligned = true;  // Whether all are whole quads.
 
-  Volume asked;     // Of split and whole tables.
+  Volume asked;     // Of the tables that are not replicated.
   Volume received;  // For those that this rank holds.
   // What is served at a time. Requests that crowd on one rank, beyond twice its share, take several rounds.
   Volume round;

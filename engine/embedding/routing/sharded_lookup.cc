@@ -27,6 +27,19 @@ void Replay(Backend& backend, const RowRules& rules, std::unique_ptr<Recording>&
                                      : backend.LaunchTogether(Stream::kCompute, recording, key, work);
 }
 
+// In bf16 the replies travel in rounded copies of their arrays. Otherwise those are empty, and nothing is
+// done.
+template <typename From, typename To>
+void Convert(Backend& backend, std::span<From> from, std::span<To> to, uint32_t count) {
+  const auto columns = static_cast<int>(count);
+  if (!from.empty() && !to.empty())
+    backend.Convert(Matrix<From>{from.data(), 1, columns}, Matrix<To>{to.data(), 1, columns});
+}
+std::span<std::byte> OnWire(std::span<float> exact, std::span<Bf16> rounded, size_t first, size_t count) {
+  return rounded.empty() ? std::as_writable_bytes(exact.subspan(first, count))
+                         : std::as_writable_bytes(rounded.subspan(first, count));
+}
+
 class ShardedLookup final : public Lookup {
  public:
   ShardedLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits)
@@ -39,6 +52,10 @@ class ShardedLookup final : public Lookup {
     staged_floats_ = limits_.asked.floats + limits_.replicas_used.floats + 1;
     plan.OnDevice(kExchangePurpose, staged_floats_, staged_);
     plan.OnDevice(kExchangePurpose, limits_.round.floats + 1, replies_);
+    if (tables.spec().is_bf16 && plan.device() != DeviceKind::kCpu) {
+      plan.OnDevice(kExchangePurpose, limits_.asked.floats + 1, rounded_staged_);
+      plan.OnDevice(kExchangePurpose, limits_.round.floats + 1, rounded_replies_);
+    }
     plan.OnBoth(kExchangePurpose, tables.tables().size(), served_tables_);
     const uint64_t own_keys = limits.share.Keys(limits.format);
     const uint64_t summed = tables.use() == Use::kTraining
@@ -63,6 +80,7 @@ class ShardedLookup final : public Lookup {
       table.mean = false;                   // The asker divides.
       table.feature = static_cast<int>(t);  // The requests of all its features come as one list.
       table.is_shared = false;
+      table.is_aligned = table.layout.is_padded && limits_.are_replies_aligned;
     }
     served_tables_.Upload(backend, Stream::kCompute, served_tables_.host.size());
     return absl::OkStatus();
@@ -117,11 +135,13 @@ class ShardedLookup final : public Lookup {
       if (round < slot.inbox.rounds()) {
         TESSERA_RETURN_IF_ERROR(SwitchToRound(worker, slot, round));
         Gather(worker.backend, slot.round, replies_.data());
+        Convert(worker.backend, replies_, rounded_replies_, ServedFloats(slot, round));
       }
       worker.devices.Exchange(ServedReplies(slot, round), StagedReplies(batch, round));
       if (round == 0) Gather(worker.backend, slot.replicas, staged_.data());
       TESSERA_RETURN_IF_ERROR(worker.devices.Join());
     }
+    Convert(worker.backend, rounded_staged_, staged_, router_.FirstFloat(batch, ranks_));
     if (batch.examples() > 0) worker.backend.Pool(StagedTables(slot).ByFeature(), batch.keys(), op);
     return absl::OkStatus();
   }
@@ -136,6 +156,7 @@ class ShardedLookup final : public Lookup {
       backend.UpdateRows(StagedTables(slot), kSumming, batch.keys(), slot.routing.groups, gradients,
                          scratch_.update.data());
     });
+    Convert(backend, staged_, rounded_staged_, router_.FirstFloat(batch, ranks_));
     worker.devices.AllReduce(replicas);
     // Backwards, since the last round is still loaded.
     for (int round = slot.rounds - 1; round >= 0; --round) {
@@ -143,6 +164,7 @@ class ShardedLookup final : public Lookup {
       TESSERA_RETURN_IF_ERROR(worker.devices.Join());
       if (round >= slot.inbox.rounds()) continue;
       TESSERA_RETURN_IF_ERROR(SwitchToRound(worker, slot, round));
+      Convert(backend, rounded_replies_, replies_, ServedFloats(slot, round));
       Apply(backend, slot.round, rules, replies_.data());
     }
     Apply(backend, slot.replicas, rules, staged_.data());
@@ -267,23 +289,29 @@ class ShardedLookup final : public Lookup {
     TableSet tables = tables_.device_view();
     tables.tables = tables.sparse_features = served_tables_.device.data();
     tables.feature_count = tables.count;
+    tables.width_classes = WidthClassesOf(served_tables_.host);
     return tables;
   }
 
+  uint32_t ServedFloats(const Slot& slot, int round) const {
+    uint32_t floats = 0;
+    for (int asker = 0; asker < ranks_; ++asker) floats += slot.inbox.reply_sizes(asker)[round];
+    return floats;
+  }
   // A round's replies where this rank gathers them, and where it pools them from.
   std::vector<Message> ServedReplies(const Slot& slot, int round) const {
     size_t first = 0;
     return ForEachRank([&](int asker) {
       const uint32_t floats = slot.inbox.reply_sizes(asker)[round];
-      return replies_.subspan(std::exchange(first, first + floats), floats);
+      return OnWire(replies_, rounded_replies_, std::exchange(first, first + floats), floats);
     });
   }
   std::vector<Message> StagedReplies(const Batch& batch, int round) const {
     return ForEachRank([&](int owner) {
       const std::span<uint32_t> sizes = Expected(slots_[batch.slot()], owner);
-      return staged_.subspan(
-          std::accumulate(sizes.begin(), sizes.begin() + round, router_.FirstFloat(batch, owner)),
-          sizes[round]);
+      return OnWire(staged_, rounded_staged_,
+                    std::accumulate(sizes.begin(), sizes.begin() + round, router_.FirstFloat(batch, owner)),
+                    sizes[round]);
     });
   }
   std::span<float> StagedReplicas(const Batch& batch) const {
@@ -299,6 +327,8 @@ class ShardedLookup final : public Lookup {
   uint64_t staged_floats_ = 0;
   std::span<float> staged_;   // The replies to this rank's requests, and then their gradients.
   std::span<float> replies_;  // This rank's replies of one round, and then their gradients.
+  std::span<Bf16> rounded_staged_;
+  std::span<Bf16> rounded_replies_;
   Mirrored<Table> served_tables_;
   SparseScratch scratch_;
 };

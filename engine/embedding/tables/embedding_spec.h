@@ -45,6 +45,7 @@ struct EmbeddingSpec {
   // Only the embedding's may be row-wise.
   OptimizerSpec wide_optimizer;
   OptimizerSpec embedding_optimizer;
+  bool is_bf16 = false;  // On GPUs: the layers, and the embeddings that travel.
 };
 
 }  // namespace tessera::engine

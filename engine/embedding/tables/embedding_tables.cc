@@ -15,24 +15,35 @@ int RowFloats(const EmbeddingSpec& spec, const TableSpec& table, Use use) {
          StateFloats(spec.wide_optimizer.rule.kind, wide);
 }
 
-std::vector<Table> TableShapes(const EmbeddingSpec& spec, Use use) {
+RowLayout LayoutOf(const EmbeddingSpec& spec, const TableSpec& table, Use use, DeviceKind device) {
+  const Table shape{.dim = table.dim, .wide = table.wide ? 1 : 0, .is_half = spec.features.has_half_rows};
+  const int state = use == Use::kScoring ? 0 : StateFloats(spec.embedding_optimizer.rule.kind, table.dim);
+  const RowLayout packed = RowLayout::Packed(shape.WeightFloats(), state, RowFloats(spec, table, use));
+  return device == DeviceKind::kCpu ? packed : packed.OnGpu(table.dim, shape.EmbeddingFloats());
+}
+
+std::vector<Table> TableShapes(const EmbeddingSpec& spec, Use use, DeviceKind device) {
   const InputLayout input(spec.features);
   std::vector<Table> shapes;
   shapes.reserve(spec.features.tables.size());
   for (const TableSpec& table : spec.features.tables) {
+    const RowLayout layout = LayoutOf(spec, table, use, device);
     shapes.push_back({.seed = KeyedRandom(spec.seed, table.seed),
                       .initial_range = spec.embedding_init_range,
                       .dim = table.dim,
                       .wide = table.wide ? 1 : 0,
                       .row_floats = RowFloats(spec, table, use),
+                      .layout = layout,
                       .is_half = spec.features.has_half_rows,
-                      .is_shared = table.sparse_features > 1});
+                      .is_shared = table.sparse_features > 1,
+                      .is_aligned = layout.is_padded});
   }
   for (int feature = spec.features.SparseFeatureCount() - 1; feature >= 0; --feature) {
     Table& shape = shapes[spec.features.SparseFeatureAt(feature).table];
     shape.feature = feature;
     shape.input_column = input.feature_columns[feature];
     shape.mean = spec.features.SparseFeatureAt(feature).mean;
+    shape.is_aligned &= shape.input_column % kQuadFloats == 0;
   }
   return shapes;
 }
@@ -54,7 +65,8 @@ std::vector<Table> SparseFeaturesOf(const FeatureSchema& features, std::span<con
 EmbeddingTables::EmbeddingTables(MemoryPlan& plan, const EmbeddingSpec& spec, TableLayout layout)
     : spec_(spec),
       layout_(std::move(layout)),
-      tables_(TableShapes(spec, layout_.use)),
+      tables_(TableShapes(spec, layout_.use, plan.device())),
+      width_classes_(WidthClassesOf(tables_)),
       cache_of_(spec.features.tables.size()) {
   std::vector<bool> is_exact;
   for (const TableSpec& table : spec.features.tables) {
@@ -88,7 +100,7 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
   };
   for (const CacheShape& shape : layout_.caches) {
     const uint64_t slots = plan.device() == DeviceKind::kCpu ? shape.host_slots : shape.device_slots;
-    const uint64_t first_value = take_rows(slots, shape.row_floats);
+    const uint64_t first_value = take_rows(slots, shape.layout.pitch);
     const uint64_t first_entry =
         std::exchange(entries, entries + (has_half_rows() ? RoundUp<uint64_t>(slots, 32) : 0));
     for (const CacheShape::Member& member : shape.members) {
@@ -102,7 +114,7 @@ void EmbeddingTables::PlanRows(MemoryPlan& plan) {
     table.first_id = std::exchange(total_ids_, total_ids_ + table.KeyLimit());
     if (cache_of_[t] != nullptr) continue;
     table.first_entry = std::exchange(entries, entries + RoundUp<uint64_t>(table.key_count, 32));
-    table.first_value = take_rows(capacity(t), table.row_floats);
+    table.first_value = take_rows(capacity(t), table.layout.pitch);
   }
 
   constexpr MemoryPlan::Purpose kTraining{
@@ -164,7 +176,8 @@ TableSet EmbeddingTables::device_view() const {
           values_.data(),
           changed_.data(),
           feature_descriptors_.device.data(),
-          static_cast<int>(sparse_features_.size())};
+          static_cast<int>(sparse_features_.size()),
+          width_classes_};
 }
 
 TableSet EmbeddingTables::host_view() const {
@@ -174,8 +187,8 @@ TableSet EmbeddingTables::host_view() const {
           .feature_count = static_cast<int>(sparse_features_.size())};
 }
 
-uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity) {
-  return capacity * row_floats * sizeof(float) + keys * sizeof(uint32_t);
+uint64_t TableBytes(int pitch, uint64_t keys, uint64_t capacity) {
+  return capacity * pitch * sizeof(float) + keys * sizeof(uint32_t);
 }
 
 }  // namespace tessera::engine

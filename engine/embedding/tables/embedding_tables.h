@@ -66,6 +66,7 @@ class EmbeddingTables {
   const EmbeddingSpec& spec_;
   const TableLayout layout_;
   std::vector<Table> tables_;
+  uint32_t width_classes_;
   std::vector<Table> sparse_features_;
   int min_dim_ = kMaxEmbeddingDim;
   int max_dim_ = 0;
@@ -82,14 +83,15 @@ class EmbeddingTables {
   std::map<int, KeyMap> key_maps_;
 };
 
-// Floats in a row of `table`.
+// Floats in a packed row of `table`.
 int RowFloats(const EmbeddingSpec& spec, const TableSpec& table, Use use);
+RowLayout LayoutOf(const EmbeddingSpec& spec, const TableSpec& table, Use use, DeviceKind device);
 
 // All that describes the tables but where their rows lie.
-std::vector<Table> TableShapes(const EmbeddingSpec& spec, Use use);
+std::vector<Table> TableShapes(const EmbeddingSpec& spec, Use use, DeviceKind device = DeviceKind::kCpu);
 // TableSet::sparse_features for `tables`.
 std::vector<Table> SparseFeaturesOf(const FeatureSchema& features, std::span<const Table> tables);
 // Of the rows and the directory of a table of `keys` with room for `capacity` rows.
-uint64_t TableBytes(int row_floats, uint64_t keys, uint64_t capacity);
+uint64_t TableBytes(int pitch, uint64_t keys, uint64_t capacity);
 
 }  // namespace tessera::engine

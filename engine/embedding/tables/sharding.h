@@ -58,7 +58,7 @@ struct Sharding {
   KeyShare ShareOf(size_t table, const TableSpec& spec) const {
     const uint64_t rows = KeyRange(spec);
     const TablePlacement& placement = tables[table];
-    if (placement.kind == Placement::kSplit) {
+    if (placement.splits_rows()) {
       return {static_cast<uint32_t>((rank + ranks - placement.owner) % ranks), static_cast<uint32_t>(ranks),
               static_cast<uint32_t>(CeilDiv<uint64_t>(rows, ranks))};
     }

@@ -1,6 +1,7 @@
 #include "engine/embedding/tiers/cache_shape.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 namespace tessera::engine {
@@ -44,7 +45,7 @@ bool IsCached(const CacheCandidate& table, const BatchCapacity& batch, uint64_t 
               const TierChoice& choice) {
   if (table.is_exact) return true;
   const double least_bytes =
-      static_cast<double>(unfinished * batch.examples * table.row_floats * sizeof(float)) *
+      static_cast<double>(unfinished * batch.examples * table.layout.pitch * sizeof(float)) *
       std::max(1.0, table.ids_per_row);
   return choice.caches_large_tables && !table.is_replicated &&
          static_cast<double>(table.resident_bytes) > 2 * least_bytes;
@@ -61,17 +62,20 @@ uint64_t CacheShape::most_rows() const {
 std::vector<CacheShape> ShapeCaches(std::span<const CacheCandidate> candidates, const BatchCapacity& batch,
                                     DeviceKind device, Use use, const TierChoice& choice) {
   const uint64_t unfinished = UnfinishedBatches(device);
-  std::map<int, std::vector<CacheShape::Member>> by_size;
+  std::map<std::array<int, 4>, std::vector<CacheShape::Member>> by_layout;
   for (int t = 0; t < std::ssize(candidates); ++t) {
-    if (IsCached(candidates[t], batch, unfinished, choice)) {
-      by_size[candidates[t].row_floats].push_back({t, candidates[t].most_rows});
-    }
+    const CacheCandidate& table = candidates[t];
+    if (!IsCached(table, batch, unfinished, choice)) continue;
+    const RowLayout padded = table.layout.is_padded ? table.layout : RowLayout();
+    by_layout[{table.row_floats, padded.pitch, padded.weight_floats, padded.state_floats}].push_back(
+        {t, table.most_rows});
   }
 
   std::vector<CacheShape> shapes;
   std::vector<Want> front;
-  for (const auto& [row_floats, members] : by_size) {
-    CacheShape& shape = shapes.emplace_back(members, row_floats);
+  for (const auto& [key, members] : by_layout) {
+    const CacheCandidate& first = candidates[members.front().table];
+    CacheShape& shape = shapes.emplace_back(members, first.row_floats, first.layout);
     bool has_bags = false;
     bool has_exact = false;
     double likely = 0;
@@ -85,7 +89,8 @@ std::vector<CacheShape> ShapeCaches(std::span<const CacheCandidate> candidates, 
     shape.batch_keys += has_bags ? batch.bag_keys : 0;
     // Each new key of an exact table may also free the slot of the one that it evicts.
     const uint64_t least = unfinished * shape.batch_keys * (has_exact ? 2 : 1);
-    front.push_back({least, static_cast<uint64_t>(likely) + 1, least + shape.most_rows(), shape.row_bytes()});
+    front.push_back({least, static_cast<uint64_t>(likely) + 1, least + shape.most_rows(),
+                     shape.layout.pitch * sizeof(float)});
   }
 
   std::vector<Want> host = front;
@@ -97,6 +102,7 @@ std::vector<CacheShape> ShapeCaches(std::span<const CacheCandidate> candidates, 
       // Rows pass through on their way up, and on their way down.
       host[i].least = left_out > 0 || use == Use::kScoring ? 2 * front[i].least + shapes[i].batch_keys : 0;
       host[i].all = host[i].least + left_out;
+      host[i].row_bytes = shapes[i].row_bytes();
     }
   }
   const std::vector<uint64_t> slots = ShareOut(host, choice.host);

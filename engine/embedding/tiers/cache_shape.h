@@ -10,7 +10,7 @@
 
 namespace tessera::engine {
 
-// One cache, for all cached tables whose rows have one size. The step's tier is the GPU's, or on a CPU the
+// One cache, for all cached tables whose rows have one layout. The step's tier is the GPU's, or on a CPU the
 // host's.
 struct CacheShape {
   struct Member {
@@ -20,6 +20,7 @@ struct CacheShape {
 
   std::vector<Member> members;
   int row_floats = 0;
+  RowLayout layout;         // In the step's tier.
   uint64_t batch_keys = 0;  // At most.
   uint64_t device_slots = 0;
   uint64_t host_slots = 0;
@@ -32,6 +33,7 @@ struct CacheShape {
 // A rank's share of a table, as far as it matters here.
 struct CacheCandidate {
   int row_floats = 0;
+  RowLayout layout;             // In the step's tier.
   uint64_t resident_bytes = 0;  // If it is not cached.
   uint64_t most_rows = 0;
   double likely_rows = 0;

@@ -104,7 +104,8 @@ RowCache::Location RowCache::LocationOf(Place place) const {
 
 void RowCache::Copy(Backend& backend, const float* from, Order<RowCopies::Move>& order, float* to) const {
   const std::span<const RowCopies::Move> moves = order.Upload(backend);
-  backend.CopyRows({from, to, shape_.row_floats, moves.data(), static_cast<uint32_t>(moves.size())});
+  backend.CopyRows({from, to, to == device_rows_, shape_.row_floats, shape_.layout, moves.data(),
+                    static_cast<uint32_t>(moves.size())});
 }
 
 // Settles the keys whose rows the step can reach, and lists the others by row. Holds on to every row that is

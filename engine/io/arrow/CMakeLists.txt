@@ -1,6 +1,6 @@
 if(TESSERA_HAS_ARROW)
   add_library(tessera_arrow MODULE
-    ../../base/printable.cc
+    ../../base/printable.cc ../../base/utf8.cc
     ../../base/text.cc
     ../local_file.cc
     ../typed_cell.cc
