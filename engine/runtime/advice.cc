@@ -45,8 +45,9 @@ TableOutlook OutlookOf(const TableSpec& table, const DataProfile& data) {
 }
 
 // Sizes the feature as the settings would leave it. Nothing if they do not suit it.
-std::optional<EncodingAdvice::Option> TryOption(const ResolvedJob& resolved, const std::string& feature,
-                                                const std::string& name, const Settings& settings) {
+std::optional<EncodingAdvice::Option> TryOption(const ResolvedJob& resolved, DeviceKind device,
+                                                const std::string& feature, const std::string& name,
+                                                const Settings& settings) {
   pb::Job job = resolved.job;
   EncodingAdvice::Option option{name};
   for (const auto& [path, value] : settings) {
@@ -62,14 +63,15 @@ std::optional<EncodingAdvice::Option> TryOption(const ResolvedJob& resolved, con
   for (const TableSpec& table : spec->features.tables) {
     if (table.feature != feature) continue;
     option.parameters += table.rows * (table.dim + (table.wide ? 1 : 0));
-    option.bytes += TableBytes(RowFloats(*spec, table, Use::kTraining), table.rows, table.rows);
+    option.bytes += TableBytes(LayoutOf(*spec, table, Use::kTraining, device).pitch, table.rows, table.rows);
     constexpr uint64_t kBytesPerExactKey = 48;  // In the key map and the cache.
     option.bytes += table.is_exact() ? kBytesPerExactKey * table.rows : 0;
   }
   return option;
 }
 
-std::vector<EncodingAdvice::Option> OptionsFor(const ResolvedJob& resolved, const PlannedTable& table) {
+std::vector<EncodingAdvice::Option> OptionsFor(const ResolvedJob& resolved, DeviceKind device,
+                                               const PlannedTable& table) {
   const std::string& feature = table.spec.feature;
   std::string path = "columns." + feature + ".";
   for (int i = 0; i < resolved.job.crosses_size(); ++i) {
@@ -110,7 +112,7 @@ std::vector<EncodingAdvice::Option> OptionsFor(const ResolvedJob& resolved, cons
       }
     }
     if (!of_members.empty()) settings = of_members;
-    const std::optional<EncodingAdvice::Option> option = TryOption(resolved, feature, name, settings);
+    const std::optional<EncodingAdvice::Option> option = TryOption(resolved, device, feature, name, settings);
     if (option && option->bytes < table.bytes / 2) options.push_back(*option);
   }
   return options;
@@ -152,7 +154,7 @@ void AdviseOnTables(const ResolvedJob& resolved, PlanReport& plan) {
                          "once or never",
                          Quote(table->spec.name), FormatCount(table->spec.rows), FormatBytes(table->bytes),
                          FormatCount(std::llround(IdsOf(table->spec, data)))),
-         OptionsFor(resolved, *table)});
+         OptionsFor(resolved, plan.gpu.planned > 0 ? DeviceKind::kCuda : DeviceKind::kCpu, *table)});
   }
   if (oversized.size() > kMostAdvised) {
     absl::StrAppendFormat(&plan.advice.back().warning, ", as in %d more tables",

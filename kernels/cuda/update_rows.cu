@@ -272,7 +272,7 @@ struct RowUpdate {
       for (int quad = 0; Class::kQuads > 1 && quad < Class::kQuads; ++quad)
         Parked(quad) = gradient.quads[quad];
       if (!IsPlain || needs_length()) {
-        const float more = Complete(pass, RowOf(owner), gradient.quads[0]);
+        const float more = has_row ? Complete(pass, RowOf(owner), gradient.quads[0]) : 0;
         if (first <= 0) squares += more;
         if (first == 0 && needs_length()) squares = Class::Sum(squares);
       }

@@ -34,16 +34,25 @@ Volume MostBags(const EmbeddingTables& tables, const std::vector<Route>& routes,
   const uint64_t examples = batch.examples;
   Volume volume;
   bool has_bags = false;
+  uint64_t part_floats = 0;
+  uint64_t widest_part = 0;
   for (int t = 0; t < std::ssize(routes); ++t) {
     const Table& table = tables.tables()[t];
     if (!routes[t].sends_bags() || (held && table.key_count == 0)) continue;
     const uint64_t keys = t < features.single_tables ? examples : 0;
     has_bags |= keys == 0;
     uint64_t requests = examples * features.tables[t].sparse_features;
-    if (keys == 0 && !held && !routes[t].is_whole())
-      requests = std::min(requests * tables.sharding().ranks, batch.bag_keys);
-    volume = volume + Volume{keys, requests * ReplyFloats(table), keys + requests};
+    if (keys > 0 || held || routes[t].is_whole()) {
+      volume = volume + Volume{keys, requests * ReplyFloats(table), keys + requests};
+      continue;
+    }
+    requests = std::min(requests * tables.sharding().ranks, batch.bag_keys);
+    volume.words += requests;
+    part_floats += requests * ReplyFloats(table);
+    widest_part = std::max<uint64_t>(widest_part, ReplyFloats(table));
   }
+  volume.floats +=
+      std::min(part_floats, batch.bag_keys * widest_part);  // The bags share one allowance of keys.
   return has_bags ? volume + Volume{batch.bag_keys, 0, (has_weights ? 2 : 1) * batch.bag_keys} : volume;
 }
 
