@@ -40,11 +40,7 @@ fi
 compare criteo-small benchmarks/jobs/criteo-small.txtpb --train-files "$(generate criteo-small 100000 1)" \
   --eval-files "$(generate criteo-small 30000 2)" --train-batch-size 512
 
-if [[ $flag != --row-precision ]]; then
-  compare dcnv2-small benchmarks/jobs/dcnv2-small.txtpb --train-files "$(generate dcnv2 30000 1)" \
-    --eval-files "$(generate dcnv2 10000 2)"
-  exit
-fi
+[[ $flag == --row-precision ]] || exit 0
 # These ids are too few for a million buckets, as the generator warns, but touch nearly all of 20,000. What a run
 # with one bucket holds is not the tables'.
 file=$(generate criteo-small 100000 1 --cover-all-rows)

@@ -80,8 +80,9 @@ __global__ void SumColumnsKernel(Matrix<T> values, Matrix<const T> gate, float s
   float4 sum{};
 #pragma unroll 4
   for (int row = share * share_rows + warp; row < end; row += kBlockWarps) {
-    float4 v = Load(values.Row(row) + column);
-    if constexpr (HasGate) Store(v = Gated(v, Load(gate.Row(row) + column), slope), values.Row(row) + column);
+    const float4 own = Load(values.Row(row) + column);
+    const float4 v = HasGate ? Gated(own, Load(gate.Row(row) + column), slope) : own;
+    if constexpr (HasGate) Store(v, values.Row(row) + column);
     sum = sum + v;
   }
   warp_sums[warp][lane] = sum;

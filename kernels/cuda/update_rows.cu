@@ -165,6 +165,7 @@ struct RowUpdate {
   __device__ void MoveScalars(const Move& move) const {
     if (table.wide == 0 && !is_rowwise()) return;
     float* row = RowOf(WarpLane());
+    // NOLINTNEXTLINE(misc-const-correctness): one of the two moves writes it.
     RowScalars& scalars = OfWarp<RowNotes>()[WarpLane()].scalars;
     if (table.layout.is_padded)
       return move(scalars, *reinterpret_cast<RowScalars*>(WideState(table, row) - 1));
@@ -197,9 +198,9 @@ struct RowUpdate {
     ForEachGradient(pass, only, [&](int quad, Quad& gradient) {
       const Quad weights = IsPlain ? Quad{} : LoadWeights(pass, row, quad);
       pass.ForEachColumn(quad, [&](int j) {
-        float& value = gradient.at[j];
-        if constexpr (!IsPlain) value = PenalizedGradient(rules.embedding, value, weights.at[j]);
-        squares += value * value;
+        if constexpr (!IsPlain)
+          gradient.at[j] = PenalizedGradient(rules.embedding, gradient.at[j], weights.at[j]);
+        squares += gradient.at[j] * gradient.at[j];
       });
     });
     return squares;
@@ -248,9 +249,9 @@ struct RowUpdate {
   }
 
   __device__ void UpdateEmbedding(int item, int end) const {
+    // The row travels while its gradients are summed.
     constexpr int kLineFloats = 32;
-    if (item < end &&
-        Class::Lane() * kLineFloats < table.layout.pitch)  // The row travels while its gradients are summed.
+    if (item < end && Class::Lane() * kLineFloats < table.layout.pitch)
       asm volatile("prefetch.global.L2 [%0];" ::"l"(RowOf(item) + Class::Lane() * kLineFloats));
 
     // If the gradient's length is needed, a row of several passes first has all but the first measured.

@@ -33,6 +33,20 @@ struct alignas(16) Quad {
   float at[kQuadFloats];  // NOLINT(modernize-avoid-c-arrays): std::array is host-only.
 };
 
+// In global memory. The compiler may split a plain access into four.
+__device__ inline Quad LoadQuad(const float* from) {
+  Quad quad;
+  asm volatile("ld.global.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(quad.at[0]), "=f"(quad.at[1]), "=f"(quad.at[2]), "=f"(quad.at[3])
+               : "l"(from));
+  return quad;
+}
+__device__ inline void StoreQuad(const Quad& quad, float* to) {
+  asm volatile("st.global.v4.f32 [%4], {%0, %1, %2, %3};" ::"f"(quad.at[0]), "f"(quad.at[1]), "f"(quad.at[2]),
+               "f"(quad.at[3]), "l"(to)
+               : "memory");
+}
+
 // Teams of `Lanes`, each lane with `Quads` of an embedding at a time. In an aligned table a quad is four
 // neighbouring columns. Otherwise neighbouring lanes have neighbouring columns. Even wide aligned rows have
 // only eight lanes, which fill a cache line: the warp then has four rows in flight, and they share its
@@ -87,14 +101,10 @@ struct WidthClass {
       }
     }
 
-    // These four require that it has the quad. The compiler may split a plain access of one, but not an
-    // intrinsic's.
+    // These four require that it has the quad.
     __device__ Quad Load(const float* embedding, int quad) const {
       const float* own = embedding + column;
-      if constexpr (IsAligned) {
-        const float4 all = __ldca(reinterpret_cast<const float4*>(own + Offset(quad, 0)));
-        return {{all.x, all.y, all.z, all.w}};
-      }
+      if constexpr (IsAligned) return LoadQuad(own + Offset(quad, 0));
       Quad values{};
       ForEachColumn(quad, [&](int j) { values.at[j] = own[Offset(quad, j)]; });
       return values;
@@ -112,8 +122,7 @@ struct WidthClass {
     __device__ void Store(const Quad& values, float* embedding, int quad) const {
       float* own = embedding + column;
       if constexpr (IsAligned) {
-        __stwb(reinterpret_cast<float4*>(own + Offset(quad, 0)),
-               float4{values.at[0], values.at[1], values.at[2], values.at[3]});
+        StoreQuad(values, own + Offset(quad, 0));
       } else {
         ForEachColumn(quad, [&](int j) { own[Offset(quad, j)] = values.at[j]; });
       }

@@ -11,7 +11,7 @@ std::vector<Flag> OwnFlags() {
   return {
     {"JOB", "FILE", Arity::kOne, kJobCommands, "Job", "A job in protobuf text format or JSON. Flags override it"},
     {"DIR", "DIR", Arity::kRequired, kStatus, "Job", "The job directory"},
-    {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, onehot4000-expanded, multihot, ip-octets or ip20m"},
+    {"WORKLOAD", "NAME", Arity::kRequired, kGenerate, "Data", "criteo, criteo-small, criteo-wide, clicks1400, onehot4000, onehot4000-expanded, multihot, ip-octets, ip20m or dcnv2"},
     {"--config", "FILE", Arity::kRequired, kTune, "Search", "What to search, in Vertex AI's or Cloud ML's YAML. --host-memory and --device-memory limit all trials together"},
     {"--launcher", "COMMAND", Arity::kOne, kTune, "Search", "Starts each trial, such as 'mpirun -n 2 --host a,b' [none]"},
     {"--rows", "N", Arity::kRequired, kGenerate, "Data", "Rows to write"},
