@@ -13,7 +13,7 @@ namespace tessera::cuda {
 namespace {
 
 constexpr int kLevelBits = 5;
-static_assert(1 << kLevelBits == kUsesPerPartialSum);
+static_assert(1 << kLevelBits == kUsesPerPartialSum && kUsesPerPartialSum == kWarp);
 constexpr int kAnyLevel = 30;
 
 struct Operands {
@@ -35,9 +35,12 @@ struct Operands {
 // The gradients of one table's uses.
 class Gradients {
  public:
-  __device__ Gradients(const Operands& op, const Table& table)
+  // `examples` are KeyGroups::examples from `first_use` on.
+  __device__ Gradients(const Operands& op, const Table& table, const uint32_t* examples, uint32_t first_use)
       : op_(op),
         table_(table),
+        examples_(examples),
+        first_use_(first_use),
         columns_(op.gradients.input.data + table.input_column),
         has_wide_(table.wide != 0),
         is_simple_(op.batch.weights == nullptr && !table.is_shared && !table.mean) {}
@@ -77,7 +80,7 @@ class Gradients {
   }
 
   __device__ Term OfUse(uint32_t use) const {
-    uint32_t example = op_.groups.examples[use];
+    uint32_t example = examples_[use - first_use_];
     Term term{columns_, 1};
     if (!is_simple_) {
       const int feature = table_.is_shared ? op_.tables.FeatureOf(example) : table_.feature;
@@ -97,6 +100,8 @@ class Gradients {
 
   const Operands& op_;
   const Table& table_;
+  const uint32_t* examples_;
+  uint32_t first_use_;
   const float* columns_;
   bool has_wide_;
   bool is_simple_;
@@ -117,12 +122,20 @@ __global__ void __launch_bounds__(kBlockThreads, kTableBlocks) PartialSumKernel(
   if (WarpLane() < Class::kTeams && chunk < op.batch.key_count >> level)
     own = op.groups.chunks[chunk << (level - kLevelBits)];
   own.end = own.begin + ((own.end - own.begin) >> level != 0 ? 1U << level : 0);
-  if (LanesWith(own.begin < own.end) == 0) return;
+  const unsigned whole = LanesWith(own.begin < own.end && Class::Takes(op.tables, own.table));
+  if (whole == 0) return;
   OfWarp<RowUses>()[WarpLane()] = own;
+  // A team would load a chunk's examples a few at a time, and wait for each.
+  uint32_t* const examples = OfWarp<uint32_t, Class::kTeams * kWarp>();
+  const auto first_use = static_cast<uint32_t>(WarpIndex() * Class::kTeams * kWarp);
+  for (unsigned left = level == kLevelBits ? whole : 0; left != 0; left &= left - 1) {
+    const int use = FirstLane(left) * kWarp + WarpLane();
+    examples[use] = op.groups.examples[first_use + use];
+  }
   ForEachTable<Class>(op.tables, own.table, [&](const Table& table, uint32_t /*number*/, Items items) {
     const Bag uses = UsesOf(items.first + Class::TeamInWarp(), items.end);
     Class::ForEachPass(table.dim, [&](auto pass) {
-      const auto sum = Gradients(op, table).Sum<Class>(pass, uses, level - kLevelBits);
+      const auto sum = Gradients(op, table, examples, first_use).Sum<Class>(pass, uses, level - kLevelBits);
       if (uses.begin == uses.end) return;
       float* partial = op.PartialSum(uses.begin, level);
       sum.Store(partial);
@@ -263,7 +276,8 @@ struct RowUpdate {
 #pragma unroll 1
     do {
       const auto pass = Class::PassFrom(abs(first), table.dim);
-      TermSum<Class> gradient = Gradients(op, table).Sum<Class>(pass, UsesOf(item, end), kAnyLevel);
+      TermSum<Class> gradient =
+          Gradients(op, table, op.groups.examples, 0).Sum<Class>(pass, UsesOf(item, end), kAnyLevel);
       const bool has_row = item < end;
       const int owner = min(item, end - 1);
       RowNotes& notes = OfWarp<RowNotes>()[owner];
