@@ -4,6 +4,7 @@ add_library(tessera_kernels STATIC
   cpu/interactions.cc
   cpu/layers.cc
   cpu/matmul.cc
+  cpu/metrics.cc
   cpu/pool.cc
   cpu/route_keys.cc
   cpu/sort_uses.cc
@@ -18,7 +19,7 @@ add_library(tessera_kernels STATIC
 set_source_files_properties(cpu/group_keys.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 target_link_libraries(tessera_kernels
   PUBLIC tessera_options absl::status absl::statusor absl::strings absl::str_format hwy::hwy Threads::Threads
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE hwy::hwy_contrib ${CMAKE_DL_LIBS})
 
 if(TESSERA_HAS_CUDA)
   add_library(tessera_cuda_probe MODULE cuda/probe.cc)
@@ -32,6 +33,7 @@ if(TESSERA_HAS_CUDA)
     cuda/interactions.cu
     cuda/layers.cu
     cuda/memory_meter.cc
+    cuda/metrics.cu
     cuda/pair_dots.cu
     cuda/pinned_memory.cc
     cuda/product_check.cu

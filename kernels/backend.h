@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/dense_operands.h"
 #include "kernels/interaction_operands.h"
+#include "kernels/metric_operands.h"
 #include "kernels/routing_operands.h"
 #include "kernels/scratch_sizes.h"
 #include "kernels/sparse_operands.h"
@@ -177,6 +178,11 @@ class Backend {
   virtual void Loss(const LossOperands& op) = 0;
   // `rule` is not row-wise.
   virtual void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) = 0;
+
+  virtual void Tally(const ScoredExamples& op, BatchTotals* totals) = 0;
+  virtual void ListScores(const ScoreListing& op) = 0;
+  // On a GPU, `scratch` has GroupingScratchWords() for the points.
+  virtual void MergeScores(const ScoreMerge& op, std::span<uint64_t> scratch) = 0;
 };
 
 }  // namespace tessera

@@ -44,6 +44,7 @@ Batch::Batch(MemoryPlan& plan, const RowFormat& format, BatchCapacity capacity, 
     plan.OnBoth(kBatchesPurpose, examples, *buffer);
   }
   plan.OnBoth(kBatchesPurpose, examples * classes_, probabilities_);
+  plan.OnBoth(kBatchesPurpose, 1, totals_);
   plan.OnHost(kBatchesPurpose, examples, origins_);
   plan.OnHost(kBatchesPurpose, capacity.note_bytes, notes_);
 }
@@ -153,6 +154,17 @@ void Batch::Attach(LossOperands& op) const {
   op.predictions = predictions_.device.data();
   op.probabilities = probabilities_.device.data();
   op.losses = losses_.device.data();
+}
+
+ScoredExamples Batch::Scored(LossKind kind) const {
+  return {kind,
+          end_.example,
+          labels_.device.data(),
+          weights_.device.data(),
+          predictions_.device.data(),
+          losses_.device.data(),
+          prediction_limits_.first,
+          prediction_limits_.second};
 }
 
 void Batch::DownloadResults(Backend& backend) const {

@@ -109,11 +109,16 @@ class Batch {
   // Set the batch's parts of `op`.
   void Attach(Routing& op) const;
   void Attach(LossOperands& op) const;
-  // Queues the copies of the results to the host, on the compute stream.
+  ScoredExamples Scored(LossKind kind) const;
+  // These queue on the compute stream. The last two copy to the host what the first adds up, and each
+  // example's results.
+  void Tally(Backend& backend, LossKind kind) const { backend.Tally(Scored(kind), totals_.device.data()); }
+  void DownloadTotals(Backend& backend) const { totals_.Download(backend, Stream::kCompute, 1); }
   void DownloadResults(Backend& backend) const;
 
   // ---- On the host, once the step has run ----
 
+  const BatchTotals& totals() const { return totals_.host[0]; }
   float label(int example) const { return labels_.host[example]; }
   float weight(int example) const { return weights_.host[example]; }
   // With several outputs, the number of the likeliest class.
@@ -159,6 +164,7 @@ class Batch {
   Mirrored<float> predictions_;
   Mirrored<float> probabilities_;
   Mirrored<float> losses_;
+  Mirrored<BatchTotals> totals_;
   std::span<Origin> origins_;
   std::span<char> notes_;
 };

@@ -43,6 +43,20 @@ void BlockSource::set_holdout(Holdout holdout) {
   }
 }
 
+void BlockSource::HashDictionaries(const RowEncoder& encoder, std::span<const std::string> unhashed) {
+  hashes_.assign(files_.layouts.size(), {});
+  for (int layout = 0; layout < std::ssize(hashes_); ++layout) {
+    if (files_.layouts[layout].syntax != Syntax::kParquet) continue;
+    hashes_[layout] = encoder.HashesOf(layout);
+    hashes_[layout].resize(files_.layouts[layout].columns.size());
+    ColumnIndex index(files_, layout);
+    for (const std::string& name : unhashed) {
+      if (const absl::StatusOr<int> cell = index.Find(name); cell.ok()) hashes_[layout][*cell] = nullptr;
+    }
+  }
+  for (StreamPiece& piece : pieces_) piece.hashes = hashes_[piece.file->layout];
+}
+
 bool BlockSource::MustStream(const TextFile& file) const {
   return file.must_stream() || order_.quoted_line_breaks || !(order_.shuffle || order_.is_shared);
 }

@@ -12,6 +12,7 @@
 #include "engine/batches/position.h"
 #include "engine/batches/spread_order.h"
 #include "engine/batches/stream_pieces.h"
+#include "engine/features/encoded_row.h"
 #include "engine/io/read_ahead.h"
 
 namespace tessera::engine {
@@ -60,6 +61,8 @@ class BlockSource {
   const ReadOrder& order() const { return order_; }
   // Before the first epoch.
   void set_holdout(Holdout holdout);
+  // Lets Parquet give hashes for the columns of which `encoder` wants no more, but for those named.
+  void HashDictionaries(const RowEncoder& encoder, std::span<const std::string> unhashed);
   // Where a layout has the columns by which rows are held out.
   std::span<const int> HoldoutCellsOf(int layout) const {
     const size_t count = order_.holdout.columns.size();
@@ -143,6 +146,7 @@ class BlockSource {
   BlockSizes sizes_;
   ReadOrder order_;
   std::vector<int> holdout_cells_;
+  std::vector<std::vector<CellHash>> hashes_;  // By layout.
   uint64_t all_bytes_ = 0;
 
   std::vector<RandomFile> random_files_;

@@ -13,8 +13,9 @@ absl::StatusOr<BlockStream> StreamPiece::Open(FileSystem& file_system, const Tex
     TESSERA_ASSIGN_OR_RETURN(std::optional<BlockStream> fork, start->Fork());
     if (fork) return *std::move(fork);
   }
-  TESSERA_ASSIGN_OR_RETURN(BlockStream stream,
-                           BlockStream::Open(file_system, *file, files.LayoutOf(*file).dialect, sizes, part));
+  TESSERA_ASSIGN_OR_RETURN(
+      BlockStream stream,
+      BlockStream::Open(file_system, *file, files.LayoutOf(*file).dialect, sizes, part, hashes));
   for (uint64_t i = 0; i < skipped_blocks; ++i) TESSERA_RETURN_IF_ERROR(stream.Next(buffer).status());
   return stream;
 }

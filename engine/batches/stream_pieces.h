@@ -20,6 +20,7 @@ struct StreamPiece {
   uint64_t blocks = UINT64_MAX;        // Or to the end.
   uint64_t skipped_blocks = 0;         // Before its start.
   std::shared_ptr<BlockStream> start;  // Behind those, if such a stream can be copied.
+  std::span<const CellHash> hashes;    // As in ParquetSelection.
 
   // A pipe has no size, and needs a place in the epoch all the same.
   uint64_t weight() const { return std::max<uint64_t>(bytes, 1); }

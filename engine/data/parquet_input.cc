@@ -196,7 +196,8 @@ absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string>
 }
 
 absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,
-                                                             std::optional<size_t> part) {
+                                                             std::optional<size_t> part,
+                                                             std::span<const CellHash> hashes) {
   const ParquetInput& input = *file.parquet;
   static std::mutex mutex;
   std::unique_lock lock(mutex);
@@ -210,6 +211,7 @@ absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_sy
   }
   lock.unlock();
   ParquetSelection selection = input.selection;
+  selection.hashes.assign(hashes.begin(), hashes.end());
   if (part) {
     selection.first_group = input.parts[*part].first_group;
     selection.end_group = input.parts[*part].end_group;

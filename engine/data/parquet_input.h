@@ -48,8 +48,9 @@ absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string
 // so.
 absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string> needed, TextFiles& files);
 
-// Of the file, or of one part.
+// Of the file, or of one part. `hashes` are as in ParquetSelection.
 absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,
-                                                             std::optional<size_t> part);
+                                                             std::optional<size_t> part,
+                                                             std::span<const CellHash> hashes = {});
 
 }  // namespace tessera::engine

@@ -102,14 +102,15 @@ size_t BlockSizes::BufferBytes() const {
 }
 
 absl::StatusOr<BlockStream> BlockStream::Open(FileSystem& file_system, const TextFile& file, Dialect dialect,
-                                              BlockSizes sizes, std::optional<size_t> part) {
+                                              BlockSizes sizes, std::optional<size_t> part,
+                                              std::span<const CellHash> hashes) {
   BlockStream stream;
   stream.file_system_ = &file_system;
   stream.file_ = &file;
   stream.dialect_ = dialect;
   stream.sizes_ = sizes;
   if (file.parquet != nullptr) {
-    TESSERA_ASSIGN_OR_RETURN(stream.rows_, OpenParquetRows(file_system, file, part));
+    TESSERA_ASSIGN_OR_RETURN(stream.rows_, OpenParquetRows(file_system, file, part, hashes));
     stream.place_ = part ? file.parquet->parts[*part].first_row : 0;
     return stream;
   }

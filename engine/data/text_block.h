@@ -35,9 +35,10 @@ struct TextBlock {
 // Any file, from its first row on.
 class BlockStream {
  public:
-  // With `part`, only that one of a Parquet file.
+  // With `part`, only that one of a Parquet file. `hashes` are as in ParquetSelection.
   static absl::StatusOr<BlockStream> Open(FileSystem& file_system, const TextFile& file, Dialect dialect,
-                                          BlockSizes sizes, std::optional<size_t> part = std::nullopt);
+                                          BlockSizes sizes, std::optional<size_t> part = std::nullopt,
+                                          std::span<const CellHash> hashes = {});
 
   // The block is empty at the end of the file.
   absl::StatusOr<TextBlock> Next(std::span<char> buffer, ParallelFor parallel_for = OnThisThread);

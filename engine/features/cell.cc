@@ -88,6 +88,7 @@ Cell Respell(Cell cell, BooleanSpelling spelling) {
 }
 
 uint64_t HashCategory(Cell cell) {
+  if (cell.kind() == Cell::Kind::kHash) return cell.bits();
   if (cell.kind() == Cell::Kind::kList) return HashCategory(cell.ToString());
   Digits digits;
   return HashBytes(WithoutZeroFraction(cell.Text(digits)));

@@ -100,7 +100,7 @@ uint64_t HashCategory(Cell cell);
 // The same, with the hash's code for short text inline, which is most values.
 [[gnu::always_inline, gnu::flatten]] inline uint64_t HashInline(Cell cell) {
   constexpr size_t kShort = 16;
-  if (cell.text_size() > kShort) return HashCategory(cell);
+  if (cell.text_size() > kShort) return cell.kind() == Cell::Kind::kHash ? cell.bits() : HashCategory(cell);
   const std::string_view text = WithoutZeroFraction(cell.text());
   return XXH3_64bits(text.data(), text.size());
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/data/row_fault.h"
 #include "engine/io/typed_cell.h"
@@ -92,6 +93,8 @@ class RowEncoder {
                                          EncodedRow& row) const = 0;
   // `cells` are whatever the bad row has.
   virtual void EncodeBad(int layout, Cells cells, EncodedRow& row) const = 0;
+  // For the first few columns of the layout: the hash that may stand for its cells, or null.
+  virtual std::vector<CellHash> HashesOf(int /*layout*/) const { return {}; }
 };
 
 }  // namespace tessera::engine

@@ -60,6 +60,16 @@ class FeatureEncoder final : public RowEncoder {
     Finish(bindings_[layout], cells, row);
   }
 
+  std::vector<CellHash> HashesOf(int layout) const override {
+    const Binding& binding = bindings_[layout];
+    std::vector<CellHash> hashes;
+    for (const BoundColumn& column : binding.columns) {
+      hashes.resize(std::max<size_t>(hashes.size(), column.cell + 1));
+      if (std::ranges::count(binding.kept, column.cell) == 0) hashes[column.cell] = column.feature->hash();
+    }
+    return hashes;
+  }
+
  private:
   [[gnu::always_inline]] std::optional<float> ClassOf(std::string_view cell) const {
     const LabelSpec& label = schema_.label;

@@ -65,6 +65,8 @@ class ColumnFeature {
   // Gives `use` what a good cell adds to a cross, by one of its parts or with -1 by all. Returns false once
   // `use` does.
   virtual bool Cross(Cell cell, const Notation& notation, int part, CrossedValue use) const = 0;
+  // What may stand for its cells, in both of those; or null.
+  virtual CellHash hash() const { return nullptr; }
   // Adds its type and settings to its entry in an export. See docs/export.md.
   virtual void Export(Json& json) const = 0;
 
@@ -145,6 +147,7 @@ struct LabelSpec {
 
   double weight_scale = 1;
   bool extrapolates = false;
+  bool has_rates = false;  // Of the logistic loss: a label is a number from 0 to 1.
 
   // A prediction of the squared loss, in the label's own units.
   double Unscale(float prediction) const { return prediction * stddev + mean; }

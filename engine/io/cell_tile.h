@@ -15,7 +15,7 @@ namespace tessera::engine {
 // The header. Tiles are not aligned, so it is copied in and out.
 struct CellTile {
   // A tag up to kMostInWord is the size of a text that the word holds.
-  enum Tag : uint8_t { kMostInWord = sizeof(uint64_t), kInteger, kReal, kText, kList };
+  enum Tag : uint8_t { kMostInWord = sizeof(uint64_t), kInteger, kReal, kHash, kText, kList };
   static constexpr size_t kCellBytes = sizeof(uint64_t) + sizeof(Tag);
 
   uint32_t rows = 0;
@@ -34,8 +34,18 @@ struct CellTile {
   // The cells view the tile.
   void Unpack(const char* tile, size_t row, std::span<Cell> cells) const {
     // By tag, since a branch on whether a cell is missing could not be predicted.
-    static constexpr std::array<uint64_t, kText> kSizes = {
-        0, 1, 2, 3, 4, 5, 6, 7, 8, Cell::SizeOf(Cell::Kind::kInteger), Cell::SizeOf(Cell::Kind::kReal)};
+    static constexpr std::array<uint64_t, kText> kSizes = {0,
+                                                           1,
+                                                           2,
+                                                           3,
+                                                           4,
+                                                           5,
+                                                           6,
+                                                           7,
+                                                           8,
+                                                           Cell::SizeOf(Cell::Kind::kInteger),
+                                                           Cell::SizeOf(Cell::Kind::kReal),
+                                                           Cell::SizeOf(Cell::Kind::kHash)};
     const size_t stride = capacity * kCellBytes;
     const size_t to_tag = TagAt(0, row) - WordAt(0, row);
     for (size_t at = WordAt(0, row); Cell & cell : cells) {

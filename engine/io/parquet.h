@@ -19,6 +19,7 @@
 
 #include "engine/base/parallel_for.h"
 #include "engine/io/file_system.h"
+#include "engine/io/typed_cell.h"
 
 namespace tessera::engine {
 
@@ -43,6 +44,8 @@ struct ParquetSelection {
   size_t first_group = 0;
   size_t end_group = SIZE_MAX;  // Or to the end of the file.
   size_t max_row_bytes = 1 << 20;
+  // For the first few columns. Where one has a function, the values of a dictionary may come as their hashes.
+  std::vector<CellHash> hashes;
 };
 
 // Rows are measured as CSV, so that limits and blocks mean the same in every format.

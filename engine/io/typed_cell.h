@@ -26,7 +26,7 @@ using Digits = std::array<char, 32>;
 // Owns a number, and only views text or a list. A missing value is empty text.
 class Cell {
  public:
-  enum class Kind : uint8_t { kText, kInteger, kReal, kList };
+  enum class Kind : uint8_t { kText, kInteger, kReal, kList, kHash };
 
   // Between the values in the text of a list.
   static constexpr char kListSeparator = '\x1f';
@@ -41,6 +41,8 @@ class Cell {
   // It stands for its shortest digits: 0.1F is 0.1.
   static Cell OfReal(float value);
   static Cell OfList(std::string_view packed) { return {Kind::kList, packed}; }
+  // Stands for a value of which its reader wants only the hash; see CellHash. It has nothing but bits().
+  static Cell OfHash(uint64_t hash) { return {Kind::kHash, hash, 0}; }
 
   Kind kind() const { return static_cast<Kind>(size_ >> kKindShift); }
   bool is_text() const { return kind() == Kind::kText; }
@@ -55,7 +57,7 @@ class Cell {
   // Of either number; of the others, their address.
   uint64_t bits() const { return bits_; }
   // The text, or a list's packed values. A number has none.
-  std::string_view bytes() const { return {std::bit_cast<const char*>(bits_), size_ << 2 >> 2}; }
+  std::string_view bytes() const { return {std::bit_cast<const char*>(bits_), size_ << 3 >> 3}; }
 
   // Of any kind but a list. A number has the fewest digits that read back: 42, 0.1, 1e-05.
   std::string_view Text(Digits& digits) const { return is_text() ? text() : Print(digits); }
@@ -90,7 +92,7 @@ class Cell {
 
   // A packed cell's first byte. Below kSmallInteger it is the size of a text.
   enum Tag : uint8_t { kSmallInteger = 128, kInt32 = 251, kInt64, kDouble, kLongText, kValues };
-  static constexpr int kKindShift = 62;
+  static constexpr int kKindShift = 61;
 
   static Cell UnpackLong(std::string_view& packed);
   static constexpr uint64_t SizeOf(Kind kind) { return static_cast<uint64_t>(kind) << kKindShift; }
@@ -116,5 +118,7 @@ class Cell {
 };
 
 using Cells = std::span<const Cell>;
+// Lets a source hash a value once, however many rows have it.
+using CellHash = uint64_t (*)(Cell);
 
 }  // namespace tessera::engine

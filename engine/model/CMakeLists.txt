@@ -9,4 +9,3 @@ target_sources(tessera_model PRIVATE
   operations.cc
   pass.cc
   seen_ranges.cc)
-target_link_libraries(tessera_model PUBLIC hwy::hwy_contrib)

@@ -1,109 +1,34 @@
 #include "engine/model/metrics.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "engine/base/wire.h"
-#include "hwy/contrib/sort/vqsort.h"
+#include "engine/model/model_spec.h"
 
 namespace tessera::engine {
+namespace {
 
-void ScoreSketch::Add(double score, double weight) {
-  if (weight == 0) return;
-  if (size_ == points_.size() && Sorted().size() > points_.size() / 2) {
-    // Any two neighbours then weigh more than this together, so at most half of the points are left, and one.
-    MergeNeighbours(4 * total_weight_ / static_cast<double>(points_.size()));
-  }
-  points_[size_++] = {weight, score};
-  total_weight_ += weight;
-}
-
-std::span<const ScoreSketch::Point> ScoreSketch::Sorted() {
-  static_assert(std::endian::native == std::endian::little);
-  hwy::Sorter()(reinterpret_cast<hwy::uint128_t*>(points_.data()), size_, hwy::SortAscending());
-  MergeNeighbours(0);
-  return points_.first(size_);
-}
-
-// Merges equal scores, and others while they weigh at most `most_weight` together.
-void ScoreSketch::MergeNeighbours(double most_weight) {
-  size_t kept = 0;
-  for (const Point point : points_.first(size_)) {
-    Point* last = kept > 0 ? &points_[kept - 1] : nullptr;
-    if (last != nullptr && (last->score == point.score || last->weight + point.weight <= most_weight)) {
-      last->weight += point.weight;
-      last->score += (point.score - last->score) * point.weight / last->weight;
-    } else {
-      points_[kept++] = point;
-    }
-  }
-  size_ = kept;
-}
-
-MetricsAccumulator::MetricsAccumulator(const LabelSpec& label, std::span<ScoreSketch::Point> points)
-    : is_class_(label.is_class),
-      has_many_classes_(label.outputs() > 1),
-      label_stddev_(label.stddev),
-      positives_(points.first(points.size() / 2)),
-      negatives_(points.subspan(points.size() / 2)) {}
-
-void MetricsAccumulator::Add(float label, float weight, float prediction, float loss) {
-  const double error = static_cast<double>(prediction) - label;
-  ++sums_.rows;
-  sums_.weight += weight;
-  sums_.loss += static_cast<double>(weight) * loss;
-  sums_.squared_error += weight * error * error;
-  if (has_many_classes_ && prediction == label) sums_.correct += weight;
-  if (!is_class_ || has_many_classes_) return;
-  if ((prediction > 0.5F) == (label != 0)) sums_.correct += weight;
-  (label != 0 ? positives_ : negatives_).Add(prediction, weight);
-}
-
-absl::StatusOr<Metrics> MetricsAccumulator::Finish(HostCommunicator& peers) {
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<Sums> all, peers.AllGatherValues(sums_));
-  sums_ = {};
-  for (const Sums& more : all) {
-    sums_ = {sums_.rows + more.rows, sums_.weight + more.weight, sums_.loss + more.loss,
-             sums_.correct + more.correct, sums_.squared_error + more.squared_error};
-  }
-  // The first rank's sketches take in the others', a piece at a time.
-  constexpr size_t kPiecePoints = 1 << 13;
-  for (ScoreSketch* sketch : {&positives_, &negatives_}) {
-    auto unsent = peers.rank() == 0 ? std::span<const ScoreSketch::Point>() : sketch->Sorted();
-    for (size_t first = 0; peers.ranks() > 1 && first < kPoints / 2; first += kPiecePoints) {
-      const auto piece = unsent.first(std::min(kPiecePoints, unsent.size()));
-      unsent = unsent.subspan(piece.size());
-      TESSERA_RETURN_IF_ERROR(peers.Funnel(WireWriter().List(piece).bytes(), [&](std::string_view points) {
-        for (const auto [weight, score] : WireReader(points).List<ScoreSketch::Point>())
-          sketch->Add(score, weight);
-        return absl::OkStatus();
-      }));
-    }
-  }
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<Metrics> metrics, peers.AllGatherValues(Finish()));
-  return metrics[0];
-}
+using Points = std::span<const ScorePoint>;
+using Classes = std::array<Points, 2>;  // The negatives first.
 
 // Takes the scores from the highest to the lowest.
-void MetricsAccumulator::TraceCurves(Metrics& metrics) {
+void TraceCurves(Classes classes, std::array<double, 2> totals, Metrics& metrics) {
   struct Group {
     double weight = 0;
     double positive = 0;
     double score = 0;
   };
   std::array<Group, std::tuple_size_v<decltype(metrics.calibration)>> groups;
-  std::array classes = {negatives_.Sorted(), positives_.Sorted()};
-  const std::array totals = {negatives_.total_weight(), positives_.total_weight()};
   std::array<double, 2> seen{};
   size_t traced = 0;
   while (!classes[0].empty() || !classes[1].empty()) {
-    double score = -HUGE_VAL;
-    for (const auto points : classes) score = points.empty() ? score : std::max(score, points.back().score);
+    float score = -HUGE_VALF;
+    for (const auto points : classes) score = points.empty() ? score : std::max(score, points.back().score());
     const double share = (seen[0] + seen[1]) / (totals[0] + totals[1]);
     Group& group = groups.at(std::min(groups.size() - 1, static_cast<size_t>(share * groups.size())));
     for (size_t label = 0; label < classes.size(); ++label) {
-      if (classes[label].empty() || classes[label].back().score != score) continue;
+      if (classes[label].empty() || classes[label].back().score() != score) continue;
       const double weight = classes[label].back().weight;
       classes[label] = classes[label].first(classes[label].size() - 1);
       seen[label] += weight;
@@ -126,29 +51,102 @@ void MetricsAccumulator::TraceCurves(Metrics& metrics) {
   }
 }
 
-Metrics MetricsAccumulator::Finish() {
-  Metrics metrics{.rows = sums_.rows};
-  if (sums_.weight == 0) return metrics;
-  if (!has_many_classes_) metrics.rmse = std::sqrt(sums_.squared_error / sums_.weight) * label_stddev_;
-  if (!is_class_) return metrics;
-  metrics.log_loss = sums_.loss / sums_.weight;
-  metrics.accuracy = sums_.correct / sums_.weight;
-  const double pairs = positives_.total_weight() * negatives_.total_weight();
-  if (pairs == 0) return metrics;
-
-  const std::span<const ScoreSketch::Point> negatives = negatives_.Sorted();
-  auto negative = negatives.begin();
+void AddAuc(Points points, Metrics& metrics) {
+  std::array<double, 2> totals{};
+  for (const ScorePoint& point : points) totals.at(point.label()) += point.weight;
+  if (totals[0] * totals[1] == 0) return;
+  const auto border = std::ranges::lower_bound(points, ScorePoint::kPositive, {}, &ScorePoint::key);
+  auto negative = points.begin();
   double below = 0;
   double ordered = 0;
-  for (const ScoreSketch::Point& positive : positives_.Sorted()) {
-    for (; negative != negatives.end() && negative->score < positive.score; ++negative) {
-      below += negative->weight;
-    }
-    const bool tied = negative != negatives.end() && negative->score == positive.score;
+  for (const ScorePoint& positive : Points(border, points.end())) {
+    for (; negative != border && negative->score() < positive.score(); ++negative) below += negative->weight;
+    const bool tied = negative != border && negative->score() == positive.score();
     ordered += positive.weight * (below + (tied ? negative->weight / 2 : 0));
   }
-  metrics.auc = ordered / pairs;
-  TraceCurves(metrics);
+  metrics.auc = ordered / (totals[0] * totals[1]);
+  TraceCurves({Points(points.begin(), border), Points(border, points.end())}, totals, metrics);
+}
+
+}  // namespace
+
+MetricBuffers::MetricBuffers(MemoryPlan& plan, const LabelSpec& label) {
+  if (LossOf(label) != LossKind::kLogistic) return;
+  constexpr MemoryPlan::Purpose kPurpose{"evaluation"};
+  plan.OnBoth(kPurpose, ScoreMerge::kCapacity, points);
+  plan.OnDevice(kPurpose, ScoreMerge::kTiles, tiles);
+  if (plan.device() != DeviceKind::kCpu)
+    plan.OnDevice(kPurpose, GroupingScratchWords(plan.device(), ScoreMerge::kCapacity), scratch);
+}
+
+void MetricsAccumulator::Merge() {
+  backend_.MergeScores({buffers_.points.device.data(), points_, buffers_.tiles.data()}, buffers_.scratch);
+  points_ = std::min(points_, ScoreMerge::kMostLeft);
+}
+
+void MetricsAccumulator::AddScores(ScoredExamples examples) {
+  const int each = label_.has_rates ? 2 : 1;
+  for (int left = examples.kind == LossKind::kLogistic ? examples.count : 0; left > 0;
+       left -= examples.count) {
+    if (points_ + each > ScoreMerge::kCapacity) Merge();
+    examples.count = std::min(left, (ScoreMerge::kCapacity - points_) / each);
+    backend_.ListScores({examples, label_.has_rates, buffers_.points.device.data() + points_});
+    points_ += each * examples.count;
+    for (const float** values : {&examples.labels, &examples.weights, &examples.predictions})
+      *values += examples.count;
+  }
+}
+
+absl::StatusOr<Points> MetricsAccumulator::FetchPoints() {
+  if (points_ == 0) return Points();
+  Merge();
+  buffers_.points.Download(backend_, Stream::kCompute, points_);
+  TESSERA_RETURN_IF_ERROR(backend_.Finish());
+  return buffers_.points.host.first(MergeNeighbours(buffers_.points.host.data(), points_, {}).count);
+}
+
+absl::Status MetricsAccumulator::AddPoints(Points points) {
+  if (points.empty()) return absl::OkStatus();
+  if (points_ + std::ssize(points) > ScoreMerge::kCapacity) Merge();
+  const Mirrored<ScorePoint> rest{buffers_.points.host.subspan(points_),
+                                  buffers_.points.device.subspan(points_)};
+  std::ranges::copy(points, rest.host.begin());
+  rest.Upload(backend_, Stream::kCompute, points.size());
+  points_ += static_cast<int>(points.size());
+  return backend_.Finish();
+}
+
+absl::StatusOr<Metrics> MetricsAccumulator::Finish(HostCommunicator& peers) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Totals> all, peers.AllGatherValues(totals_));
+  totals_ = {};
+  for (const Totals& more : all) AddSums(more.rows, more.sums);
+  // The first rank takes in the others' points, a piece at a time.
+  constexpr size_t kPiecePoints = 1 << 13;
+  const bool is_first = peers.rank() == 0;
+  TESSERA_ASSIGN_OR_RETURN(Points unsent, is_first ? Points() : FetchPoints());
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<size_t> counts, peers.AllGatherValues(unsent.size()));
+  for (size_t first = 0; first < std::ranges::max(counts); first += kPiecePoints) {
+    const Points piece = unsent.first(std::min(kPiecePoints, unsent.size()));
+    unsent = unsent.subspan(piece.size());
+    TESSERA_RETURN_IF_ERROR(peers.Funnel(WireWriter().List(piece).bytes(), [&](std::string_view points) {
+      return AddPoints(WireReader(points).List<ScorePoint>());
+    }));
+  }
+  TESSERA_ASSIGN_OR_RETURN(const Metrics own, is_first ? Finish() : Metrics());
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<Metrics> metrics, peers.AllGatherValues(own));
+  return metrics[0];
+}
+
+absl::StatusOr<Metrics> MetricsAccumulator::Finish() {
+  Metrics metrics{.rows = totals_.rows};
+  const MetricSums& sums = totals_.sums;
+  if (sums.weight == 0) return metrics;
+  if (label_.outputs() == 1) metrics.rmse = std::sqrt(sums.squared_error / sums.weight) * label_.stddev;
+  if (!label_.is_class) return metrics;
+  metrics.log_loss = sums.loss / sums.weight;
+  metrics.accuracy = sums.correct / sums.weight;
+  TESSERA_ASSIGN_OR_RETURN(const Points points, FetchPoints());
+  AddAuc(points, metrics);
   return metrics;
 }
 

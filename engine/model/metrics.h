@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "engine/comm/host_communicator.h"
 #include "engine/features/schema.h"
+#include "engine/memory/memory_plan.h"
 
 namespace tessera::engine {
 
@@ -31,65 +32,51 @@ struct Metrics {
   std::array<Point, 20> calibration;
 };
 
-// The distribution of one class's scores, in fixed memory.
-//
-// It is exact until half of its points hold distinct scores. Beyond that, neighbouring scores are merged into
-// points of about 4 / capacity of the weight. Unlike a histogram's bins, they follow the scores, however
-// narrow their range, and a heavily tied score keeps its exact value.
-class ScoreSketch {
- public:
-  // Neither is negative, so points are in the order of the 128-bit numbers that their bits make.
-  struct alignas(16) Point {
-    double weight;
-    double score;
-  };
+// The scores of an evaluation, for its AUC. Other losses need none.
+struct MetricBuffers {
+  MetricBuffers(MemoryPlan& plan, const LabelSpec& label);
+  MetricBuffers(const MetricBuffers&) = delete;
+  MetricBuffers& operator=(const MetricBuffers&) = delete;
 
-  explicit ScoreSketch(std::span<Point> points) : points_(points) {}
-
-  void Add(double score, double weight);
-  // In ascending order, each score once.
-  std::span<const Point> Sorted();
-  double total_weight() const { return total_weight_; }
-
- private:
-  void MergeNeighbours(double most_weight);
-
-  std::span<Point> points_;
-  size_t size_ = 0;
-  double total_weight_ = 0;
+  Mirrored<ScorePoint> points;
+  std::span<ScoreRun> tiles;
+  std::span<uint64_t> scratch;
 };
 
-// Weighted metrics over any number of examples.
+// Weighted metrics over any number of examples, in fixed memory. The host sees no single example.
 class MetricsAccumulator {
  public:
-  static constexpr size_t kPoints = 1 << 18;
+  // The references must outlive it. Labels and predictions are as the model sees them; the RMSE is in the
+  // label's units.
+  MetricsAccumulator(const LabelSpec& label, Backend& backend, const MetricBuffers& buffers)
+      : label_(label), backend_(backend), buffers_(buffers) {}
 
-  // `points` has kPoints. Labels and predictions are as the model sees them; the RMSE is in the label's
-  // units.
-  MetricsAccumulator(const LabelSpec& label, std::span<ScoreSketch::Point> points);
-
-  void Add(float label, float weight, float prediction, float loss);
+  // Each batch goes to both: the first queues on the device, and the second takes what Backend::Tally gave.
+  void AddScores(ScoredExamples examples);
+  void AddSums(int64_t rows, const MetricSums& sums) {
+    totals_.rows += rows;
+    totals_.sums += sums;
+  }
   // Over the examples of all ranks, each of which calls it.
   absl::StatusOr<Metrics> Finish(HostCommunicator& peers);
-  Metrics Finish();
+  absl::StatusOr<Metrics> Finish();
 
  private:
-  struct Sums {
+  struct Totals {
     int64_t rows = 0;
-    double weight = 0;
-    double loss = 0;
-    double correct = 0;
-    double squared_error = 0;
+    MetricSums sums{};
   };
 
-  void TraceCurves(Metrics& metrics);
+  void Merge();
+  // On the host, in order, with each key once.
+  absl::StatusOr<std::span<const ScorePoint>> FetchPoints();
+  absl::Status AddPoints(std::span<const ScorePoint> points);
 
-  bool is_class_;
-  bool has_many_classes_;
-  double label_stddev_;
-  ScoreSketch positives_;
-  ScoreSketch negatives_;
-  Sums sums_;
+  const LabelSpec& label_;
+  Backend& backend_;
+  const MetricBuffers& buffers_;
+  int points_ = 0;
+  Totals totals_;
 };
 
 }  // namespace tessera::engine

@@ -97,7 +97,10 @@ Pass Model::PassOf(const Worker& worker, const Batch& batch, const TrainingStep*
 
 absl::Status Model::Forward(const Worker& worker, const Batch& batch, const Pass& pass) {
   TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(pass, batch)));
-  pass.Queue([&] { network_.Forward(pass, batch); });
+  pass.Queue([&] {
+    network_.Forward(pass, batch);
+    batch.Tally(worker.backend, LossOf(spec_.features.label));
+  });
   return absl::OkStatus();
 }
 

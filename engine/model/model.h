@@ -39,7 +39,7 @@ class Model {
   }
   // See Lookup::Prepare.
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use);
-  // Queue a prepared batch's predictions and losses. Train also learns from it.
+  // Queue a prepared batch's predictions, losses and totals. Train also learns from it.
   absl::Status Score(const Worker& worker, const Batch& batch) {
     return Forward(worker, batch, PassOf(worker, batch, nullptr));
   }

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <cmath>
 #include <optional>
 
-#include "engine/batches/batch.h"
+#include "kernels/metric_operands.h"
 
 namespace tessera::engine {
 
@@ -13,45 +11,37 @@ namespace tessera::engine {
 // curve.
 class RecentMetrics {
  public:
-  void Add(const Batch& batch, bool is_class) {
-    for (int i = 0; i < batch.examples(); ++i) {
-      loss_ += static_cast<double>(batch.weight(i)) * batch.loss(i);
-      weight_ += batch.weight(i);
-      // The root spreads out the small predictions that rare positives bring.
-      const float place =
-          is_class && batch.probabilities(i).empty() ? std::sqrt(batch.prediction(i)) * kBins : NAN;
-      if (place >= 0)
-        bins_[std::min(static_cast<int>(place), kBins - 1)][batch.label(i) != 0 ? 1 : 0] += batch.weight(i);
-    }
+  // Returns the batch's sums.
+  MetricSums Add(const BatchTotals& totals) {
+    for (size_t i = 0; i < bins_.size(); ++i)
+      bins_[i] += static_cast<double>(static_cast<int64_t>(totals.bins[i]));
+    const MetricSums sums = totals.Sum();
+    sums_ += sums;
+    return sums;
   }
   RecentMetrics& operator+=(const RecentMetrics& more) {
-    loss_ += more.loss_;
-    weight_ += more.weight_;
-    for (int i = 0; i < kBins; ++i)
-      bins_[i] = {bins_[i][0] + more.bins_[i][0], bins_[i][1] + more.bins_[i][1]};
+    sums_ += more.sums_;
+    for (size_t i = 0; i < bins_.size(); ++i) bins_[i] += more.bins_[i];
     return *this;
   }
 
-  double loss_sum() const { return loss_; }
-  double weight() const { return weight_; }
+  double loss_sum() const { return sums_.loss; }
+  double weight() const { return sums_.weight; }
   std::optional<double> Auc() const {
     double below = 0;
     double positives = 0;
     double ordered = 0;
-    for (const auto [negative, positive] : bins_) {
-      ordered += positive * (below + negative / 2);
-      below += negative;
-      positives += positive;
+    for (size_t i = 0; i < bins_.size(); i += 2) {
+      ordered += bins_[i + 1] * (below + bins_[i] / 2);
+      below += bins_[i];
+      positives += bins_[i + 1];
     }
     return below * positives > 0 ? std::optional(ordered / (below * positives)) : std::nullopt;
   }
 
  private:
-  static constexpr int kBins = 256;
-
-  double loss_ = 0;
-  double weight_ = 0;
-  std::array<std::array<double, 2>, kBins> bins_{};
+  MetricSums sums_{};
+  std::array<double, size_t{2} * BatchTotals::kBins> bins_{};
 };
 
 }  // namespace tessera::engine

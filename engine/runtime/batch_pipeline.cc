@@ -100,7 +100,7 @@ absl::Status BatchPipeline::RunSteps(Queue queue, Retire retire) {
     const absl::StatusOr<bool> goes_on = queue(slot.step);
     // A lone rank goes on to the losses, which may say why the step failed. Other ranks would not join in.
     if (!goes_on.ok() && worker_.hosts.ranks() > 1) return goes_on.status();
-    slot.step.batch->DownloadResults(worker_.backend);
+    slot.step.batch->DownloadTotals(worker_.backend);
     worker_.backend.Record(Stream::kCompute, *slot.finished);
     // The device keeps this step queued while the host waits for the one before.
     TESSERA_RETURN_IF_ERROR(retire_up_to(goes_on.ok() ? index : index + 1));

@@ -30,7 +30,7 @@ class BatchPipeline {
   ~BatchPipeline();
 
   // Calls `queue` for each step. Once it returns false, only the batches that are already prepared follow.
-  // Calls `retire`, a step later, once its results are on the host. All ranks stop or cancel at the same
+  // Calls `retire`, a step later, once its totals are on the host. All ranks stop or cancel at the same
   // step; any other failure ends the job.
   absl::Status Run(Queue queue, Retire retire);
 

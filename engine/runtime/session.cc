@@ -98,8 +98,9 @@ absl::StatusOr<Session::Input*> Session::AddInput(const TextFiles& files, Encode
   order.is_shared |= job_.machine().ranks() > 1;
   order.quoted_line_breaks |=
       !order.shuffle && (job_.input().quoted_line_breaks() || files.saw_quoted_line_break);
-  return &inputs_.emplace_back(
-      Input{std::move(encoder), BlockSource(rank_.file_system, files, sizes, order), batch});
+  BlockSource source(rank_.file_system, files, sizes, order);
+  source.HashDictionaries(*encoder, HoldoutOf(job_, Holdout::Side::kHeld).columns);
+  return &inputs_.emplace_back(Input{std::move(encoder), std::move(source), batch});
 }
 
 absl::Status Session::ListNeeds(Purpose purpose) {
@@ -229,9 +230,17 @@ absl::StatusOr<BadRows> Session::Read(Input& input, bool keep_every_row,
 
 absl::Status Session::Score(BatchSource& source, int64_t max_steps,
                             absl::FunctionRef<absl::Status(const Batch&)> use) {
+  return RunScoring(
+      source, max_steps, [&](const Batch& batch) { batch.DownloadResults(*machine_.backend); }, use);
+}
+
+absl::Status Session::RunScoring(BatchSource& source, int64_t max_steps,
+                                 absl::FunctionRef<void(const Batch&)> queue_more,
+                                 absl::FunctionRef<absl::Status(const Batch&)> use) {
   int64_t scored = 0;
   const auto queue = [&](const BatchSource::Step& step) -> absl::StatusOr<bool> {
     TESSERA_RETURN_IF_ERROR(workspace_->model.Score(worker(), *step.batch));
+    queue_more(*step.batch);
     return true;
   };
   const auto retire = [&](const BatchSource::Step& step) {
@@ -240,11 +249,14 @@ absl::Status Session::Score(BatchSource& source, int64_t max_steps,
                                rank_.peers.AllGatherValues(rank_.reporter.StopRequested() ? 1 : 0));
       if (std::ranges::max(stops) > 0) return absl::CancelledError("interrupted");
     }
-    for (int i = 0; i < step.batch->examples(); ++i) {
-      if (std::isfinite(step.batch->prediction(i))) continue;
+    if (step.batch->totals().Sum().not_finite > 0) {
       if (!source.reads_files())
         return WithReason(Reason::kDiverged, RunFailure("a prediction is not finite: the model has diverged. "
                                                         "Lower `training.optimizer.learning_rate`"));
+      step.batch->DownloadResults(*machine_.backend);
+      TESSERA_RETURN_IF_ERROR(machine_.backend->Finish());
+      int i = 0;
+      while (std::isfinite(step.batch->prediction(i))) ++i;
       return WithReason(Reason::kDiverged,
                         RunFailure("the prediction for row %d is not finite: the model has diverged. Train "
                                    "it with a lower `training.optimizer.learning_rate`",
@@ -257,12 +269,14 @@ absl::Status Session::Score(BatchSource& source, int64_t max_steps,
 }
 
 absl::StatusOr<Metrics> Session::Evaluate(BatchSource& source, int64_t max_steps) {
-  MetricsAccumulator accumulator(spec_.features.label, workspace_->metric_points);
-  TESSERA_RETURN_IF_ERROR(Score(source, max_steps, [&](const Batch& batch) {
-    for (int i = 0; i < batch.examples(); ++i)
-      accumulator.Add(batch.label(i), batch.weight(i), batch.prediction(i), batch.loss(i));
-    return absl::OkStatus();
-  }));
+  MetricsAccumulator accumulator(spec_.features.label, *machine_.backend, *workspace_->metrics);
+  const LossKind kind = LossOf(spec_.features.label);
+  TESSERA_RETURN_IF_ERROR(RunScoring(
+      source, max_steps, [&](const Batch& batch) { accumulator.AddScores(batch.Scored(kind)); },
+      [&](const Batch& batch) {
+        accumulator.AddSums(batch.examples(), batch.totals().Sum());
+        return absl::OkStatus();
+      }));
   return accumulator.Finish(rank_.peers);
 }
 

@@ -79,6 +79,10 @@ class Session {
   Session(const Rank& rank, const pb::Job& job, ModelSpec spec, Machine machine);
   absl::Status ListNeeds(Purpose purpose);
   absl::Status Allocate();
+  // `queue_more` adds to a batch's work on the device, and `use` gets the batch once that is done.
+  absl::Status RunScoring(BatchSource& source, int64_t max_steps,
+                          absl::FunctionRef<void(const Batch&)> queue_more,
+                          absl::FunctionRef<absl::Status(const Batch&)> use);
 
   const Rank& rank_;
   const pb::Job& job_;

@@ -82,7 +82,7 @@ Workspace::Workspace(const Needs& needs, const ModelLayout& layout, int threads,
     block_cache.emplace(plan, BlockCache::Shape{share_of(row_bytes), share_of(blocks) + 1, keeping_bytes});
   }
   if (needs.has_metrics) {
-    plan.OnHost({"evaluation"}, MetricsAccumulator::kPoints, metric_points);
+    metrics.emplace(plan, needs.spec->features.label);
   } else if (needs.use == Use::kScoring) {
     uint64_t line_bytes = 32;  // Twice, as a string grows.
     size_t longest_class = 0;

@@ -60,7 +60,7 @@ struct Workspace {
   std::deque<Batch> batches;
   BatchDealer dealer;
   RowTransfer transfer;
-  std::span<ScoreSketch::Point> metric_points;
+  std::optional<MetricBuffers> metrics;
   ReaderBuffers reader;
   std::optional<ReaderBuffers> second_reader;
   std::optional<BlockCache> block_cache;  // For the training files, if they are read several times.

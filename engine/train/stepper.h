@@ -81,10 +81,8 @@ class Stepper {
   // The ranks' outcomes travel while the next step runs, so nobody waits for them.
   absl::Status Count(const BatchSource::Step& step, Signals signals) {
     TESSERA_RETURN_IF_ERROR(Hear());
-    own_ = {-recent_.loss_sum(), -recent_.weight(), signals};
-    recent_.Add(*step.batch, run_.session->spec().features.label.is_class);
-    own_.loss += recent_.loss_sum();
-    own_.weight += recent_.weight();
+    const MetricSums sums = recent_.Add(step.batch->totals());
+    own_ = {sums.loss, sums.weight, signals};
     HostCommunicator& peers = run_.rank.peers;
     peers.StartAllGather(own_, outcomes_);
     last_examples_ = step.dealt.examples;

@@ -132,6 +132,11 @@ class CpuBackend final : public Backend {
       for (int64_t i = begin; i < end; ++i) ApplyLoss(op, static_cast<int>(i), wide_sums[i - begin]);
     });
   }
+  void Tally(const ScoredExamples& op, BatchTotals* totals) override { cpu::Tally(op, *totals); }
+  void ListScores(const ScoreListing& op) override {
+    for (int i = 0; i < op.examples.count; ++i) op.List(i);
+  }
+  void MergeScores(const ScoreMerge& op, std::span<uint64_t> /*scratch*/) override { cpu::MergeScores(op); }
   void UpdateDense(const UpdateRule& rule, const DenseParameters& parameters) override {
     cpu::UpdateDense(pool_, rule, parameters);
   }

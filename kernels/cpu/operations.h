@@ -8,6 +8,7 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/dense_operands.h"
 #include "kernels/interaction_operands.h"
+#include "kernels/metric_operands.h"
 #include "kernels/routing_operands.h"
 #include "kernels/sparse_operands.h"
 
@@ -35,5 +36,8 @@ void Interact(ThreadPool& pool, const PairDots& op);
 void SplitClassWeights(ThreadPool& pool, const ClassWeightSplit& op);
 void LimitLength(ThreadPool& pool, const LengthLimit& op);
 void UpdateDense(ThreadPool& pool, const UpdateRule& rule, const DenseParameters& parameters);
+
+void Tally(const ScoredExamples& op, BatchTotals& totals);
+void MergeScores(const ScoreMerge& op);
 
 }  // namespace tessera::cpu

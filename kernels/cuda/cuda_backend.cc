@@ -314,6 +314,15 @@ class CudaBackend final : public GpuBackend {
   void LimitLength(const LengthLimit& op) override {
     Check(cuda::LimitLength(On(Stream::kCompute), op), "clipping a gradient");
   }
+  void Tally(const ScoredExamples& op, BatchTotals* totals) override {
+    Check(cuda::Tally(On(Stream::kCompute), op, totals), "adding up a batch's metrics");
+  }
+  void ListScores(const ScoreListing& op) override {
+    Check(cuda::ListScores(On(Stream::kCompute), op), "listing scores");
+  }
+  void MergeScores(const ScoreMerge& op, std::span<uint64_t> scratch) override {
+    Check(cuda::MergeScores(On(Stream::kCompute), op, scratch.data(), scratch.size()), "merging scores");
+  }
   void Loss(const LossOperands& op) override {
     const Stage stage("loss");
     Check(cuda::Loss(On(Stream::kCompute), op, &state()->not_finite), "computing the loss");

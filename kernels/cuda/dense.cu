@@ -1,8 +1,8 @@
 // The two ends of the backward pass: the loss, and the update of the dense weights.
 #include <cmath>
 
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/cuda/dense_operations.h"
-#include "kernels/cuda/launch.cuh"
 
 namespace tessera::cuda {
 namespace {
@@ -15,18 +15,6 @@ __global__ void LossKernel(LossOperands op, const uint32_t* not_finite) {
   float wide_sum = *not_finite == 0 ? 0 : NAN;
   for (int i = 0; i < op.wide_terms.rows; ++i) wide_sum += op.wide_terms.Row(i)[example];
   ApplyLoss(op, example, wide_sum);
-}
-
-// With the same bits in every thread.
-__device__ double SumOverBlock(double value) {
-  __shared__ double sums[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
-  sums[threadIdx.x] = value;
-  for (unsigned half = kBlockThreads / 2; half > 0; half /= 2) {
-    __syncthreads();
-    if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
-  }
-  __syncthreads();
-  return sums[0];
 }
 
 // In these two, each block has one piece.

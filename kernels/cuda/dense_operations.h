@@ -6,6 +6,7 @@
 #include "kernels/dense_operands.h"
 #include "kernels/formulas/optimizer.h"
 #include "kernels/interaction_operands.h"
+#include "kernels/metric_operands.h"
 
 namespace tessera::cuda {
 
@@ -33,5 +34,9 @@ cudaError_t SplitClassWeights(cudaStream_t stream, const ClassWeightSplit& op);
 cudaError_t Loss(cudaStream_t stream, const LossOperands& op, const uint32_t* not_finite);
 cudaError_t LimitLength(cudaStream_t stream, const LengthLimit& op);
 cudaError_t UpdateDense(cudaStream_t stream, const UpdateRule& rule, const DenseParameters& parameters);
+
+cudaError_t Tally(cudaStream_t stream, const ScoredExamples& op, BatchTotals* totals);
+cudaError_t ListScores(cudaStream_t stream, const ScoreListing& op);
+cudaError_t MergeScores(cudaStream_t stream, const ScoreMerge& op, uint64_t* scratch, size_t scratch_words);
 
 }  // namespace tessera::cuda

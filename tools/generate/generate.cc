@@ -7,7 +7,7 @@
 #include "engine/features/statistics.h"
 #include "engine/io/output_file.h"
 #include "engine/monitor/output_guard.h"
-#include "kernels/formulas/loss.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "tools/generate/workloads.h"
 
 namespace tessera::engine {
@@ -61,8 +61,13 @@ absl::StatusOr<GeneratedFile> Generate(FileSystem& file_system, const GenerateOp
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, CreateOutput(file_system, options.path));
 
   const PlantedModel model(*CreateWorkload(options.workload, false));
-  std::vector<ScoreSketch::Point> points(MetricsAccumulator::kPoints);
-  MetricsAccumulator best({}, points);
+  ThreadPool pool(1);
+  const std::unique_ptr<Backend> backend = CreateCpuBackend(pool);
+  MemoryPlan plan(DeviceKind::kCpu);
+  const LabelSpec classes;
+  MetricBuffers buffers(plan, classes);  // NOLINT(misc-const-correctness): the plan fills it in.
+  TESSERA_RETURN_IF_ERROR(plan.Allocate(*backend));
+  MetricsAccumulator best(classes, *backend, buffers);
   GeneratedFile result;
   Random random(options.seed);
   std::string text = workload->Header();
@@ -74,7 +79,9 @@ absl::StatusOr<GeneratedFile> Generate(FileSystem& file_system, const GenerateOp
     text += '\n';
     const float label = is_positive ? 1 : 0;
     const LossValue value = EvaluateLoss(LossKind::kLogistic, logit, label);
-    best.Add(label, 1, value.prediction, value.loss);
+    constexpr float kWeight = 1;
+    best.AddScores({LossKind::kLogistic, 1, &label, &kWeight, &value.prediction});
+    best.AddSums(1, {.weight = kWeight, .loss = value.loss});
     result.positives += static_cast<int>(is_positive);
 
     constexpr size_t kWriteBytes = 1 << 20;
@@ -85,7 +92,7 @@ absl::StatusOr<GeneratedFile> Generate(FileSystem& file_system, const GenerateOp
     text.clear();
   }
   TESSERA_RETURN_IF_ERROR(file->Commit());
-  result.best = best.Finish();
+  TESSERA_ASSIGN_OR_RETURN(result.best, best.Finish());
   return result;
 }
 

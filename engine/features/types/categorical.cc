@@ -62,6 +62,10 @@ class Categorical final : public CategoryFeature {
     return use(CrossedValueOf(ValueOf(cell, notation)), 1);
   }
 
+  CellHash hash() const override {
+    return is_hashed && !respells() && keys.kind != KeyScheme::Kind::kExact ? HashCategory : nullptr;
+  }
+
   void Export(Json& json) const override {
     CategoryFeature::Export(json);
     if (!respells()) return;

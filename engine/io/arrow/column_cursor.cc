@@ -1,8 +1,10 @@
 #include "engine/io/arrow/column_cursor.h"
 
+#include <arrow/buffer.h>
 #include <arrow/util/decimal.h>
 #include <arrow/util/float16.h>
 #include <parquet/exception.h>
+#include <parquet/metadata.h>
 
 #include <array>
 #include <charconv>
@@ -164,9 +166,10 @@ class Meaning {
 template <typename Stored>
 class TypedCursor final : public ColumnCursor {
  public:
-  TypedCursor(std::shared_ptr<parquet::ColumnReader> reader, size_t batch)
-      : ColumnCursor(*reader->descr(), batch),
+  TypedCursor(std::shared_ptr<parquet::ColumnReader> reader, Options options)
+      : ColumnCursor(*reader->descr(), options.batch),
         reader_(std::static_pointer_cast<parquet::TypedColumnReader<Stored>>(std::move(reader))),
+        options_(options),
         meaning_(*reader_->descr()) {}
 
  private:
@@ -175,15 +178,58 @@ class TypedCursor final : public ColumnCursor {
   void Decode(size_t most) override {
     std::array<Value, kLargestBatch> values;
     int64_t count = 0;
-    const int64_t entries =
-        reader_->ReadBatch(most, definitions_.data(), repetitions_.data(), values.data(), &count);
+    int64_t entries = 0;
     meaning_.Forget();
+    if (reader_->GetExposedEncoding() == parquet::ExposedEncoding::DICTIONARY) {
+      std::array<int32_t, kLargestBatch> indices;
+      entries = ReadIndices(most, indices.data(), count);
+      if (hashes_ != nullptr) {
+        return TakeHashes(entries, {indices.data(), indices.data() + count}, hashes_->data_as<uint64_t>(),
+                          hashes_->data() + dictionary_.size() * sizeof(uint64_t));
+      }
+      for (int64_t i = 0; i < count; ++i) values[i] = dictionary_[indices[i]];
+    } else {
+      entries = reader_->ReadBatch(most, definitions_.data(), repetitions_.data(), values.data(), &count);
+    }
     Take<Value>(entries, {values.data(), values.data() + count},
                 [&](const Value& value) { return meaning_.CellOf(value); });
   }
 
+  int64_t ReadIndices(size_t most, int32_t* indices, int64_t& count) {
+    const Value* dictionary = nullptr;
+    int32_t size = 0;
+    const int64_t entries = reader_->ReadBatchWithDictionary(most, definitions_.data(), repetitions_.data(),
+                                                             indices, &count, &dictionary, &size);
+    if (dictionary_.empty() && size > 0) {
+      dictionary_ = {dictionary, dictionary + size};
+      HashDictionary();
+    }
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; ++i) largest = std::max<uint32_t>(largest, indices[i]);
+    if (count > 0 && largest >= dictionary_.size())
+      throw parquet::ParquetException("an index lies beyond the dictionary");
+    return entries;
+  }
+
+  // Gives up at an entry that must be checked or measured in its row.
+  void HashDictionary() {
+    PARQUET_ASSIGN_OR_THROW(
+        hashes_, arrow::AllocateBuffer(dictionary_.size() * (sizeof(uint64_t) + 1), options_.pool));
+    uint8_t* const sizes = hashes_->mutable_data() + dictionary_.size() * sizeof(uint64_t);
+    for (size_t i = 0; i < dictionary_.size(); ++i, meaning_.Forget()) {
+      const Cell cell = meaning_.CellOf(dictionary_[i]);
+      const size_t size = cell.TextSize();
+      if (size > UINT8_MAX || !IsPlainText(cell.bytes())) return hashes_.reset();
+      hashes_->mutable_data_as<uint64_t>()[i] = options_.hash(cell);
+      sizes[i] = static_cast<uint8_t>(size);
+    }
+  }
+
   const std::shared_ptr<parquet::TypedColumnReader<Stored>> reader_;
+  const Options options_;
   Meaning meaning_;
+  std::span<const Value> dictionary_;
+  std::unique_ptr<arrow::Buffer> hashes_;  // Of its entries, and then their sizes.
 };
 
 }  // namespace
@@ -210,13 +256,37 @@ void ColumnCursor::LeaveGaps(size_t values, const Move& move) const {
   }
 }
 
-template <typename Value, typename CellOf>
-void ColumnCursor::Take(size_t entries, std::span<const Value> values, const CellOf& cell_of) {
+void ColumnCursor::LeaveGapsInWords(size_t values) {
+  LeaveGaps(values,
+            [words = words_.data(), tags = tags_.data(), sizes = text_bytes_.data()](size_t from, size_t to) {
+              words[to] = words[from];
+              tags[to] = tags[from];
+              sizes[to] = sizes[from];
+            });
+}
+
+void ColumnCursor::StartBatch(size_t entries, size_t values) {
   if (std::cmp_not_equal(std::count(definitions_.data(), definitions_.data() + entries, level_of_values_),
-                         values.size()))
+                         values))
     throw parquet::ParquetException("a page has too few values");  // Not every decoder of Arrow notices.
   decoded_ += entries_ = entries;
   entry_ = 0;
+}
+
+void ColumnCursor::TakeHashes(size_t entries, std::span<const int32_t> indices, const uint64_t* hashes,
+                              const uint8_t* sizes) {
+  StartBatch(entries, indices.size());
+  std::ranges::transform(indices, words_.begin(), [hashes](int32_t index) { return hashes[index]; });
+  std::ranges::transform(indices, text_bytes_.begin(), [sizes](int32_t index) { return sizes[index]; });
+  std::fill_n(tags_.begin(), indices.size(), CellTile::kHash);
+  has_words_ = true;
+  has_addresses_ = false;
+  LeaveGapsInWords(indices.size());
+}
+
+template <typename Value, typename CellOf>
+void ColumnCursor::Take(size_t entries, std::span<const Value> values, const CellOf& cell_of) {
+  StartBatch(entries, values.size());
   if constexpr (std::is_same_v<Value, parquet::ByteArray>) {
     for (const Value& value : values) __builtin_prefetch(value.ptr);  // A dictionary is mostly out of cache.
   }
@@ -244,11 +314,7 @@ void ColumnCursor::Take(size_t entries, std::span<const Value> values, const Cel
   }
   has_words_ = has_words;
   has_addresses_ = has_addresses;
-  if (has_words) {
-    return LeaveGaps(values.size(),
-                     [&, words = words_.data(), tags = tags_.data(), sizes = text_bytes_.data()](
-                         size_t from, size_t to) { put(to, words[from], tags[from], sizes[from]); });
-  }
+  if (has_words) return LeaveGapsInWords(values.size());
   cells_.resize(definitions_.size() + 1);
   std::ranges::transform(values, cells_.begin(), cell_of);
   LeaveGaps(values.size(), [cells = cells_.data()](size_t from, size_t to) { cells[to] = cells[from]; });
@@ -294,10 +360,15 @@ void ColumnCursor::Skip(uint64_t rows) {
   }
 }
 
-std::unique_ptr<ColumnCursor> ColumnCursor::Create(std::shared_ptr<parquet::ColumnReader> reader,
-                                                   size_t batch) {
+std::unique_ptr<ColumnCursor> ColumnCursor::Create(parquet::RowGroupReader& group, int leaf,
+                                                   Options options) {
+  const bool takes_hashes =
+      options.hash != nullptr && group.metadata()->schema()->Column(leaf)->max_repetition_level() == 0;
+  std::shared_ptr<parquet::ColumnReader> reader =
+      takes_hashes ? group.ColumnWithExposeEncoding(leaf, parquet::ExposedEncoding::DICTIONARY)
+                   : group.Column(leaf);
   const auto make = [&]<typename Stored>(Stored /*type*/) -> std::unique_ptr<ColumnCursor> {
-    return std::make_unique<TypedCursor<Stored>>(std::move(reader), batch);
+    return std::make_unique<TypedCursor<Stored>>(std::move(reader), options);
   };
   switch (reader->type()) {
     case parquet::Type::BOOLEAN:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <parquet/column_reader.h>
+#include <parquet/file_reader.h>
 
 #include <memory>
 #include <span>
@@ -19,8 +20,14 @@ class ColumnCursor {
   // What it holds for each entry of a batch, beside its reader. Most is for the text of times and decimals.
   static constexpr size_t kBytesPerEntry = 112;
 
-  // The column must be readable.
-  static std::unique_ptr<ColumnCursor> Create(std::shared_ptr<parquet::ColumnReader> reader, size_t batch);
+  struct Options {
+    size_t batch;
+    arrow::MemoryPool* pool;
+    CellHash hash;  // As in ParquetSelection, or null.
+  };
+
+  // The leaf must be readable.
+  static std::unique_ptr<ColumnCursor> Create(parquet::RowGroupReader& group, int leaf, Options options);
 
   virtual ~ColumnCursor() = default;
   bool is_list() const { return is_list_; }
@@ -45,11 +52,16 @@ class ColumnCursor {
   virtual void Decode(size_t most) = 0;
   template <typename Value, typename CellOf>
   void Take(size_t entries, std::span<const Value> values, const CellOf& cell_of);
+  // The same for entries of a dictionary, with the hash of each and its size as text.
+  void TakeHashes(size_t entries, std::span<const int32_t> indices, const uint64_t* hashes,
+                  const uint8_t* sizes);
 
   std::vector<int16_t> definitions_;  // Left at 0 for a column without nulls.
   std::vector<int16_t> repetitions_;
 
  private:
+  void StartBatch(size_t entries, size_t values);
+  void LeaveGapsInWords(size_t values);
   template <typename Move>
   void LeaveGaps(size_t values, const Move& move) const;
   bool HasValue(size_t entry) const { return definitions_[entry] == level_of_values_; }

@@ -49,11 +49,12 @@ ChunkBytes BytesToRead(const parquet::ColumnChunkMetaData& chunk) {
   }
   const double page = std::min(plain, std::max({kUsualPageBytes, 2 * plain / pages, dictionary}));
 
-  // A string of a dictionary takes 20 bytes beside itself, where the page has 4.
+  // A string of a dictionary takes 20 bytes beside itself, where the page has 4. Any entry's hash takes 9.
   const auto values = static_cast<double>(chunk.num_values());
   const bool is_bytes =
       chunk.type() == parquet::Type::BYTE_ARRAY || chunk.type() == parquet::Type::FIXED_LEN_BYTE_ARRAY;
   double decoded = dictionary + (is_bytes ? std::min(3 * dictionary, 20 * values) : 0);
+  decoded += 9 * std::min(dictionary / 4, values);
   if (uses(parquet::Encoding::DELTA_BYTE_ARRAY, parquet::Encoding::DELTA_LENGTH_BYTE_ARRAY)) {
     decoded += page + 16 * values / pages;
   }

@@ -57,8 +57,10 @@ void RowGroupReader::Open(size_t column) {
   own.source = std::make_shared<ParquetSource>(*footer_.file, footer_.size, pool_);
   own.file = parquet::ParquetFileReader::Open(own.source, properties, footer_.metadata);
   const int leaf = footer_.schema.leaves[selection_.columns[column]];
-  own.cursor = ColumnCursor::Create(own.file->RowGroup(static_cast<int>(group_))->Column(leaf),
-                                    BatchOf(columns_.size()));
+  own.cursor =
+      ColumnCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf,
+                           {BatchOf(columns_.size()), &pool_,
+                            column < selection_.hashes.size() ? selection_.hashes[column] : nullptr});
   own.cursor->Skip(row_);
 }
 
