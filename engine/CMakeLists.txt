@@ -4,10 +4,12 @@ set(TESSERA_LAYERS base memory spec io comm data features batches embedding mode
 
 # All layers are compiled alike, so that they can share one precompiled header.
 add_library(tessera_dependencies INTERFACE)
-target_include_directories(tessera_dependencies SYSTEM INTERFACE ${ISAL_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR})
+target_include_directories(tessera_dependencies SYSTEM INTERFACE
+  ${ISAL_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR})
 target_link_libraries(tessera_dependencies INTERFACE
   tessera_kernels tessera_proto absl::flat_hash_map absl::time
-  FastFloat::fast_float nlohmann_json::nlohmann_json ZLIB::ZLIB ${ISAL_LIBRARY} ${ZSTD_LIBRARY})
+  FastFloat::fast_float nlohmann_json::nlohmann_json ZLIB::ZLIB ${ISAL_LIBRARY} ${ZSTD_LIBRARY}
+  BZip2::BZip2 LibLZMA::LibLZMA ${MINIZIP_LIBRARY} simdjson::simdjson ${UTF8PROC_LIBRARY})
 
 set(below tessera_dependencies)
 foreach(layer ${TESSERA_LAYERS})

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs libFuzzer targets under AddressSanitizer and UBSan, one after another.
 #
-#   tools/fuzz.sh [SECONDS [TARGET...]]   Ten minutes each of address, ranges, checkpoint and text by default
+#   tools/fuzz.sh [SECONDS [TARGET...]]   Ten minutes each of address, cells, ranges, checkpoint and text by default
 #
 # Each target's log, corpus and findings go to build/fuzz/TARGET/. `build/fuzz/bin/fuzz_TARGET FILE` repeats a finding.
 set -euo pipefail
@@ -10,7 +10,7 @@ source tools/packages.sh
 
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(address ranges checkpoint text)
+((${#targets[@]} > 0)) || targets=(address cells ranges checkpoint text)
 
 install_packages clang-22 libclang-rt-22-dev llvm-22 zstd
 cmake --preset fuzz >/dev/null

@@ -101,8 +101,8 @@ StatusOr<Metrics> Evaluate(const Scoring& scoring, const RunOptions& options) {
 Status Predict(const Scoring& scoring, const PredictionOutput& output, const RunOptions& options) {
   const auto predict = [&](const Rank& rank, const pb::Job& settings) {
     TESSERA_ASSIGN_OR_RETURN(const auto file, OpenOutput(rank, scoring, output));
-    TESSERA_RETURN_IF_ERROR(
-        engine::Predict(rank, {scoring.model, scoring.files, settings}, output.kept_columns, *file));
+    TESSERA_RETURN_IF_ERROR(engine::Predict(rank, {scoring.model, scoring.files, settings},
+                                            output.kept_columns, {*file, output.path, output.keeps_exact}));
     return file->Commit();
   };
   return engine::Guarded([&] {

@@ -43,8 +43,7 @@ size_t BlockParser::Parse(std::span<Cell> cells, std::span<uint64_t> rows, BadRo
                                                  options_.holdout_cells, delimiter_);
     if (reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
-        split.fault ? split.fault
-                    : encoder_->Encode(file_->layout, split.cells, splitter_.text_of_cells(), row);
+        split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, splitter_.source(), row);
     if (fault) {
       if (split.is_blank() && !options_.keep_every_row) continue;
       bad_rows.Add({file_, splitter_.Place(), *std::move(fault)});

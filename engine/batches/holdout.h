@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/io/typed_cell.h"
+#include "engine/features/time_text.h"
 
 namespace tessera::engine {
 
@@ -22,6 +22,7 @@ struct Holdout {
   Side side = Side::kTrained;        // The one that is read.
   std::vector<std::string> columns;  // Those that make a row's group.
   std::optional<double> from;
+  TimeFormat time_format;
 
   // `grouping` has the places of `columns` among `cells`. A row without a group goes by where it stands, so
   // that equal rows fall on both sides as they do in new data. `place` is as in TextFile::counts_places.
@@ -31,7 +32,7 @@ struct Holdout {
 // The hash of a cell that names a group; nothing for a missing one.
 std::optional<uint64_t> GroupOf(Cell cell, char delimiter);
 
-// A number, or the seconds since 1970 of a date or a time written as in ISO 8601.
-std::optional<double> TimeOf(Cell cell, char delimiter);
+// A number, or the seconds since 1970 of a date or a time that is text.
+std::optional<double> TimeOf(Cell cell, char delimiter, const TimeFormat& format = TimeFormat());
 
 }  // namespace tessera::engine

@@ -36,6 +36,7 @@ ReaderBuffers::ReaderBuffers(MemoryPlan& plan, const Shape& shape, int threads, 
     plan.OnHost(kParsing, shape.columns, slot.cells);
     plan.OnHost(kParsing, chunk_words, slot.rows);
     plan.OnHost(kParsing, usual_chunk_bytes / shortest_row + 1, slot.order);
+    plan.Allow(Space::kHost, kParsing, shape.splitter_bytes);
     slot_bytes = plan.Total(Space::kHost) - before;
   }
 }

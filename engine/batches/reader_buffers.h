@@ -17,7 +17,8 @@ struct ReaderBuffers {
     uint64_t window_bytes = 0;
     RowFormat format;
     int columns = 0;
-    BatchCapacity batch;  // The most that is taken at a time.
+    BatchCapacity batch;          // The most that is taken at a time.
+    uint64_t splitter_bytes = 0;  // As in TextFiles.
   };
   // A block on its way from text to rows.
   struct Slot {

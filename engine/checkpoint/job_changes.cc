@@ -52,7 +52,7 @@ pb::Job ModelSettings(const pb::Training& saved, pb::Job job) {
 
 // Gives one spelling to the settings of a complete job that may be written in several.
 void Normalize(pb::Job& job) {
-  if (job.input().format() == pb::Input::PARQUET) job.mutable_input()->clear_format();
+  if (job.input().format() >= pb::Input::PARQUET) job.mutable_input()->clear_format();
   job.mutable_model()->clear_table_seeds();
   EraseIgnoredColumns(job);
   for (pb::Column& column : *job.mutable_columns()) {
@@ -130,6 +130,11 @@ std::vector<std::string> DroppedSettings(const pb::Job& before, const pb::Job& n
   return paths;
 }
 
+// It read Windows-1252 and UTF-16 unasked, and must now be told.
+bool TakesAnEncoding(const pb::Job& saved) {
+  return !saved.features().fold_spellings() && !TakesBytes(saved.input());
+}
+
 // Rates that fall to the end of training would have fallen otherwise towards another end.
 bool MovesTheDecay(const pb::Training& saved, const pb::Training& given) {
   return Decays(saved) && !given.has_decay_steps() && given.length_case() != pb::Training::LENGTH_NOT_SET &&
@@ -144,6 +149,7 @@ std::vector<std::string> ChangedSettings(const pb::Manifest& saved, const pb::Jo
   const pb::Job& complete = saved.job();
   pb::Job before = saved.training().given_job();
   pb::Job now = given;
+  if (TakesAnEncoding(complete) && !before.input().has_encoding()) now.mutable_input()->clear_encoding();
   if (complete.input().train_files().empty()) {
     ClearFields(before, pb::FOR_FILES);
     ClearFields(now, pb::FOR_FILES);
@@ -199,6 +205,8 @@ std::vector<std::string> ModelDifferences(const pb::Job& saved, const pb::Job& o
 pb::Job ContinuedJob(const pb::Job& saved, const pb::Job& given) {
   pb::Job job = saved;
   CopyFreeSettings(saved.training(), given, job);
+  if (TakesAnEncoding(saved) && given.input().has_encoding())
+    job.mutable_input()->set_encoding(given.input().encoding());
   if (given.training().has_epochs()) job.mutable_training()->set_epochs(given.training().epochs());
   if (given.training().has_train_steps())
     job.mutable_training()->set_train_steps(given.training().train_steps());

@@ -126,7 +126,7 @@ absl::StatusOr<pb::Manifest> ParseManifest(const std::string& text, const std::s
   IgnoreErrors errors;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
-  const bool parsed = parser.ParseFromString(body, &manifest);
+  const bool parsed = parser.ParseFromString(WithQuotedEncoding(body), &manifest);
   if (manifest.format_version() == 0 || manifest.format_version() > kModelFormatVersion) {
     return WithReason(Reason::kNewerFormat,
                       BadData("%s has format version %d, and this release reads up to version %d; %s", file,

@@ -17,7 +17,7 @@
 
 namespace tessera::engine {
 
-inline constexpr uint32_t kModelFormatVersion = 3;
+inline constexpr uint32_t kModelFormatVersion = 4;
 // Ends the error for a manifest that is whole, but of a later release.
 inline constexpr const char* kTooNewRemedy = "use a newer one";
 

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "absl/strings/str_replace.h"
 #include "engine/base/utf8.h"
 #include "engine/features/cell.h"
 
@@ -43,7 +44,7 @@ void UpgradeVersion1(const std::string& text, pb::Manifest& manifest) {
   if (!job.label().weight_column().empty()) job.mutable_label()->set_weight_scale(1);
   if (job.training().holdout() > 0) job.mutable_training()->set_holdout_by("");
 
-  if (!old.job().input().normalize_text()) job.mutable_input()->set_encoding(pb::Input::BYTES);
+  if (!old.job().input().normalize_text()) job.mutable_input()->set_encoding("bytes");
 
   std::set<std::string> tables;
   for (const pb::Section& section : manifest.tables()) {
@@ -66,11 +67,22 @@ void UpgradeVersion2(pb::Manifest& manifest) {
   manifest.set_format_version(3);
 }
 
+void UpgradeVersion3(pb::Manifest& manifest) {
+  manifest.mutable_job()->mutable_features()->set_fold_spellings(false);
+  manifest.set_format_version(4);
+}
+
 }  // namespace
+
+std::string WithQuotedEncoding(const std::string& text) {
+  return absl::StrReplaceAll(text, {{" encoding: BYTES\n", " encoding: \"bytes\"\n"},
+                                    {" encoding: UTF8\n", " encoding: \"utf-8\"\n"}});
+}
 
 void UpgradeManifest(const std::string& text, pb::Manifest& manifest) {
   if (manifest.format_version() == 1) UpgradeVersion1(text, manifest);
   if (manifest.format_version() == 2) UpgradeVersion2(manifest);
+  if (manifest.format_version() == 3) UpgradeVersion3(manifest);
 }
 
 }  // namespace tessera::engine

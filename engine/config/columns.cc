@@ -88,7 +88,11 @@ absl::StatusOr<pb::Column> MergeEntries(const pb::Job& job, const std::string& n
   }
   // A glob such as * is not meant to make categories of whole bags.
   if (merged.type() != pb::Column::IGNORE && (exact == nullptr || !exact->has_type())) {
-    if (kind == ColumnKind::kList) merged.set_type(pb::Column::MULTI);
+    const bool has_lists = kind == ColumnKind::kList || kind == ColumnKind::kVector;
+    // The sample tells bags from vectors.
+    if (has_lists && merged.type() != pb::Column::VECTOR &&
+        (kind == ColumnKind::kVector || merged.type() != pb::Column::MULTI))
+      merged.clear_type();
     if (kind == ColumnKind::kWeighted) merged.set_type(pb::Column::WEIGHTED);
   }
   if (job.input().format() == pb::Input::CRITEO) {
@@ -102,7 +106,12 @@ absl::StatusOr<pb::Column> MergeEntries(const pb::Job& job, const std::string& n
       (merged.has_ip_encoding() || merged.ipv4_prefixes_size() + merged.ipv6_prefixes_size() > 0)) {
     merged.set_type(pb::Column::IP);
   }
+  if (!merged.has_type() && merged.has_time_format()) merged.set_type(pb::Column::TIME);
+  if (!merged.has_type() && merged.has_vector_size()) merged.set_type(pb::Column::VECTOR);
+  if (!merged.has_type() && (merged.has_unit() || merged.has_number_style()))
+    merged.set_type(pb::Column::NUMERIC);
   if (!merged.has_type() && (merged.has_identity_rows() || merged.has_hash_buckets()) &&
+      kind != ColumnKind::kList && kind != ColumnKind::kVector && !merged.has_list_separator() &&
       !merged.has_pooling()) {
     merged.set_type(pb::Column::CATEGORICAL);
   }
@@ -134,9 +143,11 @@ absl::Status ExpandColumns(const Layout& layout, const std::string& path, pb::Jo
   };
   const pb::Label& label = job.label();
   if (!present.contains(label.column())) {
-    return unknown(
-        "the label: name it with `label.column`, and a file without a header needs `input.column_names`",
-        label.column());
+    return unknown(columns.size() == 1 ? "the label. It has one column, so `input.separator` may have to "
+                                         "name what lies between its cells"
+                                       : "the label: name it with `label.column`, and a file without a "
+                                         "header needs `input.column_names`",
+                   label.column());
   }
   if (!label.weight_column().empty() && !present.contains(label.weight_column())) {
     return unknown("the weight", label.weight_column());

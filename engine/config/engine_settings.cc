@@ -2,8 +2,10 @@
 
 #include <array>
 
+#include "absl/strings/match.h"
 #include "engine/base/text.h"
 #include "engine/config/feature_schema.h"
+#include "engine/data/sparse_text.h"
 #include "engine/embedding/tables/input_layout.h"
 #include "engine/io/scratch_file.h"
 #include "engine/spec/settings.h"
@@ -107,13 +109,22 @@ TextOptions TextOptionsOf(const pb::Job& job) {
                       .column_names = {input.column_names().begin(), input.column_names().end()},
                       .expected_names = {job.label().column()},
                       .max_row_bytes = BlockSizesOf(input).max_row_bytes};
-  options.is_raw = input.encoding() == pb::Input::BYTES;
+  options.separator = SeparatorOf(input);
+  options.has_backslashes = input.backslash_quotes();
+  options.is_raw = TakesBytes(input);
+  if (!options.is_raw && !absl::EqualsIgnoreCase(input.encoding(), "utf-8") &&
+      !absl::EqualsIgnoreCase(input.encoding(), "utf8"))
+    options.encoding = input.encoding();
+  options.takes_binary = job.features().fold_spellings();
+  options.has_weights = job.label().weight_column() == kLabelWeightColumn;
+  options.sparse_names = UsedColumns(job);
   for (const pb::Column& column : job.columns()) options.expected_names.push_back(column.name());
   if (!input.has_format()) return options;
   constexpr std::array kSyntaxes = {Syntax::kDelimited, Syntax::kDelimited, Syntax::kDelimited,
-                                    Syntax::kLibsvm,    Syntax::kLibffm,    Syntax::kParquet};
+                                    Syntax::kLibsvm,    Syntax::kLibffm,    Syntax::kParquet,
+                                    Syntax::kJsonLines};
   options.syntax = kSyntaxes.at(input.format() - pb::Input::CSV);
-  options.delimiters = input.format() == pb::Input::CSV ? ",;" : "\t";
+  options.delimiters = input.format() == pb::Input::CSV ? ",;\x01|" : "\t";
   if (input.format() == pb::Input::CRITEO) {
     options.quoting = false;
     options.column_names = CriteoColumnNames();
@@ -144,6 +155,7 @@ Holdout HoldoutOf(const pb::Job& job, Holdout::Side side) {
     holdout.columns = {training.holdout_by()};
   }
   if (training.holdout_latest()) holdout.from = training.holdout_from();
+  holdout.time_format = TimeFormat(TimeFormatOf(job, training.holdout_by()));
   return holdout;
 }
 

@@ -28,6 +28,7 @@ LabelSpec LabelSpecOf(const pb::Job& job) {
     spec.stddev = label.stddev();
   }
   if (label.has_weight_scale()) spec.weight_scale = label.weight_scale();
+  spec.has_rates = label.rates();
   spec.extrapolates = spec.is_class || label.extrapolate();
   return spec;
 }
@@ -41,6 +42,7 @@ class SchemaBuilder {
         schema_{.label = LabelSpecOf(job),
                 .ip_ranges = ranges,
                 .multi_separator = job.input().multi_separator()[0],
+                .folds_spellings = job.features().fold_spellings(),
                 .max_ids_per_row = static_cast<uint32_t>(job.input().max_ids_per_row()),
                 .has_half_rows = job.model().row_precision() == pb::Model::FP16} {}
 
@@ -114,6 +116,9 @@ class SchemaBuilder {
       }
       CrossFeature::Member& member = feature.members.emplace_back(static_cast<int>(found - columns_.begin()));
       const ColumnFeature& column = *schema_.columns[member.column];
+      if ((*found)->type() == pb::Column::VECTOR)
+        return BadJob("cross %s: %s is a vector, which cannot be crossed", Quote(CrossName(cross)),
+                      Quote(name));
       if (name == column.name) {
         feature.is_bag |= column.is_bag || !column.parts.empty();
         continue;
@@ -123,7 +128,7 @@ class SchemaBuilder {
       for (const TableSpec& part : column.parts) names.push_back(part.name);
       member.part = static_cast<int>(std::find(names.begin(), names.end(), name) - names.begin());
       if (member.part == std::ssize(names)) {
-        return BadJob("cross %s: %s is neither a column nor a part of an IP column%s",
+        return BadJob("cross %s: %s is neither a column nor a part of an IP or TIME column%s",
                       Quote(CrossName(cross)), Quote(name), names.empty() ? "" : SuggestNearest(name, names));
       }
     }

@@ -45,8 +45,16 @@ std::string WhyColumnLacks(pb::Condition condition, const pb::Job& job, const pb
       return unless(type == pb::Column::NUMERIC);
     case pb::NUMERIC_OR_WEIGHTED_TYPE:
       return unless(type == pb::Column::NUMERIC || type == pb::Column::WEIGHTED);
-    case pb::WEIGHTED_TYPE:
-      return unless(type == pb::Column::WEIGHTED);
+    case pb::OWN_OR_DERIVED_NUMBERS:
+      return unless(type == pb::Column::NUMERIC || TypeOf(column).derive != nullptr);
+    case pb::DERIVED_NUMBERS:
+      return unless(TypeOf(column).derive != nullptr);
+    case pb::LIST_TYPE:
+      return unless(type == pb::Column::MULTI || type == pb::Column::WEIGHTED);
+    case pb::TIME_TYPE:
+      return unless(type == pb::Column::TIME);
+    case pb::VECTOR_TYPE:
+      return unless(type == pb::Column::VECTOR);
     case pb::CATEGORICAL_TYPE:
       return unless(type == pb::Column::CATEGORICAL);
     case pb::BAG_TYPE:
@@ -76,15 +84,16 @@ bool Serves(const pb::Job& job, const google::protobuf::Message& optimizer,
   });
 }
 
-// A cross takes all parts of an address as a bag.
+// A cross takes all parts of an address or a time as a bag.
 bool HasBags(const pb::Job& job) {
-  const auto is_address = [&](const std::string& name) {
+  const auto has_parts = [&](const std::string& name) {
     const pb::Column* column = CrossedColumn(job, name);
-    return column != nullptr && column->name() == name && column->type() == pb::Column::IP;
+    return column != nullptr && column->name() == name &&
+           (column->type() == pb::Column::IP || column->type() == pb::Column::TIME);
   };
   return std::ranges::any_of(job.columns(), IsBag) ||
          std::ranges::any_of(job.crosses(), [&](const pb::Cross& cross) {
-           return std::ranges::any_of(cross.columns(), is_address);
+           return std::ranges::any_of(cross.columns(), has_parts);
          });
 }
 
@@ -172,6 +181,8 @@ std::string WhyLacking(pb::Condition condition, const pb::Job& job, const google
                     "no column is NUMERIC");
     case pb::ANY_ADDRESS:
       return Unless(has_column(pb::Column::IP), "no column is IP");
+    case pb::ANY_TIME:
+      return Unless(has_column(pb::Column::TIME) || training.holdout_latest(), "no column is TIME");
     case pb::ANY_UNSIZED_TABLE:
       return Unless(HasUnsizedTable(job), "no hashed table lacks a size of its own");
 

@@ -13,6 +13,7 @@
 #include "engine/config/shared_tables.h"
 #include "engine/config/vocabularies.h"
 #include "engine/data/column_index.h"
+#include "engine/features/number_marks.h"
 #include "engine/features/type_guess.h"
 #include "kernels/host_memory.h"
 
@@ -100,6 +101,12 @@ class Inference {
     TESSERA_ASSIGN_OR_RETURN(const Sampler::Outcome outcome,
                              sampler_->Pass(names_, [&](const Sampler::Row& row) { AddValues(row); }));
 
+    if (!outcome.unknown_key.empty()) {
+      report_.warnings.push_back(
+          {"unused_column", absl::StrFormat("the key %s is not used, since no line at the start of its file "
+                                            "has it; put one that has near the start of the first file",
+                                            Quote(outcome.unknown_key))});
+    }
     report_.profile.rows = outcome.rows_in_files;
     TESSERA_RETURN_IF_ERROR(ReconsiderTypes(outcome));
     JudgeHoldingOut();
@@ -137,19 +144,19 @@ class Inference {
   // Returns false if the files turn out to need reading in another way, and so the sample must be drawn
   // again.
   absl::StatusOr<bool> InferTypesAndLabels(Sampler& sampler) {
-    std::vector<TypeGuess> guesses(samples_.size());
-    LabelSample labels(job_.model().loss());
+    std::vector<TypeGuess> guesses;
+    guesses.reserve(samples_.size());
+    for (const ColumnSample& sample : samples_) guesses.emplace_back(*sample.column);
+    LabelSample labels(job_);
     LabelNumbers label_numbers;
     constexpr int64_t kFewRows = 100;  // Enough to tell that categories are addresses.
     int64_t seen = 0;
-    const char separator = job_.input().multi_separator()[0];
     TESSERA_ASSIGN_OR_RETURN(
         const Sampler::Outcome outcome, sampler.Pass(names_, [&](const Sampler::Row& row) {
+          const Notation notation = NotationOf(row);
           for (size_t i = 0; i < guesses.size(); ++i) {
-            if (!samples_[i].column->has_type() ||
-                (samples_[i].column->type() == pb::Column::CATEGORICAL && seen < kFewRows)) {
-              guesses[i].Add(row.texts[i], row.delimiter, separator);
-            }
+            if (seen < kFewRows || samples_[i].column->type() != pb::Column::CATEGORICAL)
+              guesses[i].Add(row.cells[i], row.texts[i], notation);
           }
           labels.Add(job_.model().loss() != pb::Model::SQUARED ? LabelText(row) : row.texts.back(),
                      row.delimiter);
@@ -178,6 +185,11 @@ class Inference {
       job_.mutable_model()->set_loss(pb::Model::SQUARED);
       return false;
     }
+    if (job_.model().has_loss() && job_.model().loss() == pb::Model::LOGISTIC && !job_.label().has_rates() &&
+        job_.label().positive().empty() && job_.label().negative().empty() && label_numbers.AreRates()) {
+      job_.mutable_label()->set_rates(true);
+      return false;
+    }
     if (input.shuffle() && sampler.source().has_streams() && labels.LooksSorted() &&
         !input.has_scan_streams()) {
       input.set_scan_streams(true);
@@ -188,7 +200,11 @@ class Inference {
     for (size_t i = 0; i < guesses.size(); ++i) {
       pb::Column& column = *samples_[i].column;
       if (guesses[i].Result() == pb::Column::IP) report_.profile.address_columns.insert(column.name());
-      if (column.has_type()) continue;
+      if (column.has_type()) {
+        if (!IsBag(column) || !input.has_multi_separator())
+          TESSERA_RETURN_IF_ERROR(guesses[i].Settle(job_.features(), column));
+        continue;
+      }
       if (guesses[i].IsConstant() && !samples_[i].is_crossed && EvalFilesLack(column.name())) {
         report_.warnings.push_back(
             {"unused_column",
@@ -204,18 +220,31 @@ class Inference {
         report_.warnings.push_back(
             {"number_as_category",
              absl::StrFormat("column %s is read as categories, since %s is not a plain number; if it should "
-                             "be one, remove units and separators",
+                             "be one, give all its cells the same unit and marks",
                              Quote(names_[i]), Quote(*cell))});
       }
-      const pb::Column::Type type = guesses[i].Result();
-      const bool takes_encoding =
-          type == pb::Column::MULTI || (type == pb::Column::IP && column.encoding() == pb::EXACT);
-      const bool is_category =
-          (column.has_encoding() && !takes_encoding) || (SharesTable(column) && type != pb::Column::MULTI);
-      column.set_type(is_category ? pb::Column::CATEGORICAL : type);
+      column.set_type(TypeFor(column, guesses[i].Result()));
+      TESSERA_RETURN_IF_ERROR(guesses[i].Settle(job_.features(), column));
     }
     TESSERA_RETURN_IF_ERROR(labels.Resolve(job_));
     return true;
+  }
+
+  // The type that the cells suggest, where the files and the column's settings allow it.
+  pb::Column::Type TypeFor(const pb::Column& column, pb::Column::Type guess) {
+    const absl::StatusOr<int> cell = first_columns_.Find(column.name());
+    const ColumnKind kind = cell.ok() ? files_.layouts[0].KindOf(*cell) : ColumnKind::kPlain;
+    const bool has_table = column.has_encoding() || SharesTable(column) || column.has_hash_buckets() ||
+                           column.has_identity_rows();
+    const bool is_vector = guess == pb::Column::VECTOR && !has_table;
+    if (kind == ColumnKind::kList) return is_vector ? guess : pb::Column::MULTI;
+    if (kind == ColumnKind::kVector) return is_vector ? guess : pb::Column::WEIGHTED;
+    const bool is_bag =
+        guess == pb::Column::MULTI || guess == pb::Column::WEIGHTED || guess == pb::Column::TEXT;
+    const bool takes_encoding = is_bag || (guess == pb::Column::IP && column.encoding() == pb::EXACT);
+    return (column.has_encoding() && !takes_encoding) || (SharesTable(column) && !is_bag)
+               ? pb::Column::CATEGORICAL
+               : guess;
   }
 
   bool InfersWeightScale() const {
@@ -223,7 +252,9 @@ class Inference {
   }
 
   Notation NotationOf(const Sampler::Row& row) const {
-    return {row.delimiter, job_.input().multi_separator()[0]};
+    return {.delimiter = row.delimiter,
+            .multi_separator = job_.input().multi_separator()[0],
+            .folds = job_.features().fold_spellings()};
   }
 
   absl::Status Survey() {
@@ -238,7 +269,7 @@ class Inference {
       for (ColumnSample& sample : samples_) {
         if (&TypeOf(*sample.column) == type) own.push_back(&sample);
       }
-      if (type->survey != nullptr) TESSERA_RETURN_IF_ERROR(type->survey(own, pass));
+      if (type->survey != nullptr) TESSERA_RETURN_IF_ERROR(type->survey(own, job_.features(), pass));
     }
     return absl::OkStatus();
   }
@@ -255,16 +286,16 @@ class Inference {
     const auto has_comma = [](const std::string& label) { return label.find(',') != std::string::npos; };
     const bool is_spelled_out = std::ranges::any_of(job_.label().positive(), has_comma) ||
                                 std::ranges::any_of(job_.label().negative(), has_comma);
-    return is_spelled_out ? row.texts.back() : NotationOf(row).CategoryOf(row.texts.back()).text();
+    return is_spelled_out ? row.texts.back() : Notation{row.delimiter}.CategoryOf(row.texts.back()).text();
   }
 
   // A number, or what tells its class from the others.
   double LabelOf(const Sampler::Row& row) const {
-    if (job_.model().loss() != pb::Model::SQUARED) {
+    if (job_.model().loss() != pb::Model::SQUARED && !job_.label().rates()) {
       return static_cast<double>(HashBytes(NormalizeLabel(LabelText(row))) >> 11);
     }
     double value = 0;
-    return ParseNumber(row.texts.back(), row.delimiter, value) == NumberKind::kNumber ? value
+    return ParseAmount(row.texts.back(), row.delimiter, value) == NumberKind::kNumber ? value
                                                                                       : job_.label().mean();
   }
 
@@ -280,7 +311,7 @@ class Inference {
     }
     if (double weight = 0;
         InfersWeightScale() &&
-        ParseNumber(row.cells[samples_.size()], row.delimiter, weight) == NumberKind::kNumber && weight > 0) {
+        ParseAmount(row.cells[samples_.size()], row.delimiter, weight) == NumberKind::kNumber && weight > 0) {
       weights_ += weight;
       ++weighted_rows_;
     }
@@ -299,7 +330,7 @@ class Inference {
         static_cast<double>(std::ranges::count(hashed_rows_, hashed_rows_[0].label, &HashedRow::label));
     constexpr double kFewestOfAClass = 15;  // A fifth of them is 3.
     report_.size.has_rare_class =
-        job_.model().loss() == pb::Model::LOGISTIC &&
+        job_.model().loss() == pb::Model::LOGISTIC && !job_.label().rates() &&
         std::min(like_the_first, rows - like_the_first) * std::max(1.0, report_.profile.rows / rows) <
             kFewestOfAClass;
   }
@@ -341,6 +372,7 @@ class Inference {
   const IpRangeTables& ranges_;
   const bool reads_files_;
   pb::Job& job_;
+  ColumnIndex first_columns_{files_, 0};
   std::vector<ColumnSample> samples_;
   std::vector<std::string> names_;  // Of the samples, the weight if its scale is open, and the label.
   std::vector<CrossSample> crosses_;

@@ -66,7 +66,8 @@ void InferFeatureSettings(std::span<ColumnSample> samples, std::span<const Cross
                           SampleTotals& totals, pb::Job& job, SampleReport& report) {
   for (const ColumnSample& sample : samples) {
     if (sample.column->type() == pb::Column::IGNORE) continue;
-    report.size.values_per_row += IsBag(*sample.column) ? sample.bag_ids / totals.rows : 1;
+    report.size.values_per_row +=
+        IsBag(*sample.column) ? sample.bag_ids / totals.rows : std::max(1, sample.column->vector_size());
   }
   totals.default_bins = DefaultBins(job, report.size);
   ChooseVocabularySizes(job);

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_split.h"
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
 #include "engine/features/cell.h"
@@ -148,27 +147,19 @@ absl::StatusOr<std::string> FindGroups(HoldoutSample& sample, const pb::Job& job
   return best;
 }
 
-// Such as 01/02/2024, whose day and month cannot be told apart.
-bool IsLocalDate(std::string_view cell) {
-  const std::vector<absl::string_view> parts = absl::StrSplit(
-      absl::string_view(cell.data(), std::min(cell.find(' '), cell.size())), absl::ByAnyChar("/.-"));
-  const auto is_number = [](absl::string_view part) { return IsInteger({part.data(), part.size()}); };
-  return parts.size() == 3 && std::ranges::all_of(parts, is_number) && parts[0].size() <= 2 &&
-         parts[1].size() <= 2;
-}
-
 // A fair sample of a column's times, in ascending order; none if most of its cells are names.
-absl::StatusOr<std::vector<double>> SampleTimes(Sampler& sampler, const std::string& column) {
+absl::StatusOr<std::vector<double>> SampleTimes(Sampler& sampler, const std::string& column,
+                                                const TimeFormat& format) {
   constexpr uint64_t kMostTimes = 1 << 15;
   std::vector<double> times;
   uint64_t seen = 0;
   uint64_t others = 0;
-  uint64_t local_dates = 0;
+  std::string ambiguous;
   const auto note = [&](const Sampler::Row& row) {
-    const std::optional<double> time = TimeOf(row.cells[0], row.delimiter);
+    const std::optional<double> time = TimeOf(row.cells[0], row.delimiter, format);
     if (!time) {
       others += GroupOf(row.cells[0], row.delimiter) ? 1 : 0;
-      local_dates += IsLocalDate(row.texts[0]) ? 1 : 0;
+      if (format.IsAmbiguous(row.cells[0])) ambiguous = row.texts[0];
     } else if (++seen <= kMostTimes) {
       times.push_back(*time);
     } else if (const uint64_t replaced = KeyedRandom(0, seen) % seen; replaced < kMostTimes) {
@@ -176,28 +167,30 @@ absl::StatusOr<std::vector<double>> SampleTimes(Sampler& sampler, const std::str
     }
   };
   TESSERA_RETURN_IF_ERROR(sampler.Pass({&column, 1}, note).status());
-  if (2 * local_dates > seen + others) {
+  if (!ambiguous.empty()) {
     return BadData(
-        "column %s (`training.holdout_by`) has dates that do not start with the year. Write them as "
-        "2024-01-31, or hold out any of its values with `training.holdout_latest=false`",
-        Quote(column));
+        "in column %s (`training.holdout_by`), %s %s. Or hold out any of its values, with "
+        "`training.holdout_latest=false`",
+        Quote(column), Quote(ambiguous), kDayOrderRemedy);
   }
   if (others > seen) times.clear();
   std::ranges::sort(times);
   return times;
 }
 
-absl::Status ChooseFirstHeldTime(Sampler& sampler, const Sampler::Outcome& outcome, pb::Training& training) {
+absl::Status ChooseFirstHeldTime(Sampler& sampler, const Sampler::Outcome& outcome, pb::Job& job) {
+  pb::Training& training = *job.mutable_training();
   const std::string& column = training.holdout_by();
+  const TimeFormat format(TimeFormatOf(job, column));
   if (training.has_holdout_latest() && !training.holdout_latest())  // It only has to be in every file.
     return sampler.Pass({&column, 1}, [&](const Sampler::Row& /*row*/) { sampler.Stop(); }).status();
-  TESSERA_ASSIGN_OR_RETURN(std::vector<double> times, SampleTimes(sampler, column));
+  TESSERA_ASSIGN_OR_RETURN(std::vector<double> times, SampleTimes(sampler, column, format));
   if (!training.has_holdout_latest()) training.set_holdout_latest(!times.empty());
   if (!training.holdout_latest() || training.has_holdout_from()) return absl::OkStatus();
   // A sample of a stream has only its start, and the latest rows are at its end.
   if (!outcome.saw_every_row && (sampler.source().has_streams() || !sampler.source().order().shuffle)) {
     Sampler all = sampler.OfEveryRow();
-    TESSERA_ASSIGN_OR_RETURN(times, SampleTimes(all, column));
+    TESSERA_ASSIGN_OR_RETURN(times, SampleTimes(all, column, format));
   }
   if (times.empty() || times.front() == times.back()) {
     return BadData("column %s (`training.holdout_by`) has %s, so no rows are later than others",
@@ -222,7 +215,7 @@ absl::Status InferHoldout(HoldoutSample sample, pb::Job& job) {
     return !training.holdout_by().empty() && training.holdout_by() != Holdout::kAllColumns;
   };
   if (training.has_holdout_by())
-    return is_column() ? ChooseFirstHeldTime(sample.sampler, sample.outcome, training) : absl::OkStatus();
+    return is_column() ? ChooseFirstHeldTime(sample.sampler, sample.outcome, job) : absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(*training.mutable_holdout_by(), FindGroups(sample, job));
   if (is_column()) training.set_holdout_latest(false);
   return absl::OkStatus();

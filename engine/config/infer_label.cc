@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "engine/base/text.h"
 #include "engine/config/feature_schema.h"
 #include "engine/features/cell.h"
 #include "engine/features/feature_encoder.h"
+#include "engine/features/number_marks.h"
 #include "engine/features/statistics.h"
 #include "kernels/formulas/keyed_random.h"
 #include "kernels/formulas/loss.h"
@@ -16,17 +18,19 @@ namespace tessera::engine {
 
 void LabelNumbers::Add(std::string_view cell, char delimiter) {
   double value = 0;
-  const NumberKind kind = ParseNumber(cell, delimiter, value);
+  const NumberKind kind = ParseAmount(cell, delimiter, value);
   words_ += static_cast<int>(kind == NumberKind::kWord || kind == NumberKind::kInvalid);
   if (kind != NumberKind::kNumber) return;
   ++numbers_;
+  shares_ += static_cast<int>(value >= 0 && value <= 1);
+  fractions_ += static_cast<int>(value > 0 && value < 1);
   are_class_numbers_ &= value == std::floor(value) && value >= 0 && value <= kMaxClasses;
   others_ += static_cast<int>(value != 0 && std::abs(value) != 1);
   if (distinct_.size() <= kMostClasses) distinct_.insert(value);
 }
 
 void LabelSample::Add(std::string_view cell, char delimiter) {
-  if (double value = 0; !is_class_ && ParseNumber(cell, delimiter, value) == NumberKind::kNumber) {
+  if (double value = 0; !is_class_ && ParseAmount(cell, delimiter, value) == NumberKind::kNumber) {
     numbers_.push_back(value);
   }
   if (!is_class_ || cell.empty()) return;
@@ -75,8 +79,8 @@ std::vector<std::string> LabelSample::CommonestFirst() const {
 }
 
 absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
-  constexpr std::array<std::array<const char*, 2>, 4> kUsual = {
-      {{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"yes", "no"}}};
+  constexpr std::array<std::array<const char*, 2>, 5> kUsual = {
+      {{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"yes", "no"}, {"t", "f"}}};
   int64_t best = 0;
   for (const auto& [positive, negative] : kUsual) {
     pb::Label candidate = label;
@@ -95,7 +99,8 @@ absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
   }
   return BadJob(
       "the labels in column %s are %s. Say which is positive with `label.positive`; or predict a number with "
-      "`model.loss=squared`, or one of several classes with `model.loss=softmax`",
+      "`model.loss=squared`, one of several classes with `model.loss=softmax`, or a rate from 0 to 1 with "
+      "`model.loss=logistic`",
       Quote(label.column()), counts_.empty() ? "all empty" : QuoteSome(CommonestFirst()));
 }
 
@@ -158,6 +163,10 @@ absl::Status LabelSample::Resolve(pb::Job& job) const {
     const auto positives = static_cast<double>(CountOf(label.positive()));
     const auto negatives = static_cast<double>(CountOf(label.negative()));
     if (positives > 0 && negatives > 0) bias = std::log(positives / negatives);
+  } else if (label.rates()) {
+    const double mean =
+        std::accumulate(numbers_.begin(), numbers_.end(), 0.0) / static_cast<double>(numbers_.size());
+    if (mean > 0 && mean < 1) bias = std::log(mean / (1 - mean));
   } else {
     std::vector<double> sorted = numbers_;
     std::sort(sorted.begin(), sorted.end());
@@ -170,7 +179,7 @@ absl::Status LabelSample::Resolve(pb::Job& job) const {
 }
 
 absl::Status CheckSeveralClasses(Sampler& sampler, const IpRangeTables& ranges, const pb::Job& job) {
-  if (job.model().loss() == pb::Model::SQUARED) return absl::OkStatus();
+  if (job.model().loss() == pb::Model::SQUARED || job.label().rates()) return absl::OkStatus();
   TESSERA_ASSIGN_OR_RETURN(const FeatureSchema schema, FeatureSchemaOf(job, ranges));
   TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<RowEncoder> encoder,
                            CreateFeatureEncoder(schema, sampler.source().files(), {}));

@@ -22,6 +22,7 @@ class LabelNumbers {
   bool AreAmounts() const {
     return distinct_.size() > kMostClasses && 20 * others_ > numbers_ && 10 * words_ < numbers_;
   }
+  bool AreRates() const { return fractions_ > 0 && 100 * (numbers_ - shares_ + words_) <= numbers_; }
   bool MayBeClasses() const { return are_class_numbers_; }
 
  private:
@@ -31,13 +32,16 @@ class LabelNumbers {
   int64_t numbers_ = 0;
   int64_t others_ = 0;
   int64_t words_ = 0;
+  int64_t shares_ = 0;     // From 0 to 1.
+  int64_t fractions_ = 0;  // Between them.
   bool are_class_numbers_ = true;
 };
 
 // Infers the classes, or the label's scale, and the output's starting bias.
 class LabelSample {
  public:
-  explicit LabelSample(pb::Model::Loss loss) : is_class_(loss != pb::Model::SQUARED) {}
+  explicit LabelSample(const pb::Job& job)
+      : is_class_(job.model().loss() != pb::Model::SQUARED && !job.label().rates()) {}
 
   void Add(std::string_view cell, char delimiter);
   // Whether the labels came in runs, which suggests that the file is sorted by them.

@@ -93,7 +93,9 @@ absl::StatusOr<TextFiles> InspectInput(const Rank& rank, const pb::Job& job,
     }
     if (passes == Passes::kOne && rank.peers.ranks() == 1 && paths.size() == 1) {
       TESSERA_ASSIGN_OR_RETURN(const bool is_parquet, StartsAsParquet(*pipe));
-      if (!is_parquet) {
+      std::string mark(ByteStream::kZipMark.size(), '\0');
+      TESSERA_RETURN_IF_ERROR(pipe->ReadAt(0, mark).status());
+      if (!is_parquet && mark != ByteStream::kZipMark) {  // Those two are read from their ends.
         absl::StatusOr<TextFiles> files =
             InspectFiles(rank.file_system, patterns, options, {{path, {.file = pipe, .is_read_once = true}}});
         pipe->EndStart();

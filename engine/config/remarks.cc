@@ -18,6 +18,7 @@ namespace {
 
 std::string DescribeLabel(const pb::Job& job) {
   const pb::Label& label = job.label();
+  if (label.rates()) return "a rate from 0 to 1";
   if (job.model().loss() == pb::Model::LOGISTIC) {
     return absl::StrFormat("positive %s; negative %s", QuoteSome(ToVector(label.positive())),
                            QuoteSome(ToVector(label.negative())));
@@ -33,6 +34,7 @@ void ListColumns(const pb::Job& job, Reporter& reporter) {
   if (job.columns_size() > kMostListed) {
     std::vector<pb::Column::Type> types;
     for (const FeatureType* type : FeatureTypes()) types.push_back(type->type);
+    std::ranges::sort(types);
     types.push_back(pb::Column::IGNORE);
     for (const pb::Column::Type type : types) {
       std::vector<std::string> names;
@@ -132,6 +134,8 @@ void RemarkOnFiles(const ResolvedJob& resolved, Reporter& reporter) {
   std::vector<Remark> warnings;
   for (const TextFiles* files : {&resolved.train_files, &resolved.eval_files}) {
     for (const std::string& remark : DescribeTitles(*files)) reporter.Note({"titles", remark});
+    for (const std::string& remark : DescribeAbsentColumns(*files))
+      warnings.push_back({"absent_column", remark});
     if (!files->evaluated.empty())
       reporter.Note(
           {"left_out_files", "Left out of training, as evaluation files: " + SomePaths(files->evaluated)});

@@ -11,6 +11,7 @@
 #include "engine/config/same_job.h"
 #include "engine/config/shared_tables.h"
 #include "engine/config/validate.h"
+#include "engine/data/sparse_text.h"
 #include "engine/io/pipe.h"
 #include "engine/spec/job_fields.h"
 #include "engine/spec/settings.h"
@@ -29,6 +30,10 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
        (warm_start != nullptr ? warm_start->job : pb::Job::default_instance()).columns()) {
     options.expected_names.push_back(column.name());
   }
+  if (warm_start != nullptr) {
+    options.sparse_names = UsedColumns(warm_start->job);
+    options.takes_binary = warm_start->job.features().fold_spellings();
+  }
   options.evaluated = ToVector(job.input().eval_files());
   TESSERA_ASSIGN_OR_RETURN(resolved.train_files,
                            InspectInput(rank, job, patterns, options, Passes::kSeveral, pipes));
@@ -44,7 +49,14 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
     job.mutable_input()->set_format(pb::Input::CRITEO);
     return InspectJobFiles(rank, warm_start, pipes, resolved);
   }
+  if (resolved.train_files.layouts[0].has_label_weights && !job.label().has_weight_column()) {
+    job.mutable_label()->set_weight_column(kLabelWeightColumn);
+    return InspectJobFiles(rank, warm_start, pipes, resolved);
+  }
   options.finds_fields = false;
+  if (warm_start == nullptr) options.sparse_names = resolved.train_files.layouts[0].columns;
+  for (const std::string& name : {job.label().column(), job.label().weight_column()})
+    std::erase(options.sparse_names, name);
   options.evaluated.clear();
   if (const Layout& first = resolved.train_files.layouts[0]; first.syntax == Syntax::kLibffm) {
     options.expected_names = first.columns;
@@ -54,8 +66,8 @@ absl::Status InspectJobFiles(const Rank& rank, const BaseJob* warm_start, Pipes&
   if (!job.input().eval_files().empty() && resolved.eval_files.files.empty()) {
     return BadData("%s is empty", NameOfPipe(job.input().eval_files(0)));
   }
-  // Parquet needs no flag, and the saved model should read text as well.
-  if (job.input().format() == pb::Input::PARQUET) job.mutable_input()->clear_format();
+  // Parquet and JSON Lines need no flag, and the saved model should read other files as well.
+  if (job.input().format() >= pb::Input::PARQUET) job.mutable_input()->clear_format();
   return absl::OkStatus();
 }
 

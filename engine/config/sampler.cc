@@ -85,6 +85,7 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
     RowSplitter splitter(block, layout, sizes_.max_row_bytes);
     for (RowSplitter::Row row; splitter.Next(cells, row);) {
       if (outcome.rows == rows_ || outcome.bad_rows.count == rows_) return outcome;
+      if (outcome.unknown_key.empty()) outcome.unknown_key = splitter.unknown_key();
       outcome.saw_quoted_line_break |= row.spans_lines && !row.has_broken_quote;
       // At random rather than every n-th, which could fall in step with a pattern in the rows.
       if (outcome.rows > 0 && (KeyedUniform(0, seen++) + 1) / 2 >= chance) {
@@ -98,7 +99,7 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
       if (std::ranges::all_of(row.cells, &Cell::empty)) continue;
       std::ranges::transform(positions[block.file->layout], chosen.begin(), [&](int i) { return cells[i]; });
       std::ranges::transform(chosen, texts.begin(), &Cell::bytes);
-      for (size_t i = 0; layout.is_packed() && i < chosen.size(); ++i) {
+      for (size_t i = 0; layout.has_typed_cells() && i < chosen.size(); ++i) {
         if (!chosen[i].is_text()) texts[i] = printed[i] = chosen[i].ToString();
       }
       outcome.chance = static_cast<double>(++outcome.rows) / static_cast<double>(seen + 1);

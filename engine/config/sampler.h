@@ -33,6 +33,7 @@ class Sampler {
     double rows_in_files = 0;  // An estimate.
     double chance = 1;         // That a row was taken, in the blocks that were read.
     bool saw_quoted_line_break = false;
+    std::string unknown_key;  // Of JSON Lines.
     BadRows bad_rows;
   };
 
@@ -43,7 +44,9 @@ class Sampler {
   Sampler OfEveryRow() const;
 
   const BlockSource& source() const { return source_; }
-  size_t Footprint() const { return sizes_.BufferBytes() + source_.Footprint(); }
+  size_t Footprint() const {
+    return sizes_.BufferBytes() + source_.Footprint() + source_.files().SplitterBytes(sizes_.max_row_bytes);
+  }
 
   absl::StatusOr<Outcome> Pass(std::span<const std::string> columns,
                                absl::FunctionRef<void(const Row&)> visit);

@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/base/text.h"
+#include "engine/data/text_encoding.h"
 #include "engine/features/cell.h"
 #include "engine/features/vocabulary.h"
 #include "engine/spec/field_checks.h"
@@ -37,6 +38,15 @@ class Checker {
 void CheckInput(const pb::Input& input, Checker& check) {
   check.Require(input.multi_separator().size() == 1, "`input.multi_separator` is %s, but must be one byte",
                 Quote(input.multi_separator()));
+  const std::string separator = SeparatorOf(input);
+  check.Require(
+      !input.has_separator() || (!separator.empty() && separator.size() <= Dialect::kLongestSeparator &&
+                                 separator.find_first_of("\"\r\n") == std::string::npos),
+      "`input.separator` is %s, but must have 1 to %d bytes, and no quote or line end", Quote(separator),
+      Dialect::kLongestSeparator);
+  check.Require(!input.has_encoding() || TakesBytes(input) || IsKnownEncoding(input.encoding()),
+                "`input.encoding` is %s, which iconv does not know; `iconv -l` lists the names",
+                Quote(input.encoding()));
   const bool takes_names = input.format() == pb::Input::CSV || input.format() == pb::Input::TSV;
   check.Require(takes_names || input.column_names().empty(),
                 "`input.format=%s` names the columns itself, so `input.column_names` contradicts it",
@@ -53,6 +63,9 @@ void CheckLabel(const pb::Job& job, Checker& check) {
       "the %s, so `label.positive` and `label.negative` contradict it",
       job.model().loss() == pb::Model::SQUARED ? "squared loss takes numbers as labels"
                                                : "softmax loss takes label.classes");
+  check.Require(!label.rates() || (job.model().loss() == pb::Model::LOGISTIC &&
+                                   label.positive_size() + label.negative_size() == 0),
+                "label.rates needs `model.loss=logistic`, and neither `label.positive` nor `label.negative`");
   check.Require(job.model().loss() == pb::Model::SOFTMAX || label.classes().empty(),
                 "label.classes needs `model.loss=softmax`");
   if (!label.classes().empty())
@@ -107,6 +120,10 @@ void CheckFeatures(const pb::Job& job, Checker& check) {
     CheckRows(prefix + "hash_buckets", column.hash_buckets(), column.encoding(), check);
     CheckRows(prefix + "identity_rows", column.identity_rows(), column.encoding(), check);
     CheckEncoding(prefix, column, check);
+    check.Require(!column.has_list_separator() || column.list_separator().size() == 1,
+                  "%slist_separator must be one byte", prefix);
+    check.Require(column.type() != pb::Column::TEXT || !column.has_identity_rows(),
+                  "%sthe type TEXT and identity_rows contradict each other", prefix);
     check.Require(!column.has_identity_rows() || !column.has_hash_buckets(),
                   "%sidentity_rows and hash_buckets contradict each other", prefix);
     CheckAscending(prefix + "bin_boundaries", column.bin_boundaries(), check);

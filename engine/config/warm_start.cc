@@ -38,6 +38,7 @@ pb::FeatureDefaults NewDefaults(const pb::FeatureDefaults& base, pb::FeatureDefa
   if (is_old(&pb::FeatureDefaults::hash_buckets)) given.clear_hash_buckets();
   if (is_old(&pb::FeatureDefaults::embedding_dim)) given.clear_embedding_dim();
   if (is_old(&pb::FeatureDefaults::numeric_bins)) given.clear_numeric_bins();
+  if (given.time_format() == base.time_format()) given.clear_time_format();
   if (is_old(&pb::FeatureDefaults::pooling)) given.clear_pooling();
   if (is_old(&pb::FeatureDefaults::ip_encoding)) given.clear_ip_encoding();
   return given;
@@ -64,6 +65,7 @@ void InheritColumn(const pb::FeatureDefaults& defaults, pb::Column saved, pb::Co
     saved.set_embedding_dim(defaults.embedding_dim());
   if (defaults.has_ip_encoding() && saved.has_ip_encoding()) saved.set_ip_encoding(defaults.ip_encoding());
   if (defaults.has_extrapolate()) saved.clear_extrapolate();
+  if (defaults.has_time_format()) saved.clear_time_format();
   // Either makes a category of it, as in any job.
   if ((own.has_encoding() || own.has_shared_table()) &&
       (saved.type() == pb::Column::NUMERIC || saved.type() == pb::Column::IGNORE)) {
@@ -104,7 +106,8 @@ void InheritSettings(const pb::Job& base, pb::Job& job) {
   }
   if (saved.has_multi_separator() && !input.has_multi_separator())
     input.set_multi_separator(saved.multi_separator());
-  if (saved.has_encoding() && !input.has_encoding()) input.set_encoding(saved.encoding());
+  if (saved.has_separator() && !input.has_separator()) input.set_separator(saved.separator());
+  if (TakesBytes(saved) && !input.has_encoding()) input.set_encoding(saved.encoding());
   Underlay(base.label(), *job.mutable_label());
   // --extrapolate cannot know a label that the job leaves to its base, and takes it for a column.
   auto& columns = *job.mutable_columns();

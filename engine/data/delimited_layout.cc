@@ -42,6 +42,8 @@ class Head {
       lines_.push_back({record.offset, std::min(splitter.position(), text_.size()), std::move(texts),
                         record.has_quoted_line_break && record.fault == Record::Fault::kNone,
                         text_[record.offset] == '"'});
+      shows_backslashes_ |= record.has_backslashes;
+      if (count > 1 && record.fault == Record::Fault::kNone) ++sound_;
       if (count > 1 && ++votes[count] > agreeing_) std::tie(width_, agreeing_) = *votes.find(count);
     }
   }
@@ -54,6 +56,9 @@ class Head {
   bool IsLikelierThan(const Head& other) const {
     return std::tie(agreeing_, width_) > std::tie(other.agreeing_, other.width_);
   }
+  size_t agreeing() const { return agreeing_; }
+  size_t sound() const { return sound_; }
+  bool shows_backslashes() const { return shows_backslashes_; }
 
  private:
   std::string text_;
@@ -61,6 +66,8 @@ class Head {
   std::vector<Line> lines_;
   size_t width_ = 1;
   size_t agreeing_ = 0;
+  size_t sound_ = 0;
+  bool shows_backslashes_ = false;
 };
 
 std::set<std::string> Folded(const std::vector<std::string>& names) {
@@ -161,8 +168,9 @@ std::pair<size_t, bool> FindColumns(const Head& head, const TextOptions& options
   const std::span rows = std::span(lines).subspan(first + (has_header ? 1 : 0));
   if (has_header) {
     for (const std::string_view name : lines[first].cells) {
-      columns.push_back(AsUtf8(name));
+      columns.emplace_back(name);
     }
+    if (columns.size() > 1) layout.header = columns;
     if (columns.size() > 1 && columns.back().empty() && MostHave(rows, columns.size() - 1, false)) {
       columns.pop_back();
     }
@@ -184,6 +192,48 @@ std::pair<size_t, bool> FindColumns(const Head& head, const TextOptions& options
   }
   if (layout.has_trailing_delimiter) columns.emplace_back();
   return {first, has_header};
+}
+
+// Bars are as often those of bags, so they must also divide the names.
+bool HasBarsBetweenCells(const Head& head, const TextOptions& options) {
+  if (const size_t names = options.column_names.size(); names > 0)
+    return names > 1 && head.width() + options.optional_names.size() >= names && head.width() <= names + 1;
+  const std::set<std::string> expected = Folded(options.expected_names);
+  return std::ranges::any_of(head.lines(), [&](const Line& line) {
+    return line.cells.size() == head.width() &&
+           (&line == head.lines().data() || CountNames(line, expected) > 0);
+  });
+}
+
+std::unique_ptr<Head> HeadOf(std::string_view text, Dialect dialect, const TextOptions& options) {
+  dialect.has_backslashes = options.has_backslashes;
+  auto plain = std::make_unique<Head>(std::string(text), dialect);
+  if (dialect.has_backslashes || text.find("\\\"") == std::string_view::npos) return plain;
+  dialect.has_backslashes = true;
+  auto escaped = std::make_unique<Head>(std::string(text), dialect);
+  const bool is_better =
+      plain->shows_backslashes()
+          ? escaped->sound() >= plain->sound()
+          : escaped->sound() >= plain->sound() && escaped->agreeing() >= plain->agreeing() &&
+                escaped->sound() + escaped->agreeing() > plain->sound() + plain->agreeing();
+  return std::move(is_better ? escaped : plain);
+}
+
+std::unique_ptr<Head> LikeliestHead(std::string_view text, const TextOptions& options) {
+  std::unique_ptr<Head> head;
+  for (const char delimiter : options.delimiters) {
+    if (head != nullptr && text.find(delimiter) == std::string_view::npos) continue;
+    std::unique_ptr<Head> candidate = HeadOf(text, {delimiter, options.quoting}, options);
+    if (head == nullptr || (delimiter == '|' ? candidate->agreeing() > head->agreeing() &&
+                                                   HasBarsBetweenCells(*candidate, options)
+                                             : candidate->IsLikelierThan(*head)))
+      head = std::move(candidate);
+  }
+  if (options.separator.empty()) return head;
+  // A saved model has it too, and may be given other files.
+  std::unique_ptr<Head> given = HeadOf(text, Dialect::Of(options.separator, options.quoting), options);
+  const bool fits = given->agreeing() > 0 && given->agreeing() >= head->agreeing();
+  return std::move(fits ? given : head);
 }
 
 bool LooksLikeCriteo(const Head& head) {
@@ -208,20 +258,15 @@ std::vector<std::string> CriteoColumnNames() {
 
 std::optional<DelimitedHead> FindDelimitedLayout(std::string_view text, const TextOptions& options) {
   const size_t preamble = options.column_names.empty() ? SkipLongPreamble(text) : 0;  // They may be rows.
-  std::unique_ptr<Head> head;
-  for (const char delimiter : options.delimiters) {
-    auto candidate =
-        std::make_unique<Head>(std::string(text.substr(preamble)), Dialect{delimiter, options.quoting});
-    if (head == nullptr || candidate->IsLikelierThan(*head)) head = std::move(candidate);
-  }
-  if (head == nullptr || head->lines().empty()) return std::nullopt;
+  const std::unique_ptr<Head> head = LikeliestHead(text.substr(preamble), options);
+  if (head->lines().empty()) return std::nullopt;
 
   DelimitedHead found{.layout = {head->dialect()}, .looks_like_criteo = LooksLikeCriteo(*head)};
   const auto [first, has_header] = FindColumns(*head, options, found);
   const Line& line = head->lines()[first];
   found.rows_offset = preamble + (has_header ? line.end : line.begin);
-  if (first > 0) found.title = Quote(AsUtf8(head->lines()[0].cells[0]));
-  if (preamble > 0) found.title = Quote(AsUtf8(text.substr(0, text.find_first_of("\r\n"))));
+  if (first > 0) found.title = Quote(head->lines()[0].cells[0]);
+  if (preamble > 0) found.title = Quote(text.substr(0, text.find_first_of("\r\n")));
   for (const Line& each : head->lines()) found.has_quoted_line_break |= each.has_quoted_line_break;
   return found;
 }

@@ -7,12 +7,15 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/base/text.h"
+#include "engine/base/utf8.h"
 #include "engine/data/delimited_layout.h"
+#include "engine/data/json_lines.h"
 #include "engine/data/parquet_input.h"
 #include "engine/data/sparse_text.h"
 #include "engine/data/table_folders.h"
 #include "engine/data/text_encoding.h"
 #include "engine/data/text_file.h"
+#include "engine/data/zeek_layout.h"
 #include "engine/io/input_paths.h"
 #include "engine/io/pipe.h"
 #include "engine/io/read_ahead.h"
@@ -26,26 +29,47 @@ using namespace std::string_view_literals;
 
 constexpr size_t kPieceBytes = 32 << 10;
 constexpr uint64_t kHeadBytes = 2 * kPieceBytes;
+constexpr size_t kSearchedBytes = 1 << 20;  // For columns that no header lists.
 
 absl::Status RefuseOtherFormats(const std::string& path, std::string_view text) {
-  constexpr std::array<std::pair<std::string_view, const char*>, 9> kSignatures = {{
+  constexpr std::array<std::pair<std::string_view, const char*>, 8> kSignatures = {{
       {"PAR1\x15"sv, "Parquet that was compressed as a whole"},
       {"\x1f\x8b"sv, "compressed twice"},
-      {"\xfd\x37zXZ"sv, "compressed with xz"},
+      {"\xfd\x37zXZ"sv, "compressed twice"},
       {"\x04\x22\x4d\x18"sv, "compressed with lz4"},
-      {"PK\x03\x04"sv, "a zip archive or a workbook"},
+      {ByteStream::kZipMark, "compressed twice"},
       {"\xd0\xcf\x11\xe0"sv, "a workbook"},
       {"ARROW1"sv, "an Arrow or Feather file"},
       {"Obj\x01"sv, "an Avro file"},
-      {"\xef\xbb\xbf\0"sv, "UTF-32 text"},  // As it looks when taken for UTF-16.
   }};
-  const char* kind = text.find('\0') != std::string_view::npos ? "not text (it holds a zero byte)" : nullptr;
-  if (text.starts_with("BZh") && text.find("1AY&SY") == 4) kind = "compressed with bzip2";
+  const char* kind = nullptr;
   for (const auto& [signature, name] : kSignatures) {
     if (text.starts_with(signature)) kind = name;
   }
-  if (kind == nullptr) return absl::OkStatus();
-  return BadData("%s is %s; save it as Parquet, or as CSV, TSV or libsvm: plain, gzip or zstd", path, kind);
+  if (kind != nullptr)
+    return BadData(
+        "%s is %s; save it as Parquet, or as CSV, JSON Lines or libsvm: plain, gzip, zstd, xz, bzip2 or zip",
+        path, kind);
+  if (text.find('\0') == std::string_view::npos) return absl::OkStatus();
+  return BadData(
+      "%s is not text (it holds a zero byte). If it is UTF-16 without a byte-order mark, give "
+      "`input.encoding=utf-16le` or `input.encoding=utf-16be`",
+      path);
+}
+
+absl::Status RefuseOtherText(const std::string& path, std::string_view text) {
+  text.remove_prefix(text.find_first_not_of(" \t\r\n"));
+  const std::string_view second = text.substr(std::min(text.find_first_not_of(" \t\r\n", 1), text.size()));
+  if ((text[0] == '[' && second.starts_with('{')) || (text[0] == '{' && second.starts_with('"')))
+    return BadData(
+        "%s is one JSON document; write an object on each line, as `jq -c` or pandas with lines=True do",
+        path);
+  if (IsVowpalWabbit(text))
+    return BadData(
+        "%s is Vowpal Wabbit's text, which cannot be read; write its namespaces as columns of \"name:value\" "
+        "items, or as libsvm",
+        path);
+  return absl::OkStatus();
 }
 
 size_t CountLinesBesideComments(std::string_view text) {
@@ -65,8 +89,8 @@ class FileStart {
   // Finds out how the text is stored, and notes that in the file.
   absl::Status Open() {
     TESSERA_RETURN_IF_ERROR(Rewind());
-    file_.encoding = DetectEncoding(text_);
-    if (file_.encoding != TextEncoding::kBytes) TESSERA_RETURN_IF_ERROR(Rewind());
+    file_.encoding = EncodingOf(text_, options_.encoding);
+    if (!file_.encoding.empty()) TESSERA_RETURN_IF_ERROR(Rewind());
     TESSERA_RETURN_IF_ERROR(RefuseOtherFormats(file_.path, text_));
     // A wide file's first line may outlast a piece.
     while (CanGrow() && text_.find_first_of("\r\n") >= text_.size() - 1) TESSERA_RETURN_IF_ERROR(Grow());
@@ -74,7 +98,7 @@ class FileStart {
     if (file_.ends_lines_in_cr) TESSERA_RETURN_IF_ERROR(Rewind());
     file_.compressed = stream_->compressed();
     file_.stream_bytes = stream_->footprint();
-    file_.rows_offset = text_.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
+    file_.rows_offset = text_.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0;
     return absl::OkStatus();
   }
 
@@ -94,8 +118,6 @@ class FileStart {
   uint64_t file_position() const { return stream_->file_position(); }
 
  private:
-  static constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
   absl::Status Rewind() {
     stream_.reset();
     TESSERA_ASSIGN_OR_RETURN(stream_, file_.OpenText(file_system_));
@@ -236,6 +258,11 @@ class Inspection {
       return BadData("%s has over %d columns, which is the limit", file.path, kMaxColumns);
     }
     layout->is_raw = options_.is_raw;
+    layout->takes_binary = is_parquet && options_.takes_binary;
+    if (const auto odd = std::ranges::find_if_not(layout->columns, IsUtf8);
+        odd != layout->columns.end() && !options_.is_raw)
+      return BadData("%s: the name %s in its header is not UTF-8; %s", file.path, Quote(*odd),
+                     kEncodingRemedy);
     file.layout = all_.AddLayout(*std::move(layout));
     return true;
   }
@@ -248,14 +275,22 @@ class Inspection {
     head_bytes_ = std::clamp(CeilDiv(start.file_position(), kHeadBytes) * kHeadBytes, head_bytes_,
                              ByteRange::kLargestJoined);
     if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) return std::nullopt;
+    // What the job says of its files comes first, but a saved model may be given others.
+    const bool is_told = options_.syntax.value_or(Syntax::kJsonLines) != Syntax::kJsonLines ||
+                         !options_.column_names.empty() || !options_.separator.empty();
+    if (StartsAsJsonLines(text, is_told) && options_.syntax != Syntax::kParquet)
+      return InspectJson(file, start);
+    if (!is_told) TESSERA_RETURN_IF_ERROR(RefuseOtherText(file.path, text));
+    if (std::optional<Layout> zeek = FindZeekLayout(text)) return zeek;
     const std::optional<Syntax> sparse = DetectSparseSyntax(text);
-    const Syntax syntax = options_.syntax.value_or(
-        options_.column_names.empty() ? sparse.value_or(Syntax::kDelimited) : Syntax::kDelimited);
-    if (syntax == Syntax::kParquet) {
-      return BadData("%s is not Parquet; leave out `input.format`, and each file's content decides",
-                     file.path);
+    const Syntax syntax = options_.syntax.value_or(options_.column_names.empty() && options_.separator.empty()
+                                                       ? sparse.value_or(Syntax::kDelimited)
+                                                       : Syntax::kDelimited);
+    if (syntax == Syntax::kParquet || syntax == Syntax::kJsonLines) {
+      return BadData("%s is not %s; leave out `input.format`, and each file's content decides", file.path,
+                     syntax == Syntax::kParquet ? "Parquet" : "JSON Lines");
     }
-    if (syntax == Syntax::kLibsvm) return SparseLayout(syntax, {});
+    if (syntax == Syntax::kLibsvm) return SparseLayout(syntax, {}, HasLabelWeights(text, options_));
     if (syntax == Syntax::kLibffm) return InspectLibffm(file, start);
 
     std::optional<DelimitedHead> head = FindDelimitedLayout(text, options_);
@@ -274,9 +309,38 @@ class Inspection {
     return std::move(head->layout);
   }
 
+  absl::StatusOr<std::optional<Layout>> InspectJson(const TextFile& file, FileStart& start) {
+    const bool finds_keys = options_.finds_fields && kept_ == 0;
+    const std::vector<std::string>& wanted =
+        options_.finds_fields && !finds_keys ? all_.layouts[0].columns : options_.sparse_names;
+    Layout layout;
+    std::vector<std::string> absent;
+    for (size_t bytes = kept_ == 0 && !file.held.is_read_once ? kSearchedBytes : 0;; bytes = kSearchedBytes) {
+      TESSERA_ASSIGN_OR_RETURN(const std::string_view text, start.Lines(bytes));
+      layout = FindJsonLayout(text, finds_keys ? options_.expected_names : wanted);
+      if (layout.columns.empty() && !IsUtf8(text))
+        return BadData("%s is not UTF-8; %s", file.path, kEncodingRemedy);
+      if (layout.columns.empty())
+        return BadData("%s starts as JSON Lines, but no line there is one whole object with a value",
+                       file.path);
+      absl::flat_hash_set<std::string> present;
+      for (const std::string& name : layout.columns) present.insert(FoldName(name));
+      absent.clear();
+      for (const std::string& name : wanted) {
+        if (!finds_keys && !present.contains(FoldName(name)) && !layout.unreadable.contains(name))
+          absent.push_back(name);
+      }
+      if (absent.empty() || bytes == kSearchedBytes) break;
+    }
+    if (absent.size() == wanted.size()) return layout;  // It is some other file.
+    layout.columns.insert(layout.columns.end(), absent.begin(), absent.end());
+    layout.kinds.resize(layout.columns.size());
+    layout.absent = std::move(absent);
+    return layout;
+  }
+
   absl::StatusOr<std::optional<Layout>> InspectLibffm(const TextFile& file, FileStart& start) {
     if (options_.finds_fields && kept_ == 0) {
-      constexpr size_t kSearchedBytes = 1 << 20;
       TESSERA_ASSIGN_OR_RETURN(const std::string_view text, start.Lines(kSearchedBytes));
       AddFields(text, fields_);
     } else if (fields_.empty()) {

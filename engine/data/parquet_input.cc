@@ -136,7 +136,10 @@ absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string
     }
     input.selection.columns.push_back(i);
     layout.columns.push_back(column.name);
-    layout.kinds.push_back(column.is_list ? ColumnKind::kList : ColumnKind::kPlain);
+    constexpr std::array kKinds = {ColumnKind::kPlain, ColumnKind::kList, ColumnKind::kWeighted,
+                                   ColumnKind::kVector};
+    layout.kinds.push_back(kKinds.at(static_cast<size_t>(column.shape)));
+    layout.types.push_back(column.type);
   }
   AddPartitions(file.path, pattern, layout, input.selection);
   CutIntoParts(footer->row_groups(), input);
@@ -155,11 +158,14 @@ absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string>
   for (Layout& layout : files.layouts) {
     const std::vector<size_t>& chosen = choices.emplace_back(ChooseColumns(layout, folded));
     if (layout.syntax != Syntax::kParquet) continue;
-    const std::vector<std::string> columns = std::exchange(layout.columns, {});
-    const std::vector<ColumnKind> kinds = std::exchange(layout.kinds, {});
+    const Layout all = layout;
+    layout.columns.clear();
+    layout.kinds.clear();
+    layout.types.clear();
     for (const size_t position : chosen) {
-      layout.columns.push_back(columns[position]);
-      layout.kinds.push_back(kinds[position]);
+      layout.columns.push_back(all.columns[position]);
+      layout.kinds.push_back(all.kinds[position]);
+      layout.types.push_back(all.TypeOf(position));
     }
   }
   const auto loses_columns = [&](const TextFile& file) {

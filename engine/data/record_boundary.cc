@@ -7,39 +7,21 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-bool StartsCell(std::string_view text, size_t position, char delimiter) {
-  while (position > 0 && IsPadding(text[position - 1], delimiter)) --position;
-  return position == 0 || text[position - 1] == delimiter || text[position - 1] == '\n';
-}
-
-bool MayEndCell(std::string_view text, size_t position, char delimiter) {
-  while (position < text.size() && IsPadding(text[position], delimiter)) ++position;
-  return position == text.size() || text[position] == delimiter || text[position] == '\n';
-}
-
 }  // namespace
 
 std::optional<size_t> RecordEndFinder::Find(std::string_view text, size_t from) {
   while (position_ < text.size()) {
+    if (cell_) {
+      const std::optional<size_t> closing = cell_->FindClosingQuote(dialect_, text, false);
+      if (!closing) break;
+      cell_.reset();
+      position_ = *closing + 1;
+    }
     const size_t quote = dialect_.quoting ? text.find('"', position_) : kNone;
-    if (!open_quote_) {
-      const size_t line_feed = text.substr(0, quote).find('\n', std::max(position_, from));
-      if (line_feed != kNone) return position_ = line_feed + 1;
-    }
-    if (quote == kNone) {
-      position_ = text.size();
-    } else if (!open_quote_) {
-      if (StartsCell(text, quote, dialect_.delimiter)) open_quote_ = quote;
-      position_ = quote + 1;
-    } else if (quote + 1 == text.size()) {
-      position_ = quote;  // The next byte decides whether it is doubled.
-      break;
-    } else if (text[quote + 1] == '"') {
-      position_ = quote + 2;
-    } else {
-      open_quote_.reset();
-      position_ = quote + 1;
-    }
+    const size_t line_feed = text.substr(0, quote).find('\n', std::max(position_, from));
+    if (line_feed != kNone) return position_ = line_feed + 1;
+    if (quote != kNone && dialect_.StartsCell(text, quote)) cell_.emplace(dialect_, quote);
+    position_ = quote == kNone ? text.size() : quote + 1;
   }
   return std::nullopt;
 }
@@ -49,10 +31,11 @@ std::optional<size_t> FindOutsideQuotes(std::string_view text, bool ends_file, D
   for (size_t first = text.find('"'); first != kNone;) {
     const size_t end = std::min(text.find_first_not_of('"', first), text.size());
     if (end == text.size() && !ends_file) return std::nullopt;
-    // An even run of quotes is an empty cell or escaped quotes, and changes nothing.
-    if ((end - first) % 2 == 1) {
-      if (!StartsCell(text, first, dialect.delimiter)) return end;
-      if (!MayEndCell(text, end, dialect.delimiter)) return first;
+    // An even run of quotes is an empty cell or escaped quotes, and changes nothing. One behind a backslash
+    // may be either.
+    if ((end - first) % 2 == 1 && (first == 0 || text[first - 1] != '\\')) {
+      if (!dialect.StartsCell(text, first)) return end;
+      if (!dialect.MayEndCell(text, end)) return first;
       behind_last = end;
     }
     first = text.find('"', end);

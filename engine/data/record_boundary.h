@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "engine/data/record_splitter.h"
+#include "engine/data/dialect.h"
 
 namespace tessera::engine {
 
@@ -19,12 +19,14 @@ class RecordEndFinder {
   std::optional<size_t> Find(std::string_view text, size_t from);
 
   // Where the quote that is still open began, if one is.
-  std::optional<size_t> open_quote() const { return open_quote_; }
+  std::optional<size_t> open_quote() const {
+    return cell_ ? std::optional(cell_->opening_quote()) : std::nullopt;
+  }
 
  private:
   Dialect dialect_;
   size_t position_;
-  std::optional<size_t> open_quote_;
+  std::optional<QuotedCell> cell_;
 };
 
 // `text` starts at a line's start, which may lie inside a quoted cell. Returns an offset that is outside

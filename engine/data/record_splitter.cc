@@ -24,7 +24,7 @@ struct Marks {
   uint64_t low = 0;    // Up to a space.
 };
 
-HWY_INLINE Marks MarksOf(const char* text, Dialect dialect) {
+HWY_INLINE Marks MarksOf(const char* text, char delimiter, char quote) {
   const hn::CappedTag<uint8_t, kWordBytes> d;
   Marks marks;
 #pragma GCC unroll 4
@@ -35,16 +35,16 @@ HWY_INLINE Marks MarksOf(const char* text, Dialect dialect) {
       return bits << lane;
     };
     const auto bytes = hn::LoadU(d, reinterpret_cast<const uint8_t*>(text) + lane);
-    marks.delimiters |= bits_of(hn::Eq(bytes, hn::Set(d, dialect.delimiter)));
-    marks.stops |= bits_of(
-        hn::Or(hn::Eq(bytes, hn::Set(d, '\n')), hn::Eq(bytes, hn::Set(d, dialect.quoting ? '"' : '\n'))));
+    marks.delimiters |= bits_of(hn::Eq(bytes, hn::Set(d, delimiter)));
+    marks.stops |= bits_of(hn::Or(hn::Eq(bytes, hn::Set(d, '\n')), hn::Eq(bytes, hn::Set(d, quote))));
     marks.low |= bits_of(hn::Eq(hn::SaturatedSub(bytes, hn::Set(d, ' ')), hn::Zero(d)));
   }
   return marks;
 }
 
 // Splits `text` up to its first line feed or quote, and returns where that is.
-size_t SplitUpToStop(std::string_view text, Dialect dialect, std::span<Cell> cells, int& cell_count) {
+size_t SplitUpToStop(std::string_view text, char delimiter, char quote, std::span<Cell> cells,
+                     int& cell_count) {
   const char* start = text.data();
   size_t count = 0;
   uint64_t padding = 0;
@@ -58,7 +58,7 @@ size_t SplitUpToStop(std::string_view text, Dialect dialect, std::span<Cell> cel
       std::copy(word, text.data() + text.size(), last.begin());
       marked = last.data();
     }
-    const Marks marks = MarksOf(marked, dialect);
+    const Marks marks = MarksOf(marked, delimiter, quote);
     const uint64_t before_stop = (marks.stops - 1) & ~marks.stops;
     padding |= marks.low & ~marks.delimiters & before_stop;
     for (uint64_t left = marks.delimiters & before_stop; left != 0; left &= left - 1, ++count) {
@@ -91,11 +91,10 @@ HWY_EXPORT(SplitUpToStop);
 bool RecordSplitter::Next(std::span<Cell> cells, Record& record) {
   while (!at_end()) {
     record = {.offset = position_};
-    if (!SplitPlain(cells, record)) {
-      SplitQuoted(cells, record);
+    if (dialect_.tail_bytes > 0 || !SplitPlain(cells, record)) SplitQuoted(cells, record);
+    if (record.cell_count > 1 || !cells[0].empty() ||
+        TrimPadding(view().substr(record.offset)).starts_with('"'))
       return true;
-    }
-    if (record.cell_count > 1 || !cells[0].empty()) return true;
   }
   return false;
 }
@@ -104,7 +103,8 @@ bool RecordSplitter::Next(std::span<Cell> cells, Record& record) {
 bool RecordSplitter::SplitPlain(std::span<Cell> cells, Record& record) {
   const std::string_view rest(text_.data() + position_, text_.size() - position_);
   int count = 0;
-  const size_t length = HWY_DYNAMIC_DISPATCH(SplitUpToStop)(rest, dialect_, cells, count);
+  const size_t length = HWY_DYNAMIC_DISPATCH(SplitUpToStop)(rest, dialect_.delimiter,
+                                                            dialect_.quoting ? '"' : '\n', cells, count);
   if (length < rest.size() && rest[length] != '\n') return false;
   position_ += length + 1;
   record.cell_count = count;
@@ -113,11 +113,11 @@ bool RecordSplitter::SplitPlain(std::span<Cell> cells, Record& record) {
 
 void RecordSplitter::SplitQuoted(std::span<Cell> cells, Record& record) {
   for (bool more = true; more; ++record.cell_count) {
-    while (!at_end() && IsPadding(text_[position_], dialect_.delimiter)) ++position_;
-    const bool quoted = !at_end() && text_[position_] == '"';
+    position_ = dialect_.SkipPadding(view(), position_);
+    const bool quoted = dialect_.quoting && !at_end() && text_[position_] == '"';
     const std::string_view content = quoted ? TakeQuotedCell(record) : std::string_view();
     const size_t start = position_;
-    while (!at_end() && text_[position_] != dialect_.delimiter && text_[position_] != '\n') ++position_;
+    while (!dialect_.EndsCellAt(view(), position_)) ++position_;
     const std::string_view bare = TrimPadding({text_.data() + start, position_ - start});
     if (quoted && !bare.empty() && record.fault == Record::Fault::kNone) {
       record.fault = Record::Fault::kTextAfterQuote;
@@ -126,31 +126,35 @@ void RecordSplitter::SplitQuoted(std::span<Cell> cells, Record& record) {
     if (static_cast<size_t>(record.cell_count) < cells.size()) {
       cells[record.cell_count] = quoted ? content : bare;
     }
-    more = !at_end() && text_[position_] == dialect_.delimiter;
-    ++position_;
+    more = !at_end() && text_[position_] != '\n';
+    position_ += 1 + (more ? dialect_.tail_bytes : 0);
   }
 }
 
 // Leaves the position behind the closing quote.
 std::string_view RecordSplitter::TakeQuotedCell(Record& record) {
-  char* const content = text_.data() + ++position_;
-  size_t length = 0;
-  while (!at_end()) {
-    const char c = text_[position_++];
-    if (c == '"') {
-      if (at_end() || text_[position_] != '"') {
-        // What unescaping left behind must not show in a message, nor count as lines.
-        content[length] = '"';
-        std::fill(content + length + 1, text_.data() + position_, ' ');
-        return {content, length};
-      }
-      ++position_;
-    }
-    record.has_quoted_line_break |= c == '\n';
-    content[length++] = c;
+  QuotedCell cell(dialect_, position_);
+  const std::optional<size_t> closing = cell.FindClosingQuote(dialect_, view(), true);
+  char* const content = text_.data() + position_ + 1;
+  const std::string_view written(content, text_.data() + closing.value_or(text_.size()));
+  record.has_quoted_line_break |= written.find('\n') != std::string_view::npos;
+  position_ = closing ? *closing + 1 : text_.size();
+  if (!closing) {
+    record.fault = Record::Fault::kUnclosedQuote;
+    record.fault_cell = record.cell_count;
+    return written;
   }
-  record.fault = Record::Fault::kUnclosedQuote;
-  record.fault_cell = record.cell_count;
+  record.has_backslashes |= cell.has_backslashes();
+  if (!cell.has_backslashes() && written.find('"') == std::string_view::npos) return written;
+  size_t length = 0;
+  for (size_t i = 0; i < written.size(); ++i) {
+    const bool is_escape = written[i] == '"' || (cell.has_backslashes() && written[i] == '\\');
+    if (is_escape && i + 1 < written.size() && (written[i + 1] == '"' || written[i + 1] == written[i])) ++i;
+    content[length++] = written[i];
+  }
+  // What unescaping left behind must not show in a message, nor count as lines.
+  content[length] = '"';
+  std::fill(content + length + 1, text_.data() + position_, ' ');
   return {content, length};
 }
 

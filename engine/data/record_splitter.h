@@ -1,30 +1,26 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
+#include "engine/data/dialect.h"
 #include "engine/io/typed_cell.h"
 
 namespace tessera::engine {
 
-struct Dialect {
-  char delimiter = ',';
-  // As in RFC 4180. A quote opens a quoted cell only at the cell's start; elsewhere it is text.
-  bool quoting = true;
-
-  bool operator==(const Dialect&) const = default;
-};
-
-// What is dropped round a cell.
-inline bool IsPadding(char c, char delimiter) {
-  return c != delimiter && (c == ' ' || c == '\t' || c == '\r');
+// Takes the first line off `text`, and returns it without its line feed.
+inline std::string_view TakeLine(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
 // Takes the first word off `text`, with the padding round it.
 inline std::string_view TakeWord(std::string_view& text) {
-  const auto is_padding = [](char c) { return static_cast<unsigned char>(c) <= ' ' && IsPadding(c, '\n'); };
+  const auto is_padding = [](char c) { return static_cast<unsigned char>(c) <= ' ' && IsPadding(c); };
   const char* const end = text.data() + text.size();
   const char* next = text.data();
   while (next != end && is_padding(*next)) ++next;
@@ -44,6 +40,7 @@ struct Record {
   Fault fault = Fault::kNone;
   int fault_cell = 0;
   bool has_quoted_line_break = false;
+  bool has_backslashes = false;  // As in Dialect.
 };
 
 // Cuts delimited text into records and cells, skipping blank lines. Quoted cells are unescaped in place.
@@ -59,6 +56,7 @@ class RecordSplitter {
   size_t position() const { return position_; }
 
  private:
+  std::string_view view() const { return {text_.data(), text_.size()}; }
   bool SplitPlain(std::span<Cell> cells, Record& record);
   void SplitQuoted(std::span<Cell> cells, Record& record);
   std::string_view TakeQuotedCell(Record& record);

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "engine/data/json_lines.h"
 #include "engine/data/row_fault.h"
 #include "engine/data/text_block.h"
 
@@ -37,16 +38,22 @@ class RowSplitter {
                                                                        : end_ >= block_.text.size();
   }
   // For RowEncoder::Encode.
-  std::string_view text_of_cells() const { return layout_->is_packed() ? std::string_view() : block_text(); }
+  CellSource source() const {
+    return {layout_->has_typed_cells() ? std::string_view() : block_text(), is_plain_};
+  }
+  // As in JsonLineSplitter.
+  std::string_view unknown_key() const { return json_ ? json_->unknown_key() : std::string_view(); }
   // Of the last row; see TextFile::counts_places.
   uint64_t Place();
 
  private:
   bool NextDelimited(std::span<Cell> cells, Row& row);
   bool NextPacked(std::span<Cell> cells, Row& row);
-  bool NextSparse(std::span<Cell> cells, Row& row);
+  bool NextLine(std::span<Cell> cells, Row& row);
+  bool MayBeNoRow(Cell first) const;
+  bool IsNoRow(const Record& record, Cells cells, std::optional<RowFault>& fault) const;
   std::optional<RowFault> CheckShape(const Record& record, Cells cells) const;
-  bool Decode(std::span<Cell> cells, std::span<char> spare) const;
+  void CheckEncoding(Row& row) const;
   void RefuseLength(Row& row) const;
   std::string_view block_text() const { return {block_.text.data(), block_.text.size()}; }
   std::string_view text() const { return {block_.text.data() + begin_, end_ - begin_}; }
@@ -54,8 +61,10 @@ class RowSplitter {
   TextBlock block_;
   const Layout* layout_ = nullptr;
   size_t max_row_bytes_ = 0;
-  bool must_decode_ = false;
+  bool is_plain_ = false;
+  bool must_check_encoding_ = false;
   RecordSplitter records_;
+  std::optional<JsonLineSplitter> json_;
   size_t begin_ = 0;  // Of the last row, in the text.
   size_t end_ = 0;
   uint32_t row_in_tile_ = 0;  // Until a tile's last row, those two stay at its start.

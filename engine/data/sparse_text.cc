@@ -18,27 +18,22 @@ constexpr std::string_view kFieldPrefix = "field";
 constexpr size_t kMostFields = 1024;
 constexpr size_t kNone = std::string_view::npos;
 
-// Takes the next line off `text`.
-std::string_view TakeLine(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
-
 struct Line {
   std::string_view label;  // Files to predict on may have none.
+  std::string_view weight = "1";
   std::string_view qid;
   std::string_view items;
   std::string_view comment;
 
-  explicit Line(std::string_view text) {
+  explicit Line(std::string_view text, bool has_weights = false) {
     if (const size_t mark = text.find('#'); mark != kNone) {
       comment = TrimPadding(text.substr(mark + 1));
       text = text.substr(0, mark);
     }
     items = text;
-    if (const std::string_view word = TakeWord(text); word.find(':') == kNone) {
-      label = word;
+    if (const std::string_view word = TakeWord(text); word.find(':') == kNone || has_weights) {
+      label = word.substr(0, word.find(':'));
+      if (label.size() < word.size()) weight = word.substr(label.size() + 1);
       items = text;
     }
     text = items;
@@ -59,6 +54,17 @@ bool IsItem(std::string_view item, int numbers) {
     if (i == start || i == item.size() || item[i] != ':') return false;
   }
   return i < item.size() && std::find(item.begin() + i, item.end(), ':') == item.end();
+}
+
+bool IsNumber(std::string_view word) {
+  return word.find_first_not_of("0123456789+-.,eE") == kNone && word.find_first_of("0123456789") != kNone;
+}
+
+// Whether a line starts with "label:weight" that cannot be an item.
+bool ShowsLabelWeight(std::string_view line) {
+  const std::string_view word = TakeWord(line);
+  return word.find(':') != kNone && IsNumber(word.substr(0, word.find(':'))) && word.find(',') == kNone &&
+         !IsItem(word, 1) && !IsItem(word, 2);
 }
 
 // The number that `text` starts with; 2^64 - 1 if there is none.
@@ -108,7 +114,8 @@ std::optional<Syntax> DetectSparseSyntax(std::string_view text) {
   size_t libffm = 0;
   size_t others = 0;
   while (!text.empty() && libsvm + libffm + others < kHeadLines) {
-    Line line(TakeLine(text));
+    const std::string_view whole = TakeLine(text);
+    Line line(whole, ShowsLabelWeight(whole));
     const bool has_number = line.label.find_first_not_of("0123456789+-.,eE") == kNone;
     if (has_number && line.items.empty()) continue;
     const std::string_view item = TakeWord(line.items);
@@ -125,6 +132,49 @@ std::optional<Syntax> DetectSparseSyntax(std::string_view text) {
   }
   if (libsvm + libffm <= others) return std::nullopt;
   return libsvm >= libffm ? Syntax::kLibsvm : Syntax::kLibffm;
+}
+
+bool IsVowpalWabbit(std::string_view text) {
+  const std::string_view line = TakeLine(text);
+  const size_t bar = line.find('|');
+  std::string_view before = line.substr(0, bar);
+  if (bar == kNone || before.find_first_of(",;\t#") != kNone ||
+      TrimPadding(line.substr(bar)).find(' ') == kNone)
+    return false;
+  const std::string_view label = TakeWord(before);
+  return IsNumber(label.substr(0, label.find(':')));
+}
+
+bool HasLabelWeights(std::string_view text, const TextOptions& options) {
+  size_t plain = 0;
+  size_t paired = 0;
+  std::set<std::string_view> labels;
+  bool are_ones = true;
+  bool has_order = true;  // Of the items behind the first word.
+  bool breaks_order = false;
+  for (size_t lines = 0; !text.empty() && lines < 8 * kHeadLines; ++lines) {
+    const std::string_view whole = TakeLine(text);
+    if (HasNoRow(whole) || TrimPadding(whole).starts_with("qid:")) continue;
+    if (ShowsLabelWeight(whole)) return true;
+    Line line(whole, true);
+    const bool is_paired = Line(whole).label.empty();
+    ++(is_paired ? paired : plain);
+    if (!is_paired) continue;
+    if (!line.qid.empty()) return true;
+    labels.insert(line.label);
+    are_ones &= line.weight == "1";
+    uint64_t last = LeadingNumber(TakeWord(line.items));
+    breaks_order |= last <= LeadingNumber(line.label);
+    while (!line.items.empty()) {
+      const uint64_t next = LeadingNumber(TakeWord(line.items));
+      has_order &= std::exchange(last, next) < next;
+    }
+  }
+  if (paired == 0) return options.has_weights;
+  const bool needs_labels = options.optional_names.empty();
+  const bool are_classes = labels == std::set<std::string_view>{"0", "1"};
+  if (needs_labels) return options.has_weights || are_classes || (plain == 0 && has_order && breaks_order);
+  return options.has_weights && (plain > 0 || (has_order && breaks_order) || (are_classes && !are_ones));
 }
 
 std::set<uint64_t> FieldsNamed(std::span<const std::string> columns) {
@@ -146,7 +196,7 @@ void AddFields(std::string_view text, std::set<uint64_t>& fields) {
   }
 }
 
-Layout SparseLayout(Syntax syntax, const std::set<uint64_t>& fields) {
+Layout SparseLayout(Syntax syntax, const std::set<uint64_t>& fields, bool has_label_weights) {
   Layout layout{.dialect = {' ', false},
                 .columns = {"label", "qid", "comment", "features"},
                 .syntax = syntax,
@@ -154,6 +204,11 @@ Layout SparseLayout(Syntax syntax, const std::set<uint64_t>& fields) {
                 .fields = {fields.begin(), fields.end()}};
   for (const uint64_t field : fields) layout.columns.push_back(NameOfField(field));
   layout.kinds.resize(layout.columns.size(), ColumnKind::kWeighted);
+  layout.has_label_weights = has_label_weights;
+  if (has_label_weights) {
+    layout.columns.emplace_back(kLabelWeightColumn);
+    layout.kinds.push_back(ColumnKind::kAside);
+  }
   return layout;
 }
 
@@ -164,7 +219,8 @@ bool HasNoRow(std::string_view line) {
 
 std::optional<RowFault> SplitSparseLine(std::string_view line, const Layout& layout, std::span<Cell> cells,
                                         std::span<char> spare) {
-  const Line parts(line);
+  const Line parts(line, layout.has_label_weights);
+  if (layout.has_label_weights) cells.back() = parts.weight;
   cells[kLabel] = parts.label;
   cells[kQid] = parts.qid;
   cells[kComment] = parts.comment;

@@ -7,18 +7,15 @@
 #include <cerrno>
 #include <cstring>
 
-#include "absl/strings/ascii.h"
-#include "engine/base/utf8.h"
-
 namespace tessera::engine {
 namespace {
 
-class Utf16Stream final : public ByteStream {
+class ConvertedStream final : public ByteStream {
  public:
   // Takes `converter` over.
-  Utf16Stream(std::unique_ptr<ByteStream> bytes, iconv_t converter, std::string path)
-      : bytes_(std::move(bytes)), converter_(converter), path_(std::move(path)) {}
-  ~Utf16Stream() override { iconv_close(converter_); }
+  ConvertedStream(std::unique_ptr<ByteStream> bytes, iconv_t converter, const TextFile& file)
+      : bytes_(std::move(bytes)), converter_(converter), path_(file.path), encoding_(file.encoding) {}
+  ~ConvertedStream() override { iconv_close(converter_); }
 
   bool compressed() const override { return bytes_->compressed(); }
   size_t footprint() const override { return bytes_->footprint() + kFootprint; }
@@ -27,7 +24,7 @@ class Utf16Stream final : public ByteStream {
   absl::StatusOr<size_t> Read(std::span<char> buffer) override {
     size_t done = 0;
     while (done < buffer.size()) {
-      if (ready_.empty()) TESSERA_RETURN_IF_ERROR(Convert());
+      while (ready_.empty() && !has_ended_) TESSERA_RETURN_IF_ERROR(Convert());
       if (ready_.empty()) break;
       const size_t size = ready_.copy(&buffer[done], buffer.size() - done);
       ready_.remove_prefix(size);
@@ -41,18 +38,20 @@ class Utf16Stream final : public ByteStream {
 
   absl::Status Convert() {
     TESSERA_ASSIGN_OR_RETURN(const size_t size, bytes_->Read(std::span(input_).subspan(held_)));
-    const bool has_ended = held_ + size < input_.size();
+    const bool is_last = held_ + size < input_.size();
     char* in = input_.data();
     char* out = output_.data();
     size_t left = output_.size();
     held_ += size;
-    const bool is_broken =
-        iconv(converter_, &in, &held_, &out, &left) == SIZE_MAX && (errno != EINVAL || has_ended);
+    const int error = iconv(converter_, &in, &held_, &out, &left) == SIZE_MAX ? errno : 0;
+    // Some encodings hold a letter back, in case an accent follows.
+    has_ended_ = is_last && error == 0 && iconv(converter_, nullptr, nullptr, &out, &left) != SIZE_MAX;
     ready_ = {output_.data(), out};
     lines_ += CountLineFeeds(ready_);
-    if (is_broken) {
-      return BadData("%s, line %d: the UTF-16 text has half a character; the file is damaged or cut short",
-                     path_, lines_ + 1);
+    if (error == EILSEQ || (error == EINVAL && is_last)) {
+      return BadData(
+          "%s, line %d: the text has %s of %s; the file is damaged, or `input.encoding` must name another",
+          path_, lines_ + 1, error == EILSEQ ? "bytes that are no character" : "half a character", encoding_);
     }
     std::memmove(input_.data(), in, held_);
     return absl::OkStatus();
@@ -61,9 +60,11 @@ class Utf16Stream final : public ByteStream {
   std::unique_ptr<ByteStream> bytes_;
   iconv_t converter_;
   std::string path_;
+  std::string encoding_;
+  bool has_ended_ = false;
   std::array<char, kInputBytes> input_{};
   size_t held_ = 0;  // The start of a character that the last piece cut.
-  std::array<char, kInputBytes / 2 * kMostUtf8Bytes> output_{};
+  std::array<char, 4 * kInputBytes> output_{};
   std::string_view ready_;
   uint64_t lines_ = 0;
 };
@@ -92,20 +93,24 @@ class LineFeedStream final : public ByteStream {
 
 }  // namespace
 
-TextEncoding DetectEncoding(std::string_view head) {
-  if (head.starts_with("\xff\xfe")) return TextEncoding::kUtf16LittleEndian;
-  if (head.starts_with("\xfe\xff")) return TextEncoding::kUtf16BigEndian;
-  const auto is_ascii_at = [&](size_t place) {
-    for (size_t i = 0; i < 8; i += 2) {
-      const char c = head[i + place];
-      if (head[i + 1 - place] != 0 ||
-          !(absl::ascii_isgraph(c) || absl::ascii_isspace(c) || !absl::ascii_isascii(c)))
-        return false;
-    }
-    return true;
-  };
-  if (head.size() >= 8 && is_ascii_at(0)) return TextEncoding::kUtf16LittleEndian;
-  return head.size() >= 8 && is_ascii_at(1) ? TextEncoding::kUtf16BigEndian : TextEncoding::kBytes;
+bool IsKnownEncoding(const std::string& name) {
+  // Behind a slash, iconv takes options that drop characters.
+  if (name.empty() || name.find('/') != std::string::npos) return false;
+  iconv_t converter = iconv_open("UTF-8", name.c_str());
+  return reinterpret_cast<intptr_t>(converter) != -1 && iconv_close(converter) == 0;
+}
+
+std::string EncodingOf(std::string_view head, const std::string& given) {
+  using namespace std::string_view_literals;
+  constexpr std::array<std::pair<std::string_view, const char*>, 5> kMarks = {{{"\xef\xbb\xbf", ""},
+                                                                               {"\xff\xfe\0\0"sv, "UTF-32LE"},
+                                                                               {"\0\0\xfe\xff"sv, "UTF-32BE"},
+                                                                               {"\xff\xfe", "UTF-16LE"},
+                                                                               {"\xfe\xff", "UTF-16BE"}}};
+  for (const auto& [mark, encoding] : kMarks) {
+    if (head.starts_with(mark)) return encoding;
+  }
+  return given;
 }
 
 // A stray CR among line feeds is padding. An editor may have added one last line feed to a file of CRs.
@@ -124,14 +129,12 @@ bool EndsLinesInCr(std::string_view head, bool quoting) {
 
 absl::StatusOr<std::unique_ptr<ByteStream>> DecodeText(std::unique_ptr<ByteStream> stream,
                                                        const TextFile& file) {
-  if (file.encoding != TextEncoding::kBytes) {
-    iconv_t converter =
-        iconv_open("UTF-8", file.encoding == TextEncoding::kUtf16BigEndian ? "UTF-16BE" : "UTF-16LE");
-    if (reinterpret_cast<intptr_t>(converter) == -1) {
-      return RunFailure("%s is UTF-16, which this system's iconv cannot convert; save it as UTF-8",
-                        file.path);
-    }
-    stream = std::make_unique<Utf16Stream>(std::move(stream), converter, file.path);
+  if (!file.encoding.empty()) {
+    iconv_t converter = iconv_open("UTF-8", file.encoding.c_str());
+    if (reinterpret_cast<intptr_t>(converter) == -1)
+      return RunFailure("%s is %s, which this system's iconv cannot convert; save it as UTF-8", file.path,
+                        file.encoding);
+    stream = std::make_unique<ConvertedStream>(std::move(stream), converter, file);
   }
   if (file.ends_lines_in_cr) stream = std::make_unique<LineFeedStream>(std::move(stream));
   return stream;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/base/text.h"
+#include "engine/data/json_lines.h"
 #include "engine/data/parquet_input.h"
 #include "engine/data/text_encoding.h"
 
@@ -35,6 +37,11 @@ int TextFiles::MostColumns() const {
   size_t most = 1;
   for (const Layout& layout : layouts) most = std::max(most, layout.columns.size());
   return static_cast<int>(most);
+}
+
+uint64_t TextFiles::SplitterBytes(size_t max_row_bytes) const {
+  const bool has_json = std::ranges::count(layouts, Syntax::kJsonLines, &Layout::syntax) > 0;
+  return has_json ? kJsonBytesPerByte * max_row_bytes + size_t{64} * MostColumns() : 0;
 }
 
 uint64_t TextFiles::MostRows() const {
@@ -80,6 +87,18 @@ std::vector<std::string> DescribeTitles(const TextFiles& files) {
     if (!file.title.empty() && sentences.size() < kMost) {
       sentences.push_back(file.path + ": skipped the title " + file.title);
     }
+  }
+  return sentences;
+}
+
+std::vector<std::string> DescribeAbsentColumns(const TextFiles& files) {
+  constexpr size_t kMost = 4;
+  std::vector<std::string> sentences;
+  for (int layout = 0; layout < std::ssize(files.layouts) && sentences.size() < kMost; ++layout) {
+    if (files.layouts[layout].absent.empty()) continue;
+    sentences.push_back(absl::StrFormat(
+        "%s: no line at its start has the key %s; where a line lacks one, the value is missing",
+        files.FirstFileOf(layout).path, QuoteSome(files.layouts[layout].absent)));
   }
   return sentences;
 }

@@ -88,7 +88,7 @@ std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, i
   const FeatureSchema& features = spec.features;
   const SeenRanges::Range label = seen.OfLabel();
   const pb::Model::Type type = spec.architecture.type();
-  Json json = {{"version", 3},
+  Json json = {{"version", 4},
                {"step", step},
                {"precision", PrecisionName(precision)},
                {"loss", kLosses.at(static_cast<size_t>(LossOf(features.label)))},
@@ -96,6 +96,7 @@ std::string FeatureSettingsJson(const ModelSpec& spec, const SeenRanges& seen, i
                {"label_stddev", features.label.stddev},
                {"label_range", JsonOf(features.label.Unscale(label.low), features.label.Unscale(label.high))},
                {"multi_separator", std::string(1, features.multi_separator)},
+               {"fold_spellings", features.folds_spellings},
                {"hidden_layers", spec.deep ? spec.hidden.size() : 0},
                {"negative_slope", spec.negative_slope},
                {"embedding_init_range", spec.embedding_init_range},

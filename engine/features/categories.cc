@@ -14,7 +14,8 @@ void ExportKeyScheme(const KeyScheme& keys, Json& json) {
   json["vocabulary"] = keys.vocabulary == nullptr ? "" : keys.vocabulary->ToText();
 }
 
-CategoryFeature::CategoryFeature(const pb::Column& column, const pb::FeatureDefaults& defaults) {
+CategoryFeature::CategoryFeature(const pb::Column& column, const pb::FeatureDefaults& defaults)
+    : separator_(SeparatorOf(column)) {
   is_hashed = !column.has_identity_rows();
   keys = KeySchemeOf(column, is_hashed ? BucketsOf(column, defaults) : column.identity_rows());
   if (!is_hashed) keys.vocabulary = nullptr;
@@ -23,6 +24,7 @@ CategoryFeature::CategoryFeature(const pb::Column& column, const pb::FeatureDefa
 void CategoryFeature::Export(Json& json) const {
   json["type"] = is_hashed ? "hashed" : "identity";
   json["bag"] = is_bag;
+  json["separator"] = separator_ == 0 ? Json() : Json(std::string(1, separator_));
   json["positions"] = positions;
   json["weighted"] = is_weighted;
   json["log"] = scale.log;

@@ -43,12 +43,18 @@ KeyScheme KeySchemeOf(const Settings& own, uint64_t ids) {
 // Adds its fields to an export's settings.
 void ExportKeyScheme(const KeyScheme& keys, Json& json);
 
+// Of a bag; 0 if it has none of its own.
+inline char SeparatorOf(const pb::Column& column) {
+  return column.list_separator().empty() ? '\0' : column.list_separator()[0];
+}
+
 class CategoryFeature : public ColumnFeature {
  public:
   CategoryFeature(const pb::Column& column, const pb::FeatureDefaults& defaults);
   void Export(Json& json) const override;
 
  protected:
+  char separator() const { return separator_; }
   // kNoKey if it has none.
   [[gnu::always_inline]] uint64_t IdOf(Cell value) const {
     if (is_hashed)
@@ -59,6 +65,9 @@ class CategoryFeature : public ColumnFeature {
   // A cross takes the whole value, whatever the encoding.
   uint64_t CrossedValueOf(Cell value) const { return is_hashed ? HashCategory(value) : IdOf(value); }
   std::string BadId(Cell value) const;
+
+ private:
+  char separator_;
 };
 
 // FeatureType::create for a subclass.

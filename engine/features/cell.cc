@@ -20,10 +20,6 @@ bool ParseDecimal(std::string_view text, char point, double& value) {
   return error == std::errc() && rest == end && std::isfinite(value);
 }
 
-// In the order of BooleanSpelling, from its second.
-constexpr std::array<std::array<std::string_view, 2>, 3> kBooleans = {
-    {{"false", "true"}, {"False", "True"}, {"FALSE", "TRUE"}}};
-
 // Such as #DIV/0! and Err:502 of spreadsheets, or the 1.#INF and -1.#IND of programs on Windows.
 bool IsErrorMark(std::string_view cell) {
   return (cell.starts_with('#') && cell.ends_with('!')) || cell.starts_with("Err:") ||
@@ -64,27 +60,6 @@ NumberKind ParseUnusualNumber(Cell typed, char delimiter, double& value) {
       cell.size() <= 4 && std::find(kMissing.begin(), kMissing.end(), LowerCase(cell)) != kMissing.end();
   if (is_missing) return NumberKind::kMissing;
   return !HasDigit(cell) || IsErrorMark(cell) ? NumberKind::kWord : NumberKind::kInvalid;
-}
-
-NumberKind ParseMeasure(Cell cell, char delimiter, double& value) {
-  const NumberKind kind = ParseNumber(cell, delimiter, value);
-  if (kind != NumberKind::kWord) return kind;
-  if (BooleanSpellingOf(cell) == BooleanSpelling::kNone) return NumberKind::kMissing;
-  value = cell.text_size() == 4 ? 1 : 0;
-  return NumberKind::kNumber;
-}
-
-BooleanSpelling BooleanSpellingOf(Cell cell) {
-  for (size_t i = 0; cell.is_text() && i < kBooleans.size(); ++i) {
-    if (cell.text() == kBooleans[i][0] || cell.text() == kBooleans[i][1])
-      return static_cast<BooleanSpelling>(i + 1);
-  }
-  return BooleanSpelling::kNone;
-}
-
-Cell Respell(Cell cell, BooleanSpelling spelling) {
-  if (spelling == BooleanSpelling::kNone || BooleanSpellingOf(cell) == BooleanSpelling::kNone) return cell;
-  return kBooleans[static_cast<size_t>(spelling) - 1][cell.text_size() == 4 ? 1 : 0];
 }
 
 uint64_t HashCategory(Cell cell) {

@@ -15,6 +15,7 @@
 #include <cmath>
 
 #include "engine/data/record_splitter.h"
+#include "engine/features/spelling.h"
 
 namespace tessera::engine {
 
@@ -58,9 +59,6 @@ inline NumberKind ParseNumber(Cell typed, char delimiter, double& value) {
   return NumberKind::kNumber;
 }
 
-// A cell of a NUMERIC column: never kWord. True and false are 1 and 0, as a spreadsheet takes them.
-NumberKind ParseMeasure(Cell cell, char delimiter, double& value);
-
 inline bool IsInteger(std::string_view text) {
   if (text.starts_with('-')) text.remove_prefix(1);
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
@@ -78,22 +76,21 @@ struct Notation {
   char delimiter = ',';
   char multi_separator = '|';
   bool has_decimal_commas = delimiter == ';';
+  bool folds = false;     // See FeatureDefaults.fold_spellings in job.proto.
+  bool is_plain = false;  // Whether these cells are known to have no other spelling.
 
-  // Without a zero fraction after a decimal comma.
+  // Valid as long as what FoldSpelling gives.
+  [[gnu::always_inline]] Cell Fold(Cell value) const {
+    return folds && !is_plain && MayFold(value) ? FoldSpelling(value) : value;
+  }
+  // Also without a zero fraction after a decimal comma.
   Cell CategoryOf(Cell cell) const {
+    cell = Fold(cell);
     if (!has_decimal_commas || !cell.is_text() || !cell.text().ends_with(",0")) return cell;
     const std::string_view whole = cell.text().substr(0, cell.text_size() - 2);
     return IsInteger(whole) ? whole : cell;
   }
 };
-
-// Spark, pandas and spreadsheets each write true and false in a case of their own.
-enum class BooleanSpelling : uint8_t { kNone, kLowerCase, kTitleCase, kUpperCase };
-
-// kNone if `cell` is neither word.
-BooleanSpelling BooleanSpellingOf(Cell cell);
-// `cell` in that spelling, if it is one of the two words.
-Cell Respell(Cell cell, BooleanSpelling spelling);
 
 inline uint64_t HashBytes(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 uint64_t HashCategory(Cell cell);

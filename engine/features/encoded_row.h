@@ -87,9 +87,9 @@ class RowEncoder {
  public:
   virtual ~RowEncoder() = default;
   virtual const RowFormat& format() const = 0;
-  // `cells` has one for each column of the layout. Those that lie within `text` can be read a word at a time.
-  // Without that text, numbers are fastest as typed cells.
-  virtual std::optional<RowFault> Encode(int layout, Cells cells, std::string_view text,
+  // `cells` has one for each column of the layout. Without a source's text, numbers are fastest as typed
+  // cells.
+  virtual std::optional<RowFault> Encode(int layout, Cells cells, CellSource source,
                                          EncodedRow& row) const = 0;
   // `cells` are whatever the bad row has.
   virtual void EncodeBad(int layout, Cells cells, EncodedRow& row) const = 0;

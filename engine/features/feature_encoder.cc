@@ -10,6 +10,7 @@
 #include "engine/data/column_index.h"
 #include "engine/features/feature_type.h"
 #include "engine/features/id_writer.h"
+#include "engine/features/number_marks.h"
 
 namespace tessera::engine {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 // Where a layout has each column; -1 for one that is not read.
 struct Binding {
   Notation notation;
+  Notation plain_notation;  // For text that is plainly spelled.
   int label = -1;
   int weight = -1;
   std::vector<BoundColumn> columns;
@@ -37,12 +39,11 @@ class FeatureEncoder final : public RowEncoder {
 
   const RowFormat& format() const override { return format_; }
 
-  std::optional<RowFault> Encode(int layout, Cells cells, std::string_view text,
-                                 EncodedRow& row) const override {
+  std::optional<RowFault> Encode(int layout, Cells cells, CellSource source, EncodedRow& row) const override {
     const Binding& binding = bindings_[layout];
     row = {.weight = 1};
     if (auto fault = EncodeLabel(binding, cells, row)) return fault;
-    if (auto fault = EncodeColumns(binding, cells, text, row)) return fault;
+    if (auto fault = EncodeColumns(binding, cells, source, row)) return fault;
     for (const CrossFeature& cross : schema_.crosses) {
       IdWriter ids({format_, row}, cross.keys, cross.table);
       Combine({binding, cells, cross, ids}, 0, 0, 1);
@@ -94,7 +95,12 @@ class FeatureEncoder final : public RowEncoder {
     const LabelSpec& label = schema_.label;
     const Cell cell = cells[binding.label];
     double value = 0;
-    if (label.is_class) {
+    if (label.has_rates) {
+      if (ParseAmount(cell, binding.notation.delimiter, value) != NumberKind::kNumber || value < 0 ||
+          value > 1)
+        return RowFault{binding.label, "the label " + Quote(cell.ToString()) + " is not a rate from 0 to 1"};
+      row.label = static_cast<float>(value);
+    } else if (label.is_class) {
       std::optional<float> found = cell.is_text() ? ClassOf(cell.text()) : std::nullopt;
       if (cell.kind() == Cell::Kind::kInteger && static_cast<uint64_t>(cell.integer()) < 10)
         found = letter_classes_['0' + cell.integer()];
@@ -115,14 +121,14 @@ class FeatureEncoder final : public RowEncoder {
                             Quote(cell.ToString()), QuoteSome(label.positive), QuoteSome(label.negative))};
       }
       row.label = *found;
-    } else if (ParseNumber(cell, binding.notation.delimiter, value) == NumberKind::kNumber &&
+    } else if (ParseAmount(cell, binding.notation.delimiter, value) == NumberKind::kNumber &&
                std::abs(value) <= FLT_MAX) {
       row.label = static_cast<float>((value - label.mean) / label.stddev);
     } else {
       return RowFault{binding.label, "the label " + Quote(cell.ToString()) + " is not a number"};
     }
     if (binding.weight < 0) return std::nullopt;
-    if (ParseNumber(cells[binding.weight], binding.notation.delimiter, value) != NumberKind::kNumber ||
+    if (ParseAmount(cells[binding.weight], binding.notation.delimiter, value) != NumberKind::kNumber ||
         value < 0 || value / label.weight_scale > FLT_MAX) {
       return RowFault{binding.weight,
                       "the weight " + Quote(cells[binding.weight].ToString()) + " is not a number from 0 up"};
@@ -133,14 +139,15 @@ class FeatureEncoder final : public RowEncoder {
 
   // Of several faults, that of the first column.
   [[gnu::always_inline]] std::optional<RowFault> EncodeColumns(const Binding& binding, Cells cells,
-                                                               std::string_view text, EncodedRow& row) const {
+                                                               CellSource source, EncodedRow& row) const {
     const RowWriter writer{format_, row};
     int first_bad = INT_MAX;
     for (const GroupEncoder& group : binding.groups)
-      first_bad = std::min(first_bad, group(cells, text, writer));
+      first_bad = std::min(first_bad, group(cells, source, writer));
     for (const BoundColumn& column : binding.ungrouped) {
       if (column.index > first_bad) break;
-      if (auto cause = column.feature->Encode(cells[column.cell], binding.notation, writer))
+      if (auto cause = column.feature->Encode(
+              cells[column.cell], source.is_plain ? binding.plain_notation : binding.notation, writer))
         return RowFault{column.cell, *std::move(cause)};
     }
     if (first_bad == INT_MAX) return std::nullopt;
@@ -190,6 +197,8 @@ absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files
   const Layout& own = files.layouts[layout];
   Binding binding{{own.dialect.delimiter, schema.multi_separator}};
   binding.notation.has_decimal_commas &= !own.is_raw;
+  binding.notation.folds = schema.folds_spellings;
+  (binding.plain_notation = binding.notation).is_plain = true;
   if (options.labels != EncoderOptions::Labels::kNone) {
     TESSERA_ASSIGN_OR_RETURN(binding.label, index.Find(schema.label.column));
     const std::string& weight = schema.label.weight_column;
@@ -201,13 +210,16 @@ absl::StatusOr<Binding> Bind(const FeatureSchema& schema, const TextFiles& files
     TESSERA_ASSIGN_OR_RETURN(const int cell, index.Find(column->name));
     binding.columns.push_back({column.get(), static_cast<int>(binding.columns.size()), cell});
     const ColumnKind kind = own.KindOf(cell);
-    if ((kind == ColumnKind::kList && !column->type->takes_lists) ||
-        (kind == ColumnKind::kWeighted && !column->is_weighted)) {
-      return BadData("%s: the column %s holds %s, so its type must be %s or IGNORE",
-                     files.FirstFileOf(layout).path, Quote(column->name),
-                     kind == ColumnKind::kList ? "lists" : "ids with values",
-                     kind == ColumnKind::kList ? "MULTI" : "WEIGHTED");
-    }
+    const char* const types =
+        kind == ColumnKind::kList && !column->type->takes_lists ? "lists, so its type must be MULTI, VECTOR"
+        : kind == ColumnKind::kWeighted && !column->is_weighted
+            ? "ids with values, so its type must be WEIGHTED"
+        : kind == ColumnKind::kVector && !column->is_weighted && column->type->type != pb::Column::VECTOR
+            ? "vectors, so its type must be VECTOR, WEIGHTED"
+            : nullptr;
+    if (types != nullptr)
+      return BadData("%s: the column %s holds %s or IGNORE", files.FirstFileOf(layout).path,
+                     Quote(column->name), types);
   }
   binding.ungrouped = binding.columns;
   for (const FeatureType* type : FeatureTypes()) {

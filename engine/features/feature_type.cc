@@ -2,11 +2,12 @@
 
 namespace tessera::engine {
 
-extern const FeatureType kNumericType, kCategoricalType, kMultiType, kWeightedType, kIpType;
+extern const FeatureType kNumericType, kCategoricalType, kMultiType, kWeightedType, kIpType, kTimeType,
+    kVectorType, kTextType;
 
 std::span<const FeatureType* const> FeatureTypes() {
-  static constexpr std::array kTypes = {&kNumericType, &kCategoricalType, &kMultiType, &kWeightedType,
-                                        &kIpType};
+  static constexpr std::array kTypes = {&kTimeType,   &kIpType,       &kNumericType, &kCategoricalType,
+                                        &kVectorType, &kWeightedType, &kMultiType,   &kTextType};
   return kTypes;
 }
 

@@ -6,6 +6,7 @@
 #include "engine/base/status.h"
 #include "engine/features/column_sample.h"
 #include "engine/features/schema.h"
+#include "engine/features/type_clues.h"
 #include "tessera/model.h"
 
 namespace tessera::engine {
@@ -18,7 +19,7 @@ struct BoundColumn {
 
 // Encodes several columns of a row in one loop, with the arguments of RowEncoder::Encode. Returns the index
 // of the first whose cell is bad, or INT_MAX.
-using GroupEncoder = std::function<int(Cells cells, std::string_view text, RowWriter row)>;
+using GroupEncoder = std::function<int(Cells cells, CellSource source, RowWriter row)>;
 
 // Goes through the sample, showing the cells of these columns. Returns how many rows it has.
 using SamplePass = absl::FunctionRef<absl::StatusOr<double>(
@@ -33,11 +34,11 @@ struct FeatureType {
   bool is_bag = false;
   bool takes_lists = false;
 
-  // A column without a type gets this one if so many of its cells, numbers aside, suggest it.
-  int least_percent = 0;
-  bool (*suggests)(std::string_view cell, char multi_separator) = nullptr;
+  // A column without a type gets this one if they suggest it.
+  std::unique_ptr<TypeClues> (*clues)() = nullptr;
   // Looks at all columns of the type together.
-  absl::Status (*survey)(std::span<ColumnSample* const> samples, SamplePass pass) = nullptr;
+  absl::Status (*survey)(std::span<ColumnSample* const> samples, const pb::FeatureDefaults& defaults,
+                         SamplePass pass) = nullptr;
   void (*observe)(Cell cell, const Notation& notation, ColumnSample& sample) = nullptr;
   // For a column of which the job gives only the name: it may change the type. Returns whether the column
   // only names the rows.
@@ -57,6 +58,11 @@ struct FeatureType {
   GroupEncoder (*group)(std::vector<BoundColumn>& columns, const Notation& notation,
                         const RowFormat& format) = nullptr;
 };
+
+template <typename Clues>
+std::unique_ptr<TypeClues> CreateClues() {
+  return std::make_unique<Clues>();
+}
 
 // Of two that a column's cells suggest, the earlier wins.
 std::span<const FeatureType* const> FeatureTypes();

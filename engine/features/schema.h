@@ -167,6 +167,7 @@ struct FeatureSchema {
   int single_tables = 0;
   int numbers = 0;
   char multi_separator = '|';
+  bool folds_spellings = false;
   uint32_t max_ids_per_row = 0;
   bool has_half_rows = false;  // Whether the tables hold embeddings in 16 bits.
 

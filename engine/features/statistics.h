@@ -12,6 +12,21 @@ struct Moments {
   double stddev = 1;  // 1 for a constant.
 };
 
+struct RunningMoments {
+  double count = 0;
+  double mean = 0;
+  double squares = 0;  // Of the distances from the mean.
+  bool are_flags = true;
+
+  void Add(double value) {
+    const double distance = value - mean;
+    mean += distance / ++count;
+    squares += distance * (value - mean);
+    are_flags &= value == 0 || value == 1;
+  }
+  double Variance() const { return count > 0 ? squares / count : 0; }
+};
+
 // The rest take a column's values in ascending order.
 
 Moments MomentsOf(std::span<const double> values, bool log);

@@ -42,29 +42,43 @@ void TypeGuess::Tally::Add(std::string_view cell) {
   if (std::find(distinct.begin(), distinct.end(), hash) == distinct.end()) distinct.push_back(hash);
 }
 
-void TypeGuess::Add(std::string_view cell, char delimiter, char multi_separator) {
+// Categories are guessed at too, since a plan's advice is for addresses whatever their type.
+TypeGuess::TypeGuess(const pb::Column& column)
+    : column_(&column), guesses_(!column.has_type() || column.type() == pb::Column::CATEGORICAL) {
+  for (const FeatureType* type : FeatureTypes()) {
+    if (type->clues != nullptr && (guesses_ || type->type == column.type()))
+      candidates_.push_back({type->type, type->clues()});
+  }
+}
+
+void TypeGuess::Add(Cell typed, std::string_view cell, const Notation& notation) {
   double value = 0;
-  const NumberKind kind = ParseNumber(cell, delimiter, value);
+  const NumberKind kind = ParseNumber(cell, notation.delimiter, value);
   if (kind == NumberKind::kMissing) return;
+  for (Candidate& candidate : candidates_) {
+    if (candidate.is_possible)
+      candidate.is_possible = candidate.clues->Add({typed, cell, kind, value, notation}) || !guesses_;
+  }
+  if (!guesses_) return;
   (kind == NumberKind::kWord                                ? words_
    : kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_
                                                             : others_)
       .Add(cell);
   if (kind == NumberKind::kInvalid && IsDecoratedNumber(cell) && decorated_++ == 0) decorated_example_ = cell;
   codes_ += static_cast<int>(IsCode(cell));
-  for (size_t i = 0; kind != NumberKind::kNumber && i < suggestions_.size(); ++i) {
-    if (const auto suggests = FeatureTypes()[i]->suggests)
-      suggestions_[i] += suggests(cell, multi_separator) ? 1 : 0;
-  }
+}
+
+absl::Status TypeGuess::Settle(const pb::FeatureDefaults& defaults, pb::Column& column) const {
+  const auto own = std::ranges::find(candidates_, column.type(), &Candidate::type);
+  return own == candidates_.end() ? absl::OkStatus() : own->clues->Settle(defaults, column);
 }
 
 // Words among numbers say that one is missing, and a few slips are mistakes, which the reader should report.
 // Neither must turn the column into categories.
 pb::Column::Type TypeGuess::Result() const {
   const int64_t cells = numbers_.cells + words_.cells + others_.cells;
-  for (size_t i = 0; i < suggestions_.size(); ++i) {
-    const FeatureType& type = *FeatureTypes()[i];
-    if (suggestions_[i] > 0 && 100 * suggestions_[i] >= type.least_percent * cells) return type.type;
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.is_possible && candidate.clues->Suggests(*column_, cells)) return candidate.type;
   }
   const bool few_slips = others_.cells <= std::max<int64_t>(1, (cells - words_.cells) / 10);
   const bool few_words = words_.distinct.size() + others_.distinct.size() < numbers_.distinct.size();

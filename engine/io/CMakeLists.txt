@@ -2,7 +2,9 @@ target_sources(tessera_io PRIVATE
   bucket.cc
   byte_stream.cc
   file_system.cc
+  frame_streams.cc
   input_paths.cc
+  json_lines_writer.cc
   lease.cc
   local_file.cc
   local_file_system.cc
@@ -18,5 +20,6 @@ target_sources(tessera_io PRIVATE
   side_by_side.cc
   store_file_system.cc
   store_writers.cc
-  typed_cell.cc)
+  typed_cell.cc
+  zip_stream.cc)
 add_subdirectory(arrow)

@@ -1,17 +1,12 @@
 #include "engine/io/byte_stream.h"
 
-#define ZSTD_STATIC_LINKING_ONLY  // For a decoder in memory of our own.
 #include <isa-l/igzip_lib.h>
-#include <zstd.h>
-#include <zstd_errors.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <string_view>
 
-#include "engine/base/text.h"
-#include "kernels/host_memory.h"
+#include "engine/io/decoders.h"
 
 namespace tessera::engine {
 namespace {
@@ -128,93 +123,6 @@ class GzipStream final : public ByteStream {
   std::array<uint8_t, 16 << 10> input_{};
 };
 
-// Its window is memory, so the first frame fixes how large that of any frame may be.
-class ZstdStream final : public ByteStream {
- public:
-  // A frame, or one of the skippable ones that parallel compressors put first.
-  static bool Starts(std::string_view head) {
-    return head.starts_with("\x28\xb5\x2f\xfd") ||
-           ((head[0] & 0xf0) == 0x50 && head.substr(1, 3) == "\x2a\x4d\x18");
-  }
-
-  // The heap would keep a freed window resident.
-  static absl::StatusOr<std::unique_ptr<ByteStream>> Create(std::shared_ptr<ReadableFile> file,
-                                                            const std::string& path, std::string_view head) {
-    auto stream = std::make_unique<ZstdStream>(std::move(file), path, WindowBitsFor(head));
-    const size_t bytes = ZSTD_estimateDStreamSize(size_t{1} << stream->window_bits_);
-    TESSERA_ASSIGN_OR_RETURN(stream->memory_, AllocateHost(bytes));
-    stream->footprint_ = HostFootprint(bytes) + sizeof(ZstdStream);
-    stream->state_ = ZSTD_initStaticDStream(stream->memory_.get(), bytes);
-    if (stream->state_ == nullptr) return RunFailure("%s: zstd could not start decompressing", path);
-    ZSTD_DCtx_setParameter(stream->state_, ZSTD_d_windowLogMax, stream->window_bits_);
-    return stream;
-  }
-
-  ZstdStream(std::shared_ptr<ReadableFile> file, std::string path, int window_bits)
-      : file_(std::move(file)), path_(std::move(path)), window_bits_(window_bits) {}
-
-  bool compressed() const override { return true; }
-  size_t footprint() const override { return footprint_; }
-  uint64_t file_position() const override { return fetched_ - (in_.size - in_.pos); }
-
-  absl::StatusOr<size_t> Read(std::span<char> buffer) override {
-    ZSTD_outBuffer out{buffer.data(), buffer.size(), 0};
-    while (out.pos < out.size) {
-      if (in_.pos == in_.size) {
-        TESSERA_ASSIGN_OR_RETURN(const size_t size, file_->ReadAt(fetched_, input_));
-        if (size == 0 && between_frames_) break;
-        fetched_ += size;
-        in_ = {input_.data(), size, 0};
-      }
-      const size_t before = out.pos;
-      const size_t result = ZSTD_decompressStream(state_, &out, &in_);
-      if (ZSTD_isError(result) != 0) return Failure(result);
-      between_frames_ = result == 0;
-      if (in_.size == 0 && out.pos == before && !between_frames_) {
-        return BadData("%s: the zstd data ends early, at byte %d; the file is cut short", path_, fetched_);
-      }
-    }
-    return out.pos;
-  }
-
- private:
-  static constexpr int kLeastWindowBits = 23;  // Enough for levels 1 to 19.
-  static constexpr int kMostWindowBits = 27;   // As far as zstd itself goes unasked.
-
-  // See RFC 8878, section 3.1.1.1.
-  static int WindowBitsFor(std::string_view head) {
-    if (head[0] != '\x28') return kLeastWindowBits;
-    const bool is_single_segment = (head[4] & 0x20) != 0;
-    const auto descriptor = static_cast<uint8_t>(head[5]);
-    const uint64_t window = is_single_segment ? ZSTD_getFrameContentSize(head.data(), head.size())
-                                              : (uint64_t{8} + descriptor % 8) << (7 + descriptor / 8);
-    return std::clamp(static_cast<int>(std::bit_width(std::max<uint64_t>(window, 1) - 1)), kLeastWindowBits,
-                      kMostWindowBits);
-  }
-
-  absl::Status Failure(size_t result) const {
-    if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge) {
-      return BadData(
-          "%s: the zstd frame near byte %d needs a window of over %s; compress the file again as a whole, "
-          "without --long",
-          path_, file_position(), FormatBytes(uint64_t{1} << window_bits_));
-    }
-    return BadData("%s: the zstd data is damaged near byte %d: %s", path_, file_position(),
-                   ZSTD_getErrorName(result));
-  }
-
-  std::shared_ptr<ReadableFile> file_;
-  std::string path_;
-  int window_bits_;
-  Allocation memory_;
-  size_t footprint_ = 0;
-  ZSTD_DStream* state_ = nullptr;
-  ZSTD_inBuffer in_{};
-  uint64_t fetched_ = 0;
-  bool between_frames_ = false;
-  std::array<char, 64 << 10> input_{};
-};
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(FileSystem& file_system,
@@ -229,7 +137,9 @@ absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(std::shared_ptr<Rea
   TESSERA_RETURN_IF_ERROR(file->ReadAt(0, bytes).status());
   const std::string_view head(bytes.data(), bytes.size());
   if (head.starts_with("\x1f\x8b")) return std::make_unique<GzipStream>(std::move(file), path);
-  if (ZstdStream::Starts(head)) return ZstdStream::Create(std::move(file), path, head);
+  if (head.starts_with(kZipMark)) return OpenZip(std::move(file), path);
+  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> frames, OpenFrames(file, path, head));
+  if (frames != nullptr) return frames;
   return std::make_unique<PlainStream>(std::move(file));
 }
 

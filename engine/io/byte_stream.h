@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/io/file_system.h"
 
@@ -13,10 +14,12 @@ namespace tessera::engine {
 // A file's content from its start, decompressed if need be.
 class ByteStream {
  public:
-  // The most memory that a plain or a gzip stream holds.
+  // The most memory that a plain, gzip or zip stream holds.
   static constexpr size_t kFootprint = 112 << 10;
 
-  // Tells gzip and zstd by their content, not their name.
+  static constexpr std::string_view kZipMark = "PK\x03\x04";
+
+  // Tells gzip, zstd, xz, bzip2 and zip by their content, not their name.
   static absl::StatusOr<std::unique_ptr<ByteStream>> Open(FileSystem& file_system, const std::string& path);
   // `path` names `file` in errors.
   static absl::StatusOr<std::unique_ptr<ByteStream>> Open(std::shared_ptr<ReadableFile> file,

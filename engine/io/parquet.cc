@@ -12,4 +12,13 @@ absl::StatusOr<std::unique_ptr<ParquetFile>> ParquetFile::Open(const Source& sou
   return file;
 }
 
+absl::StatusOr<std::unique_ptr<TableWriter>> TableWriter::OfParquet(
+    WritableFile& file, const std::vector<OutputColumn>& columns) {
+  const auto create = LoadPlugin<decltype(TesseraWriteParquet)>(kArrowPlugin, "TesseraWriteParquet");
+  if (!create.ok()) return RunFailure("cannot write Parquet: %s", create.status().message());
+  std::unique_ptr<TableWriter> writer;
+  (*create)(&file, &columns, &writer);
+  return writer;
+}
+
 }  // namespace tessera::engine

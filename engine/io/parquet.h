@@ -6,7 +6,9 @@
 //   booleans          true, false
 //   dates and times   2024-01-31, 12:30:00.25, 2024-01-31 12:30:00; in UTC where they have a zone
 //   UUIDs             123e4567-e89b-12d3-a456-426614174000
-//   lists             their values, without nulls
+//   lists             their values, without nulls unless they are floats
+//   maps to numbers   a JSON object
+//   Spark ML vectors  a list, or if sparse (5,[0,3],[0.5,1])
 //
 // Saved models depend on these rules, so they never change.
 #pragma once
@@ -24,9 +26,12 @@
 namespace tessera::engine {
 
 struct ParquetColumn {
+  enum class Shape : uint8_t { kScalar, kList, kMap, kSparkVector };
+
   std::string name;        // A struct's fields are columns of their own, such as "user.age".
-  std::string unreadable;  // Its type, such as "a map", if it cannot be read.
-  bool is_list = false;
+  std::string unreadable;  // Its type, such as "a variant", if it cannot be read.
+  Shape shape = Shape::kScalar;
+  ValueType type = ValueType::kText;
 
   bool operator==(const ParquetColumn&) const = default;
 };

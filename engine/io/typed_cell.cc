@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/base/utf8.h"
+
 namespace tessera::engine {
 namespace {
 
@@ -85,6 +87,25 @@ std::string Cell::ToString(char list_separator) const {
     if (!rest.empty()) joined += list_separator;
   }
   return joined;
+}
+
+void AppendJson(Cell cell, ValueType type, std::string& json) {
+  if (cell.kind() == Cell::Kind::kList) {
+    json += '[';
+    for (std::string_view rest = cell.bytes(); !rest.empty();) {
+      AppendJson(Cell::Unpack(rest), type, json);
+      if (!rest.empty()) json += ',';
+    }
+    json += ']';
+    return;
+  }
+  Digits digits;
+  const std::string_view text = cell.empty() ? "null" : cell.Text(digits);
+  const bool is_literal = (type == ValueType::kBoolean && (text == "true" || text == "false")) ||
+                          (type == ValueType::kJson && text.starts_with('{')) ||
+                          (type == ValueType::kReal && text == "-0");
+  if (cell.is_text() && !cell.empty() && !is_literal) return AppendJsonString(text, json);
+  json += text;
 }
 
 char* Cell::Pack(char* out) const {

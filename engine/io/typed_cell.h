@@ -118,6 +118,12 @@ class Cell {
 };
 
 using Cells = std::span<const Cell>;
+
+// What a file says that a column's values are. Booleans and JSON are text in their cells.
+enum class ValueType : uint8_t { kText, kBytes, kInteger, kReal, kBoolean, kJson };
+// An empty cell is null.
+void AppendJson(Cell cell, ValueType type, std::string& json);
+
 // Lets a source hash a value once, however many rows have it.
 using CellHash = uint64_t (*)(Cell);
 

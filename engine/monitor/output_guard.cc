@@ -56,7 +56,7 @@ absl::StatusOr<std::set<std::string>> HeaderOf(FileSystem& file_system, const st
   start.resize(std::min(start.size(), start.find_first_of("\r\n")));
   std::set<std::string> names;
   for (const absl::string_view name :
-       absl::StrSplit(absl::StripPrefix(start, "\xEF\xBB\xBF"), absl::ByAnyChar(",;|\t\"")))
+       absl::StrSplit(absl::StripPrefix(start, "\xEF\xBB\xBF"), absl::ByAnyChar(",;|\t\"\x01")))
     names.emplace(absl::StripAsciiWhitespace(name));
   return names;
 }

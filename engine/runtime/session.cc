@@ -116,7 +116,7 @@ absl::Status Session::ListNeeds(Purpose purpose) {
                        inputs_.front().encoder->format()},
             .step_examples = inputs_.front().batch.examples,
             .settings_bytes = kBytesPerColumn * (spec_.features.columns.size() + job_.crosses_size()) +
-                              kFormsOfAVocabulary * VocabularyBytes(job_),
+                              kFormsOfAVocabulary * VocabularyBytes(job_) + purpose.output_bytes,
             .most_rows = std::move(purpose.most_rows),
             .most_examples = purpose.most_examples,
             .likely_examples = purpose.likely_examples,
@@ -135,6 +135,8 @@ absl::Status Session::ListNeeds(Purpose purpose) {
     needs_.reader.columns = std::max(needs_.reader.columns, input.source.files().MostColumns());
     needs_.reader.sizes.parquet_columns =
         std::max(needs_.reader.sizes.parquet_columns, input.source.files().ParquetColumns());
+    needs_.reader.splitter_bytes = std::max(
+        needs_.reader.splitter_bytes, input.source.files().SplitterBytes(needs_.reader.sizes.max_row_bytes));
     needs_.sources.push_back(&input.source);
     needs_.settings_bytes += input.source.ListBytes();
     if (!lists.insert(&input.source.files()).second) continue;

@@ -32,8 +32,9 @@ class Session {
     uint64_t sample_bytes = 0;                                        // See RankLimits.
     uint64_t most_examples = Needs().most_examples;
     double likely_examples = Needs().likely_examples;
-    double training_rows = 0;  // In the files; an estimate.
-    bool reads_files = true;   // Otherwise the caller fills the batches.
+    double training_rows = 0;   // In the files; an estimate.
+    bool reads_files = true;    // Otherwise the caller fills the batches.
+    uint64_t output_bytes = 0;  // For writing predictions, beyond their lines.
   };
 
   // `job` is resolved. The references must outlive the session.

@@ -25,15 +25,18 @@ std::string ShellWord(const std::string& text) {
 // given.
 std::optional<std::string> FlagFor(const std::string& setting, bool is_at_fault) {
   // The library's arguments, and what is set for a list of columns.
-  static const std::map<std::string, std::string> kOthers = {{"Start::kRestart", "--restart"},
-                                                             {"Scoring::files", "--files"},
-                                                             {"PredictionOutput::kept_columns", "--keep"},
-                                                             {"PredictionOutput::path", "--out"},
-                                                             {"directory", "--out"},
-                                                             {"json", "--json"},
-                                                             {"columns.type=NUMERIC", "--numeric"},
-                                                             {"columns.type=CATEGORICAL", "--categorical"},
-                                                             {"columns.type=IGNORE", "--ignore"}};
+  static const std::map<std::string, std::string> kOthers = {
+      {"Start::kRestart", "--restart"},
+      {"Scoring::files", "--files"},
+      {"PredictionOutput::kept_columns", "--keep"},
+      {"PredictionOutput::path", "--out"},
+      {"PredictionOutput::keeps_exact", "--keep-exact"},
+      {"directory", "--out"},
+      {"json", "--json"},
+      {"columns.type=NUMERIC", "--numeric"},
+      {"columns.type=CATEGORICAL", "--categorical"},
+      {"columns.type=VECTOR", "--vector"},
+      {"columns.type=IGNORE", "--ignore"}};
   if (const auto other = kOthers.find(setting); other != kOthers.end()) return other->second;
   const size_t equals = setting.find('=');
   const JobField* const field = FindJobField(setting.substr(0, equals));

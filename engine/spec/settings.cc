@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
@@ -103,5 +105,18 @@ bool MakesChecks(const pb::Training& training) {
 }
 
 bool Decays(const pb::Training& training) { return training.decay() != pb::Training::NONE; }
+
+std::string SeparatorOf(const pb::Input& input) {
+  std::string plain;
+  return absl::CUnescape(input.separator(), &plain) ? plain : input.separator();
+}
+
+bool TakesBytes(const pb::Input& input) { return absl::EqualsIgnoreCase(input.encoding(), "bytes"); }
+
+const std::string& TimeFormatOf(const pb::Job& job, const std::string& column) {
+  const auto own = std::ranges::find(job.columns(), column, &pb::Column::name);
+  return own != job.columns().end() && own->has_time_format() ? own->time_format()
+                                                              : job.features().time_format();
+}
 
 }  // namespace tessera::engine

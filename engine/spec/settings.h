@@ -42,4 +42,10 @@ bool Decays(const pb::Training& training);
 
 inline constexpr int kMaxRanks = 1024;
 
+// With its escapes undone, unless they are malformed.
+std::string SeparatorOf(const pb::Input& input);
+bool TakesBytes(const pb::Input& input);
+// Of the column with this name.
+const std::string& TimeFormatOf(const pb::Job& job, const std::string& column);
+
 }  // namespace tessera::engine

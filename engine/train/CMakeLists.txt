@@ -3,7 +3,7 @@ target_sources(tessera_train PRIVATE
   file_training.cc
   online_job.cc
   online_rank.cc
-  prediction_csv.cc
+  prediction_output.cc
   rank_threads.cc
   resolve_training.cc
   schedule.cc

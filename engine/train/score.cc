@@ -1,6 +1,7 @@
 #include "engine/train/score.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -16,7 +17,7 @@
 #include "engine/runtime/session.h"
 #include "engine/spec/field_options.h"
 #include "engine/spec/job_fields.h"
-#include "engine/train/prediction_csv.h"
+#include "engine/spec/settings.h"
 
 namespace tessera::engine {
 namespace {
@@ -32,6 +33,12 @@ absl::StatusOr<pb::Job> JobForScoring(pb::Job job, const pb::Job& settings) {
   job.mutable_training()->clear_eval_steps();
   pb::Input& input = *job.mutable_input();
   input.clear_max_bad_rows();
+  // UTF-8 would pass for another encoding, and be other categories without a word.
+  if (!TakesBytes(input)) input.clear_encoding();
+  input.clear_backslash_quotes();
+  for (pb::Column& column : *job.mutable_columns()) {
+    if (settings.features().has_time_format()) column.clear_time_format();
+  }
   job.clear_job_dir();  // The copy of a pipe must not go to the training run's directory.
   if (settings.input().has_format() || !settings.input().column_names().empty()) input.clear_format();
   if (settings.input().format() >= pb::Input::CRITEO || !settings.input().column_names().empty()) {
@@ -69,7 +76,8 @@ absl::StatusOr<std::vector<std::string>> ExpandKept(const std::vector<std::strin
 // A saved model, loaded and bound to the files.
 struct Scorer {
   absl::Status Load(const Rank& rank, const ScoringJob& request, const SavedModel& saved,
-                    EncoderOptions::Labels labels, const std::vector<std::string>& kept_patterns) {
+                    EncoderOptions::Labels labels, const std::vector<std::string>& kept_patterns,
+                    const PredictionTarget* target) {
     FileSystem& file_system = rank.file_system;
     const pb::Manifest& manifest = saved.manifest;
     TESSERA_RETURN_IF_ERROR(
@@ -90,6 +98,8 @@ struct Scorer {
     }
     TESSERA_RETURN_IF_ERROR(CheckSameFiles(rank, files));
     for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note({"titles", remark});
+    for (const std::string& remark : DescribeAbsentColumns(files))
+      rank.reporter.Warn({"absent_column", remark});
     TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
     const std::vector<std::string> label_columns = {job.label().column(), job.label().weight_column()};
     TESSERA_RETURN_IF_ERROR(SelectJobColumns(
@@ -103,8 +113,13 @@ struct Scorer {
     TESSERA_ASSIGN_OR_RETURN(ModelLoader loader, ModelLoader::Open(rank, saved, session->spec()));
     TESSERA_RETURN_IF_ERROR(read_failure = loader.CountRows());
     const auto saved_rows = [&](size_t table, KeyShare share) { return loader.RowsIn(table, share); };
-    TESSERA_RETURN_IF_ERROR(
-        session->Plan({Use::kScoring, labels != EncoderOptions::Labels::kNone, saved_rows}).status());
+    Session::Purpose purpose{Use::kScoring, labels != EncoderOptions::Labels::kNone, saved_rows};
+    if (target != nullptr) {
+      TESSERA_ASSIGN_OR_RETURN(
+          writer, PredictionWriter::Create(*target, files, kept_columns, session->spec().features));
+      purpose.output_bytes = writer->Footprint(text.max_row_bytes);
+    }
+    TESSERA_RETURN_IF_ERROR(session->Plan(std::move(purpose)).status());
     TESSERA_RETURN_IF_ERROR(session->Start());
     return read_failure = rank.peers.FirstFailure(session->Load(loader));
   }
@@ -114,12 +129,14 @@ struct Scorer {
   std::vector<std::string> kept_columns;
   std::unique_ptr<Session> session;
   Session::Input* input = nullptr;
+  std::unique_ptr<PredictionWriter> writer;
   absl::Status read_failure;  // Of the model's files. It is the same on all ranks, so they can begin again.
 };
 
 absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const ScoringJob& request,
                                                    EncoderOptions::Labels labels,
-                                                   const std::vector<std::string>& kept_patterns) {
+                                                   const std::vector<std::string>& kept_patterns,
+                                                   const PredictionTarget* target) {
   if (request.files.empty()) return BadJob("there is nothing to score; give `Scoring::files`");
   const bool can_read_again = std::ranges::none_of(request.files, [&](const std::string& name) {
     return !IsUrl(name) && IsPipe(rank.file_system, name).value_or(true);
@@ -127,7 +144,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const Scori
   for (int tried = 1;; ++tried) {
     TESSERA_ASSIGN_OR_RETURN(const SavedModel saved, OpenOnAllRanks(rank, request.model));
     auto scorer = std::make_unique<Scorer>();
-    absl::Status status = scorer->Load(rank, request, saved, labels, kept_patterns);
+    absl::Status status = scorer->Load(rank, request, saved, labels, kept_patterns, target);
     if (status.ok()) {
       WarnIfUnfinished(saved, rank.reporter);
       return scorer;
@@ -140,39 +157,41 @@ absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(const Rank& rank, const Scori
   }
 }
 
-absl::Status WritePredictions(const Rank& rank, const Scorer& scorer, WritableFile& output) {
-  constexpr size_t kSmallestWrite = 64 << 10;
-  const FeatureSchema& features = scorer.session->spec().features;
-  std::string pending = CsvHeader(scorer.kept_columns, features.label);
-  const auto write = [&](std::string_view lines) {
-    if (pending.size() + lines.size() < kSmallestWrite) {
-      pending += lines;
-      return absl::OkStatus();
-    }
-    TESSERA_RETURN_IF_ERROR(output.Append(std::exchange(pending, {})));
-    return output.Append(lines);
-  };
+absl::Status WritePredictions(const Rank& rank, const Scorer& scorer) {
+  PredictionWriter& writer = *scorer.writer;
   const auto collect = [&](const Batch& batch) {
-    return rank.peers.Funnel(CsvLines(batch, features), write);
+    return rank.peers.Funnel(writer.Encode(batch), [&](std::string_view rows) { return writer.Write(rows); });
   };
   const auto score = [&](BatchSource& batches) { return scorer.session->Score(batches, INT64_MAX, collect); };
   TESSERA_RETURN_IF_ERROR(scorer.session->Read(*scorer.input, true, score).status());
-  return rank.is_first() ? output.Append(pending) : absl::OkStatus();
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<int64_t> changes,
+                           rank.peers.AllGatherValues(writer.changed_cells()));
+  if (const int64_t count = std::reduce(changes.begin(), changes.end()); count > 0) {
+    rank.reporter.Warn(
+        {"guarded_cells",
+         absl::StrFormat(
+             "%s cell%s got a leading apostrophe, so that no spreadsheet runs a formula. "
+             "`PredictionOutput::keeps_exact` leaves them as they are, as do Parquet and JSON Lines",
+             FormatCount(count), count == 1 ? "" : "s")});
+  }
+  return rank.is_first() ? writer.Finish() : absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<Metrics> Evaluate(const Rank& rank, const ScoringJob& job) {
-  TESSERA_ASSIGN_OR_RETURN(const auto scorer,
-                           rank.peers.Agree(LoadScorer(rank, job, EncoderOptions::Labels::kEvaluation, {})));
+  TESSERA_ASSIGN_OR_RETURN(
+      const auto scorer,
+      rank.peers.Agree(LoadScorer(rank, job, EncoderOptions::Labels::kEvaluation, {}, nullptr)));
   return rank.peers.Agree(scorer->session->Evaluate(*scorer->input));
 }
 
 absl::Status Predict(const Rank& rank, const ScoringJob& job, const std::vector<std::string>& kept_columns,
-                     WritableFile& output) {
-  TESSERA_ASSIGN_OR_RETURN(const auto scorer, rank.peers.Agree(LoadScorer(
-                                                  rank, job, EncoderOptions::Labels::kNone, kept_columns)));
-  return rank.peers.Agree(WritePredictions(rank, *scorer, output));
+                     const PredictionTarget& target) {
+  TESSERA_ASSIGN_OR_RETURN(
+      const auto scorer,
+      rank.peers.Agree(LoadScorer(rank, job, EncoderOptions::Labels::kNone, kept_columns, &target)));
+  return rank.peers.Agree(WritePredictions(rank, *scorer));
 }
 
 }  // namespace tessera::engine

@@ -6,6 +6,7 @@
 
 #include "engine/comm/rank.h"
 #include "engine/model/metrics.h"
+#include "engine/train/prediction_output.h"
 #include "proto/job.pb.h"
 
 namespace tessera::engine {
@@ -20,9 +21,9 @@ struct ScoringJob {
 
 absl::StatusOr<Metrics> Evaluate(const Rank& rank, const ScoringJob& job);
 
-// Writes CSV: a header, then for each input row, in order, its `kept_columns` and its prediction. A skipped
-// bad row has an empty prediction. Only the first rank writes to `output`, and it does not commit it.
+// Writes for each input row, in order, its `kept_columns` and its prediction. A skipped bad row has an empty
+// prediction.
 absl::Status Predict(const Rank& rank, const ScoringJob& job, const std::vector<std::string>& kept_columns,
-                     WritableFile& output);
+                     const PredictionTarget& target);
 
 }  // namespace tessera::engine

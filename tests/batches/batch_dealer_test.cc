@@ -25,7 +25,7 @@ class NumberEncoder final : public RowEncoder {
       : format_{.single_tables = 1, .bag_tables = has_bag ? 1 : 0, .max_bag_keys = has_bag ? 60U : 0U} {}
 
   const RowFormat& format() const override { return format_; }
-  std::optional<RowFault> Encode(int layout, Cells cells, std::string_view /*text*/,
+  std::optional<RowFault> Encode(int layout, Cells cells, CellSource /*source*/,
                                  EncodedRow& row) const override {
     EncodeBad(layout, cells, row);
     return std::nullopt;

@@ -20,7 +20,7 @@ constexpr BlockSizes kSizes = {512, 1000};
 class NumberEncoder final : public RowEncoder {
  public:
   const RowFormat& format() const override { return format_; }
-  std::optional<RowFault> Encode(int /*layout*/, Cells cells, std::string_view /*text*/,
+  std::optional<RowFault> Encode(int /*layout*/, Cells cells, CellSource /*source*/,
                                  EncodedRow& row) const override {
     if (cells[0].text() == "bad") return RowFault{0, "it is bad"};
     const int number = std::stoi(cells[0].ToString());

@@ -26,7 +26,7 @@ using Rows = std::vector<std::string>;
 class EchoEncoder final : public RowEncoder {
  public:
   const RowFormat& format() const override { return format_; }
-  std::optional<RowFault> Encode(int layout, Cells cells, std::string_view /*text*/,
+  std::optional<RowFault> Encode(int layout, Cells cells, CellSource /*source*/,
                                  EncodedRow& row) const override {
     EncodeBad(layout, cells, row);
     return std::nullopt;
@@ -213,14 +213,27 @@ TEST_F(ReaderTest, RowsThatStartLikeCommentsAreRows) {
   EXPECT_EQ(Read("# c,b\n" + text, {.text = {.expected_names = {"b"}}}).size(), 40U);
 }
 
-TEST(TextEncodingTest, DecodesWhatIconvEncodes) {
-  const std::string text = "€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ¡¿ÀÿAz";
-  EXPECT_EQ(AsUtf8(Windows1252(text)), text);
-  EXPECT_EQ(AsUtf8(text + "😀"), text + "😀");
-  for (const char* malformed :
-       {"\xc0\xaf", "\xe0\x9f\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe2\x82", "\x80"}) {
-    EXPECT_FALSE(IsUtf8(std::string(255, 'a') + malformed));
-  }
+TEST_F(ReaderTest, ACellShowsThatBackslashesEscapeItsQuotes) {
+  std::string head = "a,b\n";
+  for (int i = 0; i < 9000; ++i) head += "1,x\n";
+  const std::vector<std::string> rows = Read(head + R"(2,"a \"b\", \\ c")"
+                                                    "\n"
+                                                    R"(3,"C:\dir\")"
+                                                    "\n"
+                                                    R"(4,"x\""y")"
+                                                    "\n");
+  EXPECT_THAT(std::vector(rows.end() - 3, rows.end()),
+              ElementsAre(R"(2~a "b", \ c)", R"(3~C:\dir\)", R"(4~x\"y)"));
+  EXPECT_THAT(Read("a,b\n\"5\\\", tall\",1\n\"6\\\"\",2\n"), ElementsAre("5\", tall~1", "6\"~2"));
+}
+
+TEST_F(ReaderTest, BarsDivideCellsOnlyWhereTheyDivideTheNames) {
+  EXPECT_THAT(Read("a|b\n1,2|x\n3,4|y\n"), ElementsAre("1,2~x", "3,4~y"));
+  EXPECT_THAT(Read("tags\na|b\nc|d\n"), ElementsAre("a|b", "c|d"));
+  EXPECT_THAT(Read("1,a|b|c\n2,d|e|f\n", {.text = {.column_names = {"a", "b"}}}),
+              ElementsAre("1~a|b|c", "2~d|e|f"));
+  EXPECT_THAT(Read("a::b\n\"x::y\" ::1:2\n\n::\"\"\n", {.text = {.separator = "::"}}),
+              ElementsAre("x::y~1:2", "~"));
 }
 
 TEST_F(ReaderTest, ReadsJoinedZstdFramesAndNoticesDamage) {

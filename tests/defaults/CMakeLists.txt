@@ -1,4 +1,5 @@
 target_sources(tessera_tests PRIVATE
+  column_types_test.cc
   defaults_test.cc
   holdout_test.cc
   integer_codes_test.cc

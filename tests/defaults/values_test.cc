@@ -1,5 +1,5 @@
 // Cells, weights and labels that mean the same however they are written.
-#include "engine/features/cell.h"
+#include "engine/features/number_marks.h"
 #include "tests/defaults/defaults_fixture.h"
 
 namespace tessera::engine::test {
@@ -12,10 +12,11 @@ constexpr std::array kWords = {"unknown", "n.a.",   "inf",     "-Infinity", "#DI
 
 TEST(MeasureTest, WordsAreMissingAndSlipsAreNot) {
   double value = 0;
-  for (const char* word : kWords) EXPECT_EQ(ParseMeasure(word, ',', value), NumberKind::kMissing) << word;
-  for (const char* slip : {"12o", "1,5", "$5", "1e999", "\uFF11\uFF12", "\u0663"})
-    EXPECT_EQ(ParseMeasure(slip, ',', value), NumberKind::kInvalid) << slip;
-  EXPECT_EQ(ParseMeasure("TRUE", ',', value), NumberKind::kNumber);
+  for (const char* word : kWords)
+    EXPECT_EQ(NumberFormat().ParseMeasure(word, ',', value), NumberKind::kMissing) << word;
+  for (const char* slip : {"12o", "1,5", "5 kg", "1e999", "\uFF11\uFF12", "\u0663"})
+    EXPECT_EQ(NumberFormat().ParseMeasure(slip, ',', value), NumberKind::kInvalid) << slip;
+  EXPECT_EQ(NumberFormat().ParseMeasure("TRUE", ',', value), NumberKind::kNumber);
   EXPECT_EQ(value, 1);
 }
 

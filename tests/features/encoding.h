@@ -29,7 +29,7 @@ class Encoding {
   // Returns the fault, as "cell: cause".
   std::string Encode(const std::vector<Cell>& cells, std::string_view text = {}) {
     std::ranges::fill(words_, 0);
-    const std::optional<RowFault> fault = encoder_->Encode(0, cells, text, row());
+    const std::optional<RowFault> fault = encoder_->Encode(0, cells, {text}, row());
     return fault ? std::to_string(fault->cell) + ": " + fault->cause : "";
   }
   const RowFormat& format() const { return encoder_->format(); }

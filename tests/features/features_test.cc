@@ -10,10 +10,11 @@
 #include "engine/features/cell.h"
 #include "engine/features/statistics.h"
 #include "engine/features/type_guess.h"
-#include "engine/train/prediction_csv.h"
+#include "engine/train/prediction_output.h"
 #include "kernels/sparse_operands.h"
 #include "tests/features/encoding.h"
 #include "tests/support/backends.h"
+#include "tests/support/files.h"
 
 namespace tessera::engine::test {
 namespace {
@@ -93,15 +94,20 @@ TEST(CellTest, BagsOfAnyLengthSplitAsAbseilSplitsThem) {
 
 TEST(CsvOutputTest, QuotesTextAndDefusesFormulas) {
   const std::vector<std::string> names = {"plain", "a,\"b\"\n", "=1+2", "\t@SUM(A1)", "-1.5"};
-  EXPECT_EQ(CsvHeader(names, {}), "plain,\"a,\"\"b\"\"\n\",'=1+2,\"'\t@SUM(A1)\",-1.5,prediction\n");
+  const Scratch scratch;
+  const auto file = Value(LocalFileSystem().Create(scratch.Path("out")));
+  const FeatureSchema features;
+  Must(Value(PredictionWriter::Create({*file}, {}, names, features))->Finish());
+  Must(file->Commit());
+  EXPECT_EQ(scratch.Read("out"), "plain,\"a,\"\"b\"\"\n\",'=1+2,\"'\t@SUM(A1)\",-1.5,prediction\n");
 }
 
 pb::Column::Type Guess(std::initializer_list<const char*> cells, const char* stray = nullptr) {
-  TypeGuess guess;
+  TypeGuess guess(pb::Column::default_instance());
   for (int i = 0; i < 10; ++i) {
-    for (const char* cell : cells) guess.Add(cell, ',', '|');
+    for (const char* cell : cells) guess.Add(cell, cell, {});
   }
-  if (stray != nullptr) guess.Add(stray, ',', '|');
+  if (stray != nullptr) guess.Add(stray, stray, {});
   return guess.Result();
 }
 
@@ -118,7 +124,7 @@ TEST(StatisticsTest, GuessesTypes) {
 
 TEST(StatisticsTest, SuspectsDecoratedNumbers) {
   const auto suspected = [](const char* cell) {
-    TypeGuess guess;
+    TypeGuess guess(pb::Column::default_instance());
     guess.Add(cell, ';', '|');
     return guess.SuspectedNumber().has_value();
   };

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "tests/cli/cli_fixture.h"
 
 namespace tessera::engine::test {
@@ -66,8 +67,26 @@ TEST_F(OtherProgramsTest, SparksLeftoversAreNotTrainedOn) {
   scratch_.Write("out/part.parquet", "");
   for (const char* files : {"out", "'out/*.parquet'"}) ExpectFailure(train_ + files, 3, {"is a Delta table"});
 
-  scratch_.Write("rows.csv", "x,c\n5,\"a \\\"b\\\" c\"\n");
-  ExpectFailure(predict_, 3, {"line 2", "escaped by a backslash"});
+  scratch_.Write("rows.csv", "x,c\n" + absl::StrJoin(std::vector<std::string>(9000, "5,a\n"), "") +
+                                 "5,\"7\\\", tall\"\n");
+  ExpectFailure(predict_, 3, {"line 9002", "input.backslash_quotes=true"});
+  EXPECT_THAT(Ok(predict_ + " --keep c --set input.backslash_quotes=true"), HasSubstr(R"("7"", tall")"));
+}
+
+TEST_F(OtherProgramsTest, LibsvmsLabelsMayHaveWeights) {
+  std::string libsvm;
+  std::string csv = "label,weight,features\n";
+  for (int i = 0; i < 60; ++i) {
+    absl::StrAppendFormat(&libsvm, "%d:%d.5 %d:1 9:0.5\n", i % 3 % 2, i % 4, 2 + i % 5);
+    absl::StrAppendFormat(&csv, "%d,%d.5,%d:1 9:0.5\n", i % 3 % 2, i % 4, 2 + i % 5);
+  }
+  scratch_.Write("rows.svm", libsvm);
+  scratch_.Write("rows.csv", csv);
+  const std::string expected =
+      TrainAndPredict("--epochs 2 --no-shuffle --weight weight --train-files rows.csv", "rows.csv");
+  EXPECT_EQ(TrainAndPredict("--epochs 2 --no-shuffle --train-files rows.svm", "rows.svm"), expected);
+  scratch_.Write("bare.svm", "2:1 9:0.5\n");
+  EXPECT_EQ(Lines(Ok("predict --device cpu --model trained --files bare.svm"))[1], Lines(expected)[1]);
 }
 
 TEST_F(OtherProgramsTest, LikelyMistakesGetAWarning) {

@@ -72,14 +72,24 @@ std::string Marked(const std::string& text) { return std::string(kByteOrderMark)
 struct Form {
   const char* name;
   std::string (*save)(const Table& table);
+  const char* flags = "";
 };
 
 constexpr std::array kForms = std::to_array<Form>({
     {"ByteOrderMark", [](const Table& t) { return Marked(Join(t)); }},
     {"Utf16AsExcelSaves", [](const Table& t) { return Utf16(Marked(Join(t, "\t", "\r\n"))); }},
     {"Utf16BigEndian", [](const Table& t) { return Utf16(Marked(Join(t)), true); }},
-    {"Utf16WithoutAMark", [](const Table& t) { return Utf16(Join(t)); }},
-    {"Windows1252", [](const Table& t) { return Windows1252(Join(t)); }},
+    {"Utf16WithoutAMark", [](const Table& t) { return Utf16(Join(t)); }, " --encoding utf-16le"},
+    {"Windows1252", [](const Table& t) { return Windows1252(Join(t)); }, " --encoding windows-1252"},
+    {"AMarkBeforeTheEncoding", [](const Table& t) { return Marked(Join(t)); }, " --encoding windows-1252"},
+    {"Bars", [](const Table& t) { return Join(ForRows(t, [](Row& row) { row[kTags] = '"' + row[kTags] + '"'; }), "|"); }},
+    {"CtrlA", [](const Table& t) { return Join(t, "\x01"); }},
+    {"TwoColons", [](const Table& t) { return Join(t, "::"); }, " --separator ::"},
+    {"AnEscapedSeparator", [](const Table& t) { return Join(t, " \x1f"); }, " --separator ' \\x1f'"},
+    {"JoinedWithCat", [](const Table& t) { return Join({t.begin(), t.begin() + 90}) + Marked(Join({t[0]})) + Join({t.begin() + 90, t.end()}); }},
+    {"Zeek", [](const Table& t) {
+       const Table rows = ForRows(t, [](Row& row) { std::ranges::replace(row, "", "-"); });
+       return "#separator \\x09\n#unset_field\t-\n#fields\t" + Join(rows, "\t") + "#close\t2024\n"; }},
     {"CrLf", [](const Table& t) { return Join(t, ",", "\r\n"); }},
     {"CrCrLf", [](const Table& t) { return Join(t, ",", "\r\r\n"); }},
     {"Cr", [](const Table& t) { return Join(t, ",", "\r"); }},
@@ -135,10 +145,11 @@ class TextFormTest : public TextTest, public testing::WithParamInterface<Form> {
 TEST_P(TextFormTest, GivesTheCleanFilesPredictions) {
   scratch_.Write("saved.csv", GetParam().save(table_));
   const std::string expected = Train("clean.csv");
-  EXPECT_EQ(Predict("saved.csv"), expected);
-  EXPECT_EQ(Predict("saved.csv --keep city,tags"), Predict("clean.csv --keep city,tags"));
-  EXPECT_EQ(Train("saved.csv"), expected);
-  EXPECT_EQ(Json(train_ + "saved.csv")["train_rows"], 200);  // Shuffled, and with inferred types.
+  const std::string saved = std::string("saved.csv") + GetParam().flags;
+  EXPECT_EQ(Predict(saved), expected);
+  EXPECT_EQ(Predict(saved + " --keep city,tags"), Predict("clean.csv --keep city,tags"));
+  EXPECT_EQ(Train(saved), expected);
+  EXPECT_EQ(Json(train_ + saved)["train_rows"], 200);  // Shuffled, and with inferred types.
 }
 
 INSTANTIATE_TEST_SUITE_P(All, TextFormTest, testing::ValuesIn(kForms),
@@ -149,7 +160,7 @@ TEST_F(TextTest, FilesMayDifferInOrderCaseAndEncoding) {
   second.insert(second.begin(), {"LABEL", "Größe", "City", "SHOP", "Code", "Tags", "Price"});
   for (Row& row : second) std::reverse(row.begin(), row.end());
   scratch_.Write("1.csv", Join({table_.begin(), table_.begin() + 100}));
-  scratch_.Write("2.csv", Windows1252(Join(second, ";")));
+  scratch_.Write("2.csv", Utf16(Marked(Join(second, ";"))));
   const std::string flags = "--no-shuffle --train-files ";
   const std::string expected = TrainAndPredict(flags + "clean.csv", "clean.csv");
   EXPECT_EQ(TrainAndPredict(flags + "1.csv 2.csv", "1.csv 2.csv"), expected);
@@ -207,7 +218,15 @@ TEST_F(TextTest, WhatIsAmbiguousIsNamed) {
               "line 4, column 8 (''): the file's first rows have 7 cells and then a last separator");
   expect_both("label,größe,CITY,City,shop,code,tags,price\n", "2 columns named 'city'");
   expect_both(Utf16(Marked(Join(table_))).substr(0, 1001), "half a character");
-  expect_both(std::string("\xff\xfe\0\0l\0\0\0", 8), "UTF-32");
+  expect_both(Utf16(Join(table_)), "--encoding utf-16le");
+  expect_both(Windows1252(Join(table_)), "in its header is not UTF-8");
+  expect_both(
+      header + "1,1,Oslo,40,7,a,1\n" + Windows1252("1,1,Köln,40,7,a,1\n"),
+      "line 3, column 3 ('city'): 'K\\xf6ln' is not UTF-8; name the file's encoding, as in --encoding");
+  expect_both("1 |a Oslo |b price:1\n-1 |a Bonn\n", "Vowpal Wabbit");
+  expect_both("#separator \\x09\n#fields\t" + Join({table_[0], table_[1]}, "\t") + "#fields\tother\n",
+              "a log with other fields");
+  ExpectFailure(train_ + "clean.csv --encoding klingon", 2, {"iconv does not know"});
 }
 
 TEST_F(TextTest, OneColumnNeverServesTwoThatDifferInCase) {
@@ -219,8 +238,8 @@ TEST_F(TextTest, OneColumnNeverServesTwoThatDifferInCase) {
 
 TEST_F(TextTest, PredictKeepsTheLinesOfBadRowsAndDefusesWhatItCopies) {
   Train("clean.csv");
-  scratch_.Write("odd.csv", Windows1252(Join({table_[0]}) +
-                                        "1,1,=Köln,40,7,a,1\n1,1x,\"a \"\"b\"\", c\",40,7,a,1\n1,1,@A1\n"));
+  scratch_.Write("odd.csv",
+                 Join({table_[0]}) + "1,1,=Köln,40,7,a,1\n1,1x,\"a \"\"b\"\", c\",40,7,a,1\n1,1,@A1\n");
   const Outcome outcome = Run(predict_ + "odd.csv --keep city --max-bad-rows 2");
   EXPECT_THAT(Lines(outcome.out), testing::ElementsAre("city,prediction", testing::StartsWith("'=Köln,0."),
                                                        R"("a ""b"", c",)", "'@A1,"));
@@ -235,6 +254,43 @@ TEST_F(TextTest, LimitsAreRefusedByName) {
   ExpectFailure(train_ + "long.csv", 3, {"line 202: a quote is still open after 1.0 MiB"});
   scratch_.Write("bag.csv", Join(table_) + "1,1,Oslo,40,7," + absl::StrJoin(Row(65537, "a"), "|") + ",1\n");
   ExpectFailure(train_ + "bag.csv", 3, {"line 202, column 6 ('tags')", "over 65536 ids"});
+}
+
+// Python's own libraries make these files.
+TEST_F(TextTest, XzBzip2AndZipAreReadAndTheirDamageIsNamed) {
+  const std::string expected = Train("clean.csv");
+  scratch_.Write("pack.py", R"(
+import bz2, lzma, zipfile
+text = open('clean.csv', 'rb').read()
+for name, module in ('xz', lzma), ('bzip2', bz2):
+    open(name, 'wb').write(module.compress(text[:999]) + module.compress(text[999:]) + bytes(8))
+for name, members in ('zip', ['a.csv', '__MACOSX/._a.csv']), ('two', ['a.csv', 'b.csv']), ('book', ['[Content_Types].xml', 'a']):
+    with zipfile.ZipFile(name, 'w', zipfile.ZIP_DEFLATED) as archive:
+        for member in members: archive.writestr(member, text)
+open('huge', 'wb').write(lzma.compress(text, filters=[{'id': lzma.FILTER_LZMA2, 'dict_size': 1 << 28, 'mf': lzma.MF_HC3}]))
+)");
+  Ok(Command::Other("python3 pack.py"));
+  for (const std::string name : {"xz", "bzip2", "zip"}) {
+    EXPECT_EQ(Predict(name), expected);
+    EXPECT_EQ(Ok({predict_ + "-", "cat " + name + " |"}), expected);
+    EXPECT_EQ(Json(train_ + name)["train_rows"], 200);
+    std::string bytes = scratch_.Read(name);
+    scratch_.Write("odd", bytes.substr(0, bytes.size() - 40));
+    ExpectFailure(predict_ + "odd", 3, {"the " + name + " data", "cut short"});
+    bytes[200] ^= 4;
+    scratch_.Write("odd", bytes);
+    ExpectFailure(predict_ + "odd", 3, {"the " + name + " data is damaged"});
+  }
+  ExpectFailure(predict_ + "two", 3, {"zip archive of 'a.csv', 'b.csv'"});
+  ExpectFailure(predict_ + "book", 3, {"is a workbook"});
+  ExpectFailure(predict_ + "huge", 3, {"needs a window of over 128.0 MiB"});
+}
+
+TEST_F(TextTest, AnEncodingDoesNotStayWithTheModel) {
+  scratch_.Write("saved.csv", Windows1252(Join(table_)));
+  const std::string expected = Train("clean.csv");
+  EXPECT_EQ(Train("saved.csv --encoding cp1252"), expected);
+  ExpectFailure(predict_ + "saved.csv", 3, {"--encoding"});
 }
 
 TEST_F(TextTest, AZstdWindowIsPlannedOrRefused) {

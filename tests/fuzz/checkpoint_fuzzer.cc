@@ -108,7 +108,7 @@ void Fuzz(std::string_view input) {
   ScoringJob scoring{directory.path(), {job.input().train_files(0)}};
   *scoring.settings.mutable_machine() = job.machine();
   Discard predictions;
-  run([&](const Rank& rank) { return Predict(rank, scoring, {}, predictions); });
+  run([&](const Rank& rank) { return Predict(rank, scoring, {}, {predictions}); });
   job.mutable_training()->set_epochs(3);
   run([&](const Rank& rank) { return Train(rank, job, false).status(); });
 }

@@ -15,6 +15,15 @@ seed_address() {
   done
 }
 
+seed_cells() {
+  local cell n=0
+  for cell in 2024-01-31T13:05:00.5+01:00 '[31/Jan/2024:06:05:00 -0700]' '1/2/24 1:05 PM' 14102100 '(€1.234,50)' '12 %' 1e+05 \
+    '["a", null, "\ud83d\ude00"]' "[np.str_('a') 'b']" '{"a": 0.5, b: 2}' 'a b:1|c:2' '(5,[0,3],[0.5,1])' 'Köln, 東京'; do
+    n=$((n + 1))
+    printf %s "$cell" >$n
+  done
+}
+
 seed_ranges() {
   printf '\xef\xbb\xbfnetwork,name\r\n10.0.0.0/8,"a, b"\r\n10.1.0.0/16,c\r\n::/0,d\r\n' >blocks
   printf '# Ends\n1.0.0.0\t1.0.0.255\t13335\n2001:db8::  2001:db8::ffff  x\n0.0.0.0;255.255.255.255;\n' >ends
@@ -43,6 +52,8 @@ seed_text() {
     echo "$((i % 2)),$i.5e-1,\"Zürich, \"\"$((i % 3))\"\"\",a|b$((i % 5)),10.0.$i.1" >>csv
     echo "$((i % 2 * 2 - 1)) qid:$((i / 9)) $i:1 $((i + 7)):-0.25 # row $i" >>libsvm
     echo "$((i % 2)) 0:$i:1 $((i % 3 + 1)):$((i + 50)):0.5" >>libffm
+    echo "$((i % 2)):0.$i $i:1" >>weighted
+    echo "{\"label\":$((i % 2)),\"u\":{\"t\":\"2024-01-$((i % 28 + 1))\"},\"v\":[0.$i,null],\"m\":{\"k$i\":1}}" >>jsonl
   done
   printf 'Report\r\n\r\nLabel;x;id;\r\nyes; 1,5 ;007;\r\nno;NA;42.0;\r\nno;2;"a\nb";' >excel
   printf '\tlabel\tx\r0\t1\t2\r1\t0\t\r' >pandas
@@ -50,6 +61,8 @@ seed_text() {
   iconv -f UTF-8 -t UTF-16BE excel >utf-16be
   iconv -f UTF-8 -t WINDOWS-1252 csv >windows-1252
   printf '\xef\xbb\xbf' | cat - csv >marked
+  printf '#separator \\x09\n#unset_field\t-\n#fields\tlabel\tx\n1\t-\n0\ta b\n#close\n' >zeek
+  printf 'label|x\n1|"a \\"b\\""\nlabel|x\n0|c\n' >spark
   gzip -k csv
   zstd -q libsvm
   for text in *; do

@@ -76,7 +76,8 @@ class FaultSweepTest : public CliTest, public testing::WithParamInterface<std::s
                          {Root() + "in/*/a.csv"},
                          Value(ParseJob("machine { device: CPU threads: 1 }", "settings"))};
     TESSERA_ASSIGN_OR_RETURN(const auto out, files.Create(Root() + "out.csv"));
-    TESSERA_RETURN_IF_ERROR(AsOneRank(files, [&](const Rank& rank) { return Predict(rank, job, {}, *out); }));
+    TESSERA_RETURN_IF_ERROR(
+        AsOneRank(files, [&](const Rank& rank) { return Predict(rank, job, {}, {*out}); }));
     return out->Commit();
   }
 

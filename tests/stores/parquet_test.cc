@@ -108,15 +108,17 @@ TEST_F(ParquetTest, ListsLoseTheirNullsAndHaveALimit) {
 }
 
 TEST_F(ParquetTest, AnUnsupportedColumnMattersOnlyIfItIsRead) {
-  const std::string path = Write({{"m", "map<int32>", R"([[["k", 1]]])"},
+  const std::string path = Write({{"m", "map<string>", R"([[["k", "v"]]])"},
                                   {"user", "struct<list<float>>", R"([{"a": [0.5], "b": [1, 2]}])"},
                                   {"deep", "list<list<int8>>", "[[[1]]]"},
                                   {"y", "bool", "[true]"}});
   const auto file = OpenParquet(LocalFileSystem(), path).value();
   EXPECT_THAT(file->columns(),
-              testing::ElementsAre(ParquetColumn{"m", "a map"}, ParquetColumn{"user.a", "", true},
-                                   ParquetColumn{"user.b", "", true},
-                                   ParquetColumn{"deep", "a list of lists"}, ParquetColumn{"y"}));
+              testing::ElementsAre(ParquetColumn{"m", "a map to other values than numbers"},
+                                   ParquetColumn{"user.a", "", ParquetColumn::Shape::kList, ValueType::kReal},
+                                   ParquetColumn{"user.b", "", ParquetColumn::Shape::kList, ValueType::kReal},
+                                   ParquetColumn{"deep", "a list of lists"},
+                                   ParquetColumn{.name = "y", .type = ValueType::kBoolean}));
   EXPECT_EQ(TextOf(path, {.columns = {4, 2}, .constants = {"a", "7"}}).value(), "true,1|2,a,7\n");
   EXPECT_EQ(ParquetText(*file->Read({.constants = {"7"}}), 1).value(), "7\n");
 }

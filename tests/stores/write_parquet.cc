@@ -31,6 +31,10 @@ std::shared_ptr<arrow::DataType> TypeNamed(const std::string& name) {
       {"decimal_9_2", arrow::decimal128(9, 2)},
       {"decimal_30_4", arrow::decimal128(30, 4)}};
   for (const std::shared_ptr<arrow::DataType>& type : arrow::PrimitiveTypes()) types[type->ToString()] = type;
+  types["spark_vector"] =
+      arrow::struct_({arrow::field("type", arrow::int8()), arrow::field("size", arrow::int32()),
+                      arrow::field("indices", arrow::list(arrow::int32())),
+                      arrow::field("values", arrow::list(arrow::float64()))});
   types["halffloat"] = arrow::float16();
   return types.at(name);
 }

@@ -62,8 +62,9 @@ absl::Status RunScoring(const Context& c) {
   const std::string path = c.arguments.Last("--out", "-");
   if (path.empty()) return BadJob("--out needs a value: FILE");
   const auto print = [](std::string_view text) { return ToPublic(WriteStandardOutput(text)); };
-  return FromPublic(
-      tessera::Predict(scoring, {path == "-" ? "" : path, print, c.arguments.List("--keep")}, c.options));
+  return FromPublic(tessera::Predict(
+      scoring, {path == "-" ? "" : path, print, c.arguments.List("--keep"), c.arguments.Has("--keep-exact")},
+      c.options));
 }
 
 absl::Status RunExport(const Context& c) {

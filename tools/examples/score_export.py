@@ -4,7 +4,7 @@
     pip install safetensors numpy xxhash
     score_export.py EXPORT_DIR ROWS.csv
 
-It is written to be ported, not to be fast, and expects rows that `tessera predict` accepts.
+export_cells.py lies beside it. Both are written to be ported, not to be fast, and expect rows that `tessera predict` accepts.
 """
 
 import base64
@@ -18,11 +18,23 @@ import struct
 import sys
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
+from export_cells import (
+    bag_values,
+    fold,
+    parse_boolean,
+    parse_marked_number,
+    parse_time,
+    plain,
+    vector_entries,
+    weighted_items,
+    words,
+)
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
@@ -31,7 +43,6 @@ Vector = NDArray[np.float64]
 Weighted = list[tuple[int, float]]  # Keys or ids, each with its weight.
 
 NONE = 2**64 - 1  # Also the mask that makes Python's integers wrap round.
-BOOLEANS = ("false", "False", "FALSE", "true", "True", "TRUE")
 
 
 def mix(s: int, i: int) -> int:
@@ -45,12 +56,14 @@ def bucket(h: int, n: int) -> int:
     return (h * n) >> 64  # The product needs 128 bits.
 
 
-def plain(text: str) -> str:
-    return text[:-2] if re.fullmatch(r"-?[0-9]+\.0", text) else text
-
-
 def hash_text(text: str) -> int:
     return xxhash.xxh3_64_intdigest(plain(text).encode(errors="surrogateescape"))
+
+
+def hash_terms(text: str) -> list[int]:
+    """Of its words, and of its pairs of words."""
+    hashes = [hash_text(word) for word in words(text)]
+    return hashes[:1] + [h for before, word in pairwise(hashes) for h in (word, mix(before, word))]
 
 
 @cache
@@ -98,16 +111,6 @@ def transform(column: Entry, x: float) -> float:
     return math.copysign(math.log1p(abs(x)), x) if column["log"] else x
 
 
-def parse_number(text: str) -> float | None:
-    """None if it is missing."""
-    return float(text) if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) else None
-
-
-def weighted_items(cell: str) -> list[tuple[str, float]]:
-    items = (item.rpartition(":") for item in re.findall(r"[^ \t\r]+", cell))
-    return [(plain(value), x) for value, _, text in items if (x := parse_number(text))]
-
-
 def within(limits: list[float] | None, x: float) -> float:
     return min(max(x, limits[0]), limits[1]) if limits else x
 
@@ -129,6 +132,8 @@ def encode_number(column: Entry, x: float | None) -> tuple[float, int, int]:
 
 
 def parse_address(cell: str) -> int:
+    if with_port := re.fullmatch(r"(\[.*\]|[0-9.]+):[0-9]+", cell):
+        cell = with_port[1]
     text = cell.strip("[]").partition("%")[0]
     if "." in text:  # ipaddress refuses the zeros that may pad an octet.
         head, _, octets = text.rpartition(":")
@@ -139,13 +144,14 @@ def parse_address(cell: str) -> int:
 class Model:
     def __init__(self, directory: Path) -> None:
         self.features: Entry = json.loads((directory / "features.json").read_bytes())
-        if self.features["version"] > 3:
-            sys.exit(f"{directory} is of version {self.features['version']}, and this script knows 1 to 3")
+        if self.features["version"] > 4:
+            sys.exit(f"{directory} is of version {self.features['version']}, and this script knows 1 to 4")
         self.tensors = load_file(directory / "model.safetensors")
+        self.folds: bool = self.features.get("fold_spellings", False)
 
     def address_part(self, part: Entry, cell: str) -> tuple[int, int] | None:
         """The part's value, which crosses take, and its key."""
-        if not cell:
+        if not re.search("[0-9:]", cell):
             return None
         address = parse_address(cell)
         if part["type"] == "range":
@@ -170,19 +176,47 @@ class Model:
         value = min(mix(mix(0, prefix >> 64), prefix & NONE), NONE - 1)
         return value, value if part["exact"] else v4_rows + bucket(value, part["rows"] - v4_rows)
 
+    def parts(self, column: Entry, cell: str) -> list[tuple[int, int] | None]:
+        if column["type"] == "address":
+            return [self.address_part(part, cell) for part in column["parts"]]
+        if time := parse_time(cell, column["format"]):
+            return [(key, key) for key in (time.hour, time.weekday(), time.day - 1, time.month - 1)]
+        return [None] * 4
+
+    def items(self, column: Entry, cell: str) -> list[tuple[str, float]]:
+        return weighted_items(cell, self.features["multi_separator"], column.get("separator"), self.folds)
+
+    def number(self, column: Entry, row: dict[str, str]) -> float | None:
+        """None if it is missing."""
+        if column.get("from_bag") is None:
+            flag = parse_boolean(row[column["name"]], column.get("flag", False))
+            return (
+                parse_marked_number(row[column["name"]], column.get("style", "none"))
+                if flag is None
+                else flag
+            )
+        source = self.features["columns"][column["from_bag"]]
+        cell = row[source["name"]]
+        if source["type"] == "time":
+            time = parse_time(cell, source["format"])
+            return time.timestamp() if time else None
+        if source["type"] == "vector":
+            entries, is_sparse = vector_entries(cell)
+            return entries.get(int(column["id"]), 0 if is_sparse else None)
+        return dict(self.items(source, cell)).get(plain(column["id"]))
+
     def values(self, c: int, cell: str) -> list[tuple[str, float]]:
         """The values of a hashed or an identity column, with their weights."""
         column = self.features["columns"][c]
         if column["weighted"]:
             numbers = {plain(n["id"]) for n in self.features["columns"] if n.get("from_bag") == c}
-            return [
-                (value, transform(column, x)) for value, x in weighted_items(cell) if value not in numbers
-            ]
+            return [(id_, transform(column, x)) for id_, x in self.items(column, cell) if id_ not in numbers]
         if column["bag"]:
-            pieces = (piece.strip(" \t\r") for piece in cell.split(self.features["multi_separator"]))
-            return [(piece, 1) for piece in pieces if piece]
-        if column["booleans"] and cell in BOOLEANS:
-            cell = column["booleans"][cell.lower() == "true"]
+            bar = self.features["multi_separator"]
+            return [(value, 1) for value in bag_values(cell, bar, column.get("separator"), self.folds)]
+        cell = fold(cell) if self.folds else cell
+        if column["booleans"] and (flag := parse_boolean(cell, self.folds)) is not None:
+            cell = column["booleans"][flag]
         return [(cell, 1)] if cell or column["type"] == "hashed" else []
 
     def encode(self, row: dict[str, str]) -> tuple[list[float], dict[int, Weighted]]:
@@ -191,23 +225,22 @@ class Model:
         keys: dict[int, Weighted] = {}
         lists: dict[tuple[int, int | None], Weighted] = {}  # What a column, or a part of it, gives a cross.
         for c, column in enumerate(self.features["columns"]):
-            bag, tables = column.get("from_bag"), column["tables"]
-            cell = row[(column if bag is None else self.features["columns"][bag])["name"]]
+            tables = column["tables"]
+            cell = row[column["name"]] if column.get("from_bag") is None else ""
             if column["type"] == "number":
-                if bag is not None:
-                    x = dict(weighted_items(cell)).get(plain(column["id"]))
-                else:
-                    x = float(cell.lower() == "true") if cell in BOOLEANS else parse_number(cell)
-                number, key, bin_ = encode_number(column, x)
+                number, key, bin_ = encode_number(column, self.number(column, row))
                 numbers.append(number)
                 keys |= {t: [(key, 1)] for t in tables}
                 lists[c, None] = [(bin_, 1)]
-            elif column["type"] == "address":
-                parts = [self.address_part(part, cell) for part in column["parts"]]
+            elif column["type"] == "text":
+                lists[c, None] = [(h, 1) for h in hash_terms(cell)]
+                keys |= keys_of_ids(column, [(id_of_hash(column, h), 1) for h, _ in lists[c, None]])
+            elif column["type"] in ("address", "time"):
+                parts = self.parts(column, cell)
                 keys |= {t: [(part[1], 1)] if part else [] for t, part in zip(tables, parts, strict=False)}
                 lists |= {(c, i): [(part[0] if part else NONE, 1)] for i, part in enumerate(parts)}
                 lists[c, None] = [(mix(i, part[0]), 1) for i, part in enumerate(parts) if part]
-            else:
+            elif column["type"] != "vector":
                 values = self.values(c, cell)
                 ids = [(id_of_value(column, value), weight) for value, weight in values]
                 keys |= keys_of_ids(column, ids)

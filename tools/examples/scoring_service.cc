@@ -6,6 +6,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <deque>
@@ -59,6 +60,12 @@ class Batch {
 
  private:
   std::string AddCell(const json& cell, tessera::ColumnType type) {
+    if (cell.is_array() ? type == tessera::ColumnType::kVector
+                        : cell.is_object() && type == tessera::ColumnType::kWeightedBag) {
+      if (std::ranges::any_of(cell, &json::is_structured)) return "its values must be numbers";
+      values_.emplace_back(bags_.emplace_back(cell.dump()));
+      return "";
+    }
     if (cell.is_object()) return "an object is not a value";
     if (!cell.is_array()) {
       values_.push_back(ValueOf(cell));

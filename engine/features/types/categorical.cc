@@ -11,18 +11,36 @@ namespace {
 
 // Whether all categories are booleans or missing, and how they are spelled.
 struct Booleans {
-  BooleanSpelling spelling = BooleanSpelling::kNone;
-  bool has_other_words = false;
+  enum Family : uint8_t { kDigits = 1, kTrueFalse = 2, kYesNo = 4 };
+
+  BooleanSpelling words = BooleanSpelling::kNone;
+  unsigned families = 0;
+  bool has_others = false;
+
+  // F, N, T and Y may be four codes.
+  BooleanSpelling Spelling() const {
+    if (has_others || (words == BooleanSpelling::kNone && !std::has_single_bit(families)))
+      return BooleanSpelling::kNone;
+    return words != BooleanSpelling::kNone ? words
+           : families == kDigits           ? BooleanSpelling::kDigits
+                                           : BooleanSpelling::kLowerCase;
+  }
 };
 
 void Observe(Cell cell, const Notation& notation, ColumnSample& sample) {
-  ObserveCategory(notation.CategoryOf(cell), sample);
+  ObserveCategory(cell = notation.CategoryOf(cell), sample);
   auto& seen = sample.Own<Booleans>();
-  if (double unused = 0; seen.has_other_words || ParseNumber(cell, ',', unused) == NumberKind::kMissing)
-    return;
-  const BooleanSpelling spelling = BooleanSpellingOf(cell);
-  seen = {seen.spelling == BooleanSpelling::kNone ? spelling : std::min(seen.spelling, spelling),
-          spelling == BooleanSpelling::kNone};
+  double unused = 0;
+  const NumberKind kind = seen.has_others ? NumberKind::kMissing : ParseNumber(cell, ',', unused);
+  if (kind == NumberKind::kMissing) return;
+  seen.has_others = !BooleanOf(cell, notation.folds);
+  if (const BooleanSpelling spelling = BooleanSpellingOf(cell); spelling != BooleanSpelling::kNone) {
+    seen.words = seen.words == BooleanSpelling::kNone ? spelling : std::min(seen.words, spelling);
+  } else if (!seen.has_others) {
+    seen.families |= kind == NumberKind::kNumber              ? Booleans::kDigits
+                     : cell.text().find_first_of("tfTF") == 0 ? Booleans::kTrueFalse
+                                                              : Booleans::kYesNo;
+  }
 }
 
 absl::StatusOr<bool> NamesTheRows(ColumnSample& sample, std::span<const HashedRow> rows,
@@ -34,7 +52,7 @@ absl::StatusOr<bool> NamesTheRows(ColumnSample& sample, std::span<const HashedRo
 }
 
 void Infer(ColumnSample& sample, SampleTotals& totals) {
-  const BooleanSpelling spelling = sample.Own<Booleans>().spelling;
+  const BooleanSpelling spelling = sample.Own<Booleans>().Spelling();
   if (spelling != BooleanSpelling::kNone && !sample.column->has_boolean_spelling())
     sample.column->set_boolean_spelling(static_cast<pb::Column::BooleanSpelling>(spelling));
   InferCategories(sample, 0, totals);
@@ -45,13 +63,15 @@ class Categorical final : public CategoryFeature {
   Categorical(const pb::Column& column, const pb::FeatureDefaults& defaults)
       : CategoryFeature(column, defaults),
         booleans_(
-            static_cast<BooleanSpelling>(column.has_boolean_spelling() ? column.boolean_spelling() : 0)) {}
+            static_cast<BooleanSpelling>(column.has_boolean_spelling() ? column.boolean_spelling() : 0)),
+        folds_(defaults.fold_spellings()) {}
 
   bool respells() const { return booleans_ != BooleanSpelling::kNone; }
 
   std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const override {
-    const uint64_t id = IdOf(ValueOf(cell, notation));
-    if (id == kNoKey && !cell.empty()) return BadId(cell);
+    const Cell value = ValueOf(cell, notation);
+    const uint64_t id = IdOf(value);
+    if (id == kNoKey && !value.empty()) return BadId(cell);
     IdWriter ids(row, keys, table);
     // In a shared table it is a bag, of one or none.
     if (id != kNoKey || table < row.format.single_tables) ids.Add(id);
@@ -63,21 +83,29 @@ class Categorical final : public CategoryFeature {
   }
 
   CellHash hash() const override {
-    return is_hashed && !respells() && keys.kind != KeyScheme::Kind::kExact ? HashCategory : nullptr;
+    if (!is_hashed || respells() || keys.kind == KeyScheme::Kind::kExact) return nullptr;
+    return folds_ ? [](Cell cell) { return HashInline(MayFold(cell) ? FoldSpelling(cell) : cell); }
+                  : HashCategory;
   }
 
   void Export(Json& json) const override {
     CategoryFeature::Export(json);
     if (!respells()) return;
-    for (const char* word : {"false", "true"}) json["booleans"].push_back(Respell(word, booleans_).text());
+    for (const bool value : {false, true}) json["booleans"].push_back(Spell(value, booleans_));
   }
 
  private:
   Cell ValueOf(Cell cell, const Notation& notation) const {
-    return respells() ? Respell(notation.CategoryOf(cell), booleans_) : notation.CategoryOf(cell);
+    cell = notation.CategoryOf(cell);
+    if (!respells() ||
+        (booleans_ == BooleanSpelling::kDigits && cell.text_size() == 1 && cell.text()[0] <= '9'))
+      return cell;
+    const std::optional<bool> value = BooleanOf(cell, folds_);
+    return value ? Spell(*value, booleans_) : cell;
   }
 
   BooleanSpelling booleans_;
+  bool folds_;
 };
 
 // Those that take their cells as they are, into one table.
@@ -89,26 +117,33 @@ struct PlainGroup {
     const Vocabulary* vocabulary;
   };
 
-  [[gnu::flatten]] int operator()(Cells cells, std::string_view /*text*/, RowWriter row) const {
-    uint64_t* const keys = row.keys();
+  [[gnu::flatten]] int operator()(Cells cells, CellSource source, RowWriter row) const {
+    if (source.is_plain || !folds) return Encode(row.keys(), [&](int cell) { return cells[cell]; });
+    return Encode(row.keys(),
+                  [&](int cell) { return MayFold(cells[cell]) ? FoldSpelling(cells[cell]) : cells[cell]; });
+  }
+
+  template <typename CellAt>
+  int Encode(uint64_t* keys, const CellAt& cell_at) const {
     for (const Column column : hashed_columns)
-      keys[column.table] = BucketOf(HashInline(cells[column.cell]), column.buckets);
+      keys[column.table] = BucketOf(HashInline(cell_at(column.cell)), column.buckets);
     // Vocabularies are mostly out of cache, so all are asked for before any is read.
     for (const Column column : known_columns)
-      column.vocabulary->Prefetch(keys[column.table] = HashInline(cells[column.cell]));
+      column.vocabulary->Prefetch(keys[column.table] = HashInline(cell_at(column.cell)));
     for (const Column column : known_columns)
       keys[column.table] = PlainIdOf(keys[column.table], column.vocabulary, column.buckets);
-    for (const Column column : exact_columns) keys[column.table] = ExactKeyInline(cells[column.cell]);
+    for (const Column column : exact_columns) keys[column.table] = ExactKeyInline(cell_at(column.cell));
     return INT_MAX;
   }
 
+  bool folds = false;
   std::vector<Column> hashed_columns;
   std::vector<Column> known_columns;
   std::vector<Column> exact_columns;
 };
 
 GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, const RowFormat& format) {
-  PlainGroup group;
+  PlainGroup group{notation.folds};
   std::erase_if(columns, [&](const BoundColumn& column) {
     const auto* own = dynamic_cast<const Categorical*>(column.feature);
     if (own == nullptr || !own->is_hashed || own->respells() || notation.has_decimal_commas ||

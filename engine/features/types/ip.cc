@@ -98,11 +98,35 @@ std::vector<AddressPart> PartsOf(const pb::Column& column, const pb::FeatureDefa
   return parts;
 }
 
-bool Suggests(std::string_view cell, char /*multi_separator*/) { return ParseIpAddress(cell).has_value(); }
+// Without the port of 10.0.0.1:80 or [::1]:80.
+std::optional<IpAddress> AddressIn(std::string_view text) {
+  if (const std::optional<IpAddress> address = ParseIpAddress(text)) return address;
+  const size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || ParseId(text.substr(colon + 1)).value_or(UINT64_MAX) > UINT16_MAX)
+    return std::nullopt;
+  const std::string_view host = text.substr(0, colon);
+  return host.starts_with('[') || host.find(':') == std::string_view::npos ? ParseIpAddress(host)
+                                                                           : std::nullopt;
+}
+
+class AddressClues final : public TypeClues {
+ public:
+  bool Add(const SampledCell& cell) override {
+    ++(cell.kind != NumberKind::kNumber && AddressIn(cell.text) ? addresses_ : others_);
+    return !AreMany(others_ / 8, addresses_);
+  }
+  bool Suggests(const pb::Column& /*column*/, int64_t cells) const override {
+    return addresses_ > 0 && 10 * addresses_ >= 9 * cells;
+  }
+
+ private:
+  int64_t addresses_ = 0;
+  int64_t others_ = 0;
+};
 
 // In the sample, IPv6 keeps its network half, and IPv4 takes the place of a network that is reserved.
 void Observe(Cell cell, const Notation& /*notation*/, ColumnSample& sample) {
-  if (const std::optional<IpAddress> address = ParseIpAddress(cell.bytes()))
+  if (const std::optional<IpAddress> address = AddressIn(cell.bytes()))
     sample.Add(static_cast<uint64_t>(address->bits >> (address->is_v4() ? 0 : 64)));
 }
 
@@ -151,8 +175,8 @@ class Address final : public ColumnFeature {
   }
 
   std::optional<std::string> Encode(Cell cell, const Notation& /*notation*/, RowWriter row) const override {
-    const std::optional<IpAddress> address = ParseIpAddress(cell.bytes());
-    if (!address && !cell.empty())
+    const std::optional<IpAddress> address = AddressIn(cell.bytes());
+    if (double unused = 0; !address && ParseNumber(cell, ',', unused) != NumberKind::kMissing)
       return Quote(cell.ToString()) +
              " is not an IP address (`columns.type=CATEGORICAL` reads a column as text)";
     for (size_t i = 0; table >= 0 && i < parts_.size(); ++i)
@@ -161,7 +185,7 @@ class Address final : public ColumnFeature {
   }
 
   bool Cross(Cell cell, const Notation& /*notation*/, int part, CrossedValue use) const override {
-    const std::optional<IpAddress> address = ParseIpAddress(cell.bytes());
+    const std::optional<IpAddress> address = AddressIn(cell.bytes());
     if (part >= 0) return use(address ? parts_[part].ValueOf(*address) : kNoKey, 1);
     for (size_t i = 0; address && i < parts_.size(); ++i) {
       const uint64_t value = parts_[i].ValueOf(*address);
@@ -201,8 +225,7 @@ absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
 
 extern const FeatureType kIpType = {.type = pb::Column::IP,
                                     .public_type = ColumnType::kAddress,
-                                    .least_percent = 90,
-                                    .suggests = Suggests,
+                                    .clues = CreateClues<AddressClues>,
                                     .observe = Observe,
                                     .infer = Infer,
                                     .describe = Describe,

@@ -1,7 +1,8 @@
-// MULTI: a bag of categories, as a list or as text with a separator.
+// MULTI: a bag of categories, as a list, or as text with separators or brackets.
 #include "engine/base/text.h"
 #include "engine/features/categories.h"
 #include "engine/features/id_writer.h"
+#include "engine/features/list_text.h"
 
 namespace tessera::engine {
 namespace {
@@ -10,13 +11,69 @@ struct Fractions {
   double count = 0;
 };
 
-bool Suggests(std::string_view cell, char separator) {
-  return cell.find(separator) != std::string_view::npos;
-}
+class ListClues final : public TypeClues {
+ public:
+  bool Add(const SampledCell& cell) override {
+    ++cells_;
+    if (cell.kind == NumberKind::kNumber && cell.cell.kind() != Cell::Kind::kList) return true;
+    if (cell.cell.kind() == Cell::Kind::kList || IsPrintedList(cell.text)) return ++printed_, true;
+    const auto has = [&](char c) { return cell.text.find(c) != std::string_view::npos; };
+    with_bars_ += has(cell.notation.multi_separator) ? 1 : 0;
+    for (size_t i = 0; i < kSeparators.size(); ++i) {
+      if (!has(kSeparators[i]) || !splits_[i].AddCell(cell.text)) continue;
+      ForEachBagValue(cell.text, kSeparators[i], [&](Cell part) {
+        splits_[i].AddPart(HashBytes(part.text()));
+        if (kSeparators[i] == ' ')
+          words_like_ids_ += part.text().find_first_of("0123456789_") != std::string_view::npos ? 1 : -1;
+        return true;
+      });
+    }
+    return true;
+  }
+
+  bool Suggests(const pb::Column& /*column*/, int64_t cells) const override {
+    // Prose has a bar now and then.
+    const bool is_prose =
+        splits_[2].parts_in_a_cell() > 4 && 2 * splits_[2].cells() > cells && 3 * with_bars_ < cells;
+    return (printed_ > 0 && 10 * printed_ >= 9 * cells) ||
+           (with_bars_ > 0 && 50 * with_bars_ >= cells && !is_prose) || Separator(cells) != 0;
+  }
+
+  absl::Status Settle(const pb::FeatureDefaults& /*defaults*/, pb::Column& column) const override {
+    if (column.has_list_separator() || with_bars_ > 0) return absl::OkStatus();
+    char separator = Separator(cells_);
+    // The job says that these are bags.
+    for (size_t i = 0; separator == 0 && i < kSeparators.size(); ++i) {
+      if (kSeparators[i] == ' ' ? splits_[i].PartsRecur() : 4 * splits_[i].cells() > cells_)
+        separator = kSeparators[i];
+    }
+    if (separator != 0) column.set_list_separator(std::string(1, separator));
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr std::array kSeparators = {';', ',', ' '};
+
+  // Words between spaces are TEXT, unless they are ids.
+  char Separator(int64_t cells) const {
+    for (size_t i = 0; i < kSeparators.size(); ++i) {
+      const bool is_common = 10 * splits_[i].cells() >= cells && 2 * splits_[i].cells() >= splits_[2].cells();
+      if (is_common && splits_[i].PartsRecur() && (kSeparators[i] != ' ' || words_like_ids_ > 0))
+        return kSeparators[i];
+    }
+    return 0;
+  }
+
+  int64_t cells_ = 0;
+  int64_t printed_ = 0;
+  int64_t with_bars_ = 0;
+  std::array<Recurrence, kSeparators.size()> splits_;
+  int64_t words_like_ids_ = 0;  // Less the others.
+};
 
 void Observe(Cell cell, const Notation& notation, ColumnSample& sample) {
   double& fractions = sample.Own<Fractions>().count;
-  ForEachBagValue(cell, notation.multi_separator, [&](Cell value) {
+  ForEachListValue(cell, notation, SeparatorOf(*sample.column), [&](Cell value) {
     double number = 0;
     fractions +=
         ParseNumber(value, ',', number) == NumberKind::kNumber && number != std::trunc(number) ? 1 : 0;
@@ -30,7 +87,7 @@ void Infer(ColumnSample& sample, SampleTotals& totals) {
     totals.warnings.push_back(
         {"vector_as_categories",
          absl::StrFormat("column %s holds lists of fractions, each of which is read as a category; if it is "
-                         "a vector, give each entry a column of its own",
+                         "a vector, give it to `columns.type=VECTOR`",
                          Quote(sample.column->name()))});
   }
   InferCategories(sample, sample.bag_ids, totals);
@@ -43,9 +100,10 @@ class Multi final : public CategoryFeature {
   }
 
   std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const override {
+    if (notation.folds && IsCutShort(cell)) return Quote(cell.text()) + kCutShort;
     IdWriter ids(row, keys, table);
     std::optional<std::string> fault;
-    ForEachBagValue(cell, notation.multi_separator, [&](Cell value) __attribute__((always_inline)) {
+    ForEachListValue(cell, notation, separator(), [&](Cell value) __attribute__((always_inline)) {
       const uint64_t id = IdOf(value);
       if (id == kNoKey) fault = BadId(value);
       return id != kNoKey && ids.Add(id);
@@ -62,8 +120,8 @@ class Multi final : public CategoryFeature {
   }
 
   bool Cross(Cell cell, const Notation& notation, int /*part*/, CrossedValue use) const override {
-    return ForEachBagValue(cell, notation.multi_separator,
-                           [&](Cell value) { return use(CrossedValueOf(value), 1); });
+    return ForEachListValue(cell, notation, separator(),
+                            [&](Cell value) { return use(CrossedValueOf(value), 1); });
   }
 };
 
@@ -74,8 +132,7 @@ extern const FeatureType kMultiType = {.type = pb::Column::MULTI,
                                        .has_categories = true,
                                        .is_bag = true,
                                        .takes_lists = true,
-                                       .least_percent = 2,
-                                       .suggests = Suggests,
+                                       .clues = CreateClues<ListClues>,
                                        .observe = Observe,
                                        .infer = Infer,
                                        .describe = DescribeCategories,

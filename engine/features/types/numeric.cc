@@ -6,6 +6,8 @@
 #include "engine/base/text.h"
 #include "engine/features/feature_type.h"
 #include "engine/features/integer_codes.h"
+#include "engine/features/number_clues.h"
+#include "engine/features/number_marks.h"
 #include "engine/features/short_numbers.h"
 
 namespace tessera::engine {
@@ -29,10 +31,21 @@ struct Points {
   }
 };
 
+NumberFormat FormatOf(const pb::Column& column) {
+  return {static_cast<NumberFormat::Style>(column.has_number_style() ? column.number_style() : 0),
+          column.unit()};
+}
+
 void Observe(Cell cell, const Notation& notation, ColumnSample& sample) {
-  if (double value = 0; ParseMeasure(cell, notation.delimiter, value) == NumberKind::kNumber) {
+  const pb::Column& column = *sample.column;
+  double value = 0;
+  const bool is_plain =
+      !column.has_number_style() && ParseNumber(cell, notation.delimiter, value) == NumberKind::kNumber;
+  if (is_plain || FormatOf(column).ParseMeasure(cell, notation.delimiter, value) == NumberKind::kNumber) {
     sample.Add(value);
-    if (notation.has_decimal_commas) sample.Own<Points>().Add(cell.bytes());
+    if (notation.has_decimal_commas && !column.has_number_style())
+      sample.Own<Points>().Add(is_plain ? cell.bytes()
+                                        : ParseMarkedNumber(cell.bytes()).value_or(MarkedNumber()).digits);
   } else if (sample.is_open) {
     sample.Add<double>(NAN);  // So that each value stays beside its label.
   }
@@ -46,9 +59,10 @@ bool AreFlags(std::span<const double> values) {
 absl::StatusOr<bool> Reconsider(ColumnSample& sample, std::span<const HashedRow> rows, double rows_in_files) {
   if (const auto& points = sample.Own<Points>(); points.has_plain_numbers && !points.thousands.empty()) {
     return BadData(
-        "in column %s, %s may be a fraction or have a point between thousands. Save the file without such "
-        "points, or give the column to `columns.type=NUMERIC` if they are fractions",
-        Quote(sample.column->name()), Quote(points.thousands));
+        "in column %s, %s may be a fraction or have a point between thousands. Give "
+        "`columns.%s.number_style=POINT_THOUSANDS`, or if they are fractions give the column to "
+        "`columns.type=NUMERIC`",
+        Quote(sample.column->name()), Quote(points.thousands), sample.column->name());
   }
   std::vector<LabelledNumber> numbers;
   numbers.reserve(sample.count);
@@ -61,7 +75,9 @@ absl::StatusOr<bool> Reconsider(ColumnSample& sample, std::span<const HashedRow>
     numbers.push_back({value, rows[row].label});
   }
   sample.count = numbers.size();
-  if (!are_whole || AreFlags(sample.numbers())) return false;
+  if (!are_whole || sample.column->has_unit() || sample.column->has_number_style() ||
+      AreFlags(sample.numbers()))
+    return false;
   std::ranges::sort(numbers, {},
                     [](const LabelledNumber& each) { return std::pair(each.value, each.label); });
   if (!AreCodes(numbers)) return AreRowNumbers(numbers, rows_in_files);
@@ -125,17 +141,17 @@ class Numeric final : public ColumnFeature {
  public:
   std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const override {
     double value = 0;
-    const NumberKind kind = ParseMeasure(cell, notation.delimiter, value);
+    const NumberKind kind = format.ParseMeasure(cell, notation.delimiter, value);
     if (kind == NumberKind::kInvalid)
-      return Quote(cell.ToString()) +
-             " is not a finite number (`columns.type=CATEGORICAL` reads a column as text)";
+      return Quote(cell.ToString()) + " is not a finite number" + Remedy(cell);
     SetNumber(kind == NumberKind::kNumber ? std::optional(value) : std::nullopt, row);
     return std::nullopt;
   }
 
   bool Cross(Cell cell, const Notation& notation, int /*part*/, CrossedValue use) const override {
     double value = 0;
-    return use(ParseMeasure(cell, notation.delimiter, value) == NumberKind::kNumber ? BinOf(value) : 0, 1);
+    return use(format.ParseMeasure(cell, notation.delimiter, value) == NumberKind::kNumber ? BinOf(value) : 0,
+               1);
   }
 
   void Export(Json& json) const override {
@@ -146,13 +162,37 @@ class Numeric final : public ColumnFeature {
     json["clip"] = std::min(scale.clip, DBL_MAX);
     json["if_missing"] = scaled_missing;
     json["bin_boundaries"] = bin_boundaries;
+    json["style"] = std::array{"none", "comma_thousands", "point_thousands", "decimal_comma"}.at(
+        static_cast<size_t>(format.style));
+    json["unit"] = format.unit;
+    json["flag"] = format.folds_booleans;
+  }
+
+  NumberFormat format;
+
+ private:
+  std::string Remedy(Cell cell) const {
+    const std::optional<MarkedNumber> number = ParseMarkedNumber(cell.bytes());
+    if (number && !number->unit.empty() && !format.unit.empty() && number->unit != format.unit)
+      return " in the column's unit, " + Quote(format.unit);
+    if (number && number->has_comma() &&
+        (number->unit.empty() || number->unit == format.unit || IsCurrency(number->unit)))
+      return ": its comma may be a decimal one or lie between thousands. Write it without, or train with the "
+             "column's number_style set to COMMA_THOUSANDS or DECIMAL_COMMA";
+    return " (`columns.type=CATEGORICAL` reads a column as text)";
   }
 };
 
 absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
-                                                      const pb::FeatureDefaults& /*defaults*/,
+                                                      const pb::FeatureDefaults& defaults,
                                                       const IpRangeTables& /*ranges*/) {
   auto own = std::make_shared<Numeric>();
+  own->format = FormatOf(column);
+  // Among other numbers, a T may be a trace of rain.
+  const bool is_flag = column.bins() == 0
+                           ? column.mean() == 0 && column.stddev() == 1
+                           : column.bin_boundaries_size() == 1 && column.bin_boundaries(0) == 1;
+  own->format.folds_booleans = is_flag && defaults.fold_spellings();
   own->scale = {column.transform() == pb::Column::LOG, column.mean(), 1 / column.stddev(), column.clip()};
   own->scaled_missing = column.has_missing_value() ? own->scale.Apply(column.missing_value()) : 0;
   own->bin_boundaries.assign(column.bin_boundaries().begin(), column.bin_boundaries().end());
@@ -193,7 +233,8 @@ struct NumberGroup {
     if ((length & ~is_integer) != 0) value = cell.kind() == Cell::Kind::kReal ? cell.real() : NAN;
   }
 
-  int operator()(Cells cells, std::string_view text, RowWriter row) const {
+  int operator()(Cells cells, CellSource source, RowWriter row) const {
+    const std::string_view text = source.text;
     static const Logs kLogs = [] {
       Logs logs{};
       for (int i = 0; i < std::ssize(logs); ++i) logs[i] = SignedLog(i);
@@ -218,7 +259,8 @@ struct NumberGroup {
       for (int i = 0; i < count; ++i) {
         const Number& number = left[i];
         if (std::isnan(values[i])) [[unlikely]] {
-          const NumberKind kind = ParseMeasure(cells[number.cell], delimiter, values[i]);
+          const NumberFormat& format = static_cast<const Numeric*>(columns[number.column].feature)->format;
+          const NumberKind kind = format.ParseMeasure(cells[number.cell], delimiter, values[i]);
           if (kind == NumberKind::kInvalid) return columns[number.column].index;
           if (kind == NumberKind::kMissing) values[i] = static_cast<double>(lengths[i] = 0);
         }
@@ -244,7 +286,9 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
   NumberGroup group{notation.delimiter};
   std::erase_if(columns, [&](const BoundColumn& column) {
     const ColumnFeature& own = *column.feature;
-    if (own.number < 0) return false;
+    if (own.number < 0 ||
+        static_cast<const Numeric&>(own).format.style == NumberFormat::Style::kPointThousands)
+      return false;
     group.numbers.push_back(
         {own.scale, column.cell, own.number, static_cast<int>(group.columns.size()), own.scaled_missing});
     group.columns.push_back(column);
@@ -258,6 +302,7 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
 
 extern const FeatureType kNumericType = {.type = pb::Column::NUMERIC,
                                          .public_type = ColumnType::kNumber,
+                                         .clues = CreateNumberClues,
                                          .observe = Observe,
                                          .reconsider = Reconsider,
                                          .infer = Infer,

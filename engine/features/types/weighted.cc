@@ -1,51 +1,93 @@
-// WEIGHTED: a bag written "id:weight id:weight ...". The weights of some ids are numbers of their own.
-#include <cfloat>
-
+// WEIGHTED: a bag such as "id:weight id:weight ...". The weights of some ids are numbers of their own.
 #include "engine/base/text.h"
 #include "engine/features/categories.h"
+#include "engine/features/derived_numbers.h"
 #include "engine/features/id_writer.h"
+#include "engine/features/list_text.h"
 
 namespace tessera::engine {
 namespace {
 
-// Calls use(id, weight) for each item whose weight is neither 0 nor missing, until it returns false. An id
-// ends at the last colon. Returns the first item that lacks an id, or a weight that a float can hold.
-template <typename Use>
-std::optional<std::string> ForEachItem(Cell cell, char delimiter, const Use& use) {
-  std::optional<std::string> malformed;
-  Digits digits;
-  for (std::string_view rest = cell.Text(digits); !rest.empty();) {
-    const std::string_view item = TakeWord(rest);
-    const size_t colon = item.rfind(':');
-    double weight = 0;
-    const bool has_both = colon != 0 && colon != std::string_view::npos && colon + 1 != item.size();
-    const NumberKind kind =
-        has_both ? ParseNumber(item.substr(colon + 1), delimiter, weight) : NumberKind::kInvalid;
-    if (kind == NumberKind::kNumber && std::abs(weight) <= FLT_MAX) {
-      if (weight != 0 && !use(item.substr(0, colon), weight)) break;
-    } else if ((kind == NumberKind::kInvalid || kind == NumberKind::kNumber) && !item.empty() && !malformed) {
-      malformed = item;
-    }
+// As in color:red, which would count as a missing weight.
+bool HasWordForWeight(std::string_view text) {
+  for (size_t colon = 0; (colon = text.find(':')) != std::string_view::npos;) {
+    text = TrimPadding(text.substr(colon + 1));
+    const size_t end = text.find_first_of(" \t,;|}:");
+    double unused = 0;
+    if ((end == std::string_view::npos || text[end] != ':') &&
+        ParseNumber(text.substr(0, end), ',', unused) == NumberKind::kWord)
+      return true;
   }
-  return malformed;
+  return false;
 }
 
-struct Weights {
-  double count = 0;
-  double mean = 0;
-  double squares = 0;  // Of their distances from the mean.
+class WeightedClues final : public TypeClues {
+ public:
+  bool Add(const SampledCell& cell) override {
+    const bool is_whole = IsSparseVector(cell.cell) || cell.text.starts_with('{');
+    if (cell.text == "{}") return true;
+    if (!cell.cell.is_text() || (!is_whole && cell.text.find(':') == std::string_view::npos))
+      return !AreMany(++misfits_, fitting_);
+    if (HasWordForWeight(cell.text)) return !AreMany(++misfits_, fitting_);
+    // The first way in which the cell is sound.
+    for (size_t i = 0; i < kSeparators.size(); ++i) {
+      const char separator = kSeparators[i] == '|' ? cell.notation.multi_separator : kSeparators[i];
+      size_t items = 0;
+      bool is_sound = true;
+      uint64_t last = 0;
+      const auto malformed =
+          ForEachItem(cell.cell, cell.notation, separator, [&](std::string_view id, double /*weight*/) {
+            ++items;
+            // "genre:1|genre:2" is a bag of codes, and "a:1,b" two items.
+            return is_sound = (is_whole || id.find(':') == std::string_view::npos ||
+                               id.find_first_of(",;") == std::string_view::npos) &&
+                              std::exchange(last, HashBytes(id)) != HashBytes(id);
+          });
+      if (malformed || !is_sound || (items == 0 && !is_whole && !cell.text.ends_with('0'))) continue;
+      ++fitting_;
+      several_ += items > 1 || is_whole ? 1 : 0;
+      separators_.at(i) += items > 1 || i == 1 ? 1 : 0;
+      bar_ = cell.notation.multi_separator;
+      return true;
+    }
+    return !AreMany(++misfits_, fitting_);
+  }
+
+  // One item alone may be a host and its port.
+  bool Suggests(const pb::Column& /*column*/, int64_t /*cells*/) const override {
+    return several_ > 0 && 10 * several_ >= fitting_ && AreSlips(misfits_, fitting_);
+  }
+
+  absl::Status Settle(const pb::FeatureDefaults& /*defaults*/, pb::Column& column) const override {
+    const auto commonest = std::max_element(separators_.begin() + 1, separators_.end());
+    const char separator = kSeparators.at(commonest - separators_.begin());
+    if (!column.has_list_separator() && *commonest > (separator == '|' ? 0 : separators_[0]) &&
+        !AreSlips(*commonest, fitting_))
+      column.set_list_separator(std::string(1, separator == '|' ? bar_ : separator));
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr std::array kSeparators = {'\0', '|', ',', ';'};
+
+  int64_t fitting_ = 0;
+  int64_t several_ = 0;
+  int64_t misfits_ = 0;
+  std::array<int64_t, kSeparators.size()> separators_{};
+  char bar_ = '|';
+};
+
+struct Weights : RunningMoments {
   double largest = 0;  // In size.
 
   void Add(double weight) {
-    const double distance = weight - mean;
-    mean += distance / ++count;
-    squares += distance * (weight - mean);
+    RunningMoments::Add(weight);
     largest = std::max(largest, std::abs(weight));
   }
   // A weight only scales its id's row. That learns well from shares and small counts, but not from a year,
   // nor from anything far larger or smaller than 1.
   bool NeedScaling() const { return largest > 10 || largest < 0.01 || VaryLittle(); }
-  bool VaryLittle() const { return squares > 0 && std::abs(mean) > 4 * std::sqrt(squares / count); }
+  bool VaryLittle() const { return squares > 0 && std::abs(mean) > 4 * std::sqrt(Variance()); }
 };
 
 // Chooses the ids whose weights become numbers.
@@ -56,7 +98,7 @@ absl::Status ChooseNumbers(std::span<pb::Column* const> columns, SamplePass pass
   size_t free_ids = 1 << 14;  // Common ids come early.
   const auto note = [&](Cells cells, const Notation& notation) {
     for (size_t i = 0; i < ids.size(); ++i) {
-      ForEachItem(cells[i], notation.delimiter, [&](std::string_view id, double weight) {
+      ForEachItem(cells[i], notation, SeparatorOf(*columns[i]), [&](std::string_view id, double weight) {
         id = WithoutZeroFraction(id);
         if (const auto found = ids[i].find(id); found != ids[i].end()) {
           found->second.Add(weight);
@@ -99,7 +141,8 @@ struct Seen {
   size_t most_weights = 0;
 };
 
-absl::Status Survey(std::span<ColumnSample* const> samples, SamplePass pass) {
+absl::Status Survey(std::span<ColumnSample* const> samples, const pb::FeatureDefaults& /*defaults*/,
+                    SamplePass pass) {
   std::vector<pb::Column*> open;
   for (const ColumnSample* sample : samples) {
     // A cross would lose those ids.
@@ -120,7 +163,7 @@ absl::Status Survey(std::span<ColumnSample* const> samples, SamplePass pass) {
 
 void Observe(Cell cell, const Notation& notation, ColumnSample& sample) {
   auto& seen = sample.Own<Seen>();
-  ForEachItem(cell, notation.delimiter, [&](std::string_view id, double weight) {
+  ForEachItem(cell, notation, SeparatorOf(*sample.column), [&](std::string_view id, double weight) {
     if (const auto number = seen.numbers.find(WithoutZeroFraction(id)); number == seen.numbers.end()) {
       seen.largest = std::max(seen.largest, std::abs(weight));
       seen.sum += std::abs(weight);
@@ -134,33 +177,11 @@ void Observe(Cell cell, const Notation& notation, ColumnSample& sample) {
   });
 }
 
-pb::Column ColumnOf(const pb::Column& bag, const pb::Column::Number& number) {
-  pb::Column column;
-  column.set_name(bag.name() + "/" + number.id());
-  column.set_type(pb::Column::NUMERIC);
-  if (number.has_transform()) column.set_transform(number.transform());
-  *column.mutable_bin_boundaries() = number.bin_boundaries();
-  if (bag.has_extrapolate()) column.set_extrapolate(bag.extrapolate());
-  return column;
-}
-
 void Infer(ColumnSample& sample, SampleTotals& totals) {
   pb::Column& bag = *sample.column;
   auto& seen = sample.Own<Seen>();
-  for (pb::Column::Number& number : *bag.mutable_numbers()) {
-    if (number.has_mean() || number.has_stddev()) {
-      totals.inputs_per_row += 2;
-      continue;
-    }
-    std::vector<double>& weights = seen.numbers[std::string(WithoutZeroFraction(number.id()))];
-    pb::Column column = ColumnOf(bag, number);
-    ColumnSample own{.column = &column, .values = weights.data(), .count = weights.size()};
-    TypeOf(column).infer(own, totals);
-    number.set_transform(column.transform());
-    number.set_mean(column.mean());
-    number.set_stddev(column.stddev());
-    *number.mutable_bin_boundaries() = column.bin_boundaries();
-  }
+  for (pb::Column::Number& number : *bag.mutable_numbers())
+    InferDerivedNumber(bag, seen.numbers[std::string(WithoutZeroFraction(number.id()))], totals, number);
   if (!bag.has_pooling() && !totals.defaults.has_pooling()) bag.set_pooling(pb::SUM);
   // No learning rate suits both ids of weight 1 and ids of weight 100,000.
   constexpr double kLargestPlainWeight = 100;
@@ -174,17 +195,6 @@ std::string Describe(const pb::Column& column, const pb::FeatureDefaults& defaul
   if (!column.numbers().empty())
     absl::StrAppendFormat(&text, ", %d of its ids as numbers", column.numbers_size());
   return column.transform() == pb::Column::LOG ? text + ", log of the weights" : text;
-}
-
-std::vector<pb::Column> Derive(const pb::Column& bag) {
-  std::vector<pb::Column> columns;
-  for (const pb::Column::Number& number : bag.numbers()) {
-    pb::Column& column = columns.emplace_back(ColumnOf(bag, number));
-    column.set_mean(number.mean());
-    column.set_stddev(number.stddev());
-    column.set_bins(number.bin_boundaries_size() + 1);
-  }
-  return columns;
 }
 
 class Weighted final : public CategoryFeature {
@@ -202,22 +212,23 @@ class Weighted final : public CategoryFeature {
     for (const ColumnFeature* own : derived) own->SetNumber(std::nullopt, row);
     IdWriter ids(row, keys, table);
     std::optional<std::string> fault;
-    const auto malformed = ForEachItem(cell, notation.delimiter, [&](std::string_view value, double weight) {
-      const ColumnFeature* own = NumberOf(value);
-      if (own != nullptr) own->SetNumber(weight, row);
-      const float factor = own != nullptr ? 0 : FactorOf(weight);
-      if (factor == 0) return true;
-      const uint64_t id = IdOf(value);
-      if (id == kNoKey) fault = BadId(value);
-      return id != kNoKey && ids.Add(id, factor);
-    });
+    const auto malformed =
+        ForEachItem(cell, notation, separator(), [&](std::string_view value, double weight) {
+          const ColumnFeature* own = NumberOf(value);
+          if (own != nullptr) own->SetNumber(weight, row);
+          const float factor = own != nullptr ? 0 : FactorOf(weight);
+          if (factor == 0) return true;
+          const uint64_t id = IdOf(value);
+          if (id == kNoKey) fault = BadId(value);
+          return id != kNoKey && ids.Add(id, factor);
+        });
     if (malformed) return Quote(*malformed) + " is not an id, a colon and a finite number";
     return fault ? fault : ids.Close();
   }
 
   bool Cross(Cell cell, const Notation& notation, int /*part*/, CrossedValue use) const override {
     bool goes_on = true;
-    ForEachItem(cell, notation.delimiter, [&](std::string_view value, double weight) {
+    ForEachItem(cell, notation, separator(), [&](std::string_view value, double weight) {
       const float factor = NumberOf(value) != nullptr ? 0 : FactorOf(weight);
       return goes_on = factor == 0 || use(CrossedValueOf(value), factor);
     });
@@ -241,11 +252,12 @@ extern const FeatureType kWeightedType = {.type = pb::Column::WEIGHTED,
                                           .public_type = ColumnType::kWeightedBag,
                                           .has_categories = true,
                                           .is_bag = true,
+                                          .clues = CreateClues<WeightedClues>,
                                           .survey = Survey,
                                           .observe = Observe,
                                           .infer = Infer,
                                           .describe = Describe,
                                           .create = CreateCategories<Weighted>,
-                                          .derive = Derive};
+                                          .derive = DeriveBinnedNumbers};
 
 }  // namespace tessera::engine

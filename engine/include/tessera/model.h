@@ -25,9 +25,12 @@ struct ModelOptions {
 enum class ColumnType : uint8_t {
   kNumber,
   kCategory,
-  kBag,          // "a|b|c", with the model's separator.
-  kWeightedBag,  // "a:0.5 b:2"
+  kBag,          // "a|b|c", with the model's separator; or a JSON array.
+  kWeightedBag,  // "a:0.5 b:2", or a JSON object.
   kAddress,
+  kTime,    // "2024-01-31T12:30:00Z", a Unix time, or as in the training files.
+  kVector,  // "[0.5,1,2]"
+  kText,
 };
 
 struct ModelInfo {
@@ -79,7 +82,8 @@ class TESSERA_EXPORT Model {
   // example gets an error of its own, and the others are scored. The call, and with it every prediction,
   // fails only if the batch lacks a column or has a wrong shape, or if the model's files cannot be read.
   //
-  // Once warm, it allocates only for an error, or when the list of columns differs from the last call's.
+  // Once warm, it allocates only for an error, for times and other text that it must rewrite, or when the
+  // list of columns differs from the last call's.
   Status Score(const Examples& examples, std::span<Prediction> predictions) const;
 
   // The same for a model of several classes, where a prediction's value is the place of the likeliest one. It

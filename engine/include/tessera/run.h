@@ -103,11 +103,14 @@ struct Scoring {
 
 TESSERA_EXPORT StatusOr<Metrics> Evaluate(const Scoring& scoring, const RunOptions& options = {});
 
-// Where predictions go: CSV with a line for each input row, in order. In a cluster, rank 0 writes all of it.
+// Where predictions go: a row for each input row, in order. They are CSV, unless the path ends in .parquet,
+// .jsonl, .ndjson or .json. In a cluster, rank 0 writes all of it.
 struct PredictionOutput {
   std::string path = {};                               // Appears only once it is whole.
   std::function<Status(std::string_view)> write = {};  // Gets the text in pieces, if there is no path.
   std::vector<std::string> kept_columns = {};          // Names or globs of input columns to copy.
+  // Otherwise, in CSV, a cell that a spreadsheet would run as a formula gets a leading apostrophe.
+  bool keeps_exact = false;
 };
 
 TESSERA_EXPORT Status Predict(const Scoring& scoring, const PredictionOutput& output,

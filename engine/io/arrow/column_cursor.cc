@@ -167,7 +167,7 @@ template <typename Stored>
 class TypedCursor final : public ColumnCursor {
  public:
   TypedCursor(std::shared_ptr<parquet::ColumnReader> reader, Options options)
-      : ColumnCursor(*reader->descr(), options.batch),
+      : ColumnCursor(*reader->descr(), options),
         reader_(std::static_pointer_cast<parquet::TypedColumnReader<Stored>>(std::move(reader))),
         options_(options),
         meaning_(*reader_->descr()) {}
@@ -234,12 +234,15 @@ class TypedCursor final : public ColumnCursor {
 
 }  // namespace
 
-ColumnCursor::ColumnCursor(const parquet::ColumnDescriptor& leaf, size_t batch)
-    : definitions_(batch),
-      repetitions_(leaf.max_repetition_level() > 0 ? batch : 0),
-      is_list_(leaf.max_repetition_level() > 0),
+ColumnCursor::ColumnCursor(const parquet::ColumnDescriptor& leaf, Options options)
+    : definitions_(options.batch),
+      repetitions_(options.is_list || leaf.max_repetition_level() > 0 ? options.batch : 0),
+      is_list_(!repetitions_.empty()),
       level_of_values_(leaf.max_definition_level()),
-      words_(is_list_ ? 0 : batch + 1),
+      level_of_nulls_(static_cast<int16_t>(level_of_values_ - (leaf.schema_node()->is_optional() ? 1 : 0))),
+      has_floats_(leaf.physical_type() == parquet::Type::FLOAT ||
+                  leaf.physical_type() == parquet::Type::DOUBLE),
+      words_(is_list_ ? 0 : options.batch + 1),
       tags_(words_.size()),
       text_bytes_(words_.size()) {}
 
@@ -344,12 +347,21 @@ void ColumnCursor::PutWords(char* start, CellTile& tile, size_t column) {
 
 void ColumnCursor::AddNext(RowPacker& row, size_t column) {
   if (!is_list_) return row.Add(column, cells_[entry_++]);
-  if (AtEnd()) throw parquet::ParquetException("the column ends early");
-  do {
-    if (HasValue(entry_)) row.AddToList(cells_[entry_]);
-    ++entry_;
-  } while (row.fits() && ListGoesOn());
+  // Floats may be a vector, whose gaps matter.
+  TakeList(has_floats_, [&](Cell value) {
+    row.AddToList(value, has_floats_);
+    return row.fits();
+  });
   row.EndList(column);
+}
+
+void ColumnCursor::TakeList(bool keeps_nulls, absl::FunctionRef<bool(Cell)> use) {
+  if (AtEnd()) throw parquet::ParquetException("the column ends early");
+  const int16_t least_level = keeps_nulls ? level_of_nulls_ : level_of_values_;
+  for (bool goes_on = true; goes_on; goes_on = goes_on && ListGoesOn()) {
+    goes_on = definitions_[entry_] < least_level || use(cells_[entry_]);
+    ++entry_;
+  }
 }
 
 void ColumnCursor::Skip(uint64_t rows) {

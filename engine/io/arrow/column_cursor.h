@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/io/arrow/row_packer.h"
 
 namespace tessera::engine {
@@ -24,6 +25,7 @@ class ColumnCursor {
     size_t batch;
     arrow::MemoryPool* pool;
     CellHash hash;  // As in ParquetSelection, or null.
+    bool is_list;   // Even where the leaf does not repeat.
   };
 
   // The leaf must be readable.
@@ -44,9 +46,11 @@ class ColumnCursor {
   void PutWords(char* start, CellTile& tile, size_t column);
   // Otherwise, a row at a time. Only a list may have no entries left.
   void AddNext(RowPacker& row, size_t column);
+  // Gives `use` the values of the next row's list, until it returns false. A null is an empty cell.
+  void TakeList(bool keeps_nulls, absl::FunctionRef<bool(Cell)> use);
 
  protected:
-  ColumnCursor(const parquet::ColumnDescriptor& leaf, size_t batch);
+  ColumnCursor(const parquet::ColumnDescriptor& leaf, Options options);
 
   // Calls Take with up to `most` entries.
   virtual void Decode(size_t most) = 0;
@@ -64,11 +68,12 @@ class ColumnCursor {
   void LeaveGapsInWords(size_t values);
   template <typename Move>
   void LeaveGaps(size_t values, const Move& move) const;
-  bool HasValue(size_t entry) const { return definitions_[entry] == level_of_values_; }
   bool ListGoesOn() { return !AtEnd() && repetitions_[entry_] != 0; }
 
   const bool is_list_;
   const int16_t level_of_values_;
+  const int16_t level_of_nulls_;  // In a list.
+  const bool has_floats_;
   // The batch is in the first three, or in the last.
   std::vector<uint64_t> words_;
   std::vector<CellTile::Tag> tags_;

@@ -74,8 +74,10 @@ class ArrowParquetFile final : public ParquetFile {
   }
 
   uint64_t Footprint(const ParquetSelection& selection) const override {
+    size_t leaves = 0;
+    for (const int column : selection.columns) leaves += footer_->schema.leaves[column].size();
     return footer_->HeldBytes() + PageBytes(*footer_, selection) +
-           RowGroupReader::Footprint(selection.columns.size());
+           RowGroupReader::Footprint(selection.columns.size(), leaves);
   }
 
   std::unique_ptr<ParquetRows> Read(const ParquetSelection& selection) const override {

@@ -131,9 +131,11 @@ uint64_t ParquetFooter::PageBytes(const std::vector<int>& columns, size_t group)
   ChunkBytes all;
   double most_passing = 0;
   for (const int column : columns) {
-    const ChunkBytes bytes = BytesToRead(*chunks->ColumnChunk(schema.leaves[column]));
-    all = {all.held + bytes.held, std::max(all.page, bytes.page), all.passing + bytes.passing};
-    most_passing = std::max(most_passing, bytes.passing);
+    for (const int leaf : schema.leaves[column]) {
+      const ChunkBytes bytes = BytesToRead(*chunks->ColumnChunk(leaf));
+      all = {all.held + bytes.held, std::max(all.page, bytes.page), all.passing + bytes.passing};
+      most_passing = std::max(most_passing, bytes.passing);
+    }
   }
   // At least a page, which also leaves space for one that is larger than the others.
   const double passing = std::max(all.page, std::min(all.passing, kMostThreads * most_passing));
@@ -145,7 +147,7 @@ std::vector<ByteRange> ParquetFooter::FirstReads(const std::vector<int>& columns
   std::vector<ByteRange> reads;
   size_t last = 0;
   for (const int column : columns) {
-    const std::unique_ptr<parquet::ColumnChunkMetaData> chunk = chunks->ColumnChunk(schema.leaves[column]);
+    const std::unique_ptr<parquet::ColumnChunkMetaData> chunk = chunks->ColumnChunk(schema.leaves[column][0]);
     reads.push_back(
         {StartOf(*chunk), static_cast<uint64_t>(std::min(chunk->total_compressed_size(), kReadAheadBytes))});
     if (reads.size() > 1) reads[last].Join(reads.back());

@@ -10,7 +10,7 @@ namespace tessera::engine {
 
 struct ParquetSchema {
   std::vector<ParquetColumn> columns;
-  std::vector<int> leaves;  // For each of them, Parquet's number for the first column that stores it.
+  std::vector<std::vector<int>> leaves;  // For each of them, Parquet's numbers for the columns that are read.
 };
 
 ParquetSchema FlattenSchema(const parquet::SchemaDescriptor& descriptor);

@@ -6,6 +6,7 @@
 
 #include "engine/io/object_store.h"
 #include "engine/io/parquet.h"
+#include "engine/io/table_writer.h"
 #include "kernels/plugin.h"
 
 namespace tessera::engine {
@@ -16,6 +17,9 @@ inline constexpr Plugin kArrowPlugin{"libtessera_arrow.so", "support for Parquet
 extern "C" {
 [[gnu::visibility("default")]] void TesseraOpenParquet(const ParquetFile::Source* source,
                                                        absl::StatusOr<std::unique_ptr<ParquetFile>>* result);
+[[gnu::visibility("default")]] void TesseraWriteParquet(WritableFile* file,
+                                                        const std::vector<OutputColumn>* columns,
+                                                        std::unique_ptr<TableWriter>* result);
 [[gnu::visibility("default")]] void TesseraConnectToStore(
     const StoreUrl* url, double patience, const std::string* scratch_directory,
     absl::StatusOr<std::unique_ptr<ObjectStore>>* result);

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "engine/base/text.h"
+#include "engine/io/arrow/composite_cells.h"
 
 namespace tessera::engine {
 namespace {
@@ -16,10 +17,10 @@ size_t BatchOf(size_t columns) {
 
 }  // namespace
 
-uint64_t RowGroupReader::Footprint(size_t columns) {
+uint64_t RowGroupReader::Footprint(size_t columns, size_t leaves) {
   constexpr uint64_t kDecoderBytes = 48 << 10;  // With the column's codec.
   constexpr uint64_t kCodecBytes = 2 << 20;     // What codecs take for the pages that are being read.
-  return columns * (kDecoderBytes + BatchOf(columns) * ColumnCursor::kBytesPerEntry) + kCodecBytes;
+  return leaves * (kDecoderBytes + BatchOf(columns) * ColumnCursor::kBytesPerEntry) + kCodecBytes;
 }
 
 RowGroupReader::RowGroupReader(const ParquetFooter& footer, const ParquetSelection& selection, size_t group,
@@ -56,12 +57,23 @@ void RowGroupReader::Open(size_t column) {
   Column& own = columns_[column];
   own.source = std::make_shared<ParquetSource>(*footer_.file, footer_.size, pool_);
   own.file = parquet::ParquetFileReader::Open(own.source, properties, footer_.metadata);
-  const int leaf = footer_.schema.leaves[selection_.columns[column]];
-  own.cursor =
-      ColumnCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf,
-                           {BatchOf(columns_.size()), &pool_,
-                            column < selection_.hashes.size() ? selection_.hashes[column] : nullptr});
-  own.cursor->Skip(row_);
+  const std::vector<int>& leaves = footer_.schema.leaves[selection_.columns[column]];
+  const ColumnCursor::Options options{
+      BatchOf(columns_.size()), &pool_,
+      column < selection_.hashes.size() && leaves.size() == 1 ? selection_.hashes[column] : nullptr,
+      leaves.size() > 1};
+  for (const int leaf : leaves) {
+    std::unique_ptr<ColumnCursor>& cursor = own.cursor == nullptr ? own.cursor : own.more.emplace_back();
+    cursor = ColumnCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf, options);
+    cursor->Skip(row_);
+  }
+}
+
+void RowGroupReader::AddNext(RowPacker& row, size_t column) {
+  const Column& own = columns_[column];
+  if (own.more.empty()) return own.cursor->AddNext(row, column);
+  if (own.more.size() == 1) return AddMap(*own.cursor, *own.more[0], row, column);
+  AddSparkVector(*own.cursor, *own.more[0], *own.more[1], row, column);
 }
 
 // Gives the column entries; or behind the last row, sees that it has none and closes it.
@@ -136,8 +148,7 @@ absl::Status RowGroupReader::PackTile(std::span<char> buffer, size_t text_bytes,
     const auto fits = [&] { return row.fits() && row.text_bytes() <= selection_.max_row_bytes; };
     size_t column = SIZE_MAX;
     try {
-      for (size_t i = 0; i < chosen_.size() && fits(); ++i)
-        columns_[column = chosen_[i]].cursor->AddNext(row, chosen_[i]);
+      for (size_t i = 0; i < chosen_.size() && fits(); ++i) AddNext(row, column = chosen_[i]);
     } catch (const std::exception& error) {
       return Explain(column, error);
     }

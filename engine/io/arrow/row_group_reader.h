@@ -17,7 +17,7 @@ namespace tessera::engine {
 class RowGroupReader {
  public:
   // Beside what Arrow allocates from the pool.
-  static uint64_t Footprint(size_t columns);
+  static uint64_t Footprint(size_t columns, size_t leaves);
 
   // It starts at `row` of the group, and gives Arrow `page_bytes`. The references must outlive it.
   RowGroupReader(const ParquetFooter& footer, const ParquetSelection& selection, size_t group, uint64_t row,
@@ -34,9 +34,11 @@ class RowGroupReader {
     std::shared_ptr<ParquetSource> source;
     std::unique_ptr<parquet::ParquetFileReader> file;
     std::unique_ptr<ColumnCursor> cursor;
+    std::vector<std::unique_ptr<ColumnCursor>> more;  // Of a cell with several leaves.
   };
 
   void Open(size_t column);
+  void AddNext(RowPacker& row, size_t column);
   absl::Status Decode(size_t column);
   absl::Status DecodeAll(ParallelFor parallel_for);
   absl::Status PackTile(std::span<char> buffer, size_t text_bytes, PackedSize& size);

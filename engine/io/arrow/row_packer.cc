@@ -36,10 +36,10 @@ void RowPacker::Add(size_t column, Cell cell) {
   EndCell(column, CellTile::kText, CellTile::WordOfBytes(start, text.size()), text.empty());
 }
 
-void RowPacker::AddToList(Cell value) {
+void RowPacker::AddToList(Cell value, bool keeps_gaps) {
   if (list_start_ != 0) {
     ++size_.text_bytes;
-  } else if (value.empty()) {
+  } else if (value.empty() && !keeps_gaps) {
     return;
   } else {
     list_start_ = end_;

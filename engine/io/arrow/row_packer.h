@@ -25,9 +25,13 @@ class RowPacker {
 
   void Add(size_t column, Cell cell);
   // A list is a cell, once it has ended.
-  void AddToList(Cell value);
+  void AddToList(Cell value, bool keeps_gaps);
   void EndList(size_t column);
 
+  // For a cell that is too long to be put together.
+  void Overflow() { end_ = buffer_.size() + 1; }
+
+  size_t space() const { return buffer_.size() - tile_.bytes; }
   bool fits() const { return end_ <= buffer_.size(); }
   size_t end() const { return end_; }
   size_t text_bytes() const { return size_.text_bytes; }
