@@ -31,6 +31,8 @@ void BadRows::Add(const BadRows& more) {
 size_t BlockParser::Parse(std::span<Cell> cells, std::span<uint64_t> rows, BadRows& bad_rows) {
   const size_t longest = encoder_->format().MaxBytes() / sizeof(uint64_t);
   const bool reads_held_rows = options_.holdout != nullptr && options_.holdout->side == Holdout::Side::kHeld;
+  if (done()) return 0;
+  const CellSource source = splitter_.source();
   size_t used = 0;
   for (RowSplitter::Row split; used + longest <= rows.size() && splitter_.Next(cells, split);) {
     auto& row = *reinterpret_cast<EncodedRow*>(&rows[used]);
@@ -43,7 +45,7 @@ size_t BlockParser::Parse(std::span<Cell> cells, std::span<uint64_t> rows, BadRo
                                                  options_.holdout_cells, delimiter_);
     if (reads_held_rows && !is_held) continue;
     std::optional<RowFault> fault =
-        split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, splitter_.source(), row);
+        split.fault ? split.fault : encoder_->Encode(file_->layout, split.cells, source, row);
     if (fault) {
       if (split.is_blank() && !options_.keep_every_row) continue;
       bad_rows.Add({file_, splitter_.Place(), *std::move(fault)});

@@ -44,6 +44,10 @@ void ChooseReading(const TextFiles& files, const Sampler::Outcome& sample, DataS
     input.set_block_size(absl::StrFormat("%dKiB", std::bit_ceil(largest) >> 10));
 }
 
+bool HasNoMarks(std::string_view number) {
+  return std::ranges::all_of(number, [](char c) { return c >= '-' && c <= '9'; });
+}
+
 class Inference {
  public:
   Inference(FileSystem& file_system, const TextFiles& files, const TextFiles& eval_files,
@@ -146,17 +150,23 @@ class Inference {
   absl::StatusOr<bool> InferTypesAndLabels(Sampler& sampler) {
     std::vector<TypeGuess> guesses;
     guesses.reserve(samples_.size());
-    for (const ColumnSample& sample : samples_) guesses.emplace_back(*sample.column);
+    std::vector<std::optional<pb::Column::Type>> types(samples_.size());  // As given.
+    for (const ColumnSample& sample : samples_) {
+      if (sample.column->has_type()) types[guesses.size()] = sample.column->type();
+      guesses.emplace_back(*sample.column);
+    }
     LabelSample labels(job_);
     LabelNumbers label_numbers;
-    constexpr int64_t kFewRows = 100;  // Enough to tell that categories are addresses.
+    constexpr int64_t kFewRows =
+        100;  // Enough to tell that categories are addresses, and how plain numbers look.
     int64_t seen = 0;
     TESSERA_ASSIGN_OR_RETURN(
         const Sampler::Outcome outcome, sampler.Pass(names_, [&](const Sampler::Row& row) {
           const Notation notation = NotationOf(row);
           for (size_t i = 0; i < guesses.size(); ++i) {
-            if (seen < kFewRows || samples_[i].column->type() != pb::Column::CATEGORICAL)
-              guesses[i].Add(row.cells[i], row.texts[i], notation);
+            const bool is_settled = types[i] == pb::Column::CATEGORICAL ||
+                                    (types[i] == pb::Column::NUMERIC && HasNoMarks(row.texts[i]));
+            if (seen < kFewRows || !is_settled) guesses[i].Add(row.cells[i], row.texts[i], notation);
           }
           labels.Add(job_.model().loss() != pb::Model::SQUARED ? LabelText(row) : row.texts.back(),
                      row.delimiter);
@@ -254,7 +264,8 @@ class Inference {
   Notation NotationOf(const Sampler::Row& row) const {
     return {.delimiter = row.delimiter,
             .multi_separator = job_.input().multi_separator()[0],
-            .folds = job_.features().fold_spellings()};
+            .folds = job_.features().fold_spellings(),
+            .is_plain = row.source.is_plain};
   }
 
   absl::Status Survey() {

@@ -193,7 +193,7 @@ absl::Status CheckSeveralClasses(Sampler& sampler, const IpRangeTables& ranges, 
     bool is_settled = false;
     int64_t bad_rows = 0;
     const auto look = [&](const Sampler::Row& sampled) {
-      if (encoder->Encode(sampled.layout, sampled.all_cells, {}, row)) {
+      if (encoder->Encode(sampled.layout, sampled.all_cells, sampled.source, row)) {
         is_settled = ++bad_rows > job.input().max_bad_rows();  // Training will name that row.
       } else if (row.weight > 0 && !only) {
         only = row.label;

@@ -83,6 +83,7 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
     earlier_lines += lines;
     const double chance = ChanceOfTaking(lines);
     RowSplitter splitter(block, layout, sizes_.max_row_bytes);
+    const CellSource source = splitter.source();
     for (RowSplitter::Row row; splitter.Next(cells, row);) {
       if (outcome.rows == rows_ || outcome.bad_rows.count == rows_) return outcome;
       if (outcome.unknown_key.empty()) outcome.unknown_key = splitter.unknown_key();
@@ -108,7 +109,8 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
              layout.dialect.delimiter,
              block.file->layout,
              row.cells,
-             {block.file - files.files.data(), splitter.Place()}});
+             {block.file - files.files.data(), splitter.Place()},
+             source});
       if (std::exchange(is_stopped_, false)) return outcome;
     }
   }

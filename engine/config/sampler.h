@@ -24,6 +24,7 @@ class Sampler {
     int layout;
     Cells all_cells;                    // In the order of the layout.
     std::pair<size_t, uint64_t> place;  // The number of its file, and where it stands in that.
+    CellSource source;
   };
   struct Outcome {
     int64_t rows = 0;

@@ -77,7 +77,7 @@ absl::Status CountValues(Sampler& sampler, FeatureSchema schema, const std::stri
   std::vector<uint64_t> scratch(format.MaxBytes() / sizeof(uint64_t));
   auto& row = *reinterpret_cast<EncodedRow*>(scratch.data());
   const auto count = [&](const Sampler::Row& sampled) {
-    if (encoder->Encode(sampled.layout, sampled.all_cells, {}, row)) return;
+    if (encoder->Encode(sampled.layout, sampled.all_cells, sampled.source, row)) return;
     const uint64_t* keys = RowFormat::SingleKeys(row);
     for (int sparse_feature = 0; sparse_feature < schema.SparseFeatureCount(); ++sparse_feature) {
       if (sparse_feature == format.single_tables) keys = format.BagKeys(row);

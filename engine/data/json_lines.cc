@@ -172,6 +172,8 @@ bool IsMap(const Keys& keys, const std::string& name) {
 
 bool StartsAsJsonLines(std::string_view text, bool must_be_sound) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  while (text.starts_with('#') || text.starts_with("//") || text.starts_with("```"))
+    TakeLine(text);  // They will be bad rows.
   const std::string_view line = TrimPadding(text.substr(0, text.find('\n')));
   simdjson::dom::parser parser;
   if (must_be_sound)

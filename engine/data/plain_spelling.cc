@@ -14,26 +14,28 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr size_t kStep = 64;
+constexpr size_t kStep = 512;
 constexpr size_t kAhead = 2;
 
-// Reads kAhead bytes beyond its step.
+// Reads kAhead bytes beyond its step. A pattern shows as a zero, which takes no comparison for each vector.
 HWY_INLINE bool IsPlainStep(const char* text) {
-  const hn::CappedTag<int8_t, kStep> d;
-  auto marks = hn::FirstN(d, 0);
-  for (size_t lane = 0; lane < kStep; lane += hn::MaxLanes(d)) {
+  const hn::ScalableTag<uint8_t> d;
+  auto least = hn::Set(d, 1);
+  auto all_bits = hn::Zero(d);
+  for (size_t lane = 0; lane < kStep; lane += hn::Lanes(d)) {
     const auto load = [&](size_t ahead) HWY_ATTR {
-      return hn::LoadU(d, reinterpret_cast<const int8_t*>(text) + lane + ahead);
+      return hn::LoadU(d, reinterpret_cast<const uint8_t*>(text) + lane + ahead);
     };
-    const auto is = [&](size_t ahead, char c) HWY_ATTR { return hn::Eq(load(ahead), hn::Set(d, c)); };
-    const auto is_letter = [&](size_t ahead, char c) HWY_ATTR {
-      return hn::Eq(hn::Or(load(ahead), hn::Set(d, 0x20)), hn::Set(d, c));
+    const auto differs = [&](size_t ahead, uint8_t c, uint8_t free_bits) HWY_ATTR {
+      return hn::Xor(hn::Or(load(ahead), hn::Set(d, free_bits)), hn::Set(d, c | free_bits));
     };
-    const auto exponent = hn::And(is_letter(0, 'e'), hn::Or(is(1, '+'), is(1, '-')));
-    const auto null = hn::And(is_letter(0, 'n'), hn::And(is_letter(1, 'u'), is_letter(2, 'l')));
-    marks = hn::Or(hn::Or(marks, hn::Or(exponent, null)), hn::Or(is(0, '\\'), hn::Lt(load(0), hn::Zero(d))));
+    constexpr uint8_t kCase = 'a' ^ 'A';
+    const auto exponent = hn::Or(differs(0, 'e', kCase), differs(1, '+', '+' ^ '-'));
+    const auto null = hn::Or(differs(0, 'n', kCase), hn::Or(differs(1, 'u', kCase), differs(2, 'l', kCase)));
+    least = hn::Min(hn::Min(least, differs(0, '\\', 0)), hn::Min(exponent, null));
+    all_bits = hn::Or(all_bits, load(0));
   }
-  return hn::AllFalse(d, marks);
+  return hn::AllFalse(d, hn::Or(hn::Eq(least, hn::Zero(d)), hn::TestBit(all_bits, hn::Set(d, 0x80))));
 }
 
 bool IsPlainText(std::string_view text) {

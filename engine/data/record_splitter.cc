@@ -88,6 +88,18 @@ namespace tessera::engine {
 
 HWY_EXPORT(SplitUpToStop);
 
+// Gives up, having moved nothing, at the first quote.
+[[gnu::always_inline]] inline bool RecordSplitter::SplitPlain(std::span<Cell> cells, Record& record) {
+  const std::string_view rest(text_.data() + position_, text_.size() - position_);
+  int count = 0;
+  const size_t length = HWY_DYNAMIC_DISPATCH(SplitUpToStop)(rest, dialect_.delimiter,
+                                                            dialect_.quoting ? '"' : '\n', cells, count);
+  if (length < rest.size() && rest[length] != '\n') return false;
+  position_ += length + 1;
+  record.cell_count = count;
+  return true;
+}
+
 bool RecordSplitter::Next(std::span<Cell> cells, Record& record) {
   while (!at_end()) {
     record = {.offset = position_};
@@ -97,18 +109,6 @@ bool RecordSplitter::Next(std::span<Cell> cells, Record& record) {
       return true;
   }
   return false;
-}
-
-// Gives up, having moved nothing, at the first quote.
-bool RecordSplitter::SplitPlain(std::span<Cell> cells, Record& record) {
-  const std::string_view rest(text_.data() + position_, text_.size() - position_);
-  int count = 0;
-  const size_t length = HWY_DYNAMIC_DISPATCH(SplitUpToStop)(rest, dialect_.delimiter,
-                                                            dialect_.quoting ? '"' : '\n', cells, count);
-  if (length < rest.size() && rest[length] != '\n') return false;
-  position_ += length + 1;
-  record.cell_count = count;
-  return true;
 }
 
 void RecordSplitter::SplitQuoted(std::span<Cell> cells, Record& record) {

@@ -170,19 +170,25 @@ bool HasEllipsis(std::string_view list) {
   return false;
 }
 
-bool ForEachPrintedValue(std::string_view text, char bar, char separator, absl::FunctionRef<bool(Cell)> use) {
+bool ForEachFoldedValue(Cell cell, const Notation& notation, char separator,
+                        absl::FunctionRef<bool(Cell)> use) {
+  const auto folded = [&](Cell value) {
+    value = notation.Fold(value);
+    return value.empty() || use(value);
+  };
+  const char bar = notation.multi_separator;
+  const std::string_view text = cell.is_text() ? cell.text() : "";
   // (a)|(b) is a plain bag.
   const bool has_bars = text.starts_with('(') && text.find(std::string{')', bar}) != kNone;
   if (!has_bars && IsPrintedList(text)) {
     ItemReader items(text);
     for (std::string_view item; items.Next(item);) {
-      if (!item.empty() && !use(item)) return false;
+      if (!folded(item)) return false;
     }
     return true;
   }
-  return ForEachBagValue(text, bar, [&](Cell piece) {
-    return separator == 0 ? use(piece) : ForEachBagValue(piece, separator, use);
-  });
+  if (separator == 0 || !cell.is_text()) return ForEachBagValue(cell, bar, folded);
+  return ForEachBagValue(cell, bar, [&](Cell piece) { return ForEachBagValue(piece, separator, folded); });
 }
 
 std::optional<size_t> ForEachVectorEntry(Cell cell, absl::FunctionRef<void(size_t, double)> use) {

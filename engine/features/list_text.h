@@ -27,19 +27,17 @@ inline bool IsCutShort(Cell cell) {
   return cell.is_text() && IsBracketed(cell.text()) && HasEllipsis(cell.text());
 }
 
-bool ForEachPrintedValue(std::string_view text, char bar, char separator, absl::FunctionRef<bool(Cell)> use);
+bool ForEachFoldedValue(Cell cell, const Notation& notation, char separator,
+                        absl::FunctionRef<bool(Cell)> use);
 
 // As ForEachBagValue, in any spelling. `separator` is the column's own, or 0.
 template <typename Use>
 [[gnu::always_inline]] inline bool ForEachListValue(Cell cell, const Notation& notation, char separator,
                                                     const Use& use) {
-  const auto folded = [&](Cell value) __attribute__((always_inline)) {
-    value = notation.Fold(value);
-    return value.empty() || use(value);
-  };
-  if (notation.folds && cell.is_text() && (separator != 0 || IsBracketed(cell.text()))) [[unlikely]]
-    return ForEachPrintedValue(cell.text(), notation.multi_separator, separator, folded);
-  return ForEachBagValue(cell, notation.multi_separator, folded);
+  const bool is_usual =
+      !notation.folds || (notation.is_plain && separator == 0 && !IsBracketed(cell.bytes()));
+  return is_usual ? ForEachBagValue(cell, notation.multi_separator, use)
+                  : ForEachFoldedValue(cell, notation, separator, use);
 }
 
 // Calls use(index, value) for each entry that a vector lists; NaN stands for a missing one. Returns its size,

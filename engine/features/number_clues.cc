@@ -27,9 +27,10 @@ class NumberClues final : public TypeClues {
     }
     if (cell.kind == NumberKind::kNumber) {
       ++plain_;
-      const size_t mark = cell.text.find_first_of(".,");
+      const size_t mark =
+          std::ranges::find_if(cell.text, [](char c) { return c == '.' || c == ','; }) - cell.text.begin();
       const size_t first = cell.text.starts_with('-') ? 1 : 0;
-      if (mark == std::string_view::npos) {
+      if (mark == cell.text.size()) {
         ++(cell.number != 0 ? wholes_ : zeros_);
       } else if (cell.text.size() == mark + 4 && mark - first <= 3 && cell.text[first] != '0') {
         ++(cell.text[mark] == '.' ? doubtful_points_ : doubtful_commas_);

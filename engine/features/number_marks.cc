@@ -92,8 +92,10 @@ std::optional<MarkedNumber> ParseMarkedNumber(std::string_view text) {
 
 NumberKind NumberFormat::ParseAmount(Cell cell, char delimiter, double& value) const {
   const NumberKind kind = ParseNumber(cell, delimiter, value);
+  const Style own = StyleIn(delimiter);
   const bool may_have_thousands =
-      style == Style::kPointThousands || (style == Style::kCommaThousands && delimiter == ';');
+      (own == Style::kPointThousands || (own == Style::kCommaThousands && delimiter == ';')) &&
+      !IsInteger(cell.bytes());
   if (!cell.is_text() ||
       (kind != NumberKind::kInvalid && !(kind == NumberKind::kNumber && may_have_thousands)))
     return kind;
@@ -101,12 +103,12 @@ NumberKind NumberFormat::ParseAmount(Cell cell, char delimiter, double& value) c
   if (!number) return kind;
   if (!number->unit.empty() && !number->IsIn(unit) && !(unit.empty() && IsCurrency(number->unit)))
     return NumberKind::kInvalid;
-  const bool has_commas = style == Style::kPointThousands || style == Style::kDecimalComma ||
-                          (style == Style::kNone && delimiter == ';');
+  const bool has_commas = own == Style::kPointThousands || own == Style::kDecimalComma ||
+                          (own == Style::kNone && delimiter == ';');
   bool takes_comma = !number->with_point;
   if (number->is_ambiguous()) {
-    takes_comma = number->has_comma() ? has_commas : style == Style::kPointThousands;
-    if (number->has_comma() && !has_commas && style == Style::kNone && number->unit != "$" &&
+    takes_comma = number->has_comma() ? has_commas : own == Style::kPointThousands;
+    if (number->has_comma() && !has_commas && own == Style::kNone && number->unit != "$" &&
         number->unit != "£")
       return NumberKind::kInvalid;
   } else if (takes_comma && !has_commas && !(number->has_point() && number->has_comma())) {

@@ -32,11 +32,17 @@ bool IsCurrency(std::string_view unit);
 
 // How a column writes its numbers. See Column.number_style and Column.unit in job.proto.
 struct NumberFormat {
-  enum class Style : uint8_t { kNone, kCommaThousands, kPointThousands, kDecimalComma };
+  enum class Style : uint8_t { kNone, kCommaThousands, kPointThousands, kDecimalComma, kWholeNumbers };
 
   Style style = Style::kNone;
   std::string unit;
   bool folds_booleans = false;
+
+  Style StyleIn(char delimiter) const {
+    return style != Style::kWholeNumbers ? style
+           : delimiter == ';'            ? Style::kPointThousands
+                                         : Style::kCommaThousands;
+  }
 
   // As ParseNumber, with marks.
   NumberKind ParseAmount(Cell cell, char delimiter, double& value) const;

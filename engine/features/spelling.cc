@@ -75,6 +75,7 @@ BooleanSpelling BooleanSpellingOf(Cell cell) {
 }
 
 std::optional<bool> BooleanOf(Cell cell, bool folds) {
+  if (folds && cell.text_size() == 1 && (cell.text()[0] | 1) == '1') return cell.text()[0] == '1';
   if (BooleanSpellingOf(cell) != BooleanSpelling::kNone) return cell.text_size() == 4;
   if (!folds || cell.kind() == Cell::Kind::kList) return std::nullopt;
   Digits digits;

@@ -17,7 +17,8 @@ inline bool IsNull(std::string_view text) { return text == "\\N" || text == "NUL
 // False for most short cells that FoldSpelling would leave as they are.
 [[gnu::always_inline]] inline bool MayFold(Cell cell) {
   const uint64_t size = cell.text_size();
-  if (size - 4 > 12) return size > 1 && cell.is_text();
+  if (size < 4) return size > 1 && (cell.text()[0] == '\\' || (cell.text()[1] & 0x80) != 0);
+  if (size > 16) return cell.is_text();
   const auto word_at = [&](size_t at) {
     uint32_t word = 0;
     std::memcpy(&word, cell.text().data() + at, sizeof(word));

@@ -219,7 +219,8 @@ std::optional<absl::Time> TimeFormat::Parse(Cell cell) const {
   double number = 0;
   if (ParseNumber(cell, ',', number) != NumberKind::kNumber)
     return ParseAs(ShapeOfTime(text, order_).format, text);
-  if (is_all_digits_ || std::abs(number) >= 1e20) return std::nullopt;
+  // A smaller number is a year, or a spreadsheet's count of days.
+  if (is_all_digits_ || std::abs(number) < 1e5 || std::abs(number) >= 1e20) return std::nullopt;
   if (const std::optional<absl::Time> time = ParseDigits(text)) return time;
   return absl::UnixEpoch() + absl::Seconds(UnixSeconds(number));
 }

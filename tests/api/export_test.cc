@@ -106,6 +106,8 @@ TEST_F(ExportTest, EveryExportVersionStillPredictsTheSame) {
               scratch_.Read("stored/export-v2/predictions.csv"), 1e-6);
   ExpectClose(Ok("predict --model stored/export-v3 --files stored/checkpoint-v2/new.csv --device cpu"),
               scratch_.Read("stored/export-v3/predictions.csv"), 1e-5);
+  ExpectClose(Ok("predict --model stored/export-v4 --files stored/checkpoint-v4/new.csv --device cpu"),
+              scratch_.Read("stored/checkpoint-v4/predictions.csv"), 1e-5);
 }
 
 // TESSERA_PYTHON names an interpreter with numpy, safetensors and xxhash.

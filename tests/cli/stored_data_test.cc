@@ -64,6 +64,19 @@ TEST_F(SavedModelTest, Version3GoesOnWithItsNextRow) {
   ExpectClose(Ok(predict), scratch_.Read("predictions-at-40.csv"), 1e-4);
 }
 
+// With a column of each type that it added, and new rows in other spellings.
+TEST_F(SavedModelTest, Version4PredictsAndResumes) {
+  std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v4"), scratch_.Path(""));
+  ExpectClose(Ok("predict --model . --files new.csv --device cpu"), scratch_.Read("predictions.csv"), 1e-5);
+  EXPECT_EQ(Json("train job.txtpb --train-steps 9")["resumed_from"], 4);
+}
+
+TEST_F(SavedModelTest, AnEarlierModelKeepsSpellingsApartAndTakesAnEncoding) {
+  std::filesystem::copy(SourcePath("tests/fixtures/checkpoint-v2"), scratch_.Path(""));
+  EXPECT_THAT(Ok("init --warm-start . --train-files rows.csv"), testing::HasSubstr("fold_spellings: false"));
+  EXPECT_EQ(Json("train job.txtpb --train-steps 9 --encoding windows-1252")["resumed_from"], 4);
+}
+
 TEST_F(SavedModelTest, AJobWithRetiredFieldsStillTrains) {
   std::filesystem::copy(SourcePath("tests/fixtures/init-v1"), scratch_.Path(""));
   EXPECT_EQ(Json("train job.txtpb --job-dir job")["steps"], 5);

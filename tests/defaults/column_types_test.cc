@@ -30,7 +30,7 @@ struct Drawn {
     return before + absl::StrJoin(tags, between) + behind;
   }
   std::string Words() const {
-    return absl::StrFormat("The %cat, and a %cog: %cish!", 'a' + tags[0], 'a' + tags[1] - 20,
+    return absl::StrFormat("The %cat and a %cog: %cish!", 'a' + tags[0], 'a' + tags[1] - 20,
                            'a' + tags[2] - 40);
   }
   double Price() const { return 2000 + 500 * numbers[0]; }
@@ -211,6 +211,15 @@ TEST_F(ColumnTypeTest, DayAndMonthThatCannotBeToldApartAskForTheFormat) {
   EXPECT_EQ(Ok(predict + " --time-format %d/%m/%Y"), expected);
   EXPECT_EQ(TrainAndPredict("--epochs 3 --train-files local.csv --time-format %d/%m/%Y", "local.csv"),
             expected);
+}
+
+TEST_F(ColumnTypeTest, LaterFilesMayPutMarksBetweenThousands) {
+  WriteRows("train.csv", "label,x,c", 200,
+            [&](int row) { return absl::StrFormat("%d,%d,a", Label(row / 50.0 - 2), 17 * row); });
+  Train("--epochs 3 --numeric x");
+  const std::vector<double> expected = Score("x,c\n1234,a\n987,a\n");
+  EXPECT_EQ(Score("x,c\n\"1,234\",a\n987,a\n"), expected);
+  EXPECT_EQ(Score("x;c\n1.234;a\n987;a\n"), expected);
 }
 
 TEST_F(ColumnTypeTest, AVectorOfAnotherSizeIsABadRow) {

@@ -72,7 +72,7 @@ TEST_F(HoldoutTest, DatesWithoutAnOrderAreRefusedAndAPrintedJobTakesLaterRows) {
     });
   };
   write("", "/2024");
-  ExpectFailure("init --train-files train.csv --holdout-by day", 3, {"'day'", "start with the year"});
+  ExpectFailure("init --train-files train.csv --holdout-by day", 3, {"'day'", "--time-format"});
   write("2024/", "");
   scratch_.Write("job.txtpb", Ok("init --train-files train.csv --holdout-by day --epochs 1"));
   write("2025/", "");

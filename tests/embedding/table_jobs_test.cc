@@ -85,7 +85,7 @@ TEST_P(EachTableJobTest, EveryReaderScoresAlike) {
       ExpectClose(Ok(Command::Other(script + " export test.csv")), predictions, 2e-6);
     }
   }
-  EXPECT_EQ(nlohmann::json::parse(scratch_.Read("export/features.json"))["version"], 3);
+  EXPECT_EQ(nlohmann::json::parse(scratch_.Read("export/features.json"))["version"], 4);
 }
 
 INSTANTIATE_TEST_SUITE_P(, EachTableJobTest, testing::Values(kShared, std::string(kShared) + kHalf),

@@ -125,7 +125,7 @@ TEST(StatisticsTest, GuessesTypes) {
 TEST(StatisticsTest, SuspectsDecoratedNumbers) {
   const auto suspected = [](const char* cell) {
     TypeGuess guess(pb::Column::default_instance());
-    guess.Add(cell, ';', '|');
+    guess.Add(cell, cell, {';'});
     return guess.SuspectedNumber().has_value();
   };
   for (const char* cell : {"12.5 kg", "$5", "45%", "1 234,5"}) EXPECT_TRUE(suspected(cell)) << cell;

@@ -105,6 +105,9 @@ TEST(NumberMarksTest, AColumnSettlesTheRest) {
   EXPECT_EQ(Amount("1,234", {Style::kDecimalComma}), "1.234");
   EXPECT_EQ(Amount("1.234", {Style::kDecimalComma}), "1.234");
   EXPECT_EQ(Amount("1.234", {Style::kPointThousands}), "1234");
+  EXPECT_EQ(Amount("1.234", {Style::kWholeNumbers}, ';'), "1234");
+  EXPECT_EQ(Amount("1.234", {Style::kWholeNumbers}), "1.234");
+  EXPECT_EQ(Amount("1,234", {Style::kWholeNumbers}), "1234");
   EXPECT_EQ(Amount("1234.5", {Style::kPointThousands}), "1234.5");
 }
 
@@ -147,9 +150,10 @@ TEST(TimeTextTest, EverySpellingOfAnInstantIsThatInstant) {
   }
   EXPECT_EQ(Seconds(Cell::OfInteger(20240131)), 1706659200);
   EXPECT_EQ(Seconds("14102100", "%y%m%d%H"), 1413849600);
+  EXPECT_EQ(Seconds("45322", "%s"), 45322);
   EXPECT_EQ(Seconds("12:30 AM"), 1800);
-  for (const char* other :
-       {"2024-02-30", "1.2.10", "24-01-31", "10.0.0.1", "555-123-4567", "25:00", "May", "08:00-17:00", "%Y"})
+  for (const char* other : {"2024-02-30", "1.2.10", "24-01-31", "10.0.0.1", "555-123-4567", "25:00", "May",
+                            "08:00-17:00", "45322", "%Y"})
     EXPECT_EQ(Seconds(other), -1) << other;
 }
 

@@ -67,6 +67,17 @@ TEST_F(JsonLinesTest, AKeyThatNoLineHasIsMissingWithAWarning) {
   ExpectFailure(predict_ + "new.jsonl", 3, {"has no column"});
 }
 
+TEST_F(JsonLinesTest, WhatComesOnlyBehindTheFirstLines) {
+  std::string head;
+  for (int i = 0; i < 1100; ++i)
+    head += R"({"user":null,"paid":true,"label":1,"more":")" + std::string(1000, 'x') + "\"}\n";
+  const std::string last = R"({"user":{"age":70},"paid":true,"label":0,"late":1})";
+  scratch_.Write("late.jsonl", head + last);
+  scratch_.Write("last.jsonl", last);
+  EXPECT_EQ(Lines(Ok(predict_ + "late.jsonl")).back(), Lines(Ok(predict_ + "last.jsonl")).back());
+  EXPECT_THAT(Run("init --train-files late.jsonl").err, HasSubstr("the key 'late' is not used"));
+}
+
 TEST_F(JsonLinesTest, WhatIsWrongIsNamed) {
   const auto expect = [&](const std::string& line, const std::string& phrase) {
     scratch_.Write("odd.jsonl", scratch_.Read("rows.jsonl") + line + "\n");
@@ -75,12 +86,13 @@ TEST_F(JsonLinesTest, WhatIsWrongIsNamed) {
   for (const char* line :
        {R"({"paid": tru})", R"({"paid": true)", R"({"paid": true} {"paid": true})", "[1]", R"({"id": "a})"})
     expect(line, "not one whole JSON object");
-  expect(R"({"tags": [[1]]})", "inside a list");
   expect("{\"id\": \"K\xf6ln\"}", "--encoding");
   std::string deep;
   for (int i = 0; i < 5000; ++i) deep += R"({"a":)";
   expect(deep + "1" + std::string(5000, '}'), "over 32 levels");
   expect(R"({"id": ")" + std::string(2 << 20, 'x') + "\"}", "longer than 1.0 MiB");
+  scratch_.Write("odd.jsonl", scratch_.Read("rows.jsonl") + R"({"tags": [[1]]})");
+  ExpectFailure(predict_ + "odd.jsonl", 3, {"'tags' is a list of lists"});
   for (const char* document : {"[{\"paid\": true}]", "{\n \"paid\": true\n}"}) {
     scratch_.Write("odd.json", document);
     ExpectFailure(predict_ + "odd.json", 3, {"one JSON document"});

@@ -137,7 +137,7 @@ TEST_F(ParquetInputTest, AListsValuesMayHoldTheSeparator) {
 TEST_F(ParquetInputTest, OnlyTheNeededColumnsAreRead) {
   Table table = RandomTable(20, 1);
   table.push_back({"page", "string", json(20, std::string(2000, 'x'))});
-  table.push_back({"extras", "map<int32>", json(20, json::array())});
+  table.push_back({"extras", "map<string>", json(20, json::array())});
   table.push_back({"__index_level_0__", "int64", json(20, 1)});
   Write("rows", table);
   const std::string limit = " --set input.max_row_size=1000";

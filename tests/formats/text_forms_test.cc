@@ -272,7 +272,7 @@ open('huge', 'wb').write(lzma.compress(text, filters=[{'id': lzma.FILTER_LZMA2, 
   Ok(Command::Other("python3 pack.py"));
   for (const std::string name : {"xz", "bzip2", "zip"}) {
     EXPECT_EQ(Predict(name), expected);
-    EXPECT_EQ(Ok({predict_ + "-", "cat " + name + " |"}), expected);
+    EXPECT_EQ(Ok({predict_ + "-", "sh -c 'cat " + name + R"( | "$0" "$@"')"}), expected);
     EXPECT_EQ(Json(train_ + name)["train_rows"], 200);
     std::string bytes = scratch_.Read(name);
     scratch_.Write("odd", bytes.substr(0, bytes.size() - 40));

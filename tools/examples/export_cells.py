@@ -190,6 +190,8 @@ def parse_time(cell: str, format_: str) -> datetime | None:
         return None
     if "%y" in format_.lower() and (time := parse_time_as(text, format_)):
         return time
+    if format_ == "%s" and x is not None:
+        return EPOCH + timedelta(seconds=x)
     if x is None:
         return parse_time_by_shape(text, format_)
     digits = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}.get(len(text))

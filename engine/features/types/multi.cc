@@ -17,6 +17,8 @@ class ListClues final : public TypeClues {
     ++cells_;
     if (cell.kind == NumberKind::kNumber && cell.cell.kind() != Cell::Kind::kList) return true;
     if (cell.cell.kind() == Cell::Kind::kList || IsPrintedList(cell.text)) return ++printed_, true;
+    // Enough bars leave nothing to find out.
+    if (with_bars_ > 256 && 2 * with_bars_ > cells_) return ++with_bars_, true;
     const auto has = [&](char c) { return cell.text.find(c) != std::string_view::npos; };
     with_bars_ += has(cell.notation.multi_separator) ? 1 : 0;
     for (size_t i = 0; i < kSeparators.size(); ++i) {

@@ -108,6 +108,10 @@ void Infer(ColumnSample& sample, SampleTotals& totals) {
   // Scaling would blow a rare flag up, and bins would only repeat it.
   const bool is_flag = AreFlags(values);
   const bool is_whole_flag = is_flag && static_cast<double>(values.size()) == totals.rows;
+  const bool has_thousands = !values.empty() && std::max(values.back(), -values.front()) >= 1000;
+  if (has_thousands && !column.has_number_style() && totals.defaults.fold_spellings() &&
+      std::ranges::all_of(values, [](double value) { return value == std::floor(value); }))
+    column.set_number_style(pb::Column::WHOLE_NUMBERS);
   if (!column.has_transform()) {
     const bool is_log = !is_flag && !column.has_mean() && !column.has_stddev() && HasHeavyTail(values);
     column.set_transform(is_log ? pb::Column::LOG : pb::Column::LINEAR);
@@ -162,8 +166,9 @@ class Numeric final : public ColumnFeature {
     json["clip"] = std::min(scale.clip, DBL_MAX);
     json["if_missing"] = scaled_missing;
     json["bin_boundaries"] = bin_boundaries;
-    json["style"] = std::array{"none", "comma_thousands", "point_thousands", "decimal_comma"}.at(
-        static_cast<size_t>(format.style));
+    json["style"] =
+        std::array{"none", "comma_thousands", "point_thousands", "decimal_comma", "whole_numbers"}.at(
+            static_cast<size_t>(format.style));
     json["unit"] = format.unit;
     json["flag"] = format.folds_booleans;
   }
@@ -286,8 +291,8 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
   NumberGroup group{notation.delimiter};
   std::erase_if(columns, [&](const BoundColumn& column) {
     const ColumnFeature& own = *column.feature;
-    if (own.number < 0 ||
-        static_cast<const Numeric&>(own).format.style == NumberFormat::Style::kPointThousands)
+    if (own.number < 0 || static_cast<const Numeric&>(own).format.StyleIn(notation.delimiter) ==
+                              NumberFormat::Style::kPointThousands)
       return false;
     group.numbers.push_back(
         {own.scale, column.cell, own.number, static_cast<int>(group.columns.size()), own.scaled_missing});

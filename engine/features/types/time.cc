@@ -243,6 +243,10 @@ class Time final : public ColumnFeature {
   std::optional<std::string> Encode(Cell cell, const Notation& /*notation*/, RowWriter row) const override {
     const std::optional<absl::Time> time = TimeIn(cell, format_);
     if (!time && !IsNoTime(cell)) {
+      if (double number = 0; ParseNumber(cell, ',', number) == NumberKind::kNumber && std::abs(number) < 1e5)
+        return Quote(cell.ToString()) +
+               " may count days, as spreadsheets do, or seconds; save it as a date, or for seconds give "
+               "`features.time_format=%s`";
       if (format_.IsAmbiguous(cell)) return Quote(cell.text()) + " " + kDayOrderRemedy;
       return absl::StrFormat(
           "%s is not a time%s (`features.time_format` gives the format, and `columns.type=CATEGORICAL` reads "
