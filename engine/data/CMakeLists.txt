@@ -2,6 +2,7 @@ target_sources(tessera_data PRIVATE
   column_index.cc
   delimited_layout.cc
   dialect.cc
+  file_start.cc
   inspect.cc
   json_lines.cc
   parquet_input.cc

@@ -179,6 +179,29 @@ std::optional<absl::Time> ParseAs(const std::string& format, std::string_view te
                                                                                    : std::nullopt;
 }
 
+// 2024-01-31 and 2024-01-31T13:05:00Z are most of all times, and any format takes twenty times as long.
+std::optional<absl::Time> ParseUsualTime(std::string_view text) {
+  constexpr std::string_view kPattern = "0000-00-00T00:00:00Z";
+  if (text.size() != 10 && text.size() != kPattern.size() - 1 && text.size() != kPattern.size())
+    return std::nullopt;
+  std::array<int, 7> fields{};
+  for (size_t i = 0, field = 0; i < text.size(); ++i) {
+    if (kPattern[i] == '0' && absl::ascii_isdigit(text[i])) {
+      fields[field] = 10 * fields[field] + text[i] - '0';
+    } else if (text[i] == kPattern[i] || (text[i] == ' ' && kPattern[i] == 'T')) {
+      ++field;
+    } else {
+      return std::nullopt;
+    }
+  }
+  const absl::CivilSecond time(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5]);
+  // It carries a field that is too large over to the next.
+  if (time.month() != fields[1] || time.day() != fields[2] || time.hour() != fields[3] ||
+      time.minute() != fields[4])
+    return std::nullopt;
+  return absl::FromUnixSeconds(time - absl::CivilSecond(1970));
+}
+
 // Such as 20240131, 202401311230 and 20240131123000. As Unix times, they would lie before 1977 or after 2500.
 std::optional<absl::Time> ParseDigits(std::string_view text) {
   if ((!text.starts_with("19") && !text.starts_with("20")) || !IsInteger(text)) return std::nullopt;
@@ -216,6 +239,7 @@ std::optional<absl::Time> TimeFormat::Parse(Cell cell) const {
   Digits digits;
   const std::string_view text = WithoutZeroFraction(cell.Text(digits));
   if (const std::optional<absl::Time> time = ParseAs(format_, text)) return time;
+  if (const std::optional<absl::Time> time = ParseUsualTime(text)) return time;
   double number = 0;
   if (ParseNumber(cell, ',', number) != NumberKind::kNumber)
     return ParseAs(ShapeOfTime(text, order_).format, text);

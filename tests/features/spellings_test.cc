@@ -157,6 +157,18 @@ TEST(TimeTextTest, EverySpellingOfAnInstantIsThatInstant) {
     EXPECT_EQ(Seconds(other), -1) << other;
 }
 
+TEST(TimeTextTest, TheShortcutAgreesWithAbseil) {
+  Random random(1);
+  for (int i = 0; i < 5000; ++i) {
+    const std::string text =
+        absl::StrFormat("%04d-%02d-%02d %02d:%02d:%02d", 1900 + random.Below(200), random.Below(14),
+                        random.Below(33), random.Below(26), random.Below(62), random.Below(63));
+    absl::Time time;
+    const bool is_time = absl::ParseTime("%Y-%m-%d %H:%M:%S", text, &time, nullptr);
+    ASSERT_EQ(Seconds(text), is_time ? absl::ToUnixSeconds(time) : -1) << text;
+  }
+}
+
 TEST(TimeTextTest, DayAndMonthAreNeverGuessed) {
   EXPECT_EQ(Seconds("01/02/2024"), -1);
   EXPECT_TRUE(TimeFormat().IsAmbiguous("01/02/2024"));

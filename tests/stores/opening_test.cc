@@ -221,7 +221,7 @@ TEST_F(OpeningThreadsTest, TheFirstFaultInTheFilesOrderIsTheOneTold) {
     return request == "read" && key > "d/part008" ? absl::PermissionDeniedError("403") : absl::OkStatus();
   };
   EXPECT_THAT(Inspect({"s3://b/d", "s3://b/none"}).status().ToString(),
-              HasSubstr("part007 is a zip archive"));
+              HasSubstr("part007: the zip data is damaged"));
   EXPECT_THAT(Inspect({"s3://b/none", "s3://b/d"}).status().ToString(), HasSubstr("none: no such file"));
   EXPECT_THAT(Inspect({"s3://b/d/part0[1-3]*"}).status().ToString(),
               HasSubstr("cannot read s3://b/d/part010"));

@@ -141,6 +141,20 @@ class Jobs {
     return DeviationOf(got, expected);
   }
 
+  absl::StatusOr<Deviation> CompareMetrics() const {
+    TESSERA_RETURN_IF_ERROR(TrainAndPredict("machine.device=CPU").status());
+    std::map<std::string, std::vector<double>> figures;
+    for (const char* device : {"CPU", "CUDA"}) {
+      Scoring scoring{folder_ + "/job", {rows_path()}};
+      TESSERA_RETURN_IF_ERROR(FromPublic(scoring.settings.Set("machine.device", device)));
+      TESSERA_ASSIGN_OR_RETURN(const auto metrics, FromPublic(Evaluate(scoring, options_)));
+      figures[device] = {metrics.auc.value_or(NAN), metrics.log_loss.value_or(NAN),
+                         metrics.rmse.value_or(NAN)};
+    }
+    constexpr double kTolerance = 1e-4;
+    return DeviationOf(figures["CUDA"], figures["CPU"], kTolerance);
+  }
+
   absl::StatusOr<Deviation> Diverge() const {
     absl::Status status =
         TrainAndPredict(
@@ -206,6 +220,7 @@ absl::StatusOr<std::vector<Check>> JobChecks(const std::string& folder,
   }
   checks.push_back(
       {"a replayed graph gives the bits of plain launches", [=] { return jobs.CompareWithoutGraphs(); }});
+  checks.push_back({"an evaluation's metrics", [=] { return jobs.CompareMetrics(); }});
   checks.push_back({"divergence is noticed", [=] { return jobs.Diverge(); }});
   for (const Case& each : std::span(kCasesOfAllGpus).first(gpus.size() > 1 ? kCasesOfAllGpus.size() : 0))
     checks.push_back({each.name, [=, count = std::ssize(gpus)] { return jobs.CompareWithCpu(each, count); }});

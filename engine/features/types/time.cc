@@ -28,11 +28,12 @@ double SecondsOf(absl::Time time) { return absl::ToDoubleSeconds(time - absl::Un
 
 // As for numbers, and what databases write for no time.
 bool IsNoTime(Cell cell) {
+  if (const std::string_view day = cell.bytes().substr(0, 10);
+      day.size() == 10 && day[4] == '-' && absl::ascii_isdigit(day[0]))
+    return day == "0000-00-00" || day == "0001-01-01" || day == "9999-12-31";
   double number = 0;
   const NumberKind kind = ParseNumber(cell, ',', number);
-  if (kind != NumberKind::kInvalid) return kind != NumberKind::kNumber || number == 0 || number == -1;
-  const std::string_view day = cell.bytes().substr(0, 10);
-  return day == "0000-00-00" || day == "0001-01-01" || day == "9999-12-31";
+  return kind == NumberKind::kNumber ? number == 0 || number == -1 : kind != NumberKind::kInvalid;
 }
 
 std::optional<absl::Time> TimeIn(Cell cell, const TimeFormat& format) {
