@@ -4,7 +4,7 @@
 # shellcheck source=benchmarks/common.sh
 source "$(dirname "$0")/common.sh"
 
-install_packages zstd
+install_packages zstd xz-utils
 rows=${1:-60000}
 seed=$(generate criteo "$rows" 1)
 work=$(mktemp -d "$data/formats-XXXXXX")
@@ -27,12 +27,22 @@ as_sparse() { # HAS_FIELDS
   }' "$seed"
 }
 
+as_json_lines() {
+  awk -F '\t' '{
+    line = "{\"label\":" $1
+    for (i = 2; i <= NF; ++i) line = line (i <= 14 ? ",\"I" i - 1 "\":" ($i == "" ? "null" : $i) : ",\"C" i - 14 "\":\"" $i "\"")
+    print line "}"
+  }' "$seed"
+}
+
 summarize() { # FORMAT TIMES
   local file=$work/rows input=/dev/null flags=(--format criteo)
   case $1 in
     tsv) repeat "$2" "$seed" >"$file" ;;
     gzip) repeat "$2" "$seed" | gzip -1 >"$file" ;;
     zstd) repeat "$2" "$seed" | zstd -q >"$file" ;;
+    xz) repeat "$2" "$work/xz" >"$file" ;;
+    jsonl) repeat "$2" "$work/jsonl" >"$file" ;;
     utf-16) repeat "$2" "$seed" | iconv -t UTF-16 >"$file" ;;
     pipe) repeat "$2" "$seed" >"$file" && input=$file file=- ;;
     libsvm | libffm) repeat "$2" "$work/$1" >"$file" && flags=() ;;
@@ -48,7 +58,9 @@ summarize() { # FORMAT TIMES
 
 as_sparse 0 >"$work/libsvm"
 as_sparse 1 >"$work/libffm"
-formats=(tsv gzip zstd utf-16 pipe libsvm libffm)
+as_json_lines >"$work/jsonl"
+xz -1 <"$seed" >"$work/xz"
+formats=(tsv gzip zstd xz utf-16 pipe jsonl libsvm libffm)
 if tools/build.sh write_parquet &>/dev/null; then
   formats+=(parquet-folder parquet-file)
 else

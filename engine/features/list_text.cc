@@ -5,6 +5,7 @@
 #include <array>
 #include <cfloat>
 #include <charconv>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 

@@ -51,21 +51,21 @@ TypeGuess::TypeGuess(const pb::Column& column)
   }
 }
 
-void TypeGuess::Add(Cell typed, std::string_view cell, const Notation& notation) {
+void TypeGuess::Add(Cell cell, std::string_view text, const Notation& notation) {
   double value = 0;
-  const NumberKind kind = ParseNumber(cell, notation.delimiter, value);
+  const NumberKind kind = ParseNumber(text, notation.delimiter, value);
   if (kind == NumberKind::kMissing) return;
   for (Candidate& candidate : candidates_) {
     if (candidate.is_possible)
-      candidate.is_possible = candidate.clues->Add({typed, cell, kind, value, notation}) || !guesses_;
+      candidate.is_possible = candidate.clues->Add({cell, text, kind, value, notation}) || !guesses_;
   }
   if (!guesses_) return;
   (kind == NumberKind::kWord                                ? words_
-   : kind == NumberKind::kNumber || IsAmbiguousNumber(cell) ? numbers_
+   : kind == NumberKind::kNumber || IsAmbiguousNumber(text) ? numbers_
                                                             : others_)
-      .Add(cell);
-  if (kind == NumberKind::kInvalid && IsDecoratedNumber(cell) && decorated_++ == 0) decorated_example_ = cell;
-  codes_ += static_cast<int>(IsCode(cell));
+      .Add(text);
+  if (kind == NumberKind::kInvalid && IsDecoratedNumber(text) && decorated_++ == 0) decorated_example_ = text;
+  codes_ += static_cast<int>(IsCode(text));
 }
 
 absl::Status TypeGuess::Settle(const pb::FeatureDefaults& defaults, pb::Column& column) const {

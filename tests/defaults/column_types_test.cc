@@ -52,7 +52,7 @@ struct Kind {
 };
 
 // clang-format off
-const auto kKinds = std::to_array<Kind>({
+constexpr auto kKinds = std::to_array<Kind>({
     {"Iso", Type::TIME, &Drawn::ByHour, [](const Drawn& d) { return d.Time("%Y-%m-%dT%H:%M:%S+00:00"); }},
     {"American", Type::TIME, &Drawn::ByHour, [](const Drawn& d) { return d.Time("%m/%d/%Y %I:%M %p"); }},
     {"British", Type::TIME, &Drawn::ByHour, [](const Drawn& d) { return d.Time("%d/%m/%y %H:%M"); }},

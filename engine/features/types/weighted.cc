@@ -80,8 +80,8 @@ class WeightedClues final : public TypeClues {
 struct Weights : RunningMoments {
   double largest = 0;  // In size.
 
-  void Add(double weight) {
-    RunningMoments::Add(weight);
+  void Note(double weight) {
+    Add(weight);
     largest = std::max(largest, std::abs(weight));
   }
   // A weight only scales its id's row. That learns well from shares and small counts, but not from a year,
@@ -101,10 +101,10 @@ absl::Status ChooseNumbers(std::span<pb::Column* const> columns, SamplePass pass
       ForEachItem(cells[i], notation, SeparatorOf(*columns[i]), [&](std::string_view id, double weight) {
         id = WithoutZeroFraction(id);
         if (const auto found = ids[i].find(id); found != ids[i].end()) {
-          found->second.Add(weight);
+          found->second.Note(weight);
         } else if (weight != 1 && free_ids > 0) {
           --free_ids;
-          ids[i][std::string(id)].Add(weight);
+          ids[i][std::string(id)].Note(weight);
         }
         return true;
       });
