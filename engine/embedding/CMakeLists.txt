@@ -13,4 +13,5 @@ target_sources(tessera_embedding PRIVATE
   tiers/cache_shape.cc
   tiers/row_cache.cc
   tiers/saved_rows.cc
+  tiers/slot_pool.cc
   tiers/spill_log.cc)

@@ -79,7 +79,7 @@ void ExactTranslator::ForEachExactBag(ThreadPool& pool, const KeyBatch& batch, c
 
 template <typename T>
 absl::Status ExactTranslator::Exchange(HostCommunicator& hosts, const Side& from, const Side& to,
-                                       std::span<T> Side::* values) const {
+                                       std::span<T> Side::*values) const {
   const auto messages = [&](const Side& side) {
     std::vector<Message> all;
     for (int peer = 0; peer < ranks_; ++peer) {
@@ -99,23 +99,24 @@ void ExactTranslator::Answer(ThreadPool& pool, Use use, absl::FunctionRef<size_t
                              absl::FunctionRef<Questions(size_t, Questions)> ask,
                              absl::FunctionRef<void(size_t, Questions)> tell) {
   std::vector<Questions> lists;
-  std::vector<uint64_t> evicted;
   size_t count = 0;
-  for (size_t index = 0; index < exact_.size(); ++index) {
+  for (size_t index = 0; index < exact_.size(); ++index)
     count += lists.emplace_back(questions_.subspan(count, most(index))).size();
-    evicted.push_back(tables_.key_map(exact_[index]).counts().evicted);
-  }
   ForEachTable(pool, std::ssize(exact_), static_cast<int64_t>(count), [&](size_t index) {
-    lists[index] = ask(index, lists[index]);
-    tables_.key_map(exact_[index]).Answer(lists[index], use);
-    tell(index, lists[index]);
-  });
-  // Tables share caches, so one thread tells those.
-  for (size_t index = 0; index < exact_.size(); ++index) {
-    if (tables_.key_map(exact_[index]).counts().evicted == evicted[index]) continue;
-    for (const KeyMap::Question& id : lists[index]) {
-      if (id.takes_over) tables_.CacheOf(exact_[index])->Forget(exact_[index], id.row);
+    const int table = exact_[index];
+    KeyMap& map = tables_.key_map(table);
+    const uint64_t evicted = map.counts().evicted;
+    const Questions ids = ask(index, lists[index]);
+    map.Answer(ids, use);
+    tell(index, ids);
+    // From here on, the list has the locations of the rows that were evicted.
+    lists[index] = ids.first(map.counts().evicted - evicted);
+    for (size_t i = 0, found = 0; found < lists[index].size(); ++i) {
+      if (ids[i].takes_over) ids[found++].position = tables_.CacheOf(table)->Forget(table, ids[i].row);
     }
+  });
+  for (size_t index = 0; index < exact_.size(); ++index) {
+    for (const KeyMap::Question& id : lists[index]) tables_.CacheOf(exact_[index])->Release(id.position);
   }
 }
 

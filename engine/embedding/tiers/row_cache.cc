@@ -57,7 +57,8 @@ RowCache::RowCache(MemoryPlan& plan, CacheShape shape, std::span<const Table> ta
 
   const uint64_t keys = shape_.batch_keys;
   plan.OnHost(kTierIndexPurpose, keys, misses_);
-  plan.OnHost(kTierIndexPurpose, keys, arrivals_);
+  plan.OnHost(kTierIndexPurpose, keys, step_slots_);
+  if (has_gpu()) plan.OnHost(kTierIndexPurpose, keys, host_slots_);
   plan.OnHost(kTierIndexPurpose, std::max(keys, kLeastExportRows), reads_);
   for (Orders& orders : orders_) {
     plan.OnBoth(kTierIndexPurpose, keys, orders.created.items);
@@ -149,89 +150,102 @@ void RowCache::FindRows(size_t index, const Request& request) {
   if (use == Use::kTraining) member.hits = {member.hits.lookups + count, member.hits.hits + count - missed};
   std::sort(member.misses.begin(), member.misses.end(),
             [](const Miss& a, const Miss& b) { return a.key < b.key; });
+  Tally own;
+  for (uint32_t i = 0; i < missed; ++i) {
+    if (i > 0 && uses[i].key == uses[i - 1].key) continue;
+    const Tier tier = PlaceOf(uses[i].location).tier;
+    own = own + Tally{1, tier == Tier::kNone, uses[i].entry == kNoEntry, tier == Tier::kFile};
+  }
+  member.own = own;
 }
 
-absl::StatusOr<uint32_t> RowCache::TakeHostSlot() {
-  const uint32_t slot = host_.Take();
-  const SlotPool::Holder holder = host_.HolderOf(slot);
-  if (holder.entry == SlotPool::kFree) return slot;
-  ++counts_.host_evictions;
-  uint32_t position = holder.saved_position;
-  if (use_ == Use::kTraining) {
+absl::Status RowCache::TakeHostSlots(std::span<uint32_t> slots, ParallelFor parallel_for) {
+  const std::span<const uint32_t> held = slots.subspan(host_.Take(slots, parallel_for));
+  counts_.host_evictions += held.size();
+  if (use_ == Use::kScoring) {
+    SlotPool::InPieces(parallel_for, held.size(), [&](size_t begin, size_t end) {
+      for (const uint32_t slot : held.subspan(begin, end - begin)) {
+        const SlotPool::Holder holder = host_.HolderOf(slot);
+        directory_[holder.entry] = LocationOf({Tier::kFile, holder.saved_position});
+      }
+    });
+    return absl::OkStatus();
+  }
+  for (const uint32_t slot : held) {  // The file is a log, with one writer.
     if (!spill_) return OutgrewPlan();
-    TESSERA_ASSIGN_OR_RETURN(position, spill_->Append(holder.entry, HostRow(slot)));
+    const uint64_t entry = host_.HolderOf(slot).entry;
+    TESSERA_ASSIGN_OR_RETURN(const uint32_t position, spill_->Append(entry, HostRow(slot)));
+    directory_[entry] = LocationOf({Tier::kFile, position});
   }
-  directory_[holder.entry] = LocationOf({Tier::kFile, position});
-  return slot;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<uint32_t> RowCache::TakeStepSlot(Orders& orders) {
-  if (!has_gpu()) return TakeHostSlot();
-  const uint32_t slot = device_.Take();
-  const SlotPool::Holder holder = device_.HolderOf(slot);
-  if (holder.entry == SlotPool::kFree) return slot;
+absl::Status RowCache::TakeStepSlots(std::span<uint32_t> slots, Orders& orders, ParallelFor parallel_for) {
+  if (!has_gpu()) return TakeHostSlots(slots, parallel_for);
+  const std::span<const uint32_t> held = slots.subspan(device_.Take(slots, parallel_for));
+  if (held.empty()) return absl::OkStatus();
   if (shape_.host_slots == 0) return OutgrewPlan();
-  TESSERA_ASSIGN_OR_RETURN(const uint32_t below, TakeHostSlot());
-  host_.Assign(below, holder);
-  directory_[holder.entry] = LocationOf({Tier::kHost, below});
-  orders.down.Add({slot, below});
-  ++counts_.device_evictions;
-  return slot;
+  TESSERA_RETURN_IF_ERROR(TakeHostSlots(host_slots_.first(held.size()), parallel_for));
+  const std::span<RowCopies::Move> moves = orders.down.Extend(held.size());
+  SlotPool::InPieces(parallel_for, held.size(), [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) {
+      const SlotPool::Holder holder = device_.HolderOf(held[i]);
+      host_.Assign(host_slots_[i], holder);
+      directory_[holder.entry] = LocationOf({Tier::kHost, host_slots_[i]});
+      moves[i] = {held[i], host_slots_[i]};
+    }
+  });
+  counts_.device_evictions += held.size();
+  return absl::OkStatus();
 }
 
-// The device must hear of a row that is only copied if it has 16 bits, since its key decides their rounding.
-void RowCache::Announce(int table, uint64_t key, uint32_t slot, bool is_copied, Orders& orders) const {
-  if (is_copied && !rounds_rows_) return;
-  orders.created.Add({key, static_cast<uint32_t>(table), is_copied ? 1U : 0U, slot});
+// Gives a table's missing rows the slots that were taken for them, and arranges for them to get there. Each
+// table has its own stretch of every list.
+void RowCache::Admit(const Member& member, Releases releases, Orders& orders, uint64_t* keys) {
+  Tally at = member.before;
+  uint32_t slot = 0;
+  for (size_t i = 0; i < member.misses.size(); ++i) {
+    const Miss& miss = member.misses[i];
+    if (i > 0 && miss.key == member.misses[i - 1].key) {
+      keys[miss.position] = slot;
+      continue;
+    }
+    keys[miss.position] = slot = step_slots_[at.rows];
+    // Evictions may have moved it within the file.
+    const Place place = PlaceOf(
+        miss.entry == kNoEntry ? 0 : std::exchange(directory_[miss.entry], LocationOf({step_tier(), slot})));
+    const bool is_fresh = place.tier == Tier::kNone;
+    if (is_fresh || rounds_rows_) {
+      orders.created.items.host[rounds_rows_ ? at.rows : at.fresh] = {
+          whole_key_(member.table, miss.key), static_cast<uint32_t>(member.table), is_fresh ? 0U : 1U, slot};
+    }
+    if (miss.entry == kNoEntry) {
+      step_pool().Release(slot, releases.of_step_tier + at.passing++);
+    } else {
+      step_pool().Assign(
+          slot,
+          {miss.entry, place.tier == Tier::kHost ? host_.HolderOf(place.index).saved_position : place.index});
+    }
+    uint32_t host_slot = place.index;
+    if (place.tier == Tier::kFile) {
+      host_slot = has_gpu() ? host_slots_[at.filed] : slot;
+      reads_[at.filed++] = {place.index, HostRow(host_slot)};
+    }
+    if (has_gpu() && !is_fresh) {
+      orders.up.items.host[at.rows - at.fresh] = {host_slot, slot};
+      host_.Release(host_slot, releases.of_host + at.rows - at.fresh);
+    }
+    ++at.rows;
+    at.fresh += is_fresh ? 1 : 0;
+  }
 }
 
-// Finds the row a slot in the step's tier, and arranges for it to get there. Tables share the slots, so one
-// thread does this for all, and leaves the scattered reads and writes to Settle.
-absl::StatusOr<uint32_t> RowCache::Admit(int table, const Miss& miss, Orders& orders) {
-  TESSERA_ASSIGN_OR_RETURN(const uint32_t slot, TakeStepSlot(orders));
-  const Place place = PlaceOf(miss.location);
-  Announce(table, miss.key, slot, place.tier != Tier::kNone, orders);
-  if (miss.entry == kNoEntry) {
-    step_pool().Release(slot);
-    return slot;
-  }
-  step_pool().Assign(slot, {miss.entry, place.tier == Tier::kHost ? host_.HolderOf(place.index).saved_position
-                                                                  : place.index});
-
-  uint32_t host_slot = place.index;
-  if (place.tier == Tier::kFile) {  // Later evictions may still move it within the file.
-    TESSERA_ASSIGN_OR_RETURN(host_slot, has_gpu() ? TakeHostSlot() : slot);
-    arrivals_[arrival_count_++] = {miss.entry, slot, host_slot};
-  }
-  counts_.rows_created += static_cast<uint64_t>(place.tier == Tier::kNone);
-  if (has_gpu() && place.tier != Tier::kNone) {
-    orders.up.Add({host_slot, slot});
-    host_.Release(host_slot);
-  }
-  return slot;
-}
-
-void RowCache::Settle(const Member& member, uint64_t* keys) const {
-  for (const Miss& miss : member.misses) {
-    keys[miss.position] = miss.slot;
-    if (miss.entry != kNoEntry && PlaceOf(miss.location).tier != Tier::kFile)
-      directory_[miss.entry] = LocationOf({step_tier(), miss.slot});
-  }
-  for (NewRow& row : member.announced) row.key = whole_key_(member.table, static_cast<uint32_t>(row.key));
-}
-
-absl::Status RowCache::ReadArrivals(ThreadPool& pool) {
-  const std::span<RowRead> reads = reads_.first(std::exchange(arrival_count_, 0));
+absl::Status RowCache::ReadFiled(ThreadPool& pool, std::span<RowRead> reads) {
   if (reads.empty()) return absl::OkStatus();
-  for (size_t i = 0; i < reads.size(); ++i) {
-    const Arrival& arrival = arrivals_[i];
-    const Place place =
-        PlaceOf(std::exchange(directory_[arrival.entry], LocationOf({step_tier(), arrival.slot})));
-    reads[i] = {place.index, HostRow(arrival.host_slot)};
-    if (spill_) spill_->Release(place.index);
-  }
   SortByPosition(reads);
-  return spill_ ? spill_->Read(reads) : saved_.Read(pool, reads, shape_.row_floats);
+  if (!spill_) return saved_.Read(pool, reads, shape_.row_floats);
+  for (const RowRead& read : reads) spill_->Release(read.position);
+  return spill_->Read(reads);
 }
 
 absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const RowRules& rules,
@@ -244,28 +258,35 @@ absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const
   ForEachTable(worker.pool, std::ssize(members_), static_cast<int64_t>(placed),
                [&](int member) { FindRows(member, request); });
 
-  Orders& orders = orders_[batches_++ % orders_.size()];
+  Tally all;
   int64_t missed = 0;
   for (Member& member : members_) {
+    member.before = std::exchange(all, all + member.own);
     missed += std::ssize(member.misses);
     counts_.lookups += member.lookups;
     (has_gpu() ? counts_.device_hits : counts_.host_hits) += member.lookups - member.misses.size();
     counts_.host_hits += member.host_hits;
-    const uint32_t announced = orders.created.count;
-    uint32_t slot = 0;
-    for (size_t i = 0; i < member.misses.size(); ++i) {
-      Miss& miss = member.misses[i];
-      if (miss.entry == kNoEntry && request.use == Use::kTraining) return OutgrewPlan();
-      if (i == 0 || miss.key != member.misses[i - 1].key) {
-        TESSERA_ASSIGN_OR_RETURN(slot, Admit(member.table, miss, orders));
-      }
-      miss.slot = slot;
-    }
-    member.announced = orders.created.items.host.subspan(announced, orders.created.count - announced);
   }
+  if (all.passing > 0 && request.use == Use::kTraining) return OutgrewPlan();
+  counts_.rows_created += all.fresh - all.passing;
+
+  Orders& orders = orders_[batches_++ % orders_.size()];
+  const auto in_parallel = [&](int64_t count, absl::FunctionRef<void(int64_t)> body) {
+    worker.pool.ParallelFor(count, body);
+  };
+  TESSERA_RETURN_IF_ERROR(TakeStepSlots(step_slots_.first(all.rows), orders, in_parallel));
+  Releases releases{};
+  if (has_gpu()) {
+    TESSERA_RETURN_IF_ERROR(TakeHostSlots(host_slots_.first(all.filed), in_parallel));
+    releases.of_host = host_.ExpectReleases(orders.up.count = all.rows - all.fresh);
+  }
+  releases.of_step_tier = step_pool().ExpectReleases(all.passing);
+  // The device must hear of a row that is only copied if it has 16 bits, since its key decides their
+  // rounding.
+  orders.created.count = rounds_rows_ ? all.rows : all.fresh;
   ForEachTable(worker.pool, std::ssize(members_), missed,
-               [&](int member) { Settle(members_[member], request.keys); });
-  TESSERA_RETURN_IF_ERROR(ReadArrivals(worker.pool));
+               [&](int member) { Admit(members_[member], releases, orders, request.keys); });
+  TESSERA_RETURN_IF_ERROR(ReadFiled(worker.pool, reads_.first(all.filed)));
 
   if (has_gpu()) {
     counts_.bytes_from_device += orders.down.count * shape_.row_bytes();
@@ -279,11 +300,15 @@ absl::Status RowCache::Fetch(const Worker& worker, const TableSet& tables, const
   return absl::OkStatus();
 }
 
-void RowCache::Forget(int table, uint32_t key) {
+RowCache::Location RowCache::Forget(int table, uint32_t key) {
   const uint64_t entry = directory_.Find(MemberOf(table), key, false);
-  const Place place = PlaceOf(entry == kNoEntry ? 0 : std::exchange(directory_[entry], 0));
-  if (place.tier == Tier::kDevice) device_.Release(place.index);
-  if (place.tier == Tier::kHost) host_.Release(place.index);
+  return entry == kNoEntry ? 0 : std::exchange(directory_[entry], 0);
+}
+
+void RowCache::Release(Location location) {
+  const Place place = PlaceOf(location);
+  if (place.tier == Tier::kDevice) device_.Release(place.index, device_.ExpectReleases(1));
+  if (place.tier == Tier::kHost) host_.Release(place.index, host_.ExpectReleases(1));
   if (place.tier == Tier::kFile && spill_) spill_->Release(place.index);
 }
 
@@ -297,12 +322,13 @@ absl::Status RowCache::Insert(Backend& backend, const TableSet& tables, int tabl
       if (entry == kNoEntry) return OutgrewPlan();
       Place place = PlaceOf(directory_[entry]);
       if (place.tier != step_tier()) {
-        Forget(table, key);
-        TESSERA_ASSIGN_OR_RETURN(place.index, TakeStepSlot(orders));
+        Release(Forget(table, key));
+        TESSERA_RETURN_IF_ERROR(TakeStepSlots({&place.index, 1}, orders, OnThisThread));
         directory_[entry] = LocationOf({step_tier(), place.index});
       }
       step_pool().Assign(place.index, {entry});
-      Announce(table, whole_key_(table, key), place.index, true, orders);
+      if (rounds_rows_)
+        orders.created.Add({whole_key_(table, key), static_cast<uint32_t>(table), 1, place.index});
       if (has_gpu()) {
         orders.up.Add({next, place.index});
       } else {

@@ -25,6 +25,9 @@ class RowCache {
  public:
   // The key by which the model knows a rank's `key` of a table.
   using WholeKey = std::function<uint64_t(int table, uint32_t key)>;
+  // What the directory says of a row: 0 if there is none, and otherwise its number through all the tiers,
+  // plus 1.
+  using Location = uint32_t;
 
   // A batch on the host.
   struct Request {
@@ -48,8 +51,10 @@ class RowCache {
   // be lost.
   absl::Status Fetch(const Worker& worker, const TableSet& tables, const RowRules& rules,
                      const Request& request);
-  // Drops a row, so that its key starts afresh.
-  void Forget(int table, uint32_t key);
+  // Drops a row, so that its key starts afresh. Threads may do so in different tables at once. One thread
+  // then gives the rows' places back.
+  Location Forget(int table, uint32_t key);
+  void Release(Location location);
 
   // ---- Loading and saving, when nothing else is using the cache. A later row replaces an earlier one ----
 
@@ -71,9 +76,6 @@ class RowCache {
   HitCounts HitsOf(int table) const { return members_[MemberOf(table)].hits; }
 
  private:
-  // What the directory says of a row: 0 if there is none, and otherwise its number through all the tiers,
-  // plus 1.
-  using Location = uint32_t;
   enum class Tier : uint8_t { kNone, kDevice, kHost, kFile };
   struct Place {
     Tier tier;
@@ -85,7 +87,17 @@ class RowCache {
     uint32_t position;
     uint32_t key;
     Location location = 0;  // Before the batch.
-    uint32_t slot = 0;      // Where it goes.
+  };
+  // Counts of a batch's distinct rows that the step cannot reach yet, or places in the lists of those.
+  struct Tally {
+    uint32_t rows = 0;
+    uint32_t fresh = 0;    // They are in no tier.
+    uint32_t passing = 0;  // Fresh ones that scoring gets for this batch only.
+    uint32_t filed = 0;
+
+    Tally operator+(Tally more) const {
+      return {rows + more.rows, fresh + more.fresh, passing + more.passing, filed + more.filed};
+    }
   };
   struct Member {
     int table = 0;
@@ -94,13 +106,13 @@ class RowCache {
     uint32_t lookups = 0;
     uint32_t host_hits = 0;  // Among the misses.
     HitCounts hits;
-    std::span<NewRow> announced;  // Of this batch.
+    Tally own;
+    Tally before;  // Of the earlier members.
   };
-  // A row on its way from the file to a slot of the step's tier.
-  struct Arrival {
-    uint64_t entry;
-    uint32_t slot;
-    uint32_t host_slot;
+  // Where a batch's releases start.
+  struct Releases {
+    uint64_t of_step_tier;
+    uint64_t of_host;  // Below a GPU.
   };
   // A list that the device reads.
   template <typename T>
@@ -109,6 +121,9 @@ class RowCache {
     uint32_t count = 0;
 
     void Add(T item) { items.host[count++] = item; }
+    std::span<T> Extend(uint32_t more) {
+      return items.host.subspan(std::exchange(count, count + more), more);
+    }
     std::span<const T> Upload(Backend& backend) {
       items.Upload(backend, Stream::kKeys, count);
       return items.device.first(std::exchange(count, 0));
@@ -130,12 +145,10 @@ class RowCache {
   void Copy(Backend& backend, const float* from, Order<RowCopies::Move>& order, float* to) const;
 
   void FindRows(size_t index, const Request& request);
-  absl::StatusOr<uint32_t> TakeHostSlot();
-  absl::StatusOr<uint32_t> TakeStepSlot(Orders& orders);
-  void Announce(int table, uint64_t key, uint32_t slot, bool is_copied, Orders& orders) const;
-  absl::StatusOr<uint32_t> Admit(int table, const Miss& miss, Orders& orders);
-  void Settle(const Member& member, uint64_t* keys) const;
-  absl::Status ReadArrivals(ThreadPool& pool);
+  absl::Status TakeHostSlots(std::span<uint32_t> slots, ParallelFor parallel_for);
+  absl::Status TakeStepSlots(std::span<uint32_t> slots, Orders& orders, ParallelFor parallel_for);
+  void Admit(const Member& member, Releases releases, Orders& orders, uint64_t* keys);
+  absl::Status ReadFiled(ThreadPool& pool, std::span<RowRead> reads);
   absl::Status ExportPiece(Backend& backend, std::span<const uint64_t> entries, float* rows);
 
   const CacheShape shape_;
@@ -152,8 +165,9 @@ class RowCache {
   SavedRows saved_;
 
   std::span<Miss> misses_;
-  std::span<Arrival> arrivals_;
-  size_t arrival_count_ = 0;
+  // The slots that a batch's rows get, and on a GPU those of the host for rows that go down or come up.
+  std::span<uint32_t> step_slots_;
+  std::span<uint32_t> host_slots_;
   std::span<RowRead> reads_;
   std::array<Orders, kBatchesInFlight> orders_;
   size_t batches_ = 0;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
+#include "engine/base/parallel_for.h"
 #include "engine/memory/memory_plan.h"
 
 namespace tessera::engine {
@@ -42,27 +44,27 @@ class SlotPool {
     slot.batch = batch_;
   }
 
-  // The caller moves out the row of its holder, if it has one, and then calls Assign or Release.
-  uint32_t Take() {
-    if (free_count_ > 0 && !IsInUse(slots_[free_[first_free_]])) {
-      --free_count_;
-      return free_[std::exchange(first_free_, Next(first_free_))];
-    }
-    if (HasUntouched()) return TakeUntouched();
-    for (;; hand_ = Next(hand_)) {
-      Slot& slot = slots_[hand_];
-      if (IsInUse(slot)) continue;
-      if (slot.credit == 0) return std::exchange(hand_, Next(hand_));
-      --slot.credit;
-    }
-  }
+  // Fills `slots`, and returns how many of the first have no holder. The caller moves out the rows of the
+  // others, and then calls Assign or Release on each. Threads may do that to different slots at once.
+  size_t Take(std::span<uint32_t> slots, ParallelFor parallel_for);
   void Assign(uint32_t slot, Holder holder) {
     slots_[slot] = {holder.entry & kFree, 0, batch_, holder.saved_position};
   }
+  // Makes places for `count` slots among the free ones, and returns the first. All are filled before the next
+  // Take.
+  uint64_t ExpectReleases(uint64_t count) {
+    return first_free_ + std::exchange(free_count_, free_count_ + count);
+  }
   // It is free once this batch has finished.
-  void Release(uint32_t slot) {
+  void Release(uint32_t slot, uint64_t place) {
     Assign(slot, {});
-    free_[(first_free_ + free_count_++) % free_.size()] = slot;
+    free_[place % free_.size()] = slot;
+  }
+
+  // Calls body(begin, end) on pieces of so many slots that each repays a thread.
+  static void InPieces(ParallelFor parallel_for, size_t count, absl::FunctionRef<void(size_t, size_t)> body) {
+    parallel_for(static_cast<int64_t>((count + kPiece - 1) / kPiece),
+                 [&](size_t piece) { body(piece * kPiece, std::min(count, (piece + 1) * kPiece)); });
   }
 
   bool HasUntouched() const { return touched_ < slots_.size(); }
@@ -76,6 +78,8 @@ class SlotPool {
   }
 
  private:
+  static constexpr size_t kPiece = 2048;
+
   struct Slot {
     uint64_t entry : 62;
     uint64_t credit : 2;
@@ -84,7 +88,7 @@ class SlotPool {
   };
 
   bool IsInUse(const Slot& slot) const { return batch_ - slot.batch < unfinished_; }
-  uint32_t Next(uint32_t index) const { return index + 1 == slots_.size() ? 0 : index + 1; }
+  size_t Sweep(std::span<uint32_t> wanted, ParallelFor parallel_for);
 
   const uint32_t unfinished_;
   uint32_t batch_;
