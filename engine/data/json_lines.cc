@@ -32,7 +32,7 @@ error_code ReadScalar(json::value& value, Cell& cell) {
   if (token.starts_with('"')) {
     std::string_view text = token.substr(1, token.size() - 2);
     if (text.find('\\') != std::string_view::npos) TESSERA_JSON(value.get_string().get(text));
-    cell = text;
+    cell = text.empty() ? Cell::OfEmptyText() : text;
     return SUCCESS;
   }
   int64_t whole = 0;

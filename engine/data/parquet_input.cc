@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/utf8.h"
+#include "engine/data/column_index.h"
 #include "kernels/formulas/host_device.h"
 
 namespace tessera::engine {
@@ -199,6 +200,70 @@ absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string>
     file.parquet = std::make_shared<ParquetInput>(std::move(input));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::optional<ParquetCopy>>> AddCopies(FileSystem& file_system,
+                                                                  std::span<const std::string> named,
+                                                                  CopyForm form, TextFiles& files) {
+  std::vector<std::optional<ParquetCopy>> copies(named.size());
+  if (named.empty() || std::ranges::count(files.files, nullptr, &TextFile::parquet) > 0) return copies;
+  // No job can name these.
+  for (size_t i = 0; i < named.size(); ++i) copies[i] = {std::string(1, '\0') + named[i]};
+  std::vector<std::vector<size_t>> positions(files.layouts.size());
+  for (int layout = 0; layout < std::ssize(files.layouts); ++layout) {
+    ColumnIndex index(files, layout);
+    for (const std::string& name : named) {
+      TESSERA_ASSIGN_OR_RETURN(positions[layout].emplace_back(), index.Find(name));
+    }
+  }
+  // The file's selection, with the copies that still stand.
+  const auto select = [&](const TextFile& file) {
+    ParquetSelection selection = file.parquet->selection;
+    selection.copy_form = form;
+    for (size_t i = 0; i < named.size(); ++i) {
+      if (!copies[i]) continue;
+      selection.columns.push_back(file.parquet->selection.columns[positions[file.layout][i]]);
+      ++selection.copies;
+    }
+    return selection;
+  };
+  const auto announce = [&](uint64_t number) {
+    const TextFile& file = files.files[number];
+    return AnnounceRange(file_system, file.path, ParquetTail(file.size, file.parquet->footer_bytes));
+  };
+  ReadAhead ahead;
+  for (TextFile& file : files.files) {
+    ahead.Reach(&file - files.files.data(), files.files.size(), announce);
+    TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<ParquetFile> footer, OpenFooter(file_system, file));
+    if (!StillFits(*file.parquet, *footer)) return Changed(file);
+    const std::vector<int>& columns = file.parquet->selection.columns;
+    for (size_t i = 0; i < named.size(); ++i) {
+      std::optional<ParquetCopy>& copy = copies[i];
+      if (positions[file.layout][i] >= columns.size()) copy.reset();  // It comes from a directory's name.
+      if (!copy) continue;
+      const std::shared_ptr<const ParquetType> type = footer->TypeOf(columns[positions[file.layout][i]]);
+      if (copy->type == nullptr) copy->type = type;
+      if (form == CopyForm::kStored && !type->Equals(*copy->type)) copy.reset();
+    }
+    file.stream_bytes = footer->Footprint(select(file));
+  }
+  for (TextFile& file : files.files) {
+    auto input = std::make_shared<ParquetInput>(*file.parquet);
+    input->selection = select(file);
+    file.parquet = std::move(input);
+  }
+  for (int number = 0; number < std::ssize(files.layouts); ++number) {
+    Layout& layout = files.layouts[number];
+    const ptrdiff_t constants = std::ssize(files.FirstFileOf(number).parquet->selection.constants);
+    layout.types.resize(layout.columns.size());
+    for (const std::optional<ParquetCopy>& copy : copies) {
+      if (!copy) continue;
+      layout.columns.insert(layout.columns.end() - constants, copy->column);
+      layout.kinds.insert(layout.kinds.end() - constants, ColumnKind::kCopy);
+      layout.types.insert(layout.types.end() - constants, ValueType::kText);
+    }
+  }
+  return copies;
 }
 
 absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,

@@ -48,6 +48,17 @@ absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string
 // so.
 absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string> needed, TextFiles& files);
 
+struct ParquetCopy {
+  std::string column;  // In the layouts.
+  std::shared_ptr<const ParquetType> type;
+};
+
+// Gives the files further columns, with exact copies of the `named` ones. There is none of a column that a
+// file has from elsewhere than Parquet, or, in CopyForm::kStored, that files store differently.
+absl::StatusOr<std::vector<std::optional<ParquetCopy>>> AddCopies(FileSystem& file_system,
+                                                                  std::span<const std::string> named,
+                                                                  CopyForm form, TextFiles& files);
+
 // Of the file, or of one part. `hashes` are as in ParquetSelection.
 absl::StatusOr<std::shared_ptr<ParquetRows>> OpenParquetRows(FileSystem& file_system, const TextFile& file,
                                                              std::optional<size_t> part,

@@ -64,7 +64,8 @@ bool RowSplitter::IsNoRow(const Record& record, Cells cells, std::optional<RowFa
   begin_ = record.offset;
   end_ = std::min(records_.position(), block_.text.size());
   for (const std::string& blank : layout_->blanks) {
-    std::ranges::replace_if(row.cells, [&](Cell cell) { return cell.text() == blank; }, Cell());
+    std::ranges::replace_if(
+        row.cells, [&](Cell cell) { return cell.text() == blank; }, Cell());
   }
   row.may_be_blank = true;
   row.spans_lines = record.has_quoted_line_break;
@@ -174,7 +175,9 @@ void RowSplitter::CheckEncoding(Row& row) const {
   if (json_ && !IsUtf8(text())) return refuse(-1, text());
   for (int i = static_cast<int>(row.cells.size()) - 1; i >= 0; --i) {
     Cell& cell = row.cells[i];
-    if (layout_->takes_binary && layout_->TypeOf(i) == ValueType::kBytes) continue;
+    if ((layout_->takes_binary && layout_->TypeOf(i) == ValueType::kBytes) ||
+        layout_->KindOf(i) == ColumnKind::kCopy)
+      continue;
     if (cell.is_text() ? IsUtf8(cell.text()) : cell.kind() != Cell::Kind::kList || IsUtf8(cell.ToString()))
       continue;
     refuse(i, std::exchange(cell, {}).ToString(','));

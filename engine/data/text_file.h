@@ -30,6 +30,7 @@ enum class ColumnKind : uint8_t {
   kList,      // Of typed values: a bag or a vector.
   kVector,    // Of Spark ML, dense or sparse.
   kWeighted,  // A bag whose ids have weights.
+  kCopy,      // Of another column of Parquet, for a writer alone.
 };
 
 struct TextOptions {

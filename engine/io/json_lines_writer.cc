@@ -21,7 +21,9 @@ class JsonLinesWriter final : public TableWriter {
         text_ += &column == columns_.data() ? '{' : ',';
         AppendJsonString(column.name, text_);
         text_ += ':';
-        AppendJson(Cell::Unpack(rows), column.type, text_);
+        const Cell cell = Cell::Unpack(rows);
+        column.copied != nullptr && !cell.empty() ? void(text_ += cell.bytes())
+                                                  : AppendJson(cell, column.type, text_);
         const std::string_view added = std::string_view(text_).substr(start);
         if (std::ranges::any_of(added, [](char c) { return (c & 0x80) != 0; }) && !IsUtf8(added))
           return BadData("column %s holds bytes that are not UTF-8, which JSON cannot; write Parquet",

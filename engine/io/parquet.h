@@ -36,6 +36,16 @@ struct ParquetColumn {
   bool operator==(const ParquetColumn&) const = default;
 };
 
+// How a file stores a column, for a writer to store copies of it alike.
+class ParquetType {
+ public:
+  virtual ~ParquetType() = default;
+  virtual bool Equals(const ParquetType& other) const = 0;
+};
+
+// Of a cell that is copied exactly, rather than read by the rules above: for a Parquet writer, or as JSON.
+enum class CopyForm : uint8_t { kStored, kJson };
+
 struct ParquetRowGroup {
   uint64_t rows = 0;
   uint64_t bytes = 0;  // In the file.
@@ -51,6 +61,8 @@ struct ParquetSelection {
   size_t max_row_bytes = 1 << 20;
   // For the first few columns. Where one has a function, the values of a dictionary may come as their hashes.
   std::vector<CellHash> hashes;
+  size_t copies = 0;  // So many of the last columns come as copies.
+  CopyForm copy_form = CopyForm::kStored;
 };
 
 // Rows are measured as CSV, so that limits and blocks mean the same in every format.
@@ -106,6 +118,7 @@ class ParquetFile {
 
   virtual ~ParquetFile() = default;
   virtual const std::vector<ParquetColumn>& columns() const = 0;
+  virtual std::shared_ptr<const ParquetType> TypeOf(int column) const = 0;
   virtual const std::vector<ParquetRowGroup>& row_groups() const = 0;
   // From its start to the end of the file.
   virtual uint64_t footer_bytes() const = 0;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/io/file_system.h"
+#include "engine/io/parquet.h"
 #include "engine/io/typed_cell.h"
 
 namespace tessera::engine {
@@ -15,9 +16,12 @@ struct OutputColumn {
   std::string name;
   ValueType type = ValueType::kText;
   bool is_list = false;
+  // If it is set, the cells are copies of a Parquet column of this type, in the writer's CopyForm.
+  std::shared_ptr<const ParquetType> copied;
 };
 
-// An empty cell becomes a null. It does not commit its file, which must outlive it.
+// An empty cell becomes a null, unless it is Cell::OfEmptyText. It does not commit its file, which must
+// outlive it.
 class TableWriter {
  public:
   // What a writer of Parquet holds beside its longest row, with Arrow's code for it.

@@ -99,6 +99,7 @@ void AppendJson(Cell cell, ValueType type, std::string& json) {
     json += ']';
     return;
   }
+  if (cell.is_empty_text()) return AppendJsonString("", json);
   Digits digits;
   const std::string_view text = cell.empty() ? "null" : cell.Text(digits);
   const bool is_literal = (type == ValueType::kBoolean && (text == "true" || text == "false")) ||
@@ -115,7 +116,7 @@ char* Cell::Pack(char* out) const {
                                              : Put(kInt64, bits_, out);
   }
   const std::string_view own = bytes();
-  if (kind() == Kind::kInteger || size_ < kSmallInteger) {
+  if (kind() == Kind::kInteger || (size_ < kSmallInteger && !is_empty_text())) {
     *out++ = static_cast<char>(is_text() ? size_ : kSmallInteger + bits_);
   } else {
     out = Put(is_text() ? kLongText : kValues, static_cast<uint32_t>(own.size()), out);
@@ -132,7 +133,7 @@ Cell Cell::UnpackLong(std::string_view& packed) {
   const size_t size = Take<uint32_t>(packed);
   const Cell cell(tag == kValues ? Kind::kList : Kind::kText, {packed.data(), size});
   packed.remove_prefix(size);
-  return cell;
+  return cell.empty() ? OfEmptyText() : cell;
 }
 
 }  // namespace tessera::engine

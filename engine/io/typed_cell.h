@@ -41,12 +41,15 @@ class Cell {
   // It stands for its shortest digits: 0.1F is 0.1.
   static Cell OfReal(float value);
   static Cell OfList(std::string_view packed) { return {Kind::kList, packed}; }
+  // Missing like any empty cell, but it is copied as "" rather than as a null.
+  static Cell OfEmptyText() { return {Kind::kText, 1, 0}; }
   // Stands for a value of which its reader wants only the hash; see CellHash. It has nothing but bits().
   static Cell OfHash(uint64_t hash) { return {Kind::kHash, hash, 0}; }
 
   Kind kind() const { return static_cast<Kind>(size_ >> kKindShift); }
   bool is_text() const { return kind() == Kind::kText; }
   bool empty() const { return size_ == 0; }
+  bool is_empty_text() const { return empty() && bits_ == 1; }
   // Other kinds give more than any text, so that one comparison finds short text.
   uint64_t text_size() const { return size_; }
 

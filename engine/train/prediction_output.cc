@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "engine/base/text.h"
 #include "engine/data/column_index.h"
-#include "engine/io/table_writer.h"
+#include "engine/data/parquet_input.h"
 
 namespace tessera::engine {
 namespace {
@@ -38,9 +38,9 @@ void ForEachResult(const LabelSpec& label, const Batch& batch, int example, cons
 
 class CsvWriter final : public PredictionWriter {
  public:
-  CsvWriter(const PredictionTarget& target, std::span<const std::string> kept, const FeatureSchema& features)
+  CsvWriter(const PredictionTarget& target, std::span<const OutputColumn> kept, const FeatureSchema& features)
       : file_(target.file), keeps_exact_(target.keeps_exact), features_(features) {
-    for (const std::string& name : kept) Append(Cell(name), pending_);
+    for (const OutputColumn& column : kept) Append(Cell(column.name), pending_);
     for (const OutputColumn& column : ResultColumns(features.label)) Append(Cell(column.name), pending_);
     pending_.back() = '\n';
     changed_cells_ = 0;  // Every rank has a header.
@@ -143,30 +143,58 @@ absl::StatusOr<OutputColumn> KeptColumn(const TextFiles& files, const std::strin
   return column;
 }
 
-}  // namespace
+enum class Format : uint8_t { kCsv, kJsonLines, kParquet };
 
-absl::StatusOr<std::unique_ptr<PredictionWriter>> PredictionWriter::Create(const PredictionTarget& target,
-                                                                           const TextFiles& files,
-                                                                           std::span<const std::string> kept,
-                                                                           const FeatureSchema& features) {
+Format FormatOf(const PredictionTarget& target) {
   std::string name = absl::AsciiStrToLower(target.name);
   if (target.name.ends_with(".gz")) name.resize(name.size() - 3);
-  const bool is_parquet = name.ends_with(".parquet") || name.ends_with(".pq");
-  if (!is_parquet && !name.ends_with(".jsonl") && !name.ends_with(".ndjson") && !name.ends_with(".json"))
-    return std::make_unique<CsvWriter>(target, kept, features);
-  if (is_parquet && name.size() < target.name.size())
+  if (name.ends_with(".parquet") || name.ends_with(".pq")) return Format::kParquet;
+  return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json") ? Format::kJsonLines
+                                                                                          : Format::kCsv;
+}
+
+}  // namespace
+
+absl::StatusOr<KeptColumns> KeptColumns::Bind(FileSystem& file_system, const PredictionTarget& target,
+                                              std::span<const std::string> names, TextFiles& files) {
+  const Format format = FormatOf(target);
+  std::vector<std::optional<ParquetCopy>> copies(names.size());
+  if (format != Format::kCsv) {
+    TESSERA_ASSIGN_OR_RETURN(
+        copies, AddCopies(file_system, names,
+                          format == Format::kParquet ? CopyForm::kStored : CopyForm::kJson, files));
+  }
+  KeptColumns kept;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::optional<ParquetCopy>& copy = copies[i];
+    kept.read.push_back(copy ? copy->column : names[i]);
+    OutputColumn& column = kept.written.emplace_back(OutputColumn{names[i]});
+    if (copy) {
+      column.copied = copy->type;
+    } else if (format != Format::kCsv) {
+      TESSERA_ASSIGN_OR_RETURN(column, KeptColumn(files, names[i]));
+    }
+  }
+  return kept;
+}
+
+absl::StatusOr<std::unique_ptr<PredictionWriter>> PredictionWriter::Create(const PredictionTarget& target,
+                                                                           const KeptColumns& kept,
+                                                                           const FeatureSchema& features) {
+  const Format format = FormatOf(target);
+  if (format == Format::kCsv) return std::make_unique<CsvWriter>(target, kept.written, features);
+  if (format == Format::kParquet && target.name.ends_with(".gz"))
     return BadJob("%s (`PredictionOutput::path`): Parquet is compressed inside; leave out .gz", target.name);
 
   const std::vector<OutputColumn> results = ResultColumns(features.label);
-  std::vector<OutputColumn> columns;
-  for (const std::string& each : kept) {
-    if (std::ranges::count(results, each, &OutputColumn::name) > 0)
+  std::vector<OutputColumn> columns = kept.written;
+  for (const OutputColumn& each : columns) {
+    if (std::ranges::count(results, each.name, &OutputColumn::name) > 0)
       return BadJob("%s would have two columns named %s; leave it out of `PredictionOutput::kept_columns`",
-                    target.name, Quote(each));
-    TESSERA_ASSIGN_OR_RETURN(columns.emplace_back(), KeptColumn(files, each));
+                    target.name, Quote(each.name));
   }
   columns.insert(columns.end(), results.begin(), results.end());
-  if (!is_parquet)
+  if (format == Format::kJsonLines)
     return std::make_unique<TypedWriter>(TableWriter::OfJsonLines(target.file, std::move(columns)),
                                          features.label, 0);
   TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<TableWriter> table, TableWriter::OfParquet(target.file, columns));

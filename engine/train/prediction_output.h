@@ -8,6 +8,7 @@
 #include "engine/batches/batch.h"
 #include "engine/data/text_file.h"
 #include "engine/features/schema.h"
+#include "engine/io/table_writer.h"
 
 namespace tessera::engine {
 
@@ -18,13 +19,21 @@ struct PredictionTarget {
   bool keeps_exact = false;
 };
 
+// The input's columns that go into the output.
+struct KeptColumns {
+  // It adds exact copies of Parquet's columns to `files`, where the target can hold those.
+  static absl::StatusOr<KeptColumns> Bind(FileSystem& file_system, const PredictionTarget& target,
+                                          std::span<const std::string> names, TextFiles& files);
+
+  std::vector<std::string> read;  // In the layouts.
+  std::vector<OutputColumn> written;
+};
+
 class PredictionWriter {
  public:
-  // For rows whose notes have the `kept` columns of `files`. `features` must outlive it. It writes nothing
-  // yet.
+  // For rows whose notes have the columns `kept.read`. `features` must outlive it. It writes nothing yet.
   static absl::StatusOr<std::unique_ptr<PredictionWriter>> Create(const PredictionTarget& target,
-                                                                  const TextFiles& files,
-                                                                  std::span<const std::string> kept,
+                                                                  const KeptColumns& kept,
                                                                   const FeatureSchema& features);
 
   virtual ~PredictionWriter() = default;

@@ -100,23 +100,26 @@ struct Scorer {
     for (const std::string& remark : DescribeTitles(files)) rank.reporter.Note({"titles", remark});
     for (const std::string& remark : DescribeAbsentColumns(files))
       rank.reporter.Warn({"absent_column", remark});
-    TESSERA_ASSIGN_OR_RETURN(kept_columns, ExpandKept(kept_patterns, files));
+    TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> kept_columns, ExpandKept(kept_patterns, files));
     const std::vector<std::string> label_columns = {job.label().column(), job.label().weight_column()};
     TESSERA_RETURN_IF_ERROR(SelectJobColumns(
         file_system, job, labels == EncoderOptions::Labels::kNone ? kept_columns : label_columns, files));
+    KeptColumns kept;
+    if (target != nullptr) {
+      TESSERA_ASSIGN_OR_RETURN(kept, KeptColumns::Bind(file_system, *target, kept_columns, files));
+    }
 
     const absl::StatusOr<IpRangeTables> ranges = LoadIpRanges(file_system, saved);
     TESSERA_RETURN_IF_ERROR(read_failure = rank.peers.FirstFailure(ranges.status()));
     TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job, *ranges, MachineUse::kRun));
     TESSERA_ASSIGN_OR_RETURN(
-        input, session->AddInput(files, {labels, kept_columns}, {}, EvalBatchSize(job.training())));
+        input, session->AddInput(files, {labels, kept.read}, {}, EvalBatchSize(job.training())));
     TESSERA_ASSIGN_OR_RETURN(ModelLoader loader, ModelLoader::Open(rank, saved, session->spec()));
     TESSERA_RETURN_IF_ERROR(read_failure = loader.CountRows());
     const auto saved_rows = [&](size_t table, KeyShare share) { return loader.RowsIn(table, share); };
     Session::Purpose purpose{Use::kScoring, labels != EncoderOptions::Labels::kNone, saved_rows};
     if (target != nullptr) {
-      TESSERA_ASSIGN_OR_RETURN(
-          writer, PredictionWriter::Create(*target, files, kept_columns, session->spec().features));
+      TESSERA_ASSIGN_OR_RETURN(writer, PredictionWriter::Create(*target, kept, session->spec().features));
       purpose.output_bytes = writer->Footprint(text.max_row_bytes);
     }
     TESSERA_RETURN_IF_ERROR(session->Plan(std::move(purpose)).status());
@@ -126,7 +129,6 @@ struct Scorer {
 
   pb::Job job;
   TextFiles files;
-  std::vector<std::string> kept_columns;
   std::unique_ptr<Session> session;
   Session::Input* input = nullptr;
   std::unique_ptr<PredictionWriter> writer;

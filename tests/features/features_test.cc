@@ -93,11 +93,11 @@ TEST(CellTest, BagsOfAnyLengthSplitAsAbseilSplitsThem) {
 }
 
 TEST(CsvOutputTest, QuotesTextAndDefusesFormulas) {
-  const std::vector<std::string> names = {"plain", "a,\"b\"\n", "=1+2", "\t@SUM(A1)", "-1.5"};
+  const KeptColumns kept{.written = {{"plain"}, {"a,\"b\"\n"}, {"=1+2"}, {"\t@SUM(A1)"}, {"-1.5"}}};
   const Scratch scratch;
   const auto file = Value(LocalFileSystem().Create(scratch.Path("out")));
   const FeatureSchema features;
-  Must(Value(PredictionWriter::Create({*file}, {}, names, features))->Finish());
+  Must(Value(PredictionWriter::Create({*file}, kept, features))->Finish());
   Must(file->Commit());
   EXPECT_EQ(scratch.Read("out"), "plain,\"a,\"\"b\"\"\n\",'=1+2,\"'\t@SUM(A1)\",-1.5,prediction\n");
 }

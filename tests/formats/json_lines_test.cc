@@ -101,8 +101,8 @@ TEST_F(JsonLinesTest, WhatIsWrongIsNamed) {
 
 TEST_F(JsonLinesTest, TypedOutputKeepsColumnsExactly) {
   const std::string kept =
-      R"({"id":"=1+\"\u0001é","paid":true,"user.age":1.5,"tags":["a","b"],"likes":{"3":0.5},"n":7,)";
-  const std::string gaps = R"({"id":"007","paid":null,"user.age":2,"tags":[],"likes":null,"n":null,)";
+      R"({"id":"=1+\"\u0001é","paid":true,"user.age":1.5,"tags":["007","",null],"likes":{"3":0.5},"n":7,)";
+  const std::string gaps = R"({"id":"","paid":null,"user.age":2,"tags":[],"likes":null,"n":null,)";
   scratch_.Write("new.jsonl",
                  kept + R"("user.home.city":"x"})" + "\n" + gaps + R"("user.home.city":"x"})" + "\n");
   const std::string keep = " --keep id,paid,user.age,tags,likes,n --out ";

@@ -103,6 +103,59 @@ TEST_F(ParquetInputTest, DenormalNumbersAreNotTakenForZero) {
   EXPECT_THAT(TrainAndPredict("--epochs 1 --train-files rows", "rows --keep x"), HasSubstr("5e-324"));
 }
 
+TEST_F(ParquetInputTest, KeptColumnsAreCopiedExactly) {
+  const std::vector<std::pair<ParquetTestColumn, std::array<std::string, 3>>> cases = {
+      {{"id", "string", R"([" a ", "", null])"}, {R"(" a ")", R"("")", "null"}},
+      {{"big", "uint64", "[18446744073709551615, 0, null]"}, {"18446744073709551615", "0", "null"}},
+      {{"small", "float", "[0.1, -0.0, null]"}, {"0.1", "-0", "null"}},
+      {{"price", "decimal_30_4", R"(["-12345678901234567890.1230", "0.0000", null])"},
+       {"-12345678901234567890.123", "0", "null"}},
+      {{"at", "timestamp_us", "[1500, -1, null]"},
+       {R"("1970-01-01T00:00:00.0015Z")", R"("1969-12-31T23:59:59.999999Z")", "null"}},
+      {{"day", "date32", "[1, null, -1]"}, {R"("1970-01-02")", "null", R"("1969-12-31")"}},
+      {{"tags", "list<string>", R"([[null, "", " b"], [], null])"}, {R"([null,""," b"])", "[]", "null"}},
+      {{"likes", "map<double>", R"([[["k", 0.5], ["", null]], [], null])"},
+       {R"({"k":0.5,"":null})", "{}", "null"}},
+      {{"v", "spark_vector", "[[0, 5, [3], [0.5]], [1, null, null, [1, 2]], null]"},
+       {R"({"type":0,"size":5,"indices":[3],"values":[0.5]})",
+        R"({"type":1,"size":null,"indices":null,"values":[1,2]})", "null"}},
+      {{"user", "struct<list<int8>>", "[[[-1], null], [[], null], null]"}, {"[-1]", "[]", "null"}}};
+  std::vector<ParquetTestColumn> columns = {{"label", "bool", "[true, false, true]"}};
+  std::string keep;
+  std::array<std::string, 3> starts;
+  for (const auto& [column, values] : cases) {
+    columns.push_back(column);
+    const std::string name = column.name == "user" ? "user.a" : column.name;
+    keep += (keep.empty() ? " --keep " : ",") + name;
+    for (size_t row = 0; row < 3; ++row)
+      starts.at(row) += (starts.at(row).empty() ? "{\"" : ",\"") + name + "\":" + values.at(row);
+  }
+  WriteParquet(scratch_.Path("t/p=1/rows"), columns,
+               {.rows_per_group = 1700, .repeats = 1000, .page_bytes = 500});
+  TrainAndPredict(
+      "--epochs 1 --categorical id --ignore big,small,price,at,day,tags,likes,v,user.*,p --train-files t",
+      "t");
+  Ok(predict_ + "t --ranks 2 --out out.parquet" + keep + ",p");
+  for (const std::string files : {"t", "out.parquet"}) {
+    Ok(predict_ + files + " --out out.jsonl" + keep + ",p");
+    const std::vector<std::string> lines = Lines(scratch_.Read("out.jsonl"));
+    ASSERT_EQ(lines.size(), 3000U);
+    for (size_t row = 0; row < lines.size(); ++row)
+      ASSERT_THAT(lines[row], testing::StartsWith(starts.at(row % 3) + R"(,"p":"1","prediction":0.)"))
+          << files;
+  }
+}
+
+TEST_F(ParquetInputTest, AColumnThatFilesStoreDifferentlyIsKeptByItsValues) {
+  WriteParquet(scratch_.Path("t/a"), {{"label", "bool", "[true, false]"}, {"n", "int8", "[-1, 2]"}});
+  WriteParquet(scratch_.Path("t/b"), {{"label", "bool", "[true]"}, {"n", "int64", "[5000000000]"}});
+  TrainAndPredict("--epochs 1 --train-files t", "t");
+  Ok(predict_ + "t --keep n,label --out out.parquet");
+  EXPECT_THAT(Lines(Ok(predict_ + "out.parquet --keep n,label")),
+              testing::ElementsAre("n,label,prediction", testing::StartsWith("-1,true,"),
+                                   testing::StartsWith("2,false,"), testing::StartsWith("5000000000,true,")));
+}
+
 TEST_F(ParquetInputTest, PartitionDirectoriesBecomeColumns) {
   Table table = RandomTable(300, 1);
   table.erase(table.begin());

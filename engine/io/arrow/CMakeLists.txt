@@ -6,6 +6,7 @@ if(TESSERA_HAS_ARROW)
     ../typed_cell.cc
     arrow_store.cc
     bounded_pool.cc
+    column_copier.cc
     column_cursor.cc
     composite_cells.cc
     gcs_store.cc

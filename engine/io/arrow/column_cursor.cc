@@ -94,6 +94,7 @@ class Meaning {
 
   // Cells are valid until this is called.
   void Forget() { texts_.clear(); }
+  Cell Keep(std::string text) { return texts_.emplace_back(std::move(text)); }
   static Cell CellOf(bool value) { return value ? "true" : "false"; }
   static Cell CellOf(float value) { return Cell::OfReal(value); }
   static Cell CellOf(double value) { return Cell::OfReal(value); }
@@ -149,7 +150,6 @@ class Meaning {
   using Type = parquet::LogicalType::Type;
   using Unit = parquet::LogicalType::TimeUnit;
 
-  Cell Keep(std::string text) { return texts_.emplace_back(std::move(text)); }
   void SetUnit(Unit::unit unit) {
     per_second_ = unit == Unit::MILLIS ? 1000 : unit == Unit::MICROS ? 1'000'000 : 1'000'000'000;
   }
@@ -191,8 +191,23 @@ class TypedCursor final : public ColumnCursor {
     } else {
       entries = reader_->ReadBatch(most, definitions_.data(), repetitions_.data(), values.data(), &count);
     }
-    Take<Value>(entries, {values.data(), values.data() + count},
-                [&](const Value& value) { return meaning_.CellOf(value); });
+    const std::span<const Value> read(values.data(), count);
+    if (options_.is_stored) return Take(entries, read, [&](const Value& value) { return StoredCell(value); });
+    Take(entries, read, [&](const Value& value) { return meaning_.CellOf(value); });
+  }
+
+  Cell StoredCell(const Value& value) {
+    if constexpr (std::is_arithmetic_v<Value>) {
+      int64_t bits = 0;
+      std::memcpy(&bits, &value, sizeof(value));
+      return Cell::OfInteger(bits);
+    } else if constexpr (std::is_same_v<Value, parquet::Int96>) {
+      return meaning_.Keep({reinterpret_cast<const char*>(&value), sizeof(value)});
+    } else if constexpr (std::is_same_v<Value, parquet::ByteArray>) {
+      return std::string_view(reinterpret_cast<const char*>(value.ptr), value.len);
+    } else {
+      return std::string_view(reinterpret_cast<const char*>(value.ptr), leaf().type_length());
+    }
   }
 
   int64_t ReadIndices(size_t most, int32_t* indices, int64_t& count) {
@@ -237,6 +252,7 @@ class TypedCursor final : public ColumnCursor {
 ColumnCursor::ColumnCursor(const parquet::ColumnDescriptor& leaf, Options options)
     : definitions_(options.batch),
       repetitions_(options.is_list || leaf.max_repetition_level() > 0 ? options.batch : 0),
+      leaf_(leaf),
       is_list_(!repetitions_.empty()),
       level_of_values_(leaf.max_definition_level()),
       level_of_nulls_(static_cast<int16_t>(level_of_values_ - (leaf.schema_node()->is_optional() ? 1 : 0))),
@@ -355,14 +371,21 @@ void ColumnCursor::AddNext(RowPacker& row, size_t column) {
   row.EndList(column);
 }
 
-void ColumnCursor::TakeList(bool keeps_nulls, absl::FunctionRef<bool(Cell)> use) {
+template <typename Use>
+void ColumnCursor::ForEachEntry(const Use& use) {
   if (AtEnd()) throw parquet::ParquetException("the column ends early");
-  const int16_t least_level = keeps_nulls ? level_of_nulls_ : level_of_values_;
   for (bool goes_on = true; goes_on; goes_on = goes_on && ListGoesOn()) {
-    goes_on = definitions_[entry_] < least_level || use(cells_[entry_]);
+    goes_on = use(definitions_[entry_], cells_[entry_]);
     ++entry_;
   }
 }
+
+void ColumnCursor::TakeList(bool keeps_nulls, absl::FunctionRef<bool(Cell)> use) {
+  const int16_t least_level = keeps_nulls ? level_of_nulls_ : level_of_values_;
+  ForEachEntry([&](int16_t level, Cell value) { return level < least_level || use(value); });
+}
+
+void ColumnCursor::TakeEntries(absl::FunctionRef<bool(int, Cell)> use) { ForEachEntry(use); }
 
 void ColumnCursor::Skip(uint64_t rows) {
   for (; rows > 0 && !AtEnd(); --rows) {
@@ -379,27 +402,10 @@ std::unique_ptr<ColumnCursor> ColumnCursor::Create(parquet::RowGroupReader& grou
   std::shared_ptr<parquet::ColumnReader> reader =
       takes_hashes ? group.ColumnWithExposeEncoding(leaf, parquet::ExposedEncoding::DICTIONARY)
                    : group.Column(leaf);
-  const auto make = [&]<typename Stored>(Stored /*type*/) -> std::unique_ptr<ColumnCursor> {
-    return std::make_unique<TypedCursor<Stored>>(std::move(reader), options);
-  };
-  switch (reader->type()) {
-    case parquet::Type::BOOLEAN:
-      return make(parquet::BooleanType());
-    case parquet::Type::INT32:
-      return make(parquet::Int32Type());
-    case parquet::Type::INT64:
-      return make(parquet::Int64Type());
-    case parquet::Type::INT96:
-      return make(parquet::Int96Type());
-    case parquet::Type::FLOAT:
-      return make(parquet::FloatType());
-    case parquet::Type::DOUBLE:
-      return make(parquet::DoubleType());
-    case parquet::Type::BYTE_ARRAY:
-      return make(parquet::ByteArrayType());
-    default:
-      return make(parquet::FLBAType());
-  }
+  return WithStoredType(reader->type(),
+                        [&]<typename Stored>(Stored /*type*/) -> std::unique_ptr<ColumnCursor> {
+                          return std::make_unique<TypedCursor<Stored>>(std::move(reader), options);
+                        });
 }
 
 }  // namespace tessera::engine

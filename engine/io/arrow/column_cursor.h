@@ -12,6 +12,29 @@
 
 namespace tessera::engine {
 
+// Calls `use` with Parquet's tag for a physical type.
+template <typename Use>
+auto WithStoredType(parquet::Type::type type, const Use& use) {
+  switch (type) {
+    case parquet::Type::BOOLEAN:
+      return use(parquet::BooleanType());
+    case parquet::Type::INT32:
+      return use(parquet::Int32Type());
+    case parquet::Type::INT64:
+      return use(parquet::Int64Type());
+    case parquet::Type::INT96:
+      return use(parquet::Int96Type());
+    case parquet::Type::FLOAT:
+      return use(parquet::FloatType());
+    case parquet::Type::DOUBLE:
+      return use(parquet::DoubleType());
+    case parquet::Type::BYTE_ARRAY:
+      return use(parquet::ByteArrayType());
+    default:
+      return use(parquet::FLBAType());
+  }
+}
+
 // Goes through one column of one row group, which it decodes in batches. Throws what Arrow does.
 //
 // An entry is a value, a null or an empty list. A row has one, or in a list several.
@@ -24,14 +47,16 @@ class ColumnCursor {
   struct Options {
     size_t batch;
     arrow::MemoryPool* pool;
-    CellHash hash;  // As in ParquetSelection, or null.
-    bool is_list;   // Even where the leaf does not repeat.
+    CellHash hash;   // As in ParquetSelection, or null.
+    bool is_list;    // Even where the leaf does not repeat.
+    bool is_stored;  // Whether a cell is an integer with a number's bits, or bytes, and not what they mean.
   };
 
   // The leaf must be readable.
   static std::unique_ptr<ColumnCursor> Create(parquet::RowGroupReader& group, int leaf, Options options);
 
   virtual ~ColumnCursor() = default;
+  const parquet::ColumnDescriptor& leaf() const { return leaf_; }
   bool is_list() const { return is_list_; }
   // Of the batch. If there are none, AtEnd decodes the next.
   size_t entries_left() const { return entries_ - entry_; }
@@ -48,6 +73,8 @@ class ColumnCursor {
   void AddNext(RowPacker& row, size_t column);
   // Gives `use` the values of the next row's list, until it returns false. A null is an empty cell.
   void TakeList(bool keeps_nulls, absl::FunctionRef<bool(Cell)> use);
+  // The same for all of the row's entries, with their definition levels.
+  void TakeEntries(absl::FunctionRef<bool(int level, Cell)> use);
 
  protected:
   ColumnCursor(const parquet::ColumnDescriptor& leaf, Options options);
@@ -68,8 +95,11 @@ class ColumnCursor {
   void LeaveGapsInWords(size_t values);
   template <typename Move>
   void LeaveGaps(size_t values, const Move& move) const;
+  template <typename Use>
+  void ForEachEntry(const Use& use);
   bool ListGoesOn() { return !AtEnd() && repetitions_[entry_] != 0; }
 
+  const parquet::ColumnDescriptor& leaf_;
   const bool is_list_;
   const int16_t level_of_values_;
   const int16_t level_of_nulls_;  // In a list.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "engine/io/arrow/column_copier.h"
 #include "engine/io/arrow/plugin.h"
 #include "engine/io/arrow/row_group_reader.h"
 
@@ -67,6 +68,9 @@ class ArrowParquetFile final : public ParquetFile {
   explicit ArrowParquetFile(std::shared_ptr<const ParquetFooter> footer) : footer_(std::move(footer)) {}
 
   const std::vector<ParquetColumn>& columns() const override { return footer_->schema.columns; }
+  std::shared_ptr<const ParquetType> TypeOf(int column) const override {
+    return std::make_shared<StoredType>(*footer_->schema.nodes[column]);
+  }
   const std::vector<ParquetRowGroup>& row_groups() const override { return footer_->groups; }
   uint64_t footer_bytes() const override {
     constexpr uint64_t kLengthAndMagicBytes = 8;

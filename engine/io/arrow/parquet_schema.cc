@@ -58,10 +58,11 @@ bool AddComposite(const parquet::SchemaDescriptor& descriptor, const GroupNode& 
     schema.leaves.push_back({first_leaf, first_leaf + 1});
   } else if (IsSparkVector(group) && leaves == 4) {
     schema.columns.push_back({name, "", ParquetColumn::Shape::kSparkVector});
-    schema.leaves.push_back({first_leaf + 1, first_leaf + 2, first_leaf + 3});
+    schema.leaves.push_back({first_leaf, first_leaf + 1, first_leaf + 2, first_leaf + 3});
   } else {
     return false;
   }
+  schema.nodes.push_back(&group);
   return true;
 }
 
@@ -91,6 +92,7 @@ void AddColumns(const parquet::SchemaDescriptor& descriptor, const Node& node, c
   if (unsupported == nullptr && leaves > 1) unsupported = "a list of structs";
   if (unsupported == nullptr && leaf.max_repetition_level() > 1) unsupported = "a list of lists";
   schema.leaves.push_back({first_leaf});
+  schema.nodes.push_back(&node);
   std::string unreadable = unsupported != nullptr ? unsupported : "";
   if (unreadable.empty() && !IsReadable(*leaf.logical_type()))
     unreadable = (is_list ? "a list of " : "") + leaf.logical_type()->ToString();

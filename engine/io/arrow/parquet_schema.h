@@ -10,7 +10,9 @@ namespace tessera::engine {
 
 struct ParquetSchema {
   std::vector<ParquetColumn> columns;
-  std::vector<std::vector<int>> leaves;  // For each of them, Parquet's numbers for the columns that are read.
+  // For each of them, Parquet's numbers for its columns, and its part of the descriptor.
+  std::vector<std::vector<int>> leaves;
+  std::vector<const parquet::schema::Node*> nodes;
 };
 
 ParquetSchema FlattenSchema(const parquet::SchemaDescriptor& descriptor);

@@ -9,6 +9,7 @@
 #include "engine/base/text.h"
 #include "engine/base/utf8.h"
 #include "engine/io/arrow/bounded_pool.h"
+#include "engine/io/arrow/column_copier.h"
 #include "engine/io/arrow/plugin.h"
 
 namespace tessera::engine {
@@ -41,6 +42,7 @@ class ParquetSink final : public arrow::io::OutputStream {
 };
 
 parquet::schema::NodePtr NodeOf(const OutputColumn& column) {
+  if (column.copied != nullptr) return static_cast<const StoredType&>(*column.copied).NodeNamed(column.name);
   const auto leaf = [&](parquet::Type::type type, const std::shared_ptr<const LogicalType>& logical) {
     return parquet::schema::PrimitiveNode::Make(column.is_list ? "element" : column.name,
                                                 Repetition::OPTIONAL, logical, type);
@@ -74,6 +76,71 @@ bool Convert(Cell cell, double& value) {
 bool Convert(Cell cell, parquet::ByteArray& value) {
   value = parquet::ByteArray(cell.bytes());
   return true;
+}
+
+// Writes a leaf's entries in batches.
+template <typename Stored>
+class EntryWriter {
+ public:
+  explicit EntryWriter(parquet::ColumnWriter& writer)
+      : writer_(static_cast<parquet::TypedColumnWriter<Stored>&>(writer)) {}
+
+  // Returns the place for its value, if its level says that it has one.
+  typename Stored::c_type* Add(int16_t definition, bool repeats) {
+    if (entries_ == kBatch) Flush();
+    definitions_[entries_] = definition;
+    repetitions_[entries_++] = repeats ? 1 : 0;
+    return definition == writer_.descr()->max_definition_level() ? &values_[count_++] : nullptr;
+  }
+  void Flush() {
+    if (entries_ > 0) writer_.WriteBatch(entries_, definitions_.data(), repetitions_.data(), values_.data());
+    entries_ = count_ = 0;
+  }
+
+ private:
+  static constexpr int kBatch = 1024;
+
+  parquet::TypedColumnWriter<Stored>& writer_;
+  std::array<typename Stored::c_type, kBatch> values_{};
+  std::array<int16_t, kBatch> definitions_{};
+  std::array<int16_t, kBatch> repetitions_{};
+  int entries_ = 0;
+  int count_ = 0;
+};
+
+template <typename Value>
+void Restore(Cell cell, const parquet::ColumnDescriptor& leaf, Value& value) {
+  const std::string_view bytes = cell.bytes();
+  if constexpr (std::is_arithmetic_v<Value>) {
+    const uint64_t bits = cell.bits();
+    std::memcpy(&value, &bits, sizeof(value));
+  } else if constexpr (std::is_same_v<Value, parquet::ByteArray>) {
+    value = parquet::ByteArray(bytes);
+  } else if constexpr (std::is_same_v<Value, parquet::Int96>) {
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
+  } else {
+    if (std::ssize(bytes) != leaf.type_length()) throw parquet::ParquetException("an input has changed");
+    value = parquet::FixedLenByteArray(reinterpret_cast<const uint8_t*>(bytes.data()));
+  }
+}
+
+// Of cells as AddCopy makes them. A bad row's may be empty.
+void WriteCopiedLeaf(std::string_view cells, int leaf, parquet::ColumnWriter& writer) {
+  WithStoredType(writer.type(), [&]<typename Stored>(Stored /*type*/) {
+    EntryWriter<Stored> entries(writer);
+    while (!cells.empty()) {
+      std::string_view leaves = Cell::Unpack(cells).bytes();
+      std::string_view rest;
+      for (int i = 0; i <= leaf && !leaves.empty(); ++i) rest = Cell::Unpack(leaves).bytes();
+      if (rest.empty()) entries.Add(0, false);
+      for (bool repeats = false; !rest.empty(); repeats = true) {
+        auto* const value = entries.Add(static_cast<int16_t>(Cell::Unpack(rest).integer()), repeats);
+        const Cell cell = Cell::Unpack(rest);
+        if (value != nullptr) Restore(cell, *writer.descr(), *value);
+      }
+    }
+    entries.Flush();
+  });
 }
 
 class ParquetWriter final : public TableWriter {
@@ -114,36 +181,27 @@ class ParquetWriter final : public TableWriter {
   template <typename Stored>
   static absl::Status WriteColumn(const OutputColumn& column, std::string_view cells,
                                   parquet::ColumnWriter& writer) {
-    constexpr int kBatch = 1024;
-    std::array<typename Stored::c_type, kBatch> values;
-    std::array<int16_t, kBatch> definitions;
-    std::array<int16_t, kBatch> repetitions;
-    int entries = 0;
-    int count = 0;
-    const auto flush = [&] {
-      static_cast<parquet::TypedColumnWriter<Stored>&>(writer).WriteBatch(
-          std::exchange(entries, 0), definitions.data(), repetitions.data(), values.data());
-      count = 0;
+    EntryWriter<Stored> entries(writer);
+    const auto is_null = [&](Cell cell) {
+      return cell.empty() && !(cell.is_empty_text() && HoldsText(column));
     };
-    const auto add = [&](Cell cell, int16_t definition, int16_t repetition) {
-      if (entries == kBatch) flush();
-      definitions[entries] = definition;
-      repetitions[entries++] = repetition;
+    const auto add = [&](Cell cell, int16_t level_of_values, bool repeats) {
+      auto* const value =
+          entries.Add(static_cast<int16_t>(level_of_values - (is_null(cell) ? 1 : 0)), repeats);
       const bool is_sound = column.type == ValueType::kBytes || !HoldsText(column) || IsUtf8(cell.bytes());
-      return cell.empty() || (cell.kind() != Cell::Kind::kList && is_sound && Convert(cell, values[count++]));
+      return value == nullptr || (cell.kind() != Cell::Kind::kList && is_sound && Convert(cell, *value));
     };
     while (!cells.empty()) {
       const Cell cell = Cell::Unpack(cells);
       bool fits = cell.empty() || column.is_list == (cell.kind() == Cell::Kind::kList);
-      if (cell.empty() || !column.is_list) {
-        fits &= add(cell, cell.empty() ? 0 : 1, 0);
-      } else if (fits && cell.bytes().empty()) {
-        add({}, 1, 0);
+      if (!column.is_list) {
+        fits &= add(cell, 1, false);
+      } else if (cell.bytes().empty()) {
+        entries.Add(cell.empty() ? 0 : 1, false);
       }
       for (std::string_view rest = fits && column.is_list ? cell.bytes() : ""; !rest.empty();) {
-        const bool is_first = rest.size() == cell.bytes().size();
-        const Cell value = Cell::Unpack(rest);
-        fits &= add(value, value.empty() ? 2 : 3, is_first ? 0 : 1);
+        const bool repeats = rest.size() < cell.bytes().size();
+        fits &= add(Cell::Unpack(rest), 3, repeats);
       }
       if (!fits) {
         return BadData(
@@ -152,7 +210,7 @@ class ParquetWriter final : public TableWriter {
             Quote(column.name), Quote(cell.ToString(',')));
       }
     }
-    if (entries > 0) flush();
+    entries.Flush();
     return absl::OkStatus();
   }
 
@@ -172,13 +230,23 @@ class ParquetWriter final : public TableWriter {
   absl::Status WriteGroup(bool is_last) try {
     if (writer_ == nullptr) Open();
     parquet::RowGroupWriter* const group = std::exchange(bytes_, 0) > 0 ? writer_->AppendRowGroup() : nullptr;
-    for (size_t i = 0; group != nullptr && i < columns_.size(); ++i) {
+    const parquet::SchemaDescriptor& schema = *writer_->schema();
+    for (int i = 0, leaf = 0; group != nullptr && i < std::ssize(columns_); ++i) {
+      const std::string cells = std::exchange(cells_[i], {});
+      if (columns_[i].copied != nullptr) {
+        for (const int first = leaf;
+             leaf < schema.num_columns() && schema.GetColumnRoot(leaf) == schema.group_node()->field(i).get();
+             ++leaf)
+          WriteCopiedLeaf(cells, leaf - first, *group->NextColumn());
+        continue;
+      }
+      ++leaf;
       const ValueType type = columns_[i].type;
       const auto write = type == ValueType::kInteger   ? WriteColumn<parquet::Int64Type>
                          : type == ValueType::kReal    ? WriteColumn<parquet::DoubleType>
                          : type == ValueType::kBoolean ? WriteColumn<parquet::BooleanType>
                                                        : WriteColumn<parquet::ByteArrayType>;
-      TESSERA_RETURN_IF_ERROR(write(columns_[i], std::exchange(cells_[i], {}), *group->NextColumn()));
+      TESSERA_RETURN_IF_ERROR(write(columns_[i], cells, *group->NextColumn()));
     }
     if (is_last) writer_->Close();
     return absl::OkStatus();

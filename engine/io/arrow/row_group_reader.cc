@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "engine/base/text.h"
+#include "engine/io/arrow/column_copier.h"
 #include "engine/io/arrow/composite_cells.h"
 
 namespace tessera::engine {
@@ -60,26 +61,32 @@ void RowGroupReader::Open(size_t column) {
   const std::vector<int>& leaves = footer_.schema.leaves[selection_.columns[column]];
   const ColumnCursor::Options options{
       BatchOf(columns_.size()), &pool_,
-      column < selection_.hashes.size() && leaves.size() == 1 ? selection_.hashes[column] : nullptr,
-      leaves.size() > 1};
+      column < selection_.hashes.size() && leaves.size() == 1 && !IsCopy(column) ? selection_.hashes[column]
+                                                                                 : nullptr,
+      leaves.size() > 1 || IsCopy(column), IsCopy(column) && selection_.copy_form == CopyForm::kStored};
   for (const int leaf : leaves) {
-    std::unique_ptr<ColumnCursor>& cursor = own.cursor == nullptr ? own.cursor : own.more.emplace_back();
-    cursor = ColumnCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf, options);
-    cursor->Skip(row_);
+    own.cursors.push_back(ColumnCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf, options));
+    own.cursors.back()->Skip(row_);
   }
 }
 
 void RowGroupReader::AddNext(RowPacker& row, size_t column) {
-  const Column& own = columns_[column];
-  if (own.more.empty()) return own.cursor->AddNext(row, column);
-  if (own.more.size() == 1) return AddMap(*own.cursor, *own.more[0], row, column);
-  AddSparkVector(*own.cursor, *own.more[0], *own.more[1], row, column);
+  const auto& cursors = columns_[column].cursors;
+  if (IsCopy(column)) {
+    const int number = selection_.columns[column];
+    return AddCopy(selection_.copy_form, *footer_.schema.nodes[number], footer_.schema.columns[number].shape,
+                   cursors, row, column);
+  }
+  if (cursors.size() == 1) return cursors[0]->AddNext(row, column);
+  if (cursors.size() == 2) return AddMap(*cursors[0], *cursors[1], row, column);
+  cursors[0]->Skip(1);  // Whether it is sparse, which its size tells too.
+  AddSparkVector(*cursors[1], *cursors[2], *cursors[3], row, column);
 }
 
 // Gives the column entries; or behind the last row, sees that it has none and closes it.
 absl::Status RowGroupReader::Decode(size_t column) try {
-  if (columns_[column].cursor == nullptr) Open(column);
-  if (columns_[column].cursor->AtEnd() != at_end())
+  if (columns_[column].cursors.empty()) Open(column);
+  if (columns_[column].cursor().AtEnd() != at_end())
     return footer_.Damaged(Place(column),
                            at_end() ? "the column has too many rows" : "the column ends early");
   if (at_end()) columns_[column] = {};
@@ -90,13 +97,13 @@ absl::Status RowGroupReader::Decode(size_t column) try {
 
 // Threads take the columns in order. Of several failures it gives the first column's, whatever the threads.
 absl::Status RowGroupReader::DecodeAll(ParallelFor parallel_for) {
-  const bool opens = !columns_.empty() && columns_[0].cursor == nullptr;
+  const bool opens = !columns_.empty() && columns_[0].cursors.empty();
   const std::vector<ByteRange> reads =
       opens ? footer_.FirstReads(selection_.columns, group_) : std::vector<ByteRange>();
   ReadAhead ahead;
   chosen_.clear();
   for (size_t column = 0; column < columns_.size(); ++column) {
-    if (opens || at_end() || columns_[column].cursor->entries_left() == 0) chosen_.push_back(column);
+    if (opens || at_end() || columns_[column].cursor().entries_left() == 0) chosen_.push_back(column);
   }
   std::mutex mutex;
   size_t next = 0;
@@ -122,7 +129,7 @@ absl::Status RowGroupReader::PackTile(std::span<char> buffer, size_t text_bytes,
   uint64_t rows = std::min<uint64_t>(BatchOf(columns_.size()), footer_.groups[group_].rows - row_);
   chosen_.clear();
   for (size_t column = 0; column < columns_.size(); ++column) {
-    const ColumnCursor& cursor = *columns_[column].cursor;
+    const ColumnCursor& cursor = columns_[column].cursor();
     if (!cursor.is_list()) rows = std::min<uint64_t>(rows, cursor.entries_left());
     if (!cursor.has_words()) chosen_.push_back(column);
   }
@@ -130,7 +137,7 @@ absl::Status RowGroupReader::PackTile(std::span<char> buffer, size_t text_bytes,
   constexpr uint64_t kMostRows = 256;  // Those beyond the block's end are measured in vain.
   text_bytes_.assign(std::min(rows, kMostRows), 0);
   for (const Column& column : columns_) {
-    if (column.cursor->has_words()) column.cursor->MeasureWords(text_bytes_);
+    if (column.cursor().has_words()) column.cursor().MeasureWords(text_bytes_);
   }
   CellTile tile;
   for (size_t least = size.text_bytes; tile.capacity < text_bytes_.size() && least < text_bytes;)
@@ -163,7 +170,8 @@ absl::Status RowGroupReader::PackTile(std::span<char> buffer, size_t text_bytes,
     size += row.size();
   }
   for (size_t column = 0; column < columns_.size(); ++column) {
-    if (columns_[column].cursor->has_words()) columns_[column].cursor->PutWords(buffer.data(), tile, column);
+    if (columns_[column].cursor().has_words())
+      columns_[column].cursor().PutWords(buffer.data(), tile, column);
   }
   std::memcpy(buffer.data(), &tile, sizeof(tile));
   size.bytes += tile.bytes;

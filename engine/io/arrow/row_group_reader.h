@@ -33,10 +33,12 @@ class RowGroupReader {
   struct Column {
     std::shared_ptr<ParquetSource> source;
     std::unique_ptr<parquet::ParquetFileReader> file;
-    std::unique_ptr<ColumnCursor> cursor;
-    std::vector<std::unique_ptr<ColumnCursor>> more;  // Of a cell with several leaves.
+    std::vector<std::unique_ptr<ColumnCursor>> cursors;  // One for each leaf, once it is open.
+
+    ColumnCursor& cursor() const { return *cursors[0]; }
   };
 
+  bool IsCopy(size_t column) const { return column + selection_.copies >= columns_.size(); }
   void Open(size_t column);
   void AddNext(RowPacker& row, size_t column);
   absl::Status Decode(size_t column);

@@ -30,7 +30,15 @@ void RowPacker::Add(size_t column, Cell cell) {
   Measure(cell);
   if (!cell.is_text()) return EndCell(column, CellTile::TagOfNumber(cell), cell.bits(), false);
   if (column == 0) first_cell_bytes_ = cell.text_size();
-  const std::string_view text = needs_quotes_ ? cell.text() : TrimPadding(cell.text());
+  PutText(column, needs_quotes_ ? cell.text() : TrimPadding(cell.text()));
+}
+
+void RowPacker::AddBytes(size_t column, std::string_view bytes) {
+  size_.text_bytes += bytes.size();
+  PutText(column, bytes);
+}
+
+void RowPacker::PutText(size_t column, std::string_view text) {
   const size_t start = std::exchange(end_, end_ + text.size());
   if (fits()) text.copy(buffer_.data() + start, text.size());
   EndCell(column, CellTile::kText, CellTile::WordOfBytes(start, text.size()), text.empty());

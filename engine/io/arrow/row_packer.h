@@ -24,6 +24,8 @@ class RowPacker {
         is_blank_(words.text_bytes == 0) {}
 
   void Add(size_t column, Cell cell);
+  // As a text that is taken as it is, and need not be UTF-8.
+  void AddBytes(size_t column, std::string_view bytes);
   // A list is a cell, once it has ended.
   void AddToList(Cell value, bool keeps_gaps);
   void EndList(size_t column);
@@ -44,6 +46,7 @@ class RowPacker {
 
  private:
   void Measure(Cell value);
+  void PutText(size_t column, std::string_view text);
   void EndCell(size_t column, CellTile::Tag tag, uint64_t word, bool is_empty);
 
   std::span<char> buffer_;
