@@ -12,6 +12,7 @@ target_sources(tessera_features PRIVATE ${types}
   list_text.cc
   number_clues.cc
   number_marks.cc
+  short_hashes.cc
   short_numbers.cc
   spelling.cc
   statistics.cc

@@ -73,7 +73,7 @@ HWY_INLINE void ParseSome(D d, const uint64_t* words, const uint64_t* lengths, d
 }
 
 void ParseAll(const uint64_t* bytes, const uint64_t* lengths, int count, double* values) {
-  constexpr hn::CappedTag<uint64_t, kShortNumbersAtOnce> d;
+  constexpr hn::CappedTag<uint64_t, kShortTextsAtOnce> d;
   for (int i = 0; i < count; i += hn::MaxLanes(d)) ParseSome(d, bytes + i, lengths + i, values + i);
 }
 

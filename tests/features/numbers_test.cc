@@ -7,7 +7,7 @@
 #include <random>
 #include <regex>
 
-#include "engine/features/short_numbers.h"
+#include "engine/features/short_hashes.h"
 #include "hwy/targets.h"
 #include "tests/features/encoding.h"
 
@@ -27,7 +27,7 @@ TEST(ShortNumbersTest, GiveTheBitsOfStrtodOrNothing) {
   std::vector<uint64_t> expected;
   for (int i = 0; i < kCount; ++i) {
     const std::string cell = text.substr(i, random() % 11);
-    LoadShortNumber(std::string_view(&text[i], cell.size()), text, bytes[i], lengths[i]);
+    LoadShortText(std::string_view(&text[i], cell.size()), text, bytes[i], lengths[i]);
     const bool is_read = cell.empty() || (cell.size() <= 8 && std::regex_match(cell, form));
     // Adding 0 drops the sign of a zero.
     expected.push_back(is_read ? std::bit_cast<uint64_t>(std::strtod(cell.c_str(), nullptr) + 0.0) : 1);
@@ -40,6 +40,32 @@ TEST(ShortNumbersTest, GiveTheBitsOfStrtodOrNothing) {
       EXPECT_EQ(std::isnan(values[i]) ? 1 : std::bit_cast<uint64_t>(values[i]), expected[i])
           << hwy::TargetName(target) << ": " << text.substr(i, lengths[i]);
     }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(ShortHashesTest, AreThoseOfTheLibraryOrNothing) {
+  constexpr int kCount = 4000;
+  std::mt19937 random(1);
+  std::string text;
+  while (text.size() < kCount + 20)
+    text += random() % 4 == 0 ? ".0"[random() % 2] : static_cast<char>(random());
+  std::vector<uint64_t> bytes(kCount);
+  std::vector<uint64_t> lengths(kCount);
+  std::vector<uint64_t> expected;
+  for (int i = 0; i < kCount; ++i) {
+    const std::string_view cell(&text[i], random() % 11);
+    LoadShortText(cell, text, bytes[i], lengths[i]);
+    expected.push_back(cell.size() > 8 || cell.ends_with(".0") ? 0 : XXH3_64bits(cell.data(), cell.size()));
+  }
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    std::vector<uint64_t> hashes(kCount);
+    for (int i = 0; i < kCount; i += kShortTextsAtOnce) {
+      EXPECT_EQ(HashShortTexts(&bytes[i], &lengths[i], kShortTextsAtOnce, &hashes[i]),
+                std::count(&expected[i], &expected[i] + kShortTextsAtOnce, 0) > 0);
+    }
+    EXPECT_EQ(hashes, expected) << hwy::TargetName(target);
   }
   hwy::SetSupportedTargetsForTest(0);
 }

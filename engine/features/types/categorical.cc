@@ -5,6 +5,7 @@
 #include "engine/features/categories.h"
 #include "engine/features/id_writer.h"
 #include "engine/features/integer_codes.h"
+#include "engine/features/short_hashes.h"
 
 namespace tessera::engine {
 namespace {
@@ -118,21 +119,49 @@ struct PlainGroup {
   };
 
   [[gnu::flatten]] int operator()(Cells cells, CellSource source, RowWriter row) const {
-    if (source.is_plain || !folds) return Encode(row.keys(), [&](int cell) { return cells[cell]; });
-    return Encode(row.keys(),
+    if (source.is_plain || !folds)
+      return Encode(row.keys(), source.text, [&](int cell) { return cells[cell]; });
+    return Encode(row.keys(), {},
                   [&](int cell) { return MayFold(cells[cell]) ? FoldSpelling(cells[cell]) : cells[cell]; });
   }
 
+  // Calls use(column, hash). Unless `text` is empty, the cells lie in it.
+  template <typename CellAt, typename Use>
+  static void Hash(std::span<const Column> columns, std::string_view text, const CellAt& cell_at,
+                   const Use& use) {
+    constexpr size_t kGroup = 8 * kShortTextsAtOnce;
+    std::array<uint64_t, kGroup + kShortTextsAtOnce> bytes;
+    std::array<uint64_t, kGroup + kShortTextsAtOnce> lengths;
+    std::array<uint64_t, kGroup> hashes;
+    while (!text.empty() && columns.size() >= kShortTextsAtOnce / 2) {
+      const size_t count = std::min(kGroup, columns.size());
+      for (size_t i = 0; i < count; ++i) LoadShortText(cell_at(columns[i].cell), text, bytes[i], lengths[i]);
+      std::fill_n(&bytes[count], kShortTextsAtOnce, 0);
+      std::fill_n(&lengths[count], kShortTextsAtOnce, 0);
+      if (HashShortTexts(bytes.data(), lengths.data(),
+                         RoundUp<int>(static_cast<int>(count), kShortTextsAtOnce), hashes.data())) {
+        for (size_t i = 0; i < count; ++i) {
+          if (hashes[i] == 0) hashes[i] = HashInline(cell_at(columns[i].cell));
+        }
+      }
+      for (size_t i = 0; i < count; ++i) use(columns[i], hashes[i]);
+      columns = columns.subspan(count);
+    }
+    for (const Column& column : columns) use(column, HashInline(cell_at(column.cell)));
+  }
+
   template <typename CellAt>
-  int Encode(uint64_t* keys, const CellAt& cell_at) const {
-    for (const Column column : hashed_columns)
-      keys[column.table] = BucketOf(HashInline(cell_at(column.cell)), column.buckets);
+  int Encode(uint64_t* keys, std::string_view text, const CellAt& cell_at) const {
+    Hash(hashed_columns, text, cell_at, [keys](const Column& column, uint64_t hash) {
+      keys[column.table] = BucketOf(hash, column.buckets);
+    });
     // Vocabularies are mostly out of cache, so all are asked for before any is read.
-    for (const Column column : known_columns)
-      column.vocabulary->Prefetch(keys[column.table] = HashInline(cell_at(column.cell)));
-    for (const Column column : known_columns)
+    Hash(known_columns, text, cell_at, [keys](const Column& column, uint64_t hash) {
+      column.vocabulary->Prefetch(keys[column.table] = hash);
+    });
+    for (const Column& column : known_columns)
       keys[column.table] = PlainIdOf(keys[column.table], column.vocabulary, column.buckets);
-    for (const Column column : exact_columns) keys[column.table] = ExactKeyInline(cell_at(column.cell));
+    for (const Column& column : exact_columns) keys[column.table] = ExactKeyInline(cell_at(column.cell));
     return INT_MAX;
   }
 

@@ -245,7 +245,7 @@ struct NumberGroup {
       for (int i = 0; i < std::ssize(logs); ++i) logs[i] = SignedLog(i);
       return logs;
     }();
-    constexpr int kGroup = 8 * kShortNumbersAtOnce;
+    constexpr int kGroup = 8 * kShortTextsAtOnce;
     std::array<uint64_t, kGroup> bytes;
     std::array<uint64_t, kGroup> lengths;
     std::array<double, kGroup> values;
@@ -255,10 +255,10 @@ struct NumberGroup {
       if (text.empty()) {
         for (int i = 0; i < count; ++i) LoadTyped(cells[left[i].cell], values[i], lengths[i]);
       } else {
-        const int padded = RoundUp(count, kShortNumbersAtOnce);
-        std::fill_n(&bytes[padded - kShortNumbersAtOnce], kShortNumbersAtOnce, 0);
-        std::fill_n(&lengths[padded - kShortNumbersAtOnce], kShortNumbersAtOnce, 0);
-        for (int i = 0; i < count; ++i) LoadShortNumber(cells[left[i].cell], text, bytes[i], lengths[i]);
+        const int padded = RoundUp(count, kShortTextsAtOnce);
+        std::fill_n(&bytes[padded - kShortTextsAtOnce], kShortTextsAtOnce, 0);
+        std::fill_n(&lengths[padded - kShortTextsAtOnce], kShortTextsAtOnce, 0);
+        for (int i = 0; i < count; ++i) LoadShortText(cells[left[i].cell], text, bytes[i], lengths[i]);
         ParseShortNumbers(bytes.data(), lengths.data(), padded, values.data());
       }
       for (int i = 0; i < count; ++i) {
