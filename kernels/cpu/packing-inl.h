@@ -74,6 +74,19 @@ void PackPanel(const Product& p, const Matrix<const float> source, float* HWY_RE
   for (ptrdiff_t k = 0; k < source.rows; ++k) CopyFloats<Width>(source.Row(k), panel + k * Pitch);
 }
 
+// A panel of whole vectors. One that would end beyond `c` has its last vector overlap the one before it.
+template <int Vectors, int Lanes>
+void PackVectors(const Product& p, int first, int depth, int column, float* panel) {
+  constexpr int kWidth = Vectors * Lanes;
+  if (column + kWidth <= p.c.columns) {
+    PackPanel<kWidth>(p, PanelSource(p, first, depth, column, kWidth), panel);
+  } else if constexpr (Lanes > kColumnMultiple) {
+    PackPanel<kWidth - Lanes, kWidth>(p, PanelSource(p, first, depth, column, kWidth - Lanes), panel);
+    PackPanel<Lanes, kWidth>(p, PanelSource(p, first, depth, p.c.columns - Lanes, Lanes),
+                             panel + kWidth - Lanes);
+  }
+}
+
 // `gate` is null if each value is its own.
 template <class D>
 HWY_INLINE hn::Vec<D> Gated(D d, hn::Vec<D> values, const float* gate, float slope) {

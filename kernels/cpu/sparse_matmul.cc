@@ -66,14 +66,7 @@ void MultiplyPanel(const Product& product, const DepthBlock& block, int column, 
   const DepthBlock s = block;
   const ptrdiff_t last = kLanes > kColumnMultiple ? width - kLanes : kWidth - kLanes;
   const auto offset_of = [&](ptrdiff_t vector) { return vector == Vectors - 1 ? last : vector * kLanes; };
-  if (width == kWidth) {
-    PackPanel<kWidth>(p, PanelSource(p, s.first, s.a.columns, column, kWidth), panel);
-  } else if constexpr (kLanes > kColumnMultiple) {
-    PackPanel<kWidth - kLanes, kWidth>(p, PanelSource(p, s.first, s.a.columns, column, kWidth - kLanes),
-                                       panel);
-    PackPanel<kLanes, kWidth>(p, PanelSource(p, s.first, s.a.columns, column + width - kLanes, kLanes),
-                              panel + kWidth - kLanes);
-  }
+  PackVectors<Vectors, kLanes>(p, s.first, s.a.columns, column, panel);
   const bool is_gated = s.is_last && p.slope != kNoActivation;
   for (int row = 0, fetched = 0, due = 0; row < p.c.rows; ++row) {
     // Evenly, since a burst of fetches would stall.

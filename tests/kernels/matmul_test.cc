@@ -66,7 +66,7 @@ TEST_P(MatmulTest, SkippingZerosChangesNoValue) {
     const bool b_transposed = trial % 3 == 2;
     const int rows = a_transposed ? kColumnMultiple * up_to(14) : up_to(20);
     const int columns = kColumnMultiple * up_to(trial % 2 == 0 ? 4 : a_transposed ? 26 : 45);
-    const int depth = a_transposed ? up_to(300) : kColumnMultiple * up_to(40);
+    const int depth = a_transposed ? up_to(700) : kColumnMultiple * up_to(90);
     RandomMatrix a(random, a_transposed ? depth : rows, a_transposed ? rows : depth, trial % 4 / 3.0);
     RandomMatrix b(random, b_transposed ? columns : depth, b_transposed ? depth : columns, 0.5);
     RandomMatrix bias(random, 1, columns);
