@@ -7,6 +7,7 @@ add_library(tessera_kernels STATIC
   cpu/metrics.cc
   cpu/pool.cc
   cpu/route_keys.cc
+  cpu/row_products.cc
   cpu/sort_uses.cc
   cpu/sparse_matmul.cc
   cpu/thread_pool.cc

@@ -331,6 +331,8 @@ struct KeyGroups {
   float* weights = nullptr;       // [key capacity]: beside `examples`. Only for a batch with weights.
   uint32_t* row_seeds = nullptr;  // [key capacity]: beside `rows`. Only for 16-bit rows.
   uint32_t* slots = nullptr;      // Optional, [key capacity]: that of each key, or kNoSlot if it is missing.
+  uint32_t* row_numbers =
+      nullptr;  // Optional, on a CPU: like `slots`, but the place in `rows`. Only for single keys.
 };
 
 // Whether an update is the optimizer's step alone, on floats. The kernels have faster loops for that.

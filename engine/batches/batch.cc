@@ -83,7 +83,7 @@ void Batch::Write(Place& place, EncodedRow& row) {
     for (int bag = 0; bag < format_.bag_tables; ++bag)
       ends[bag] = place.bag_keys += format_.BagSizes(row)[bag];
   }
-  std::copy_n(format_.Note(row), row.note_bytes, notes_.data() + place.note_bytes);
+  if (row.note_bytes > 0) std::copy_n(format_.Note(row), row.note_bytes, notes_.data() + place.note_bytes);
   place.note_bytes += row.note_bytes;
   labels_.host[example] = row.label;
   weights_.host[example] = row.weight;
@@ -147,13 +147,13 @@ void Batch::Attach(Routing& op) const {
   op.weights = bag_weights_.device.data();
 }
 
-void Batch::Attach(LossOperands& op) const {
-  op.examples = end_.example;
-  op.labels = labels_.device.data();
-  op.weights = weights_.device.data();
-  op.predictions = predictions_.device.data();
-  op.probabilities = probabilities_.device.data();
-  op.losses = losses_.device.data();
+void Batch::Attach(LossOperands& op, int first, int most) const {
+  op.examples = std::min(most, end_.example - first);
+  op.labels = labels_.device.data() + first;
+  op.weights = weights_.device.data() + first;
+  op.predictions = predictions_.device.data() + first;
+  op.probabilities = probabilities_.device.data() + static_cast<size_t>(first) * classes_;
+  op.losses = losses_.device.data() + first;
 }
 
 ScoredExamples Batch::Scored(LossKind kind) const {

@@ -108,7 +108,7 @@ class Batch {
   }
   // Set the batch's parts of `op`.
   void Attach(Routing& op) const;
-  void Attach(LossOperands& op) const;
+  void Attach(LossOperands& op, int first, int most) const;  // To up to `most` examples from `first` on.
   ScoredExamples Scored(LossKind kind) const;
   // These queue on the compute stream. The last two copy to the host what the first adds up, and each
   // example's results.

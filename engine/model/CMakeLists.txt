@@ -8,4 +8,5 @@ target_sources(tessera_model PRIVATE
   network.cc
   operations.cc
   pass.cc
-  seen_ranges.cc)
+  seen_ranges.cc
+  tiles.cc)

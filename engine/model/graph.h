@@ -94,6 +94,16 @@ class GradientPlan {
   Activation taken_;
 };
 
+// A hidden layer whose input starts with the embeddings. It has the first of the dense weights.
+struct FirstLayer {
+  int embedding_columns = 0;
+  int inputs = 0;
+  int64_t bias = 0;
+  float negative_slope = kNoActivation;
+  Activation output;
+  Activation output_gradient;
+};
+
 class Graph {
  public:
   Graph(const ModelSpec& model, Use use, bool multiplies_in_bf16);
@@ -115,6 +125,7 @@ class Graph {
   DenseWeights dense;
   DenseWeights wide;
   ActivationLayout activations;
+  FirstLayer first_layer;  // If there is one.
 
  private:
   struct Operation {

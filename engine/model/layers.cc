@@ -41,15 +41,22 @@ struct LayerStack {
   DenseWeights& biases;
   Activation rounded_input;
   std::vector<Layer> layers;
+  int embedding_columns = 0;  // If it has the graph's FirstLayer.
+
+  bool GoesByRows(const Pass& pass, const Layer& layer) const {
+    return pass.by_rows != nullptr && embedding_columns > 0 && &layer == layers.data();
+  }
 
   void Forward(const Pass& pass, LayerInput input, LayerOutput output) const {
     LayerInput below = Rounded(pass, input, rounded_input);
     for (const Layer& layer : layers) {
       const LayerOutput result = &layer == &layers.back() ? output : pass.Either(layer.output);
-      pass.backend.Forward({below, weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
-                            layer.bias ? biases.DeviceWeights(*layer.bias) : nullptr, layer.negative_slope,
-                            result, layer.bias ? biases.RoundedWeights(*layer.bias) : nullptr,
-                            pass.step == nullptr ? nullptr : pass[layer.signs].data});
+      if (!GoesByRows(pass, layer)) {
+        pass.backend.Forward({below, weights.DeviceMatrix(layer.weights, layer.inputs, layer.outputs),
+                              layer.bias ? biases.DeviceWeights(*layer.bias) : nullptr, layer.negative_slope,
+                              result, layer.bias ? biases.RoundedWeights(*layer.bias) : nullptr,
+                              pass.step == nullptr ? nullptr : pass[layer.signs].data});
+      }
       Drop(pass, layer, result);
       below = result;
     }
@@ -65,11 +72,13 @@ struct LayerStack {
     const Layer& layer = layers[i];
     if (i + 1 == layers.size()) Rounded(pass, gradient, layer.output_gradient);
     const Activation& below = i > 0 ? layers[i - 1].output : rounded_input;
+    const int first = GoesByRows(pass, layer) ? embedding_columns : 0;
     pass.backend.WeightGradient(
-        {below.buffer < 0 ? input : LayerInput(pass.Either(below)),
+        {(below.buffer < 0 ? input : LayerInput(pass.Either(below))).Columns(first, layer.inputs - first),
          Above(pass, i, gradient),
-         {weights.DeviceGradients(layer.weights), layer.inputs, layer.outputs, layer.outputs},
-         layer.bias ? biases.DeviceGradients(*layer.bias) : nullptr,
+         {pass.GradientsOf(weights, &weights != &biases, layer.weights + int64_t{first} * layer.outputs),
+          layer.inputs - first, layer.outputs, layer.outputs},
+         layer.bias ? pass.GradientsOf(biases, false, *layer.bias) : nullptr,
          pass.activations.gradient_scratch.data()});
   }
 
@@ -87,7 +96,7 @@ struct LayerStack {
 
   // `by_input` gets as many of the input's first columns as it has, which may be none.
   void InputGradient(const Pass& pass, LayerInput gradient, LayerInput earlier, LayerOutput by_input) const {
-    if (by_input.columns == 0) return;
+    if (by_input.columns == 0 || GoesByRows(pass, layers[0])) return;
     pass.backend.InputGradient(
         {.output_gradient = Above(pass, 0, gradient),
          .weights = weights.DeviceMatrix(layers[0].weights, by_input.columns, layers[0].outputs),
@@ -128,6 +137,13 @@ Node* Layers(Graph& graph, Node* input, const std::vector<LayerSpec>& layers,
     stack->layers.push_back(layer);
     below.shape = {{spec.outputs}};
     tensors = {"weights"};
+  }
+  const Node* embeddings = input->gradient_owner;
+  if (const Layer& first = stack->layers[0];
+      embeddings != nullptr && embeddings != input && first.weights == 0 && first.bias && layers.size() > 1) {
+    stack->embedding_columns = embeddings->columns();
+    graph.first_layer = {embeddings->columns(), first.inputs, *first.bias,
+                         first.negative_slope,  first.output, first.output_gradient};
   }
   if (is_bf16 && !input->data.is_bf16) stack->rounded_input = graph.activations.Add(input->columns(), true);
   Node* output = graph.AddOutput(below.shape, is_bf16 && layers.back().may_be_bf16);

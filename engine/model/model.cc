@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engine/embedding/routing/requests.h"
+#include "engine/model/models.h"
 
 namespace tessera::engine {
 namespace {
@@ -31,9 +32,12 @@ Model::Model(MemoryPlan& plan, const ModelSpec& spec, const ModelLayout& layout)
       ranges_(spec.features),
       tables_(plan, spec, layout.tables),
       exact_(plan, tables_, layout.batches),
-      lookup_((layout.tables.sharding.ranks == 1 ? PlanLocalLookup : PlanShardedLookup)(plan, tables_,
-                                                                                        layout.batches)),
-      network_(plan, spec, layout.tables.use) {
+      lookup_(layout.tables.sharding.ranks == 1
+                  ? PlanLocalLookup(plan, tables_, layout.batches, SoleLayerOutputs(spec))
+                  : PlanShardedLookup(plan, tables_, layout.batches)),
+      network_(plan, spec, layout.tables.use),
+      tiles_(plan, network_.weights(),
+             layout.tables.use == Use::kTraining ? layout.batches.share.examples : 0) {
   network_.PlanActivations(plan, padded_sizes_.empty() ? layout.batches.share.examples : padded_sizes_.back(),
                            activations_);
   plan.OnDevice({"cuBLAS workspace"}, MatrixWorkspaceBytes(plan.device()), matrix_workspace_);
@@ -95,12 +99,17 @@ Pass Model::PassOf(const Worker& worker, const Batch& batch, const TrainingStep*
           batch.examples() == 0 || padded == padded_sizes_.end() ? batch.examples() : *padded, step};
 }
 
-absl::Status Model::Forward(const Worker& worker, const Batch& batch, const Pass& pass) {
-  TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(pass, batch)));
+void Model::Forward(const Worker& worker, const Batch& batch, const Pass& pass) {
   pass.Queue([&] {
     network_.Forward(pass, batch);
     batch.Tally(worker.backend, LossOf(spec_.features.label));
   });
+}
+
+absl::Status Model::Score(const Worker& worker, const Batch& batch) {
+  const Pass pass = PassOf(worker, batch, nullptr);
+  TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(pass, batch)));
+  Forward(worker, batch, pass);
   return absl::OkStatus();
 }
 
@@ -109,7 +118,9 @@ absl::Status Model::Train(const Worker& worker, const Batch& batch, TrainingStep
   const auto [dense, wide] = dense_weights();
   Rules rules{{spec_.embedding_optimizer.For(step), spec_.wide_optimizer.For(step)},
               {dense->optimizer().For(step), wide->optimizer().For(step)}};
-  const Pass pass = PassOf(worker, batch, &step);
+  Pass pass = PassOf(worker, batch, &step);
+  const std::optional<cpu::RowProducts> by_rows = lookup_->ByRows(worker, batch);
+  if (by_rows) pass.by_rows = &*by_rows;
   if (current_rules_.host.empty() || batch.examples() == 0) return QueueStep(worker, batch, pass, rules);
 
   const Mirrored<Rules> own{current_rules_.host.subspan(batch.slot()),
@@ -133,9 +144,27 @@ absl::Status Model::Train(const Worker& worker, const Batch& batch, TrainingStep
 
 absl::Status Model::QueueStep(const Worker& worker, const Batch& batch, const Pass& pass,
                               const Rules& rules) {
-  TESSERA_RETURN_IF_ERROR(Forward(worker, batch, pass));
-  const RowGradients gradients = network_.Backward(pass, worker.devices);
-  TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules.rows, gradients));
+  if (pass.by_rows != nullptr) {
+    network_.MultiplyRows(pass, batch);
+  } else {
+    TESSERA_RETURN_IF_ERROR(lookup_->Pool(worker, batch, network_.PoolInto(pass, batch)));
+  }
+  if (const int64_t skipped = network_.WeightsOfRows(pass); tiles_.Repay(pass.examples, skipped)) {
+    tiles_.Run(worker.pool, pass, skipped, [&](const Pass& tile) { network_.Learn(pass, tile, batch); });
+    batch.Tally(worker.backend, LossOf(spec_.features.label));
+    network_.Backward({worker.backend, activations_, 0, pass.step}, worker.devices);
+  } else {
+    Forward(worker, batch, pass);
+    if (pass.examples == 0) {  // This rank only adds its zeros.
+      for (const DenseWeights* each : dense_weights()) worker.backend.Clear(each->DeviceGradients());
+    }
+    network_.Backward(pass, worker.devices);
+  }
+  if (pass.by_rows != nullptr) {
+    network_.LearnRows(pass, rules.rows);
+  } else {
+    TESSERA_RETURN_IF_ERROR(lookup_->Update(worker, batch, rules.rows, network_.GradientsOfRows(pass)));
+  }
   TESSERA_RETURN_IF_ERROR(worker.devices.Join());
   pass.Queue([&] {
     for (size_t i = 0; i < rules.dense.size(); ++i)

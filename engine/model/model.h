@@ -9,6 +9,7 @@
 #include "engine/embedding/tables/exact_translator.h"
 #include "engine/model/network.h"
 #include "engine/model/seen_ranges.h"
+#include "engine/model/tiles.h"
 
 namespace tessera::engine {
 
@@ -20,7 +21,7 @@ struct ModelLayout {
   int step_examples = 0;           // In most batches, on all ranks together.
 };
 
-// A model and its step. It never asks which device it has. Every rank has all
+// A model and its step. Only its plan asks which device it has. Every rank has all
 // the layers, and makes the same calls, each with its share of a batch.
 class Model {
  public:
@@ -40,9 +41,7 @@ class Model {
   // See Lookup::Prepare.
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use);
   // Queue a prepared batch's predictions, losses and totals. Train also learns from it.
-  absl::Status Score(const Worker& worker, const Batch& batch) {
-    return Forward(worker, batch, PassOf(worker, batch, nullptr));
-  }
+  absl::Status Score(const Worker& worker, const Batch& batch);
   absl::Status Train(const Worker& worker, const Batch& batch, TrainingStep step);
 
   const ModelSpec& spec() const { return spec_; }
@@ -61,7 +60,7 @@ class Model {
   absl::Status StartDevice(const Worker& worker, const std::string& spill_directory);
   Pass PassOf(const Worker& worker, const Batch& batch, const TrainingStep* step) const;
   absl::Status QueueStep(const Worker& worker, const Batch& batch, const Pass& pass, const Rules& rules);
-  absl::Status Forward(const Worker& worker, const Batch& batch, const Pass& pass);
+  void Forward(const Worker& worker, const Batch& batch, const Pass& pass);
 
   const ModelSpec& spec_;
   const std::vector<int> padded_sizes_;  // Ascending. Empty if batches are not padded.
@@ -70,6 +69,7 @@ class Model {
   ExactTranslator exact_;
   std::unique_ptr<Lookup> lookup_;
   Network network_;
+  Tiles tiles_;
   Activations activations_;
   std::array<std::vector<std::unique_ptr<Recording>>, kBatchesInFlight> recordings_;
   Mirrored<Rules> current_rules_;  // For each batch in flight, where steps are replayed as graphs.

@@ -101,6 +101,14 @@ bool PacksInput(const ModelSpec& spec) {
   return model.type() == pb::Model::DCN && (model.bottom_hidden().empty() || spec.features.numbers == 0);
 }
 
+int SoleLayerOutputs(const ModelSpec& spec) {
+  const pb::Model::Type type = spec.architecture.type();
+  if ((type != pb::Model::WIDE_DEEP && type != pb::Model::DEEP) || spec.hidden.empty() ||
+      spec.class_columns() > 0 || !spec.features.blends.empty())
+    return 0;
+  return Padded(spec.hidden[0]);
+}
+
 Head BuildModel(Graph& graph, const GraphInputs& inputs) {
   const ModelSpec& spec = graph.spec;
   Head head = spec.deep ? DeepPart(graph, inputs) : Head();

@@ -109,8 +109,31 @@ PoolOperands Network::PoolInto(const Pass& pass, const Batch& batch) const {
   return {batch.numbers(), number_column_, pass[pooled_], WideTerms(pass)};
 }
 
+Matrix<const float> Network::FirstWeights() const {
+  return graph_.dense.DeviceMatrix(0, graph_.first_layer.inputs, graph_.first_layer.output.columns)
+      .As<const float>();
+}
+
+void Network::MultiplyRows(const Pass& pass, const Batch& batch) const {
+  const FirstLayer& layer = graph_.first_layer;
+  pass.by_rows->Forward({.weights = FirstWeights(),
+                         .bias = graph_.dense.DeviceWeights(layer.bias),
+                         .negative_slope = layer.negative_slope,
+                         .output = pass[layer.output],
+                         .pooled = PoolInto(pass, batch)});
+}
+
+void Network::LearnRows(const Pass& pass, const RowRules& rules) const {
+  const Matrix<const float> weights = FirstWeights();
+  pass.by_rows->Backward(rules, weights,
+                         {pass[graph_.first_layer.output_gradient], pass[head_.logit_gradient]},
+                         {graph_.dense.DeviceGradients(0), weights.rows, weights.columns, weights.pitch});
+}
+
 Matrix<float> Network::WideTerms(const Pass& pass) const {
-  return {pass[wide_terms_].data, wide_terms_.columns, pass.examples, pass.examples};
+  return {pass[wide_terms_].data,
+          pass.by_rows == nullptr ? wide_terms_.columns : std::min(wide_terms_.columns, 1), pass.examples,
+          pass.examples};
 }
 
 void Network::ApplyBlends(const Pass& pass, bool is_backward) const {
@@ -138,26 +161,36 @@ void Network::Forward(const Pass& pass, const Batch& batch) const {
     clear_padding(pass[row_]);
     if (pass.step != nullptr) clear_padding(pass[head_.logit_gradient]);
   }
+  Forward(pass, batch, WideTerms(pass));
+}
+
+void Network::Forward(const Pass& pass, const Batch& batch, Matrix<const float> wide_terms) const {
   ApplyBlends(pass, false);
   SplitClassWeights(pass, false);
   graph_.Forward(pass);
   LossOperands loss = head_.Operands(pass);
-  loss.wide_terms = WideTerms(pass);
-  batch.Attach(loss);
+  loss.wide_terms = wide_terms;
+  batch.Attach(loss, pass.first_example, pass.examples);
   pass.backend.Loss(loss);
 }
 
-RowGradients Network::Backward(const Pass& pass, Communicator& devices) const {
-  if (pass.examples == 0) {  // This rank only adds its zeros.
-    for (const DenseWeights* each : weights()) pass.backend.Clear(each->DeviceGradients());
-  }
+void Network::Backward(const Pass& pass) const {
+  graph_.Backward(pass);
+  if (pass.examples == 0) return;
+  SplitClassWeights(pass, true);
+  ApplyBlends(pass, true);
+}
+
+void Network::Backward(const Pass& pass, Communicator& devices) const {
   std::array sums = {GradientSum(devices, graph_.wide), GradientSum(devices, graph_.dense)};
-  graph_.Backward({pass.backend, pass.activations, pass.examples, pass.step, sums, pass.pieces});
-  if (pass.examples > 0) {
-    SplitClassWeights(pass, true);
-    ApplyBlends(pass, true);
-  }
-  return {pass[pooled_], pass[head_.logit_gradient]};
+  Pass summed = pass;
+  summed.gradient_sums = sums;
+  Backward(summed);
+}
+
+void Network::Learn(const Pass& pass, const Pass& tile, const Batch& batch) const {
+  Forward(tile, batch, WideTerms(pass).Columns(tile.first_example, tile.examples));
+  Backward(tile);
 }
 
 }  // namespace tessera::engine

@@ -29,14 +29,30 @@ class Network {
   PoolOperands PoolInto(const Pass& pass, const Batch& batch) const;
   // Queues a pooled batch's predictions and losses; in a training step, also the gradient of its logits.
   void Forward(const Pass& pass, const Batch& batch) const;
-  // Starts summing the weights' gradients over the ranks, and returns those of the pooled rows.
-  RowGradients Backward(const Pass& pass, Communicator& devices) const;
+  // Starts summing the weights' gradients over the ranks. Without examples, it sums them as they are.
+  void Backward(const Pass& pass, Communicator& devices) const;
+  // After that, those of the pooled rows.
+  RowGradients GradientsOfRows(const Pass& pass) const { return {pass[pooled_], pass[head_.logit_gradient]}; }
+
+  // For a pass by rows, in place of pooling and of the rows' update.
+  void MultiplyRows(const Pass& pass, const Batch& batch) const;
+  void LearnRows(const Pass& pass, const RowRules& rules) const;
+  // The first dense weights, whose gradients that sets.
+  int64_t WeightsOfRows(const Pass& pass) const {
+    const FirstLayer& layer = graph_.first_layer;
+    return pass.by_rows == nullptr ? 0 : int64_t{layer.embedding_columns} * layer.output.columns;
+  }
+  // Forward and Backward for one of the pass's tiles, without the sum over the ranks.
+  void Learn(const Pass& pass, const Pass& tile, const Batch& batch) const;
 
   const InputLayout& input_layout() const { return layout_; }
   std::array<const DenseWeights*, 2> weights() const { return {&graph_.dense, &graph_.wide}; }
 
  private:
   GraphInputs AddInputs();
+  Matrix<const float> FirstWeights() const;
+  void Forward(const Pass& pass, const Batch& batch, Matrix<const float> wide_terms) const;
+  void Backward(const Pass& pass) const;
   Matrix<float> WideTerms(const Pass& pass) const;
   void ApplyBlends(const Pass& pass, bool is_backward) const;
   void SplitClassWeights(const Pass& pass, bool is_backward) const;

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "engine/model/dense_weights.h"
 #include "kernels/communicator.h"
+#include "kernels/cpu/row_products.h"
 
 namespace tessera::engine {
 
@@ -91,16 +93,26 @@ struct Pass {
   const TrainingStep* step;  // Null when scoring.
   std::span<GradientSum> gradient_sums;
   StepPieces* pieces = nullptr;
+  // If it is set, nothing is pooled, and the graph leaves the embeddings' part of its first layer to this.
+  const cpu::RowProducts* by_rows = nullptr;
+  // For a tile: where it starts in the batch, and its own gradients of the last dense and wide weights.
+  int first_example = 0;
+  std::array<std::span<float>, 2> last_gradients;
 
   Matrix<float> operator[](const Activation& activation) const {
     if (activation.buffer < 0) return {};
-    return {activations.buffers[activation.buffer].data() + activation.first_column, examples,
-            activation.columns, activation.pitch};
+    return {activations.buffers[activation.buffer].data() + first_example * activation.pitch +
+                activation.first_column,
+            examples, activation.columns, activation.pitch};
   }
   LayerOutput Either(const Activation& activation) const {
     LayerOutput matrix = (*this)[activation];
     matrix.is_bf16 = activation.is_bf16;
     return matrix;
+  }
+  float* GradientsOf(const DenseWeights& weights, bool is_wide, int64_t offset) const {
+    const std::span<float> own = last_gradients[is_wide ? 1 : 0];
+    return own.empty() ? weights.DeviceGradients(offset) : own.last(weights.padded_count() - offset).data();
   }
   // Does `work`, which has no collective, as the step's next piece.
   void Queue(absl::FunctionRef<void()> work) const;

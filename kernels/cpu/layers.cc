@@ -21,9 +21,7 @@ struct Kernel {
 
 // All give the same values, so the choice may follow the data.
 Kernel FastestKernel(const Product& p) {
-  // With this many rows, a block of `a` stays in the second-level cache and repays packing `b`.
-  constexpr int kDenseRows = 384;
-  constexpr int kDenseColumnMultiple = 64;
+  constexpr int kDenseRows = 1024;  // So many repay packing `b`.
   const int sparse_columns = SparseColumns();
   const float skipping_a = TimeSkippingZeros(p.a, p.c.columns);
   if (p.a_transposed && TimeSkippingZeros(p.b, p.c.rows) < std::min(skipping_a, 1.0F)) {
@@ -36,7 +34,7 @@ Kernel FastestKernel(const Product& p) {
     return {MultiplySkippingZerosOfA, p.a_transposed ? kMaxSparseTransposedRows : kMaxSparseRows,
             kColumnMultiple, (p.a_transposed ? 3 : 5) * sparse_columns, kLineFloats};
   }
-  return {Multiply, kDenseRows, kTileRows, p.c.columns, kDenseColumnMultiple};
+  return {Multiply, kDenseRows, kTileRows, p.c.columns, kLineFloats};
 }
 
 // Cuts a length into pieces that differ by at most one multiple.
@@ -58,9 +56,11 @@ struct Cut {
 class Blocks {
  public:
   // As few as the kernel allows, but `wanted` if they are worth handing to other threads.
-  Blocks(const Product& p, int wanted) : kernel_(FastestKernel(p)) {
+  Blocks(const Product& p, int wanted) {
     constexpr int64_t kLeastWork = 1 << 19;
     constexpr int kLeastSide = 48;
+    if (p.c.rows == 0) return;
+    kernel_ = FastestKernel(p);
     const int64_t work = int64_t{p.c.rows} * p.c.columns * p.depth();
     const auto worthwhile = static_cast<int>(std::clamp<int64_t>(work / kLeastWork, 1, wanted));
     int down = CeilDiv(p.c.rows, kernel_.most_rows);
@@ -72,6 +72,7 @@ class Blocks {
                            static_cast<float>(p.c.columns * down);
       (is_tall ? down : across) *= 2;
     }
+    if (down > wanted) down = RoundUp(down, wanted);  // So that no thread is left with the last block.
     rows_ = Cut::Into(down, p.c.rows, kernel_.row_multiple);
     columns_ = Cut::Into(across, p.c.columns, kernel_.column_multiple);
   }
@@ -92,7 +93,7 @@ class Blocks {
   }
 
  private:
-  Kernel kernel_;
+  Kernel kernel_{};
   Cut rows_{};
   Cut columns_{};
 };
@@ -149,13 +150,12 @@ void InputGradient(ThreadPool& pool, const LayerInputGradient& op) {
 // A small layer has too few blocks for the threads, so the examples are shared out as well. How depends on
 // the shapes alone, which keeps the bits independent of the thread count.
 void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op) {
-  constexpr int kMinShareExamples = 512;
   const int examples = op.input.rows;
   const int outputs = op.weight_gradient.columns;
   const int64_t weights = static_cast<int64_t>(op.weight_gradient.rows) * outputs;
   const int64_t share_floats = weights + outputs;
   const auto most_shares = static_cast<int>(1 + kWeightGradientScratchFloats / share_floats);
-  const int share_examples = CeilDiv(examples, std::clamp(examples / kMinShareExamples, 1, most_shares));
+  const int share_examples = CeilDiv(examples, std::clamp(examples / kLeastSharedExamples, 1, most_shares));
   const int shares = CeilDiv(examples, share_examples);
 
   // The first share goes straight to the result.

@@ -26,6 +26,8 @@ void UpdateRows(ThreadPool& pool, const TableSet& tables, const RowRules& rules,
 
 void Forward(ThreadPool& pool, const LayerForward& op);
 void InputGradient(ThreadPool& pool, const LayerInputGradient& op);
+// It needs its scratch only to give threads shares of at least so many examples.
+inline constexpr int kLeastSharedExamples = 512;
 void WeightGradient(ThreadPool& pool, const LayerWeightGradient& op);
 void Dropout(ThreadPool& pool, const DropoutOperands& op);
 void CopyColumns(ThreadPool& pool, Matrix<const float> from, Matrix<float> to);

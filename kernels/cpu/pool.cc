@@ -92,7 +92,7 @@ HWY_INLINE void PoolBag(const TableSet& tables, const Table& table, const KeyBat
 template <int Width, bool IsHalf, bool HasSlots>
 HWY_NOINLINE void PoolBags(const TableSet tables, const KeyBatch batch, const PoolOperands op, int begin,
                            int end) {
-  constexpr int kKeysAhead = 32;
+  constexpr int kKeysAhead = 64;
   const auto distance =
       static_cast<int>(CeilDiv<int64_t>(int64_t{kKeysAhead} * batch.examples * batch.bag_tables,
                                         int64_t{batch.key_count} - batch.SingleKeys() + 1));

@@ -6,6 +6,8 @@
 #define TESSERA_KERNELS_CPU_ROWS_INL_H_
 #endif
 
+#include <utility>
+
 #include "hwy/highway.h"
 #include "kernels/sparse_operands.h"
 
@@ -14,7 +16,7 @@ namespace tessera::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Rows are short and bound by memory, so wider vectors would only leave longer tails.
+// Rows are short, so wider vectors alone would leave long tails.
 using RowTag = hn::CappedTag<float, 8>;
 inline constexpr int kRowLanes = static_cast<int>(hn::MaxLanes(RowTag()));
 
@@ -38,27 +40,30 @@ HWY_INLINE void WithCommonWidth(const TableSet& tables, const Body& body) {
   }
 }
 
-HWY_INLINE void SetZero(int width, float* to) {
-  const RowTag d;
+// Calls body(tag, column) for all of a row. It starts with the widest vectors, as the compiler's loops do: a
+// load must wait for two narrower stores to finish.
+template <typename Body>
+HWY_INLINE void ForEachVector(int width, const Body& body) {
+  constexpr hn::CappedTag<float, 16> kWidest;
+  constexpr int kMostLanes = hn::MaxLanes(kWidest);
   int c = 0;
-  for (; c + kRowLanes <= width; c += kRowLanes) hn::StoreU(hn::Zero(d), d, to + c);
-  for (; c < width; ++c) to[c] = 0;
+  for (; c + kMostLanes <= width; c += kMostLanes) body(kWidest, c);
+  if (kMostLanes > kRowLanes && c + kRowLanes <= width) body(RowTag(), std::exchange(c, c + kRowLanes));
+  for (; c < width; ++c) body(hn::CappedTag<float, 1>(), c);
+}
+
+HWY_INLINE void SetZero(int width, float* to) {
+  ForEachVector(width, [&](auto d, int c) HWY_ATTR { hn::StoreU(hn::Zero(d), d, to + c); });
 }
 
 HWY_INLINE void Copy(const float* from, int width, float* to) {
-  const RowTag d;
-  int c = 0;
-  for (; c + kRowLanes <= width; c += kRowLanes) hn::StoreU(hn::LoadU(d, from + c), d, to + c);
-  for (; c < width; ++c) to[c] = from[c];
+  ForEachVector(width, [&](auto d, int c) HWY_ATTR { hn::StoreU(hn::LoadU(d, from + c), d, to + c); });
 }
 
 HWY_INLINE void AddScaled(const float* from, float scale, int width, float* to) {
-  const RowTag d;
-  int c = 0;
-  for (; c + kRowLanes <= width; c += kRowLanes) {
+  ForEachVector(width, [&](auto d, int c) HWY_ATTR {
     hn::StoreU(hn::MulAdd(hn::LoadU(d, from + c), hn::Set(d, scale), hn::LoadU(d, to + c)), d, to + c);
-  }
-  for (; c < width; ++c) to[c] += from[c] * scale;
+  });
 }
 
 HWY_INLINE void AddScaled(const HalfBits* from, float scale, int width, float* to) {

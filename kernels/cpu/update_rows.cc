@@ -108,7 +108,7 @@ HWY_INLINE void RoundAtRandom(const float* weights, int dim, uint32_t seed, Half
 // is a plain one, of a table that is not shared and whose uses all have the weight 1.
 template <int Width, bool IsPlain, bool IsSimple>
 HWY_NOINLINE int64_t UpdateTable(const Operands op, int64_t begin, int64_t end) {
-  constexpr int64_t kLookAhead = 20;
+  constexpr int64_t kLookAhead = 32;
   constexpr int kMostFloats = Width == kAnyWidth ? kMaxEmbeddingDim : Width + 1;
   HWY_ALIGN std::array<float, kMostFloats> gradient;
   const uint32_t index = op.groups.rows[begin].table;

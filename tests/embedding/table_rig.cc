@@ -61,7 +61,8 @@ TableRig::TableRig(const Worker& worker, ModelSpec spec, const std::vector<std::
       setting.spill_directory.empty() ? TierChoice() : TierChoice{true, {1, true}, {1, true}};
   tables_ = std::make_unique<EmbeddingTables>(plan_, spec_, needs.LayoutFor(sharding, tiers).tables);
   exact_ = std::make_unique<ExactTranslator>(plan_, *tables_, limits);
-  lookup_ = (ranks == 1 ? PlanLocalLookup : PlanShardedLookup)(plan_, *tables_, limits);
+  lookup_ =
+      ranks == 1 ? PlanLocalLookup(plan_, *tables_, limits) : PlanShardedLookup(plan_, *tables_, limits);
   batch_ = std::make_unique<Batch>(plan_, format_, limits.share, 0);
   transfer_ = std::make_unique<RowTransfer>(plan_, 0);
   const uint64_t examples = limits.share.examples;

@@ -1,4 +1,5 @@
 target_sources(tessera_tests PRIVATE
+  cpu_step_test.cc
   deep_part_test.cc
   graph_test.cc
   metrics_test.cc

@@ -9,7 +9,8 @@ namespace {
 
 class LocalLookup final : public Lookup {
  public:
-  LocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits) : tables_(tables) {
+  LocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits, int layer_outputs)
+      : tables_(tables), layer_outputs_(layer_outputs) {
     if (tables.use() != Use::kTraining) return;
     const uint64_t keys = limits.whole.Keys(limits.format);
     for (InFlight& batch : batches_) {
@@ -17,6 +18,14 @@ class LocalLookup final : public Lookup {
       plan.OnDevice(kBatchesPurpose, keys, batch.slots);
     }
     scratch_.Plan(plan, keys, keys, tables.device_view().max_dim);
+    if (plan.device() != DeviceKind::kCpu || layer_outputs == 0 || limits.format.bag_tables > 0 ||
+        !cpu::RowProducts::Takes(tables.device_view().max_dim, layer_outputs))
+      return;
+    uint64_t distinct = 0;
+    for (const Table& table : tables.tables())
+      distinct += std::min<uint64_t>(table.key_count, limits.whole.examples);
+    plan.OnDevice(kScratchPurpose, cpu::RowProducts::ScratchFloats(keys, distinct), products_);
+    for (InFlight& batch : batches_) plan.OnDevice(kBatchesPurpose, keys, batch.row_numbers);
   }
 
   absl::Status Prepare(const Worker& worker, Batch& batch, Use use) override {
@@ -30,6 +39,7 @@ class LocalLookup final : public Lookup {
     const KeyBatch keys = batch.keys();
     KeyGroups groups = own.groups.view();
     groups.slots = own.slots.data();
+    groups.row_numbers = own.row_numbers.data();
     worker.backend.LaunchTogether(Stream::kKeys, own.recording, {keys.examples, keys.key_count}, [&] {
       worker.backend.GroupKeys(tables_.device_view(), tables_.starting_rules(), keys, groups,
                                scratch_.grouping);
@@ -51,24 +61,35 @@ class LocalLookup final : public Lookup {
     return absl::OkStatus();
   }
 
+  std::optional<cpu::RowProducts> ByRows(const Worker& worker, const Batch& batch) override {
+    const InFlight& own = batches_.at(batch.slot());
+    cpu::RowProducts op{worker.pool, tables_.device_view(), batch.examples(), own.groups.view(),
+                        products_,   layer_outputs_};
+    op.groups.row_numbers = own.row_numbers.data();
+    return !products_.empty() && op.Repays() ? std::optional(op) : std::nullopt;
+  }
+
  private:
   struct InFlight {
     bool is_grouped = false;
     GroupBuffers groups;
     std::span<uint32_t> slots;
+    std::span<uint32_t> row_numbers;
     std::unique_ptr<Recording> recording;
   };
 
   EmbeddingTables& tables_;
+  const int layer_outputs_;
   std::array<InFlight, kBatchesInFlight> batches_;
   SparseScratch scratch_;
+  std::span<float> products_;
 };
 
 }  // namespace
 
-std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, EmbeddingTables& tables,
-                                        const BatchLimits& limits) {
-  return std::make_unique<LocalLookup>(plan, tables, limits);
+std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits,
+                                        int layer_outputs) {
+  return std::make_unique<LocalLookup>(plan, tables, limits, layer_outputs);
 }
 
 }  // namespace tessera::engine

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "engine/batches/batch.h"
 #include "engine/comm/worker.h"
 #include "engine/embedding/tables/embedding_tables.h"
+#include "kernels/cpu/row_products.h"
 
 namespace tessera::engine {
 
@@ -30,10 +32,16 @@ class Lookup {
   virtual absl::Status Pool(const Worker& worker, const Batch& batch, const PoolOperands& op) = 0;
   virtual absl::Status Update(const Worker& worker, const Batch& batch, const RowRules& rules,
                               const RowGradients& gradients) = 0;
+  // For a training step, in place of those two, where that is faster.
+  virtual std::optional<cpu::RowProducts> ByRows(const Worker& /*worker*/, const Batch& /*batch*/) {
+    return std::nullopt;
+  }
 };
 
-// For one rank, which has every row. `tables` must outlive it.
-std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits);
+// For one rank, which has every row. `tables` must outlive it. `layer_outputs` are those of a layer that
+// alone reads the embeddings, as they are pooled; or 0.
+std::unique_ptr<Lookup> PlanLocalLookup(MemoryPlan& plan, EmbeddingTables& tables, const BatchLimits& limits,
+                                        int layer_outputs = 0);
 // For several.
 std::unique_ptr<Lookup> PlanShardedLookup(MemoryPlan& plan, EmbeddingTables& tables,
                                           const BatchLimits& limits);
