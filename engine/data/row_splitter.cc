@@ -64,8 +64,7 @@ bool RowSplitter::IsNoRow(const Record& record, Cells cells, std::optional<RowFa
   begin_ = record.offset;
   end_ = std::min(records_.position(), block_.text.size());
   for (const std::string& blank : layout_->blanks) {
-    std::ranges::replace_if(
-        row.cells, [&](Cell cell) { return cell.text() == blank; }, Cell());
+    std::ranges::replace_if(row.cells, [&](Cell cell) { return cell.text() == blank; }, Cell());
   }
   row.may_be_blank = true;
   row.spans_lines = record.has_quoted_line_break;

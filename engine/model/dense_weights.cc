@@ -21,7 +21,8 @@ void DenseWeights::Plan(MemoryPlan& plan) {
   plan.OnBoth(kLayers, count_ * planes(), values_);
   if (multiplies_in_bf16_) plan.OnDevice(kLayers, count_, rounded_);
   if (use_ != Use::kTraining) return;
-  plan.OnDevice(kLayers, count_, gradients_);
+  plan.OnDevice(kLayers, count_, gradients_,
+                MemoryPlan::Contents::kZero);  // Not every step sets the padding.
   if (optimizer_.rule.clip_norm > 0) plan.OnDevice(kLayers, LengthLimit::kPieces, clipping_scratch_);
 }
 

@@ -189,7 +189,8 @@ void Network::Backward(const Pass& pass, Communicator& devices) const {
 }
 
 void Network::Learn(const Pass& pass, const Pass& tile, const Batch& batch) const {
-  Forward(tile, batch, WideTerms(pass).Columns(tile.first_example, tile.examples));
+  const Matrix<float> terms = WideTerms(pass);
+  Forward(tile, batch, terms.rows > 0 ? terms.Columns(tile.first_example, tile.examples) : terms);
   Backward(tile);
 }
 

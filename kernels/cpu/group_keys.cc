@@ -83,27 +83,26 @@ HWY_NOINLINE uint32_t NumberKeysIn(const TableSet tables, const KeyBatch batch, 
                               ((uint64_t{hashed[entry]} + 1) >> std::bit_width(kEmpty)) * (distinct + 1));
   };
   uint32_t* numbers = work.numbers();
-  ForEachUse(
-      tables, work.index, batch, batch.keys,
-      [&](uint32_t position, uint32_t /*segment*/, uint32_t /*place*/) __attribute__((always_inline)) {
-        const uint64_t key = batch.keys[position];
-        if (key == kNoKey) [[unlikely]] {
-          *numbers++ = kNone;
-          return;
-        }
-        // Folded, since a product alone would crowd ids that are evenly spaced.
-        const uint64_t product = key * 0x9E3779B97F4A7C15ULL;
-        uint64_t entry = IsDirect ? key : static_cast<uint32_t>(product ^ product >> 32) * size >> 32;
-        keys[distinct] = static_cast<uint32_t>(key);  // So that an empty entry matches.
-        uint32_t number = number_in(entry);
-        while (!IsDirect && keys[number] != key) [[unlikely]] {
-            entry = entry + 1 == size ? 0 : entry + 1;
-            number = number_in(entry);
-          }
-        hashed[entry] = static_cast<Entry>(number);
-        *numbers++ = number;
-        distinct += static_cast<uint32_t>(number == distinct);
-      });
+  ForEachUse(tables, work.index, batch, batch.keys,
+             [&](uint32_t position, uint32_t /*segment*/, uint32_t /*place*/) __attribute__((always_inline)) {
+               const uint64_t key = batch.keys[position];
+               if (key == kNoKey) [[unlikely]] {
+                 *numbers++ = kNone;
+                 return;
+               }
+               // Folded, since a product alone would crowd ids that are evenly spaced.
+               const uint64_t product = key * 0x9E3779B97F4A7C15ULL;
+               uint64_t entry = IsDirect ? key : static_cast<uint32_t>(product ^ product >> 32) * size >> 32;
+               keys[distinct] = static_cast<uint32_t>(key);  // So that an empty entry matches.
+               uint32_t number = number_in(entry);
+               while (!IsDirect && keys[number] != key) [[unlikely]] {
+                 entry = entry + 1 == size ? 0 : entry + 1;
+                 number = number_in(entry);
+               }
+               hashed[entry] = static_cast<Entry>(number);
+               *numbers++ = number;
+               distinct += static_cast<uint32_t>(number == distinct);
+             });
   return distinct;
 }
 
@@ -162,19 +161,18 @@ HWY_NOINLINE void FindSlots(const TableSet tables, const RowRules rules, const W
 HWY_NOINLINE void ListUses(const TableSet tables, const KeyBatch batch, const KeyGroups groups,
                            const Work work) {
   const uint32_t* numbers = work.numbers();
-  ForEachUse(
-      tables, work.index, batch,
-      groups.slots, [&](uint32_t position, uint32_t segment, uint32_t place) __attribute__((always_inline)) {
-        const uint32_t number = *numbers++;
-        if (number == kNone) [[unlikely]] {
-          if (groups.slots != nullptr) groups.slots[place] = kNoSlot;
-          return;
-        }
-        if (groups.slots != nullptr) groups.slots[place] = work.slots()[number];
-        const uint32_t use = work.tallies()[number]++;
-        groups.examples[use] = batch.SegmentOf(position, segment);
-        if (batch.weights != nullptr) groups.weights[use] = batch.WeightOf(position);
-      });
+  ForEachUse(tables, work.index, batch, groups.slots,
+             [&](uint32_t position, uint32_t segment, uint32_t place) __attribute__((always_inline)) {
+               const uint32_t number = *numbers++;
+               if (number == kNone) [[unlikely]] {
+                 if (groups.slots != nullptr) groups.slots[place] = kNoSlot;
+                 return;
+               }
+               if (groups.slots != nullptr) groups.slots[place] = work.slots()[number];
+               const uint32_t use = work.tallies()[number]++;
+               groups.examples[use] = batch.SegmentOf(position, segment);
+               if (batch.weights != nullptr) groups.weights[use] = batch.WeightOf(position);
+             });
 }
 
 // The same for single keys without weights, in loops that each write one array.

@@ -238,7 +238,11 @@ void LearnShare(const RowProducts& op, const RowRules& rules, Share share, Matri
   if (padded > table.dim) std::fill_n(turned.begin(), outputs * padded, 0.0F);
   Transpose(weights, turned.data(), padded);
 
-  // To the update, each row has one example of its own.
+  // To the update, there is one table, and each row has one example of its own.
+  Table alone = table;
+  alone.feature = alone.input_column = 0;
+  const TableSet tables{
+      .tables = &alone, .count = 1, .min_dim = table.dim, .max_dim = table.dim, .values = op.tables.values};
   std::array<RowUses, kChunkRows> rows;
   std::array<uint32_t, kChunkRows> examples;
   std::iota(examples.begin(), examples.end(), 0);
@@ -251,13 +255,13 @@ void LearnShare(const RowProducts& op, const RowRules& rules, Share share, Matri
     SumByRow(op, first, gradients, sums, wide.data());
     MultiplySmall({own.data, 1, padded, sums, weight_gradient, first > share.begin});
     MultiplySmall({sums.data, outputs, 1, {turned.data(), outputs, padded, padded}, own});
-    for (uint32_t i = 0; i < count; ++i) rows[i] = {share.table, op.groups.rows[first + i].slot, i, i + 1};
-    UpdateRows(op.pool, op.tables, rules, {.single_tables = op.tables.count, .key_count = count},
+    for (uint32_t i = 0; i < count; ++i) rows[i] = {0, op.groups.rows[first + i].slot, i, i + 1};
+    UpdateRows(op.pool, tables, rules, {.single_tables = 1, .key_count = count},
                {.rows = rows.data(),
                 .row_count = &count,
                 .examples = examples.data(),
                 .row_seeds = op.groups.row_seeds == nullptr ? nullptr : op.groups.row_seeds + first},
-               {own.Columns(-table.input_column, padded), {wide.data(), sums.rows, 1, 1}});
+               {own, {wide.data(), sums.rows, 1, 1}});
   }
 }
 

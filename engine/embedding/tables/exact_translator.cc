@@ -79,7 +79,7 @@ void ExactTranslator::ForEachExactBag(ThreadPool& pool, const KeyBatch& batch, c
 
 template <typename T>
 absl::Status ExactTranslator::Exchange(HostCommunicator& hosts, const Side& from, const Side& to,
-                                       std::span<T> Side::*values) const {
+                                       std::span<T> Side::* values) const {
   const auto messages = [&](const Side& side) {
     std::vector<Message> all;
     for (int peer = 0; peer < ranks_; ++peer) {

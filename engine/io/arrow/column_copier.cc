@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "engine/base/utf8.h"
 
 namespace tessera::engine {
@@ -73,8 +72,8 @@ std::string JsonOf(Cell value, const parquet::ColumnDescriptor& leaf) {
   return json;
 }
 
-// The values of a leaf that repeats, or its one value. None for a null.
-using JsonValues = std::optional<std::vector<std::string>>;
+// The values of a leaf that repeats, or its one value, each on a line. None for a null.
+using JsonValues = std::optional<std::string>;
 
 JsonValues TakeJson(ColumnCursor& cursor, size_t most) {
   const parquet::ColumnDescriptor& leaf = cursor.leaf();
@@ -82,43 +81,49 @@ JsonValues TakeJson(ColumnCursor& cursor, size_t most) {
   const bool repeats = leaf.max_repetition_level() > 0;
   const int of_elements = of_values - (repeats && leaf.schema_node()->is_optional() ? 1 : 0);
   JsonValues values;
-  size_t bytes = 0;
   cursor.TakeEntries([&](int level, Cell value) {
     if (!values && level >= of_elements - (repeats ? 1 : 0)) values.emplace();
-    if (level < of_elements) return true;
-    bytes += values->emplace_back(level == of_values ? JsonOf(value, leaf) : "null").size() + 1;
-    return bytes <= most;
+    if (!values || level < of_elements) return true;
+    if (!values->empty()) *values += '\n';
+    *values += level == of_values ? JsonOf(value, leaf) : "null";
+    return values->size() <= most;
   });
   return values;
 }
 
-std::string JsonOf(const JsonValues& values, const parquet::ColumnDescriptor& leaf) {
+std::string JsonOf(JsonValues values, const parquet::ColumnDescriptor& leaf) {
   if (!values) return "null";
-  const std::string joined = absl::StrJoin(*values, ",");
-  return leaf.max_repetition_level() > 0 ? '[' + joined + ']' : joined;
+  std::ranges::replace(*values, '\n', ',');
+  return leaf.max_repetition_level() > 0 ? '[' + *std::move(values) + ']' : *std::move(values);
+}
+
+std::string JsonOfMap(std::string_view keys, std::string_view values) {
+  const auto take = [](std::string_view& lines) {
+    const std::string line(lines.substr(0, lines.find('\n')));
+    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+    return line.empty() ? "null" : line;
+  };
+  std::string json = "{";
+  while (!keys.empty()) {
+    const std::string key = take(keys);
+    json += (key.starts_with('"') ? key : '"' + key + '"') + ':' + take(values) + (keys.empty() ? "" : ",");
+  }
+  return json + '}';
 }
 
 std::string JsonCopy(const Node& node, ParquetColumn::Shape shape,
                      std::span<const std::unique_ptr<ColumnCursor>> cursors, size_t most) {
   std::vector<JsonValues> leaves;
   for (const auto& cursor : cursors) leaves.push_back(TakeJson(*cursor, most));
-  const JsonValues& first = leaves[0];
-  if (leaves.size() == 1 || !first) return JsonOf(first, cursors[0]->leaf());
-  std::vector<std::string> fields;
-  if (shape == ParquetColumn::Shape::kMap) {
-    const std::vector<std::string> values = leaves[1].value_or(std::vector<std::string>());
-    for (size_t i = 0; i < first->size(); ++i) {
-      const std::string& key = (*first)[i];
-      fields.push_back((key.starts_with('"') ? key : '"' + key + '"') + ':' +
-                       (i < values.size() ? values[i] : "null"));
-    }
-  } else {
-    for (int i = 0; i < std::ssize(leaves); ++i) {
-      AppendJsonString(static_cast<const GroupNode&>(node).field(i)->name(), fields.emplace_back());
-      fields.back() += ':' + JsonOf(leaves[i], cursors[i]->leaf());
-    }
+  JsonValues& first = leaves[0];
+  if (leaves.size() == 1 || !first) return JsonOf(std::move(first), cursors[0]->leaf());
+  if (shape == ParquetColumn::Shape::kMap) return JsonOfMap(*first, leaves[1].value_or(""));
+  std::string json;
+  for (int i = 0; i < std::ssize(leaves); ++i) {
+    AppendJsonString(static_cast<const GroupNode&>(node).field(i)->name(), json += i == 0 ? '{' : ',');
+    json += ':' + JsonOf(std::move(leaves[i]), cursors[i]->leaf());
   }
-  return '{' + absl::StrJoin(fields, ",") + '}';
+  return json + '}';
 }
 
 }  // namespace
