@@ -84,6 +84,10 @@ class Batch {
   void Append(EncodedRow& row) { Write(end_, row); }
   void Seal();
   KeyBatch host_keys() const { return KeysIn(keys_, bag_starts_.host, bag_weights_.host); }
+  // Also where keys are final. A missing one is then only sure to be beyond its table.
+  uint64_t host_key(size_t position) const {
+    return narrows_at_once_ ? narrow_keys_.host[position] : keys_[position];
+  }
   uint64_t* mutable_host_keys() { return keys_.data(); }
   Matrix<float> host_numbers() {
     return {numbers_.host.data(), end_.example, format_.numbers, format_.numbers};

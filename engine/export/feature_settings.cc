@@ -27,6 +27,10 @@ Json JsonOf(const ColumnFeature& column, const FeatureSchema& features, const Se
                {"type", nullptr},
                {"tables", TableList(column.table, column.SparseFeatureCount())}};
   column.Export(json);
+  for (int part = 0; column.table >= 0 && part < std::ssize(column.parts); ++part) {
+    if (const std::vector<uint64_t> keys = seen.StandInsOf(column.table + part); !keys.empty())
+      json["keys"].push_back(keys);
+  }
   if (column.number < 0) return json;
   json["range"] = JsonOf(seen.OfNumber(column));
   json["from_bag"] = NumberOrNull(column.source);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <utility>
 
 #include "engine/base/wire.h"
+#include "engine/features/feature_type.h"
 
 namespace tessera::engine {
 namespace {
@@ -22,7 +24,16 @@ uint64_t BinOfScaled(const ColumnFeature& column, float value) {
 
 SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(schema.numbers) {
   if (schema.HasWeightedBags()) weighted_features_ = schema.SparseFeatureCount() - schema.single_tables;
-  const size_t count = schema.numbers + weighted_features_ + 1;
+  label_ = schema.numbers + weighted_features_;
+  size_t count = label_ + 1;
+  for (const auto& column : schema.columns) {
+    if (column->type->type != pb::Column::TIME || column->table < 0 || column->table >= schema.single_tables)
+      continue;
+    for (int feature = column->table; const TableSpec& part : column->parts) {
+      time_parts_.push_back({feature++, column->derived.empty() ? -1 : column->derived[0]->number,
+                             std::exchange(count, count + part.rows), part.rows});
+    }
+  }
   lows_.assign(count, HUGE_VALF);
   highs_.assign(count, -HUGE_VALF);
   extrapolates_.assign(schema.numbers, 1);  // Until its column says otherwise.
@@ -44,7 +55,7 @@ SeenRanges::SeenRanges(const FeatureSchema& schema) : schema_(schema), numbers_(
       if (column.is_weighted && column.extrapolates) free_weights(cross.table, cross.keys);
     }
   }
-  extrapolates_.back() = static_cast<char>(schema.label.extrapolates);
+  extrapolates_[label_] = static_cast<char>(schema.label.extrapolates);
 }
 
 void SeenRanges::Observe(ThreadPool& pool, Batch& batch) {
@@ -52,7 +63,8 @@ void SeenRanges::Observe(ThreadPool& pool, Batch& batch) {
   const Matrix<float> numbers = batch.host_numbers();
   const KeyBatch keys = batch.host_keys();
   constexpr int64_t kValuesPerTask = 16 << 10;
-  const int64_t values = std::ssize(lows_) * batch.examples() + (weighted_features_ > 0 ? keys.key_count : 0);
+  const int64_t values = static_cast<int64_t>(label_ + 1 + time_parts_.size()) * batch.examples() +
+                         (weighted_features_ > 0 ? keys.key_count : 0);
   std::mutex mutex;
   pool.ParallelRanges(
       batch.examples(), 1 + kValuesPerTask * batch.examples() / (values + 1), [&](int begin, int end) {
@@ -72,7 +84,11 @@ void SeenRanges::Observe(ThreadPool& pool, Batch& batch) {
             const Bag bag = keys.BagOf(example, feature);
             for (uint32_t i = bag.begin; i < bag.end; ++i) widen(IndexOfFeature(feature), keys.WeightOf(i));
           }
-          if (!schema_.label.is_class) widen(lows.size() - 1, batch.label(example));
+          if (!schema_.label.is_class) widen(label_, batch.label(example));
+          for (const TimePart& part : time_parts_) {
+            const uint64_t key = batch.host_key(keys.BagOf(example, part.feature).begin);
+            if (key < part.keys) widen(part.first + key, part.number < 0 ? 0 : row[part.number]);
+          }
         }
         const std::lock_guard lock(mutex);
         Include(lows, highs);
@@ -100,7 +116,7 @@ void SeenRanges::Include(absl::Span<const float> lows, absl::Span<const float> h
   if (lows.empty()) {  // Of a model that kept none, this is all that its scales tell.
     constexpr float kDeviations = 3;
     for (int i = 0; i < schema_.numbers; ++i) widen(i, -kDeviations, kDeviations);
-    if (!schema_.label.is_class) widen(lows_.size() - 1, -kDeviations, kDeviations);
+    if (!schema_.label.is_class) widen(label_, -kDeviations, kDeviations);
   }
   for (size_t i = 0; i < std::min({lows.size(), highs.size(), lows_.size()}); ++i)
     widen(i, lows[i], highs[i]);
@@ -118,10 +134,24 @@ SeenRanges::Range SeenRanges::OfWeights(int feature) const {
 
 // Scaling rounded the labels. One step inwards, and a least label of 0 cannot come back as -1e-7.
 SeenRanges::Range SeenRanges::OfLabel() const {
-  const Range seen = LimitsOf(lows_.size() - 1);
+  const Range seen = LimitsOf(label_);
   if (std::isinf(seen.low)) return seen;
   const float low = std::nextafter(seen.low, seen.high);
   return {low, std::nextafter(seen.high, low)};
+}
+
+uint64_t SeenRanges::StandIn(const TimePart& part, uint64_t key) const {
+  const std::span last_times = std::span(highs_).subspan(part.first, part.keys);
+  if (key >= part.keys || last_times[key] > -HUGE_VALF) return key;
+  const auto latest = std::ranges::max_element(last_times);
+  return *latest > -HUGE_VALF ? latest - last_times.begin() : key;
+}
+
+std::vector<uint64_t> SeenRanges::StandInsOf(int feature) const {
+  std::vector<uint64_t> keys;
+  const auto part = std::ranges::find(time_parts_, feature, &TimePart::feature);
+  while (part != time_parts_.end() && keys.size() < part->keys) keys.push_back(StandIn(*part, keys.size()));
+  return keys;
 }
 
 void SeenRanges::Clamp(Batch& batch) const {
@@ -138,6 +168,10 @@ void SeenRanges::Clamp(Batch& batch) const {
       if (column.table < 0) continue;
       uint64_t& bin = batch.mutable_host_keys()[keys.BagOf(example, column.table).begin];
       if (bin != 0 && bin != kNoKey) bin = BinOfScaled(column, row[i]);
+    }
+    for (const TimePart& part : time_parts_) {
+      uint64_t& key = batch.mutable_host_keys()[keys.BagOf(example, part.feature).begin];
+      key = StandIn(part, key);
     }
     for (int feature = keys.single_tables; feature < keys.single_tables + weighted_features_; ++feature) {
       const Range limits = OfWeights(feature);

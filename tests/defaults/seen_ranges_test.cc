@@ -29,7 +29,27 @@ class SeenRangesTest : public PlainJobTest {
     EXPECT_NEAR(p[5], p[4], 1e-6);
     EXPECT_NEAR(p[6], p[4], 1e-6);
   }
+  // Trains on the mornings of Wednesday 2024-01-31 and Thursday 2024-02-01.
+  void ExpectUnseenPartsOfTimesToBeTheLatest(const std::string& flags) {
+    WriteRows("train.csv", "label,at", 1500, [&](int i) {
+      return absl::StrFormat("%d,2024-%s %02d:%02d:00", Label(i % 12 / 3.0 - 2), i < 700 ? "01-31" : "02-01",
+                             i % 12, i % 60);
+    });
+    Ok("train --train-files train.csv --job-dir job --restart --epochs 2 " + flags);
+    const std::vector<double> p = Score(
+        "at\n2029-02-01 03:00:00\n2024-09-14 03:00:00\n2029-02-01 11:00:00\n2029-02-01 20:00:00\n2024-02-07 "
+        "03:00:00\n");
+    EXPECT_EQ(p[1], p[0]) << "the first is a Thursday too";
+    EXPECT_EQ(p[3], p[2]);
+    EXPECT_LT(p[0] + 0.1, p[2]);
+    EXPECT_NE(p[4], p[0]) << "a Wednesday was seen";
+    ExpectEveryReaderToAgree();
+  }
 };
+
+TEST_F(SeenRangesTest, UnseenPartsOfTimesAreScoredAsTheLatest) {
+  ExpectUnseenPartsOfTimesToBeTheLatest("--device cpu --ranks 2");
+}
 
 TEST_F(SeenRangesTest, NumbersStayWithinAllTrainingRowsForEveryReader) {
   Train("--epochs 2 --set input.sample_rows=100");
@@ -103,6 +123,7 @@ TEST_F(SeenRangesTest, TheyHoldOnCuda) {
   ExpectRangeOfAllRows();
   ExpectClose(Ok("predict --model job --files test.csv --device cuda --set precision=FP32"), Predict("job"),
               1e-5);
+  ExpectUnseenPartsOfTimesToBeTheLatest("--device cuda --hidden 8");
 }
 
 }  // namespace

@@ -180,7 +180,8 @@ class Model:
         if column["type"] == "address":
             return [self.address_part(part, cell) for part in column["parts"]]
         if time := parse_time(cell, column["format"]):
-            return [(key, key) for key in (time.hour, time.weekday(), time.day - 1, time.month - 1)]
+            values = (time.hour, time.weekday(), time.day - 1, time.month - 1)
+            return [(x, column["keys"][i][x] if "keys" in column else x) for i, x in enumerate(values)]
         return [None] * 4
 
     def items(self, column: Entry, cell: str) -> list[tuple[str, float]]:
