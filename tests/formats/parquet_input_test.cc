@@ -137,7 +137,7 @@ TEST_F(ParquetInputTest, KeptColumnsAreCopiedExactly) {
       "t");
   Ok(predict_ + "t --ranks 2 --out out.parquet" + keep + ",p");
   for (const std::string files : {"t", "out.parquet"}) {
-    Ok(predict_ + files + " --out out.jsonl" + keep + ",p");
+    Ok(absl::StrFormat("%s%s --out out.jsonl%s,p", predict_, files, keep));
     const std::vector<std::string> lines = Lines(scratch_.Read("out.jsonl"));
     ASSERT_EQ(lines.size(), 3000U);
     for (size_t row = 0; row < lines.size(); ++row)

@@ -82,7 +82,7 @@ TEST(CpuStepTest, RowsOfManyTablesAddUp) {
 TEST(CpuStepTest, HalfRowsRoundAsWhenTheyArePooled) {
   ModelSpec spec = RepeatingSpec(32, Rule::kAdagrad, 11);
   spec.features.has_half_rows = true;
-  Batches batches = RandomBatches(spec, {1100});
+  const Batches batches = RandomBatches(spec, {1100});
   const Weights by_rows = Train(spec, batches, 2);
   spec.features.single_tables = 3;  // A bag keeps the step from going by rows.
   int unlike = 0;
