@@ -57,6 +57,8 @@ StatusOr<std::vector<float>> Model::Embedding(std::string_view column, const Val
 
 ModelInfo Model::Info() const { return state_->server->Info(); }
 
+std::vector<ColumnCounts> Model::Counts() const { return state_->server->Counts(); }
+
 Status Export(const std::string& path, const std::string& directory, ExportPrecision precision) {
   using engine::RowPrecision;
   const RowPrecision rows = precision == ExportPrecision::kFp16   ? RowPrecision::kFp16

@@ -37,6 +37,13 @@ std::string CategoryFeature::BadId(Cell value) const {
                          keys.size - 1);
 }
 
+bool IsEmptyBag(const ColumnFeature& feature, Cell cell, RowWriter row) {
+  if (feature.table < 0) return IsNull(cell.bytes());
+  const std::span sizes(row.format.BagSizes(row.row) + (feature.table - row.format.single_tables),
+                        feature.SparseFeatureCount());
+  return std::ranges::all_of(sizes, [](uint32_t size) { return size == 0; });
+}
+
 void ObserveCategory(Cell value, ColumnSample& sample) {
   const uint64_t hash = HashCategory(value);
   if (sample.count == 0 || sample.hashes().back() != hash) sample.Add(hash);

@@ -78,6 +78,9 @@ absl::StatusOr<std::shared_ptr<ColumnFeature>> CreateCategories(const pb::Column
   return std::make_shared<Feature>(column, defaults);
 }
 
+// FeatureType::is_missing for a type of bags.
+bool IsEmptyBag(const ColumnFeature& feature, Cell cell, RowWriter row);
+
 // Keeps a hash for each run of equal values.
 void ObserveCategory(Cell value, ColumnSample& sample);
 // `weights` is the sum of those of a bag's ids.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/base/text.h"
+#include "engine/data/column_index.h"
 
 namespace tessera::engine {
 
@@ -43,8 +44,15 @@ absl::Status ExampleEncoder::Bind(const Examples& examples) {
   columns_.assign(examples.columns.begin(), examples.columns.end());
   cells_.resize(columns_.size());
   digits_.resize(columns_.size());
-  TESSERA_ASSIGN_OR_RETURN(
-      encoder_, CreateFeatureEncoder(schema_, TextFiles::OfExamples("the batch", columns_), {labels_}));
+  const TextFiles files = TextFiles::OfExamples("the batch", columns_);
+  TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<RowEncoder> encoder,
+                           CreateFeatureEncoder(schema_, files, {labels_}));
+  ColumnIndex index(files, 0);
+  places_.clear();
+  for (const auto& column : schema_.InputColumns()) {
+    TESSERA_ASSIGN_OR_RETURN(places_.emplace_back(), index.Find(column->name));
+  }
+  encoder_ = std::move(encoder);
   return absl::OkStatus();
 }
 

@@ -20,12 +20,15 @@ class ExampleEncoder {
   absl::Status Bind(const Examples& examples);
   // Of the batch that was bound. `row` has room for the longest. After an error it is a row without features.
   absl::Status Encode(const Examples& examples, size_t index, EncodedRow& row);
+  // What the example that was encoded last has for one of the schema's input columns.
+  Cell LastCellOf(size_t column) const { return cells_[places_[column]]; }
 
  private:
   const FeatureSchema& schema_;
   const EncoderOptions::Labels labels_;
   std::vector<std::string> columns_;
   std::unique_ptr<RowEncoder> encoder_;
+  std::vector<int> places_;  // Of the schema's columns among those.
   std::vector<Cell> cells_;
   std::vector<Digits> digits_;
 };

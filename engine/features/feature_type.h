@@ -25,8 +25,8 @@ using GroupEncoder = std::function<int(Cells cells, CellSource source, RowWriter
 using SamplePass = absl::FunctionRef<absl::StatusOr<double>(
     std::span<const std::string> columns, absl::FunctionRef<void(Cells, const Notation&)> visit)>;
 
-// The functions are in the order in which a job calls them. All but observe, infer, describe and create may
-// be left out.
+// The functions are in the order in which a job calls them. All but observe, infer, describe, create and
+// is_missing may be left out.
 struct FeatureType {
   pb::Column::Type type;
   ColumnType public_type;
@@ -57,6 +57,8 @@ struct FeatureType {
   // Takes from `columns` those that it can encode faster together.
   GroupEncoder (*group)(std::vector<BoundColumn>& columns, const Notation& notation,
                         const RowFormat& format) = nullptr;
+  // Whether a good cell that is not empty stands for no value. `row` is its example, encoded.
+  bool (*is_missing)(const ColumnFeature& feature, Cell cell, RowWriter row) = nullptr;
 };
 
 template <typename Clues>
@@ -68,6 +70,12 @@ std::unique_ptr<TypeClues> CreateClues() {
 std::span<const FeatureType* const> FeatureTypes();
 // An ignored column, or one without a type, has no traits and no functions.
 const FeatureType& TypeOf(const pb::Column& column);
+
+// Whether a cell is empty, or is a usual way of saying so, such as NA.
+inline bool SaysMissing(Cell cell) {
+  double unused = 0;
+  return cell.text_size() < 5 && ParseNumber(cell, ',', unused) == NumberKind::kMissing;
+}
 
 inline bool IsBag(const pb::Column& column) { return TypeOf(column).is_bag; }
 inline bool HasCategories(const pb::Column& column) { return TypeOf(column).has_categories; }

@@ -1,4 +1,5 @@
 target_sources(tessera_serve PRIVATE
+  column_counter.cc
   model_server.cc
   opened_model.cc
   scoring_lane.cc

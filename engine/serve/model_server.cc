@@ -98,6 +98,7 @@ struct alignas(128) ModelServer::Slot {
   std::mutex mutex;
   std::shared_ptr<Version> version;
   std::unique_ptr<ScoringLane> lane;
+  std::vector<ColumnCounts> counts;  // Of all its lanes so far, in the order of the contract.
 };
 
 ModelServer::ModelServer(std::unique_ptr<FileSystem> file_system, ModelOptions options)
@@ -217,6 +218,10 @@ absl::Status ModelServer::MakeReady(Slot& slot) const {
     std::shared_ptr<Version> version = Current();
     auto lane = std::make_unique<ScoringLane>(*version->model, version->format);
     TESSERA_RETURN_IF_ERROR(lane->Start());
+    if (options_.counts_values) {
+      slot.counts.resize(contract_.columns.size());
+      lane->CountInto(contract_.columns, slot.counts);
+    }
     slot.version = std::move(version);
     slot.lane = std::move(lane);
   }
@@ -246,6 +251,19 @@ ModelInfo ModelServer::Info() const {
   info.memory_bytes = version->planned_bytes;
   info.tables_on_disk = version->tables.tables_on_disk();
   return info;
+}
+
+std::vector<ColumnCounts> ModelServer::Counts() {
+  std::vector<ColumnCounts> totals(contract_.columns.size());
+  for (Slot& slot : slots_) {
+    const std::lock_guard lock(slot.mutex);
+    for (size_t i = 0; i < slot.counts.size(); ++i) {
+      totals[i].examples += slot.counts[i].examples;
+      totals[i].missing += slot.counts[i].missing;
+      totals[i].unknown += slot.counts[i].unknown;
+    }
+  }
+  return totals;
 }
 
 }  // namespace tessera::engine

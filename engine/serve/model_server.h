@@ -27,6 +27,7 @@ class ModelServer {
                      std::span<float> probabilities);
   absl::StatusOr<std::vector<float>> Embedding(std::string_view column, const Value& value);
   ModelInfo Info() const;
+  std::vector<ColumnCounts> Counts();
   const std::vector<std::string>& classes() const { return classes_; }
 
  private:

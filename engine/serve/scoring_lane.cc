@@ -19,6 +19,7 @@ constexpr int kExamplesAtOnce = 48;
 
 ScoringLane::ScoringLane(const OpenedModel& model, const RowFormat& format)
     : model_(model),
+      format_(format),
       encoder_(model.spec.features, EncoderOptions::Labels::kNone),
       backend_(CreateCpuBackend(pool_)),
       capacity_(BatchCapacity::For(format, kExamplesAtOnce, 0)),
@@ -49,7 +50,7 @@ ScoringLane::ScoringLane(const OpenedModel& model, const RowFormat& format)
   model.network->PlanActivations(plan_, capacity_.examples, activations_);
 }
 
-// Calls body(table, key), which may replace the key.
+// Calls body(example, table, key), which may replace the key.
 template <typename Body>
 void ScoringLane::ForEachKey(const Body& body) {
   const KeyBatch view = batch_.host_keys();
@@ -57,7 +58,7 @@ void ScoringLane::ForEachKey(const Body& body) {
   for (int example = 0; example < view.examples; ++example) {
     for (int table = 0; table < table_set_.count; ++table) {
       const Bag bag = view.BagOf(example, table);
-      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) body(table, keys[i]);
+      for (uint32_t i = bag.begin; i < bag.end && keys[i] != kNoKey; ++i) body(example, table, keys[i]);
     }
   }
 }
@@ -66,10 +67,10 @@ absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
   // Here each feature counts as a table.
   const auto stored = [&](int feature) { return model_.spec.features.SparseFeatureAt(feature).table; };
   for (int table = 0; table < table_set_.count; ++table) indexes_[table] = tables.IndexOf(stored(table));
-  ForEachKey([&](int table, uint64_t key) {
+  ForEachKey([&](int /*example*/, int table, uint64_t key) {
     if (indexes_[table] != nullptr) indexes_[table]->PrefetchBucket(key);
   });
-  ForEachKey([&](int table, uint64_t key) {
+  ForEachKey([&](int /*example*/, int table, uint64_t key) {
     if (indexes_[table] != nullptr) indexes_[table]->PrefetchRow(key);
   });
   absl::Status failure;
@@ -80,10 +81,12 @@ absl::Status ScoringLane::GatherRows(const ServedTables& tables) {
     return found.value_or(false) ? packed_.data() : nullptr;
   };
   uint64_t floats = 0;
-  ForEachKey([&](int table, uint64_t& key) {
+  ForEachKey([&](int example, int table, uint64_t& key) {
     const Table& shape = shapes_[table];
     float* row = &gathered_[floats];
-    if (const char* packed = find(table, key)) {
+    const char* const packed = find(table, key);
+    if (packed == nullptr && counter_) counter_->NoteAbsentRow(example, table);
+    if (packed != nullptr) {
       model_.tables[stored(table)].codec().ToTableRow(packed, shape.is_half, row);
     } else if (model_.spec.features.TableOfFeature(table).is_exact()) {
       std::fill_n(row, shape.WeightFloats(), 0.0F);
@@ -119,6 +122,7 @@ absl::Status ScoringLane::Answer(const ServedTables& tables, size_t first, std::
     }
     prediction.value = !prediction.status.ok() ? NAN : label.is_class ? value : label.Unscale(value);
     prediction.step = model_.saved.manifest.step();
+    if (counter_ && prediction.status.ok()) counter_->Count(i);
     for (size_t c = 0; !probabilities.empty() && c < label.classes.size(); ++c) {
       probabilities[(first + i) * label.classes.size() + c] =
           prediction.status.ok() ? batch_.probabilities(i)[c] : NAN;
@@ -150,6 +154,7 @@ absl::Status ScoringLane::Score(const ServedTables& tables, const Examples& exam
       batch_.Clear(capacity_.examples);
       bag_keys = 0;
     }
+    if (counter_ && !row().is_bad) counter_->Begin(batch_.examples(), encoder_, {format_, row()});
     batch_.Append(row());
     bag_keys += row().bag_keys;
   }

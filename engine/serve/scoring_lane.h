@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/features/example_encoder.h"
+#include "engine/serve/column_counter.h"
 #include "engine/serve/opened_model.h"
 #include "engine/serve/served_tables.h"
 #include "tessera/model.h"
@@ -19,6 +21,10 @@ class ScoringLane {
   ScoringLane(const OpenedModel& model, const RowFormat& format);
   uint64_t planned_bytes() const { return plan_.Total(Space::kHost); }
   absl::Status Start() { return plan_.Allocate(*backend_); }
+  // From now on; the arguments are those of ColumnCounter.
+  void CountInto(std::span<const std::string> names, std::span<ColumnCounts> totals) {
+    counter_.emplace(model_.spec.features, capacity_.examples, names, totals);
+  }
 
   // `probabilities` is empty, or has room for each class of each example.
   absl::Status Score(const ServedTables& tables, const Examples& examples, std::span<Prediction> predictions,
@@ -39,7 +45,9 @@ class ScoringLane {
                       std::span<float> probabilities);
 
   const OpenedModel& model_;
+  const RowFormat format_;
   ExampleEncoder encoder_;
+  std::optional<ColumnCounter> counter_;
   ThreadPool pool_{1};
   const std::unique_ptr<Backend> backend_;
   MemoryPlan plan_{DeviceKind::kCpu};

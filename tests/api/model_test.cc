@@ -179,6 +179,47 @@ TEST_F(ServingTest, EightThreadsScoreWhileTheModelIsSwappedAHundredTimes) {
   EXPECT_EQ(answers[2], 0);
 }
 
+TEST_F(ServingTest, CountsOfMissingAndUnknownValuesOutliveAReload) {
+  std::string csv = "label,n,plain,city,tags,ip,when,v,note\n";
+  for (int i = 0; i < 200; ++i) {
+    absl::StrAppendFormat(&csv, "%d,%d.5,%d.5,c%d,a|t%d,10.0.0.%d,2024-01-%02d,[1 %d],good day\n", i % 2, i,
+                          i, i % 3, i % 3, i % 3, 1 + i % 28, i);
+  }
+  scratch_.Write("train.csv", csv);
+  const std::string train =
+      "train --holdout 0 --train-files train.csv --device cpu --epochs 1 --hash-buckets 1000000 --multi tags "
+      "--time when "
+      "--vector v --text note --set columns.plain.bins=0 --job-dir ";
+  Ok(train + "job");
+  Ok(train + "fewer --ignore n");
+  // Known, empty, missing by its spelling, new, and a bad example, which is not counted.
+  std::string rows = "note,v,when,ip,tags,city,plain,n\n";
+  for (int i = 0; i < 20; ++i) {
+    rows +=
+        "good day,[1 2],2024-01-02,10.0.0.1,a|t1,c1,1,1\n"
+        ",,,,,,,\n"
+        "NULL,NA,0000-00-00,NA,[],NULL,?,NA\n"
+        "bad night,[9 9],2030-06-01,99.1.1.1,a|x|y,Oslo,1e9,1e9\n"
+        ",,,,,Oslo,12o,\n";
+  }
+  const Table table(rows);
+  std::vector<Prediction> predictions(100);
+  Model model = Get(Model::Open(scratch_.Path("job"), {.counts_values = true}));
+  Succeed(model.Score(table.All(), predictions));
+  Get(model.Embedding("city", "Oslo"));
+  Succeed(model.Reload(scratch_.Path("fewer")));
+  Succeed(model.Score(table.All(), predictions));
+
+  std::vector<std::string> found;
+  for (const std::vector<std::string> names = model.Info().columns;
+       const ColumnCounts& counts : model.Counts())
+    found.push_back(
+        absl::StrFormat("%s %d %d %d", names[found.size()], counts.examples, counts.missing, counts.unknown));
+  EXPECT_THAT(found,
+              testing::UnorderedElementsAre("n 80 40 0", "plain 160 80 0", "city 160 80 40", "tags 160 80 40",
+                                            "ip 160 80 40", "when 160 80 0", "v 160 80 0", "note 160 80 40"));
+}
+
 TEST_F(ServingTest, ADamagedOrDifferentModelDoesNotReplaceAGoodOne) {
   TrainRichModel("job");
   Ok("export --model job --out damaged");

@@ -68,6 +68,7 @@ class Categorical final : public CategoryFeature {
         folds_(defaults.fold_spellings()) {}
 
   bool respells() const { return booleans_ != BooleanSpelling::kNone; }
+  bool folds() const { return folds_; }
 
   std::optional<std::string> Encode(Cell cell, const Notation& notation, RowWriter row) const override {
     const Cell value = ValueOf(cell, notation);
@@ -189,6 +190,10 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
   return group;
 }
 
+bool IsMissing(const ColumnFeature& feature, Cell cell, RowWriter /*row*/) {
+  return IsNull(cell.bytes()) && static_cast<const Categorical&>(feature).folds();
+}
+
 }  // namespace
 
 extern const FeatureType kCategoricalType = {.type = pb::Column::CATEGORICAL,
@@ -199,6 +204,7 @@ extern const FeatureType kCategoricalType = {.type = pb::Column::CATEGORICAL,
                                              .infer = Infer,
                                              .describe = DescribeCategories,
                                              .create = CreateCategories<Categorical>,
-                                             .group = Group};
+                                             .group = Group,
+                                             .is_missing = IsMissing};
 
 }  // namespace tessera::engine

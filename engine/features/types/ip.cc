@@ -176,7 +176,7 @@ class Address final : public ColumnFeature {
 
   std::optional<std::string> Encode(Cell cell, const Notation& /*notation*/, RowWriter row) const override {
     const std::optional<IpAddress> address = AddressIn(cell.bytes());
-    if (double unused = 0; !address && ParseNumber(cell, ',', unused) != NumberKind::kMissing)
+    if (!address && !SaysMissing(cell))
       return Quote(cell.ToString()) +
              " is not an IP address (`columns.type=CATEGORICAL` reads a column as text)";
     for (size_t i = 0; table >= 0 && i < parts_.size(); ++i)
@@ -223,12 +223,14 @@ absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
 
 }  // namespace
 
-extern const FeatureType kIpType = {.type = pb::Column::IP,
-                                    .public_type = ColumnType::kAddress,
-                                    .clues = CreateClues<AddressClues>,
-                                    .observe = Observe,
-                                    .infer = Infer,
-                                    .describe = Describe,
-                                    .create = Create};
+extern const FeatureType kIpType = {
+    .type = pb::Column::IP,
+    .public_type = ColumnType::kAddress,
+    .clues = CreateClues<AddressClues>,
+    .observe = Observe,
+    .infer = Infer,
+    .describe = Describe,
+    .create = Create,
+    .is_missing = [](const ColumnFeature&, Cell cell, RowWriter) { return SaysMissing(cell); }};
 
 }  // namespace tessera::engine

@@ -138,6 +138,7 @@ extern const FeatureType kMultiType = {.type = pb::Column::MULTI,
                                        .observe = Observe,
                                        .infer = Infer,
                                        .describe = DescribeCategories,
-                                       .create = CreateCategories<Multi>};
+                                       .create = CreateCategories<Multi>,
+                                       .is_missing = IsEmptyBag};
 
 }  // namespace tessera::engine

@@ -303,6 +303,13 @@ GroupEncoder Group(std::vector<BoundColumn>& columns, const Notation& notation, 
   return group;
 }
 
+bool IsMissing(const ColumnFeature& feature, Cell cell, RowWriter row) {
+  if (feature.table >= 0) return row.keys()[feature.table] == 0;  // Its bin spares a second parse.
+  double unused = 0;
+  return cell.is_text() &&
+         static_cast<const Numeric&>(feature).format.ParseMeasure(cell, ',', unused) == NumberKind::kMissing;
+}
+
 }  // namespace
 
 extern const FeatureType kNumericType = {.type = pb::Column::NUMERIC,
@@ -313,6 +320,7 @@ extern const FeatureType kNumericType = {.type = pb::Column::NUMERIC,
                                          .infer = Infer,
                                          .describe = Describe,
                                          .create = Create,
-                                         .group = Group};
+                                         .group = Group,
+                                         .is_missing = IsMissing};
 
 }  // namespace tessera::engine

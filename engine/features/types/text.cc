@@ -78,6 +78,7 @@ extern const FeatureType kTextType = {.type = pb::Column::TEXT,
                                       .observe = Observe,
                                       .infer = Infer,
                                       .describe = DescribeCategories,
-                                      .create = CreateCategories<Text>};
+                                      .create = CreateCategories<Text>,
+                                      .is_missing = IsEmptyBag};
 
 }  // namespace tessera::engine

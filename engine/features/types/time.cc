@@ -285,6 +285,8 @@ absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
   return std::make_shared<Time>(column.name(), FormatOf(column, defaults));
 }
 
+bool IsMissing(const ColumnFeature& /*feature*/, Cell cell, RowWriter /*row*/) { return IsNoTime(cell); }
+
 }  // namespace
 
 extern const FeatureType kTimeType = {.type = pb::Column::TIME,
@@ -295,6 +297,7 @@ extern const FeatureType kTimeType = {.type = pb::Column::TIME,
                                       .infer = Infer,
                                       .describe = Describe,
                                       .create = Create,
-                                      .derive = DeriveBinnedNumbers};
+                                      .derive = DeriveBinnedNumbers,
+                                      .is_missing = IsMissing};
 
 }  // namespace tessera::engine

@@ -68,8 +68,7 @@ class VectorClues final : public TypeClues {
 template <typename Use>
 bool ReadVector(Cell cell, size_t size, const Use& use) {
   const double unlisted = IsSparseVector(cell) ? 0 : NAN;
-  double unused = 0;
-  const bool is_missing = cell.text_size() < 5 && ParseNumber(cell, ',', unused) == NumberKind::kMissing;
+  const bool is_missing = SaysMissing(cell);
   for (size_t i = 0; (is_missing || unlisted == 0) && i < size; ++i) use(i, unlisted);
   const std::optional<size_t> found =
       is_missing ? size : ForEachVectorEntry(cell, [&](size_t index, double value) {
@@ -158,6 +157,9 @@ extern const FeatureType kVectorType = {.type = pb::Column::VECTOR,
                                         .infer = Infer,
                                         .describe = Describe,
                                         .create = Create,
-                                        .derive = DerivePlainNumbers};
+                                        .derive = DerivePlainNumbers,
+                                        .is_missing = [](const ColumnFeature&, Cell cell, RowWriter) {
+                                          return SaysMissing(cell) || cell.bytes() == "[]";
+                                        }};
 
 }  // namespace tessera::engine

@@ -258,6 +258,7 @@ extern const FeatureType kWeightedType = {.type = pb::Column::WEIGHTED,
                                           .infer = Infer,
                                           .describe = Describe,
                                           .create = CreateCategories<Weighted>,
-                                          .derive = DeriveBinnedNumbers};
+                                          .derive = DeriveBinnedNumbers,
+                                          .is_missing = IsEmptyBag};
 
 }  // namespace tessera::engine

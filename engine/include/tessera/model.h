@@ -20,6 +20,8 @@ struct ModelOptions {
   uint64_t memory_limit = 0;
   // How many calls can score at once; more wait their turn. 0 for twice the cores.
   int concurrency = 0;
+  // Whether Score keeps the counts of Model::Counts, which takes a few nanoseconds a value.
+  bool counts_values = false;
 };
 
 enum class ColumnType : uint8_t {
@@ -51,6 +53,15 @@ struct Prediction {
   Status status;  // Why this example has no value.
   double value = std::numeric_limits<double>::quiet_NaN();
   int64_t step = 0;  // Of the model that gave it.
+};
+
+// Of one column, in the examples that got a prediction.
+struct ColumnCounts {
+  uint64_t examples = 0;
+  uint64_t missing = 0;  // Empty, or spelled as its type spells a missing value.
+  // Not missing, and with a category, word or part of an address that has no trained row. A new value that
+  // hashes to a trained row passes for known. Numbers, times and vectors have none.
+  uint64_t unknown = 0;
 };
 
 // A saved model, ready to score raw values with the features that it was trained on. Any number of threads
@@ -98,6 +109,8 @@ class TESSERA_EXPORT Model {
   StatusOr<std::vector<float>> Embedding(std::string_view column, const Value& value) const;
 
   ModelInfo Info() const;
+  // For each of Info().columns, since Open and across reloads. All 0 without ModelOptions::counts_values.
+  std::vector<ColumnCounts> Counts() const;
 
  private:
   struct State;
