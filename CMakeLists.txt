@@ -68,6 +68,9 @@ function(tessera_plugin target)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tessera
     INSTALL_RPATH $ORIGIN
     INSTALL_RPATH_USE_LINK_PATH ON)
+  if(SKBUILD)  # NVIDIA's wheels lie beside the package.
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../../nvidia/cu13/lib $ORIGIN/../../../nvidia/nccl/lib)
+  endif()
   add_dependencies(tessera_plugins ${target})
   install(TARGETS ${target} LIBRARY DESTINATION lib/tessera)
 endfunction()
@@ -81,6 +84,7 @@ if(PROJECT_IS_TOP_LEVEL OR TESSERA_TESTS)
   add_subdirectory(tools/tune)
   add_subdirectory(tools/cli)
   add_subdirectory(tools/examples)
+  add_subdirectory(tools/python)
   add_subdirectory(benchmarks)
 endif()
 if(CMAKE_BUILD_TYPE STREQUAL "Demo")

@@ -28,7 +28,7 @@ add_library(tessera_engine ALIAS ${below})
 # The public API. The command line and the tests link its objects, and other programs the shared library.
 add_library(tessera_api OBJECT)
 add_subdirectory(api)
-set_source_files_properties(api/version.cc PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(api/c_api.cc api/version.cc PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tessera_api PUBLIC tessera_engine)
 target_precompile_headers(tessera_api REUSE_FROM tessera_base)
 
@@ -39,9 +39,10 @@ target_compile_features(tessera_library INTERFACE cxx_std_20)
 file(GLOB public_headers include/tessera/*.h)
 target_sources(tessera_library INTERFACE FILE_SET HEADERS BASE_DIRS include FILES ${public_headers})
 target_link_options(tessera_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/symbols.map)
-set_target_properties(tessera_library PROPERTIES
-  OUTPUT_NAME tessera
-  EXPORT_NAME tessera
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(tessera_library PROPERTIES OUTPUT_NAME tessera EXPORT_NAME tessera)
+if(NOT SKBUILD)  # A wheel holds no links.
+  set_target_properties(tessera_library PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 add_dependencies(tessera_library tessera_plugins)

@@ -4,8 +4,8 @@ import re
 import sys
 from pathlib import Path
 
-# It turns fields into flags for the command line.
-TRANSLATOR = "engine/spec/messages.cc"
+# They turn fields into flags, and flags into fields.
+TRANSLATORS = {"engine/spec/messages.cc", "engine/spec/flag_list.cc", "engine/spec/job_flags.cc"}
 OF_OTHER_PROGRAMS = {"--mpi", "--long"}
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     faults = [
         f"{path}: {fault}"
         for path in sys.argv[1:]
-        if path.startswith(("engine/", "kernels/")) and path != TRANSLATOR
+        if path.startswith(("engine/", "kernels/")) and path not in TRANSLATORS
         for fault in faults_of(Path(path).read_text(), manual)
     ]
     sys.exit("\n".join(faults) or 0)

@@ -1,6 +1,8 @@
 target_sources(tessera_api PRIVATE
+  c_api.cc
   cluster.cc
   device.cc
+  frame.cc
   internals.cc
   job.cc
   model.cc

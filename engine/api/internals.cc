@@ -2,6 +2,7 @@
 
 #include "engine/api/callbacks.h"
 #include "engine/comm/run_ranks.h"
+#include "engine/io/frame/frame_data.h"
 #include "engine/io/store_file_system.h"
 #include "engine/spec/field_checks.h"
 
@@ -9,7 +10,10 @@ namespace tessera::engine {
 
 absl::Status RunJob(const char* what, pb::Job job, RankUse use, const RunOptions& options,
                     absl::FunctionRef<absl::Status(const Rank&, const pb::Job&)> body) {
-  const std::unique_ptr<FileSystem> file_system = OpenFileSystem(job.machine().timeout());
+  Frames frames;
+  for (const auto& [name, frame] : options.frames) frames[name] = Internals::DataOf(frame);
+  const std::unique_ptr<FileSystem> files = OpenFileSystem(job.machine().timeout());
+  const std::unique_ptr<FileSystem> file_system = WithFrames(*files, std::move(frames));
   Callbacks reporter(options);
   const auto run = [&](Rank rank) {
     rank.is_guest = !options.limits_whole_process;

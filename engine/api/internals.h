@@ -14,6 +14,9 @@
 #include "tessera/run.h"
 
 namespace tessera {
+namespace engine {
+class FrameData;
+}  // namespace engine
 
 struct Cluster::State {
   State(std::unique_ptr<engine::ProcessLink> own_link, double seconds);
@@ -37,6 +40,7 @@ struct Cluster::State {
 struct Internals {
   static const pb::Job& FieldsOf(const Job& job);
   static Job JobOf(pb::Job fields);
+  static const std::shared_ptr<const engine::FrameData>& DataOf(const Frame& frame);
   // Null unless the options name a cluster of several processes.
   static Cluster::State* ClusterOf(const RunOptions& options) {
     return options.cluster != nullptr && options.cluster->size() > 1 ? options.cluster->state_.get()

@@ -2,12 +2,26 @@
 
 #include <algorithm>
 
+#include "engine/api/internals.h"
 #include "engine/export/export_model.h"
 #include "engine/io/store_file_system.h"
 #include "engine/serve/model_server.h"
 #include "engine/spec/public_status.h"
 
 namespace tessera {
+namespace {
+
+template <typename Rows>
+Status ScoreRows(engine::ModelServer& server, const Rows& rows, std::span<Prediction> predictions,
+                 std::span<float> probabilities) {
+  Status status = engine::Guarded([&] { return server.Score(rows, predictions, probabilities); });
+  if (status.ok()) return status;
+  std::fill(predictions.begin(), predictions.end(), Prediction{status});
+  std::fill(probabilities.begin(), probabilities.end(), std::numeric_limits<float>::quiet_NaN());
+  return status;
+}
+
+}  // namespace
 
 struct Model::State {
   std::unique_ptr<engine::ModelServer> server;
@@ -41,12 +55,12 @@ Status Model::Score(const Examples& examples, std::span<Prediction> predictions)
 
 Status Model::Score(const Examples& examples, std::span<Prediction> predictions,
                     std::span<float> probabilities) const {
-  Status status =
-      engine::Guarded([&] { return state_->server->Score(examples, predictions, probabilities); });
-  if (status.ok()) return status;
-  std::fill(predictions.begin(), predictions.end(), Prediction{status});
-  std::fill(probabilities.begin(), probabilities.end(), std::numeric_limits<float>::quiet_NaN());
-  return status;
+  return ScoreRows(*state_->server, examples, predictions, probabilities);
+}
+
+Status Model::Score(const Frame& frame, std::span<Prediction> predictions,
+                    std::span<float> probabilities) const {
+  return ScoreRows(*state_->server, *Internals::DataOf(frame), predictions, probabilities);
 }
 
 const std::vector<std::string>& Model::Classes() const { return state_->server->classes(); }

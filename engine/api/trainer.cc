@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "engine/api/internals.h"
+#include "engine/config/engine_settings.h"
+#include "engine/data/frame_reader.h"
 #include "engine/train/rank_threads.h"
 
 namespace tessera {
@@ -10,9 +12,22 @@ namespace tessera {
 using engine::OnlineRank;
 using engine::RankThreads;
 
+namespace {
+
+// They last as long as `reader`.
+absl::StatusOr<engine::ExampleRows> ReadWhole(const Frame& frame, const pb::Job& job,
+                                              engine::FrameReader& reader) {
+  TESSERA_RETURN_IF_ERROR(
+      reader.Open(*Internals::DataOf(frame), {}, engine::BlockSizesOf(job.input()).max_row_bytes));
+  TESSERA_ASSIGN_OR_RETURN(const engine::Cells cells, reader.Read(SIZE_MAX));
+  return engine::ExampleRows(reader.layout(), cells);
+}
+
+}  // namespace
+
 struct Trainer::State {
   State(const Job& job, const RunOptions& options)
-      : threads([job, options](RankThreads::Body body) {
+      : given(job), threads([job, options](RankThreads::Body body) {
           return engine::FromPublic(engine::Guarded([&] {
             return RunJob("online training", Internals::FieldsOf(job), engine::RankUse::kAll, options, body);
           }));
@@ -37,6 +52,31 @@ struct Trainer::State {
   }
   static absl::Status Nothing(OnlineRank& /*rank*/) { return absl::OkStatus(); }
 
+  static absl::StatusOr<Trainer> Create(const Job& job, const engine::ExampleRows& sample,
+                                        const RunOptions& options, Start start) {
+    auto state = std::make_unique<State>(job, options);
+    const auto begin = [&](OnlineRank& rank) { return rank.Create(sample, start == Start::kRestart); };
+    TESSERA_RETURN_IF_ERROR(state->Run(RankThreads::Kind::kStart, State::Nothing, begin));
+    state->plan = PublicPlan(state->first->summary.plan);
+    return Trainer(std::move(state));
+  }
+
+  absl::StatusOr<Learned> Learn(const engine::ExampleRows& examples) {
+    std::mutex mutex;
+    Learned all;
+    const auto check = [&](OnlineRank& rank) { return rank.Bind(examples, engine::Use::kTraining); };
+    TESSERA_RETURN_IF_ERROR(Run(RankThreads::Kind::kLearn, check, [&](OnlineRank& rank) {
+      TESSERA_ASSIGN_OR_RETURN(Learned own, rank.Learn());
+      const std::lock_guard lock(mutex);
+      own.skipped.insert(own.skipped.end(), all.skipped.begin(), all.skipped.end());
+      all = std::move(own);
+      return absl::OkStatus();
+    }));
+    std::ranges::sort(all.skipped, {}, &BadExample::index);
+    return all;
+  }
+
+  const Job given;
   RankThreads threads;
   OnlineRank* first = nullptr;  // Of this process. It lives until a failure, and rests between tasks.
   Plan plan;
@@ -52,29 +92,29 @@ Trainer::~Trainer() = default;
 
 StatusOr<Trainer> Trainer::Create(const Job& job, const Examples& sample, const RunOptions& options,
                                   Start start) {
+  return engine::Guarded([&] { return State::Create(job, sample, options, start); });
+}
+
+StatusOr<Trainer> Trainer::Create(const Job& job, const Frame& sample, const RunOptions& options,
+                                  Start start) {
   return engine::Guarded([&]() -> absl::StatusOr<Trainer> {
-    auto state = std::make_unique<State>(job, options);
-    const auto begin = [&](OnlineRank& rank) { return rank.Create(sample, start == Start::kRestart); };
-    TESSERA_RETURN_IF_ERROR(state->Run(RankThreads::Kind::kStart, State::Nothing, begin));
-    state->plan = PublicPlan(state->first->summary.plan);
-    return Trainer(std::move(state));
+    engine::FrameReader reader;
+    TESSERA_ASSIGN_OR_RETURN(const engine::ExampleRows rows,
+                             ReadWhole(sample, Internals::FieldsOf(job), reader));
+    return State::Create(job, rows, options, start);
   });
 }
 
 StatusOr<Learned> Trainer::Learn(const Examples& examples) {
+  return engine::Guarded([&] { return state_->Learn(examples); });
+}
+
+StatusOr<Learned> Trainer::Learn(const Frame& frame) {
   return engine::Guarded([&]() -> absl::StatusOr<Learned> {
-    std::mutex mutex;
-    Learned all;
-    const auto check = [&](OnlineRank& rank) { return rank.Bind(examples, engine::Use::kTraining); };
-    TESSERA_RETURN_IF_ERROR(state_->Run(RankThreads::Kind::kLearn, check, [&](OnlineRank& rank) {
-      TESSERA_ASSIGN_OR_RETURN(Learned own, rank.Learn());
-      const std::lock_guard lock(mutex);
-      own.skipped.insert(own.skipped.end(), all.skipped.begin(), all.skipped.end());
-      all = std::move(own);
-      return absl::OkStatus();
-    }));
-    std::ranges::sort(all.skipped, {}, &BadExample::index);
-    return all;
+    engine::FrameReader reader;
+    TESSERA_ASSIGN_OR_RETURN(const engine::ExampleRows rows,
+                             ReadWhole(frame, Internals::FieldsOf(state_->given), reader));
+    return state_->Learn(rows);
   });
 }
 

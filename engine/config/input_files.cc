@@ -5,22 +5,10 @@
 
 #include "engine/data/parquet_input.h"
 #include "engine/io/pipe.h"
-#include "engine/io/scratch_file.h"
 #include "engine/spec/settings.h"
 
 namespace tessera::engine {
 namespace {
-
-absl::StatusOr<std::string> DirectoryForCopies(const pb::Job& job, const std::string& name) {
-  if (job.machine().spill_dir() == "none") {
-    return BadJob(
-        "%s must be copied to a disk, which `machine.spill_dir=none` forbids; give a folder, or a file as "
-        "input",
-        name);
-  }
-  return job.machine().spill_dir().empty() ? ScratchFile::DirectoryForCopies(job.job_dir())
-                                           : job.machine().spill_dir();
-}
 
 // Only the first rank has `pipe`. It speaks even while the pipe is silent, so that no rank takes it for dead.
 absl::StatusOr<HeldFile> CopyPipe(const Rank& rank, const pb::Job& job, const std::string& name,
@@ -28,7 +16,8 @@ absl::StatusOr<HeldFile> CopyPipe(const Rank& rank, const pb::Job& job, const st
   const bool shares_a_process = rank.ranks_in_process == rank.peers.ranks();
   std::shared_ptr<LocalFile> copy;
   if (rank.is_first() || !shares_a_process) {
-    TESSERA_ASSIGN_OR_RETURN(const std::string directory, DirectoryForCopies(job, name));
+    TESSERA_ASSIGN_OR_RETURN(const std::string directory,
+                             DirectoryForCopies(job.machine().spill_dir(), job.job_dir(), name));
     TESSERA_ASSIGN_OR_RETURN(copy, CreatePipeCopy(directory, name));
     rank.reporter.Note({"copying_input", absl::StrFormat("Copying %s to a temporary file on the disk of %s",
                                                          name, directory)});
@@ -48,8 +37,7 @@ absl::StatusOr<HeldFile> CopyPipe(const Rank& rank, const pb::Job& job, const st
     const uint64_t offset = std::exchange(size, size + message.size() - 1);
     if (copy == nullptr) continue;
     TESSERA_RETURN_IF_ERROR(copy->Write(offset, std::as_bytes(std::span(message).subspan(1))));
-    constexpr uint64_t kSyncEvery = 16 << 20;  // Unwritten pages count against a container's memory.
-    if (size / kSyncEvery > offset / kSyncEvery) TESSERA_RETURN_IF_ERROR(copy->Sync());
+    if (size / kSyncCopiesEvery > offset / kSyncCopiesEvery) TESSERA_RETURN_IF_ERROR(copy->Sync());
   }
   TESSERA_ASSIGN_OR_RETURN(const std::vector<int> descriptors,
                            rank.peers.AllGatherValues(copy != nullptr ? copy->descriptor() : -1));

@@ -3,6 +3,7 @@ target_sources(tessera_data PRIVATE
   delimited_layout.cc
   dialect.cc
   file_start.cc
+  frame_reader.cc
   inspect.cc
   json_lines.cc
   parquet_input.cc

@@ -129,7 +129,9 @@ class Inspection {
   absl::StatusOr<bool> Inspect(TextFile& file, const std::string& pattern) {
     const HeldFile pipe = file.held;
     TESSERA_ASSIGN_OR_RETURN(file.held.file, file.OpenBytes(file_system_));
-    TESSERA_ASSIGN_OR_RETURN(const bool is_parquet, StartsAsParquet(*file.held.file));
+    TESSERA_ASSIGN_OR_RETURN(const bool is_parquet, file_system_.FrameAt(file.path) != nullptr
+                                                        ? true
+                                                        : StartsAsParquet(*file.held.file));
     std::optional<Layout> layout;
     if (!is_parquet) {
       TESSERA_ASSIGN_OR_RETURN(layout, InspectText(file));

@@ -22,7 +22,8 @@ absl::Status Changed(const TextFile& file) {
 }
 
 // By the size that it had when it was found, since asking again is a request, and forgets what was fetched.
-absl::StatusOr<std::unique_ptr<ParquetFile>> OpenFooter(FileSystem& file_system, const TextFile& file) {
+absl::StatusOr<std::shared_ptr<const ParquetFile>> OpenFooter(FileSystem& file_system, const TextFile& file) {
+  if (std::shared_ptr<const ParquetFile> frame = file_system.FrameAt(file.path)) return frame;
   TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<ReadableFile> bytes, file.OpenBytes(file_system));
   absl::StatusOr<std::unique_ptr<ParquetFile>> footer =
       ParquetFile::Open({file_system, file.path, bytes, file.size});
@@ -126,7 +127,7 @@ uint64_t AnnounceParquet(FileSystem& file_system, const TextFile& file, std::opt
 
 absl::StatusOr<Layout> InspectParquet(FileSystem& file_system, const std::string& pattern,
                                       size_t max_row_bytes, TextFile& file) {
-  TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<ParquetFile> footer, OpenFooter(file_system, file));
+  TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<const ParquetFile> footer, OpenFooter(file_system, file));
   Layout layout{.syntax = Syntax::kParquet};
   ParquetInput input{{.max_row_bytes = max_row_bytes}};
   for (int i = 0; i < std::ssize(footer->columns()); ++i) {
@@ -195,7 +196,7 @@ absl::Status SelectColumns(FileSystem& file_system, std::span<const std::string>
         input.selection.constants.push_back(before.constants[position - before.columns.size()]);
       }
     }
-    TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<ParquetFile> footer, OpenFooter(file_system, file));
+    TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<const ParquetFile> footer, OpenFooter(file_system, file));
     file.stream_bytes = footer->Footprint(input.selection);
     file.parquet = std::make_shared<ParquetInput>(std::move(input));
   }
@@ -206,7 +207,10 @@ absl::StatusOr<std::vector<std::optional<ParquetCopy>>> AddCopies(FileSystem& fi
                                                                   std::span<const std::string> named,
                                                                   CopyForm form, TextFiles& files) {
   std::vector<std::optional<ParquetCopy>> copies(named.size());
-  if (named.empty() || std::ranges::count(files.files, nullptr, &TextFile::parquet) > 0) return copies;
+  const auto is_parquet = [&](const TextFile& file) {
+    return file.parquet != nullptr && file_system.FrameAt(file.path) == nullptr;
+  };
+  if (named.empty() || !std::ranges::all_of(files.files, is_parquet)) return copies;
   // No job can name these.
   for (size_t i = 0; i < named.size(); ++i) copies[i] = {std::string(1, '\0') + named[i]};
   std::vector<std::vector<size_t>> positions(files.layouts.size());
@@ -234,7 +238,7 @@ absl::StatusOr<std::vector<std::optional<ParquetCopy>>> AddCopies(FileSystem& fi
   ReadAhead ahead;
   for (TextFile& file : files.files) {
     ahead.Reach(&file - files.files.data(), files.files.size(), announce);
-    TESSERA_ASSIGN_OR_RETURN(const std::unique_ptr<ParquetFile> footer, OpenFooter(file_system, file));
+    TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<const ParquetFile> footer, OpenFooter(file_system, file));
     if (!StillFits(*file.parquet, *footer)) return Changed(file);
     const std::vector<int>& columns = file.parquet->selection.columns;
     for (size_t i = 0; i < named.size(); ++i) {

@@ -2,6 +2,12 @@ target_sources(tessera_io PRIVATE
   bucket.cc
   byte_stream.cc
   file_system.cc
+  frame/array_cursor.cc
+  frame/arrow_schema.cc
+  frame/frame_data.cc
+  frame/frame_file_system.cc
+  frame/held_frame.cc
+  frame/spooled_frame.cc
   frame_streams.cc
   input_paths.cc
   json_lines_writer.cc
@@ -22,4 +28,14 @@ target_sources(tessera_io PRIVATE
   store_writers.cc
   typed_cell.cc
   zip_stream.cc)
+
+# Frames and the Arrow plug-in share these.
+add_library(tessera_columns OBJECT
+  columns/column_cursor.cc
+  columns/composite_cells.cc
+  columns/meaning.cc
+  columns/row_packer.cc
+  columns/tile_packer.cc)
+target_link_libraries(tessera_columns PRIVATE tessera_options absl::statusor absl::str_format absl::time)
+target_sources(tessera_io PRIVATE $<TARGET_OBJECTS:tessera_columns>)
 add_subdirectory(arrow)

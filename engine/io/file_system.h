@@ -54,6 +54,8 @@ struct StoreUse {
   bool is_waiting = false;  // For a slow or faulty store, with an end in sight. That is no hang.
 };
 
+class ParquetFile;
+
 // Thread-safe. Every error names the path and the operation.
 class FileSystem {
  public:
@@ -75,6 +77,8 @@ class FileSystem {
   virtual absl::Status CreateDirectories(const std::string& path) = 0;
   virtual absl::Status Remove(const std::string& path) = 0;
   virtual StoreUse UseOfStores() const { return {}; }
+  // The caller's frame that goes by this name, if any.
+  virtual std::shared_ptr<const ParquetFile> FrameAt(const std::string& /*path*/) const { return nullptr; }
 };
 
 // Takes a URL for a path. OpenFileSystem, in store_file_system.h, does not.

@@ -37,6 +37,9 @@ class ForwardingFileSystem : public FileSystem {
   absl::Status CreateDirectories(const std::string& path) override { return base_.CreateDirectories(path); }
   absl::Status Remove(const std::string& path) override { return base_.Remove(path); }
   StoreUse UseOfStores() const override { return base_.UseOfStores(); }
+  std::shared_ptr<const ParquetFile> FrameAt(const std::string& path) const override {
+    return base_.FrameAt(path);
+  }
 
  private:
   FileSystem& base_;

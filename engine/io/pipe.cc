@@ -75,6 +75,17 @@ absl::StatusOr<size_t> Pipe::ReadAt(uint64_t offset, std::span<char> buffer) con
   return done;
 }
 
+absl::StatusOr<std::string> DirectoryForCopies(const std::string& spill_dir, const std::string& job_dir,
+                                               const std::string& name) {
+  if (spill_dir == "none") {
+    return BadJob(
+        "%s must be copied to a disk, which `machine.spill_dir=none` forbids; give a folder, or a file as "
+        "input",
+        name);
+  }
+  return spill_dir.empty() ? ScratchFile::DirectoryForCopies(job_dir) : spill_dir;
+}
+
 absl::StatusOr<std::shared_ptr<LocalFile>> CreatePipeCopy(const std::string& directory,
                                                           const std::string& name) {
   if (!ScratchFile::CheckDirectory(directory).ok()) {

@@ -44,6 +44,12 @@ class Pipe final : public ReadableFile {
   mutable uint64_t position_ = 0;
 };
 
+// Unwritten pages count against a container's memory.
+inline constexpr uint64_t kSyncCopiesEvery = 16 << 20;
+
+// The folder for such copies: `spill_dir`, as the job gives it, or else one that suits `job_dir`.
+absl::StatusOr<std::string> DirectoryForCopies(const std::string& spill_dir, const std::string& job_dir,
+                                               const std::string& name);
 // For a copy of the pipe `name`: in `directory`, or in the nearest above it that exists.
 absl::StatusOr<std::shared_ptr<LocalFile>> CreatePipeCopy(const std::string& directory,
                                                           const std::string& name);

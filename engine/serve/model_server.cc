@@ -236,6 +236,14 @@ absl::Status ModelServer::Score(const Examples& examples, std::span<Prediction> 
   return slot.lane->Score(slot.version->tables, examples, predictions, probabilities);
 }
 
+absl::Status ModelServer::Score(const FrameData& frame, std::span<Prediction> predictions,
+                                std::span<float> probabilities) {
+  std::unique_lock<std::mutex> lock;
+  Slot& slot = LockSlot(lock);
+  TESSERA_RETURN_IF_ERROR(MakeReady(slot));
+  return slot.lane->Score(slot.version->tables, frame, predictions, probabilities);
+}
+
 absl::StatusOr<std::vector<float>> ModelServer::Embedding(std::string_view column, const Value& value) {
   std::unique_lock<std::mutex> lock;
   Slot& slot = LockSlot(lock);
@@ -250,6 +258,10 @@ ModelInfo ModelServer::Info() const {
   info.is_finished = !version->model->saved.manifest.is_unfinished();
   info.memory_bytes = version->planned_bytes;
   info.tables_on_disk = version->tables.tables_on_disk();
+  const LabelSpec& label = version->model->spec.features.label;
+  info.label = label.column;
+  info.positive_labels = label.positive;
+  info.negative_labels = label.negative;
   return info;
 }
 

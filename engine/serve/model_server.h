@@ -9,6 +9,7 @@
 
 namespace tessera::engine {
 
+class FrameData;
 struct SavedModel;
 
 // Scores on any number of threads, while one model gives way to the next; tessera/model.h has the contract.
@@ -24,6 +25,8 @@ class ModelServer {
   absl::Status WaitUntilLoaded() const;
   absl::Status Reload(const std::string& path);
   absl::Status Score(const Examples& examples, std::span<Prediction> predictions,
+                     std::span<float> probabilities);
+  absl::Status Score(const FrameData& frame, std::span<Prediction> predictions,
                      std::span<float> probabilities);
   absl::StatusOr<std::vector<float>> Embedding(std::string_view column, const Value& value);
   ModelInfo Info() const;

@@ -5,6 +5,8 @@
 
 #include "engine/base/reason.h"
 #include "engine/base/text.h"
+#include "engine/config/engine_settings.h"
+#include "engine/data/frame_reader.h"
 #include "engine/embedding/tables/embedding_tables.h"
 #include "engine/spec/public_status.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -131,19 +133,42 @@ absl::Status ScoringLane::Answer(const ServedTables& tables, size_t first, std::
   return absl::OkStatus();
 }
 
-absl::Status ScoringLane::Score(const ServedTables& tables, const Examples& examples,
-                                std::span<Prediction> predictions, std::span<float> probabilities) {
-  TESSERA_RETURN_IF_ERROR(encoder_.Bind(examples));
-  if (predictions.size() != examples.size()) {
-    return BadJob("the batch has %d examples, and there is room for %d predictions", examples.size(),
+absl::Status ScoringLane::CheckRoom(size_t examples, std::span<Prediction> predictions,
+                                    std::span<float> probabilities) const {
+  if (predictions.size() != examples) {
+    return BadJob("the batch has %d examples, and there is room for %d predictions", examples,
                   predictions.size());
   }
   if (const size_t classes = model_.spec.features.label.classes.size();
-      !probabilities.empty() && probabilities.size() != classes * examples.size()) {
+      !probabilities.empty() && probabilities.size() != classes * examples) {
     return BadJob(
         "the batch has %d examples and the model %d classes, and there is room for %d probabilities",
-        examples.size(), classes, probabilities.size());
+        examples, classes, probabilities.size());
   }
+  return absl::OkStatus();
+}
+
+absl::Status ScoringLane::Score(const ServedTables& tables, const FrameData& frame,
+                                std::span<Prediction> predictions, std::span<float> probabilities) {
+  TESSERA_RETURN_IF_ERROR(CheckRoom(frame.rows(), predictions, probabilities));
+  FrameReader reader;
+  TESSERA_RETURN_IF_ERROR(reader.Open(frame, ColumnNamesOf(model_.spec.features),
+                                      BlockSizesOf(model_.saved.manifest.job().input()).max_row_bytes));
+  const size_t classes = probabilities.empty() ? 0 : model_.spec.features.label.classes.size();
+  for (size_t first = 0; first < predictions.size();) {
+    TESSERA_ASSIGN_OR_RETURN(const Cells cells, reader.Read(1));
+    const ExampleRows rows(reader.layout(), cells);
+    TESSERA_RETURN_IF_ERROR(Score(tables, rows, predictions.subspan(first, rows.size()),
+                                  probabilities.subspan(first * classes, rows.size() * classes)));
+    first += rows.size();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ScoringLane::Score(const ServedTables& tables, const ExampleRows& examples,
+                                std::span<Prediction> predictions, std::span<float> probabilities) {
+  TESSERA_RETURN_IF_ERROR(encoder_.Bind(examples));
+  TESSERA_RETURN_IF_ERROR(CheckRoom(examples.size(), predictions, probabilities));
   size_t first = 0;
   uint64_t bag_keys = 0;
   batch_.Clear(capacity_.examples);
@@ -175,8 +200,8 @@ absl::StatusOr<std::vector<float>> ScoringLane::Embedding(const ServedTables& ta
   std::vector<Value> values(names.size());
   values[index] = value;
   ExampleEncoder encoder(features, EncoderOptions::Labels::kNone);  // The lane's own stays bound.
-  TESSERA_RETURN_IF_ERROR(encoder.Bind({names, values}));
-  TESSERA_RETURN_IF_ERROR(encoder.Encode({names, values}, 0, row()));
+  TESSERA_RETURN_IF_ERROR(encoder.Bind(Examples{names, values}));
+  TESSERA_RETURN_IF_ERROR(encoder.Encode(Examples{names, values}, 0, row()));
   batch_.Clear(1);
   batch_.Append(row());
   TESSERA_RETURN_IF_ERROR(Run(tables));

@@ -13,6 +13,8 @@
 
 namespace tessera::engine {
 
+class FrameData;
+
 // The buffers with which one thread at a time scores examples. It copies their rows side by side, and runs
 // the CPU back end's own kernels on those, so its results have the bits of a job's.
 class ScoringLane {
@@ -27,7 +29,9 @@ class ScoringLane {
   }
 
   // `probabilities` is empty, or has room for each class of each example.
-  absl::Status Score(const ServedTables& tables, const Examples& examples, std::span<Prediction> predictions,
+  absl::Status Score(const ServedTables& tables, const ExampleRows& examples,
+                     std::span<Prediction> predictions, std::span<float> probabilities);
+  absl::Status Score(const ServedTables& tables, const FrameData& frame, std::span<Prediction> predictions,
                      std::span<float> probabilities);
   absl::StatusOr<std::vector<float>> Embedding(const ServedTables& tables, std::string_view column,
                                                const Value& value);
@@ -37,6 +41,8 @@ class ScoringLane {
   Pass pass() const { return {*backend_, activations_, batch_.examples(), nullptr}; }
   template <typename Body>
   void ForEachKey(const Body& body);
+  absl::Status CheckRoom(size_t examples, std::span<Prediction> predictions,
+                         std::span<float> probabilities) const;
   absl::Status GatherRows(const ServedTables& tables);
   // Takes the filled batch through the model.
   absl::Status Run(const ServedTables& tables);

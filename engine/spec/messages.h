@@ -13,5 +13,7 @@ std::vector<std::string> FieldsNamedIn(std::string_view text);
 
 // `text` with flags for the settings in backticks.
 std::string WithFlags(std::string_view text);
+// The same with keywords, as Python writes them.
+std::string WithKeywords(std::string_view text);
 
 }  // namespace tessera::engine

@@ -28,8 +28,8 @@ class ExampleBatches final : public BatchSource {
         row_(format.MaxBytes() / sizeof(uint64_t)) {}
 
   // Starts on `examples`, if they have the shape and the columns for `use`. They must outlive the last Fill.
-  absl::Status Bind(const Examples& examples, Use use) {
-    examples_ = &examples;
+  absl::Status Bind(const ExampleRows& examples, Use use) {
+    examples_ = examples;
     encoder_ = use == Use::kTraining ? &training_ : &scoring_;
     step_end_ = 0;
     all_ = {.has_more_steps = 1};
@@ -42,12 +42,12 @@ class ExampleBatches final : public BatchSource {
     Step step{&batch};
     while (step.dealt.examples == 0 && all_.is_cut_short + all_.has_more_steps > 0) {
       if (all_.is_cut_short == 0) {
-        const size_t first = std::exchange(step_end_, std::min(examples_->size(), step_end_ + per_step_));
+        const size_t first = std::exchange(step_end_, std::min(examples_.size(), step_end_ + per_step_));
         next_ = first + (step_end_ - first) * local / locals_;
         end_ = first + (step_end_ - first) * (local + 1) / locals_;
       }
       FillShare(batch);
-      const Share own{batch.examples(), next_ < end_ ? 1 : 0, step_end_ < examples_->size() ? 1 : 0,
+      const Share own{batch.examples(), next_ < end_ ? 1 : 0, step_end_ < examples_.size() ? 1 : 0,
                       std::ssize(skipped_)};
       TESSERA_ASSIGN_OR_RETURN(const std::vector<Share> shares, peers.AllGatherValues(own));
       all_ = {};
@@ -79,7 +79,7 @@ class ExampleBatches final : public BatchSource {
   absl::Status Encode(size_t index, EncodedRow& row) {
     constexpr float kLargestWeight = 1e9;
     constexpr float kLargestLabel = 1e6;
-    TESSERA_RETURN_IF_ERROR(encoder_->Encode(*examples_, index, row));
+    TESSERA_RETURN_IF_ERROR(encoder_->Encode(examples_, index, row));
     if (row.weight > kLargestWeight) return BadData("the weight %g is over %g", row.weight, kLargestWeight);
     if (std::abs(row.label) <= kLargestLabel) return absl::OkStatus();
     return BadData("the label is %g standard deviations from its mean, and the limit is %g", row.label,
@@ -108,7 +108,7 @@ class ExampleBatches final : public BatchSource {
   ExampleEncoder training_;
   ExampleEncoder scoring_;
   std::vector<uint64_t> row_;
-  const Examples* examples_ = nullptr;
+  ExampleRows examples_;
   ExampleEncoder* encoder_ = nullptr;
   size_t step_end_ = 0;
   size_t next_ = 0;

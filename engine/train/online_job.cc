@@ -21,15 +21,14 @@ namespace {
 constexpr const char* kSampleName = "the sample";
 
 // Adds up to `most_rows` examples from all over the sample, less those too long for a row.
-void Pack(const Examples& sample, size_t most_rows, size_t max_row_bytes, TextFiles& files) {
-  const size_t width = sample.columns.size();
+void Pack(const ExampleRows& sample, size_t most_rows, size_t max_row_bytes, TextFiles& files) {
   const size_t wanted = std::min(most_rows, sample.size());
   std::string& packed = *files.examples;
-  Digits digits;
+  std::vector<Cell> cells(sample.columns().size());
+  std::vector<Digits> digits(cells.size());
   for (size_t i = 0; i < wanted; ++i) {
     const size_t start = packed.size();
-    for (const Value& value : sample.values.subspan(i * sample.size() / wanted * width, width))
-      CellOf(value, digits).AppendPacked(packed);
+    for (const Cell cell : sample.Row(i * sample.size() / wanted, cells, digits)) cell.AppendPacked(packed);
     if (packed.size() - start >= max_row_bytes) packed.resize(start);
     files.example_count += packed.size() > start ? 1 : 0;
   }
@@ -50,7 +49,7 @@ TextFiles StandInSample(const pb::Job& saved, const pb::Label& given) {
   for (const pb::Column& column : saved.columns()) columns.push_back(column.name());
   values.resize(columns.size());
   TextFiles files = TextFiles::OfExamples("the saved model", columns);
-  Pack({columns, values}, 1, SIZE_MAX, files);
+  Pack(Examples{columns, values}, 1, SIZE_MAX, files);
   return files;
 }
 
@@ -76,24 +75,29 @@ absl::Status CheckCapacitiesAreGiven(const pb::Job& job) {
 }
 
 // Settles the columns, since the format may type them.
-absl::StatusOr<TextFiles> StartFromSample(const Rank& rank, const Examples& sample, pb::Job& job) {
+absl::StatusOr<TextFiles> StartFromSample(const Rank& rank, const ExampleRows& sample, pb::Job& job) {
   TextFiles files = TextFiles::OfExamples(kSampleName, {});
   std::string names;
   if (rank.is_first()) {
-    TESSERA_RETURN_IF_ERROR(CheckShape(sample));
+    TESSERA_RETURN_IF_ERROR(sample.CheckShape());
     if (sample.size() == 0)
       return BadJob("a new job needs a sample of its examples, to infer its features from");
-    TESSERA_RETURN_IF_ERROR(
-        ExpandColumns({.columns = {sample.columns.begin(), sample.columns.end()}}, kSampleName, job));
+    const Layout layout = sample.AsFiles(kSampleName).layouts[0];
+    TESSERA_RETURN_IF_ERROR(ExpandColumns(layout, kSampleName, job));
     TESSERA_RETURN_IF_ERROR(CheckCapacitiesAreGiven(job));
     Pack(sample, job.input().sample_rows(), BlockSizesOf(job.input()).max_row_bytes, files);
     job.mutable_input()->set_sample_rows(std::max(static_cast<int>(files.example_count), 1));
-    for (const std::string& name : sample.columns) Cell(name).AppendPacked(names);
+    for (size_t i = 0; i < layout.columns.size(); ++i) {
+      Cell(layout.columns[i]).AppendPacked(names);
+      Cell::OfInteger(static_cast<int>(layout.KindOf(i))).AppendPacked(names);
+    }
   }
   TESSERA_RETURN_IF_ERROR(TakeFirstRanksJob(rank, job));
   TESSERA_ASSIGN_OR_RETURN(names, rank.peers.Broadcast(names));
-  for (std::string_view rest = names; !rest.empty();)
+  for (std::string_view rest = names; !rest.empty();) {
     files.layouts[0].columns.emplace_back(Cell::Unpack(rest).text());
+    files.layouts[0].kinds.push_back(static_cast<ColumnKind>(Cell::Unpack(rest).integer()));
+  }
   return files;
 }
 
@@ -142,7 +146,7 @@ absl::StatusOr<ResolvedJob> Resume(const Rank& rank, const SavedModel& saved, co
 }  // namespace
 
 absl::StatusOr<ResolvedJob> ResolveOnlineJob(const Rank& rank, pb::Job job, TrainingDirectory& directory,
-                                             const Examples& sample) {
+                                             const ExampleRows& sample) {
   DropSettingsForFiles(job, rank.reporter);
   TESSERA_RETURN_IF_ERROR(ValidateJob(job));
   TESSERA_ASSIGN_OR_RETURN(const std::optional<BaseJob> base, directory.FindWarmStart());

@@ -6,7 +6,7 @@
 
 namespace tessera::engine {
 
-absl::Status OnlineRank::Create(const Examples& sample, bool restart) {
+absl::Status OnlineRank::Create(const ExampleRows& sample, bool restart) {
   TESSERA_RETURN_IF_ERROR(Open(restart));
   TESSERA_ASSIGN_OR_RETURN(resolved, ResolveOnlineJob(rank, given, directory, sample));
   TESSERA_ASSIGN_OR_RETURN(session, Session::Create(rank, job(), resolved.ip_ranges, MachineUse::kRun));

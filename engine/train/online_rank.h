@@ -13,9 +13,9 @@ class OnlineRank : public TrainingRun {
  public:
   using TrainingRun::TrainingRun;
 
-  absl::Status Create(const Examples& sample, bool restart);
+  absl::Status Create(const ExampleRows& sample, bool restart);
   // Whether every rank's examples have the shape and the columns for `use`. The ranks go on after a refusal.
-  absl::Status Bind(const Examples& examples, Use use) {
+  absl::Status Bind(const ExampleRows& examples, Use use) {
     return rank.peers.FirstFailure(batches_->Bind(examples, use));
   }
   // These two take the examples that were just bound. `skipped` has only this rank's share.

@@ -7,9 +7,7 @@
 #include <functional>
 #include <span>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "tessera/version.h"
@@ -54,16 +52,6 @@ std::string DescribeBuild() {
 
 }  // namespace
 
-std::vector<std::string> Arguments::List(const std::string& flag) const {
-  std::vector<std::string> items;
-  for (const std::string& value : All(flag)) {
-    for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
-      items.emplace_back(absl::StripAsciiWhitespace(item));
-    }
-  }
-  return items;
-}
-
 absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   CLI::App app("Trains wide-and-deep models from raw files, within a stated memory limit.", "tessera");
   app.set_version_flag("--version", DescribeBuild, "Print the version, the back ends and the transports");
@@ -84,9 +72,9 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   if (chosen != kCommands.end()) {
     TESSERA_RETURN_IF_ERROR(CheckFlagsAreKnown(*chosen, {argv + 2, argv + argc}));
   } else if (first == "--help" || first == "-h" || first == "help") {
-    return Arguments{app.help()};
+    return Arguments{.help = app.help()};
   } else if (first == "--version") {
-    return Arguments{DescribeBuild()};
+    return Arguments{.help = DescribeBuild()};
   } else {
     return BadJob("there is no command %s%s", Quote(first), SuggestNearest(first, names));
   }
@@ -94,7 +82,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
-    return Arguments{app.get_subcommand(first)->help("tessera")};
+    return Arguments{.help = app.get_subcommand(first)->help("tessera")};
   } catch (const CLI::ParseError& error) {
     return BadJob("%s; see tessera %s --help", error.what(), first);
   }

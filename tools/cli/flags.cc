@@ -1,11 +1,9 @@
 #include "tools/cli/flags.h"
 
-#include <map>
-
 namespace tessera::engine::cli {
 namespace {
 
-// Those that are no one field of the job.
+// Those that set nothing in the job.
 std::vector<Flag> OwnFlags() {
   // clang-format off
   return {
@@ -25,47 +23,18 @@ std::vector<Flag> OwnFlags() {
     {"--out", "FILE", Arity::kOne, kPredict, "Files", "Where to write: CSV, or by its name .parquet or .jsonl [standard output]"},
     {"--keep", "COLS", Arity::kRepeated, kPredict, "Files", "Input columns to copy before the prediction"},
     {"--keep-exact", "", Arity::kNone, kPredict, "Files", "In CSV, do not guard cells that a spreadsheet would run as formulas"},
-    {"--numeric", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Names or globs, separated by commas. Other columns are inferred"},
-    {"--categorical", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of one category each"},
-    {"--multi", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of several categories each"},
-    {"--ip", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of IPv4 or IPv6 addresses"},
-    {"--time", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of dates or times"},
-    {"--vector", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of so many numbers each"},
-    {"--text", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of free text"},
-    {"--weighted", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns of categories with weights, such as a:0.5 b:1"},
-    {"--ignore", "COLS", Arity::kRepeated, kJobCommands, "Columns", "Columns to leave out"},
-    {"--exact", "COLS", Arity::kRepeated, kJobCommands, "Features", "Columns or crosses whose values each get a row of their own"},
-    {"--shared-table", "COLS", Arity::kRepeated, kJobCommands, "Features", "Columns that look their values up in one table; give it once for each table"},
-    {"--cross", "a:b", Arity::kRepeated, kJobCommands, "Features", "Learn the combinations of these columns"},
-    {"--extrapolate", "COLS", Arity::kRepeated, kJobCommands, "Features", "Numbers, or the label, that may leave the range that was trained on"},
     {"--restart", "", Arity::kNone, kJobCommands, "Job", "Start over; the model in --job-dir stays until the new one is finished"},
-    {"--set", "PATH=VALUE", Arity::kRepeated, kReadingCommands, "Job", "Any job field, such as model.loss=SQUARED or columns.age.bins=8"},
     {"--json", "", Arity::kNone, kTrain | kPlan | kTune | kEval | kStatus | kCheckDevice, "Job", "Print the result as JSON"},
     {"--verbosity", "LEVEL", Arity::kOne, kReadingCommands | kGenerate | kExport | kCheckDevice, "Job", "error, warning, info or debug [info]"},
   };
   // clang-format on
 }
 
-Flag FlagOf(const JobField& field) {
-  const std::map<std::string, std::string> groups = {
-      {"input", "Files"},     {"label", "Columns"},     {"features", "Features"}, {"model", "Model"},
-      {"precision", "Model"}, {"training", "Training"}, {"machine", "Machine"}};
-  const auto group = groups.find(field.path.substr(0, field.path.find('.')));
-  const pb::Flag& declared = *field.Flag();
-  const Arity arity = !declared.has_value()                           ? Arity::kNone
-                      : declared.values() == pb::Flag::ONE            ? Arity::kOne
-                      : declared.values() == pb::Flag::MANY_EACH_TIME ? Arity::kMany
-                                                                      : Arity::kRepeated;
-  const int scoring = !field.Has(pb::FOR_SCORING) ? 0 : declared.needs_labels() ? kEval : kModelCommands;
-  const std::string usual =
-      declared.has_usual() || arity == Arity::kNone ? declared.usual() : DefaultOf(*field.descriptor);
-  return {declared.name(),
-          declared.value(),
-          arity,
-          kJobCommands | scoring,
-          group == groups.end() ? "Job" : group->second,
-          declared.help() + (usual.empty() ? "" : " [" + usual + "]"),
-          &field};
+Flag FlagOf(const JobFlag& flag) {
+  const int scoring = flag.use == JobFlag::Use::kTraining     ? 0
+                      : flag.use == JobFlag::Use::kEvaluation ? kEval
+                                                              : kModelCommands;
+  return {flag.name, flag.value, flag.arity, kJobCommands | scoring, flag.group, flag.help, flag.field};
 }
 
 }  // namespace
@@ -73,9 +42,7 @@ Flag FlagOf(const JobField& field) {
 const std::vector<Flag>& Flags() {
   static const std::vector<Flag> flags = [] {
     std::vector<Flag> all;
-    for (const JobField* field : JobFields()) {
-      if (field->Flag() != nullptr) all.push_back(FlagOf(*field));
-    }
+    for (const JobFlag& flag : JobFlags()) all.push_back(FlagOf(flag));
     for (Flag& flag : OwnFlags()) all.push_back(std::move(flag));
     return all;
   }();

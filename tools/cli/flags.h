@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/spec/field_options.h"
+#include "engine/spec/flag_list.h"
 
 namespace tessera::engine::cli {
 
@@ -45,14 +45,6 @@ inline constexpr std::array<CommandInfo, 10> kCommands = {{
     {kCheckDevice, "check-device", "Check that the GPUs of this host compute what the CPU does"},
 }};
 
-enum class Arity : uint8_t {
-  kNone,
-  kOne,       // Another value is refused.
-  kRequired,  // The same, and it must be given.
-  kRepeated,  // One each time the flag is given.
-  kMany,      // Any number each time.
-};
-
 struct Flag {
   bool takes_one_value() const { return arity == Arity::kOne || arity == Arity::kRequired; }
 
@@ -65,7 +57,7 @@ struct Flag {
   const JobField* field = nullptr;  // The one that it sets as it is, if there is one.
 };
 
-// Those of the job's fields, which job.proto declares, and the command line's own.
+// Those that set the job, and the command line's own.
 const std::vector<Flag>& Flags();
 
 }  // namespace tessera::engine::cli

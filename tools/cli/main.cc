@@ -10,10 +10,10 @@
 #include "engine/io/store_file_system.h"
 #include "engine/spec/field_checks.h"
 #include "engine/spec/job_fields.h"
+#include "engine/spec/job_flags.h"
 #include "engine/spec/public_status.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/job_flags.h"
 
 namespace tessera::engine::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "engine/base/text.h"
-#include "tools/cli/job_flags.h"
+#include "engine/spec/job_flags.h"
 #include "tools/tune/parameter.h"
 
 namespace tessera::engine::cli {

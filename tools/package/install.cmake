@@ -7,7 +7,14 @@ install(EXPORT Tessera NAMESPACE Tessera:: FILE TesseraConfig.cmake DESTINATION 
 # Source written against one release compiles against every later one.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/TesseraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/TesseraConfigVersion.cmake DESTINATION lib/cmake/Tessera)
-if(NOT PROJECT_IS_TOP_LEVEL)
+separate_arguments(TESSERA_BUNDLED_PACKAGES)  # Those whose code tools/wheel.sh puts into the wheel.
+foreach(package ${TESSERA_BUNDLED_PACKAGES})
+  if(package MATCHES "-dev$" AND EXISTS /usr/share/doc/${package}/copyright)
+    file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+    install(FILES ${notice} DESTINATION share/doc/tessera/licenses RENAME ${package})
+  endif()
+endforeach()
+if(SKBUILD OR NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tessera/examples.h"
+#include "tessera/frame.h"
 #include "tessera/status.h"
 
 namespace tessera {
@@ -47,6 +48,9 @@ struct ModelInfo {
   uint64_t memory_bytes = 0;  // The most that it will hold.
   int tables_on_disk = 0;     // For lack of memory.
   bool is_finished = true;    // Otherwise its job is running or was stopped, and this is its model so far.
+  std::string label = {};     // The column that it predicts.
+  std::vector<std::string> positive_labels = {};  // The spellings of its two classes, if it has two.
+  std::vector<std::string> negative_labels = {};
 };
 
 struct Prediction {
@@ -101,6 +105,9 @@ class TESSERA_EXPORT Model {
   // also fills in the probability of each class, example after example; NaN for a bad one.
   Status Score(const Examples& examples, std::span<Prediction> predictions,
                std::span<float> probabilities) const;
+  // The same for the rows of a frame. This one allocates.
+  Status Score(const Frame& frame, std::span<Prediction> predictions,
+               std::span<float> probabilities = {}) const;
   // None, unless the loss is softmax. No Reload changes them.
   const std::vector<std::string>& Classes() const;
 

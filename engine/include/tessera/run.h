@@ -6,12 +6,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tessera/cluster.h"
+#include "tessera/frame.h"
 #include "tessera/job.h"
 #include "tessera/notice.h"
 #include "tessera/progress.h"
@@ -44,6 +46,10 @@ struct RunOptions {
   // Puts the error and the warnings in the caller's terms, for the summary and the report in job_dir. The
   // command line turns fields into flags with it.
   std::function<std::string(std::string_view)> reword;
+
+  // Each stands for a file of its name, among those of the job or of Scoring. In a cluster, every process
+  // needs the same rows.
+  std::map<std::string, Frame> frames = {};
 };
 
 // In each result, `text` is for people, and `json` is what the command line prints with --json.

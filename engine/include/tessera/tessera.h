@@ -5,6 +5,7 @@
 #include "tessera/cluster.h"
 #include "tessera/device.h"
 #include "tessera/examples.h"
+#include "tessera/frame.h"
 #include "tessera/job.h"
 #include "tessera/model.h"
 #include "tessera/notice.h"

@@ -44,6 +44,8 @@ class TESSERA_EXPORT Trainer {
   // the saved model, and needs no sample. Of the callbacks, only on_note, on_warning and on_hang are used.
   static StatusOr<Trainer> Create(const Job& job, const Examples& sample, const RunOptions& options = {},
                                   Start start = Start::kResume);
+  static StatusOr<Trainer> Create(const Job& job, const Frame& sample, const RunOptions& options = {},
+                                  Start start = Start::kResume);
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
@@ -51,6 +53,8 @@ class TESSERA_EXPORT Trainer {
   // Takes a step for each train_batch_size examples, in order, and one for the rest. Bad examples are
   // skipped. Then it saves, if checkpoint_steps or checkpoint_seconds have passed.
   StatusOr<Learned> Learn(const Examples& examples);
+  // For the call, it holds some 30 bytes for each cell of the frame, beside the job's memory. So does Create.
+  StatusOr<Learned> Learn(const Frame& frame);
 
   // Without learning from them. Bad examples are counted.
   StatusOr<Metrics> Evaluate(const Examples& examples);

@@ -76,7 +76,7 @@ std::string JsonOf(Cell value, const parquet::ColumnDescriptor& leaf) {
 using JsonValues = std::optional<std::string>;
 
 JsonValues TakeJson(ColumnCursor& cursor, size_t most) {
-  const parquet::ColumnDescriptor& leaf = cursor.leaf();
+  const parquet::ColumnDescriptor& leaf = ParquetCursor::LeafOf(cursor);
   const int of_values = leaf.max_definition_level();
   const bool repeats = leaf.max_repetition_level() > 0;
   const int of_elements = of_values - (repeats && leaf.schema_node()->is_optional() ? 1 : 0);
@@ -116,12 +116,12 @@ std::string JsonCopy(const Node& node, ParquetColumn::Shape shape,
   std::vector<JsonValues> leaves;
   for (const auto& cursor : cursors) leaves.push_back(TakeJson(*cursor, most));
   JsonValues& first = leaves[0];
-  if (leaves.size() == 1 || !first) return JsonOf(std::move(first), cursors[0]->leaf());
+  if (leaves.size() == 1 || !first) return JsonOf(std::move(first), ParquetCursor::LeafOf(*cursors[0]));
   if (shape == ParquetColumn::Shape::kMap) return JsonOfMap(*first, leaves[1].value_or(""));
   std::string json;
   for (int i = 0; i < std::ssize(leaves); ++i) {
     AppendJsonString(static_cast<const GroupNode&>(node).field(i)->name(), json += i == 0 ? '{' : ',');
-    json += ':' + JsonOf(std::move(leaves[i]), cursors[i]->leaf());
+    json += ':' + JsonOf(std::move(leaves[i]), ParquetCursor::LeafOf(*cursors[i]));
   }
   return json + '}';
 }

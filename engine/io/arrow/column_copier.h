@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "engine/io/arrow/column_cursor.h"
+#include "engine/io/arrow/parquet_cursor.h"
 
 namespace tessera::engine {
 

@@ -6,17 +6,8 @@
 
 #include "engine/base/text.h"
 #include "engine/io/arrow/column_copier.h"
-#include "engine/io/arrow/composite_cells.h"
 
 namespace tessera::engine {
-namespace {
-
-// Long enough to be worth a thread, but all columns' batches stay in cache.
-size_t BatchOf(size_t columns) {
-  return std::clamp<size_t>((64 << 10) / (columns + 1), 128, ColumnCursor::kLargestBatch);
-}
-
-}  // namespace
 
 uint64_t RowGroupReader::Footprint(size_t columns, size_t leaves) {
   constexpr uint64_t kDecoderBytes = 48 << 10;  // With the column's codec.
@@ -26,15 +17,14 @@ uint64_t RowGroupReader::Footprint(size_t columns, size_t leaves) {
 
 RowGroupReader::RowGroupReader(const ParquetFooter& footer, const ParquetSelection& selection, size_t group,
                                uint64_t row, uint64_t page_bytes)
-    : footer_(footer),
-      selection_(selection),
+    : TilePacker(selection, footer.path, row, footer.groups[group].rows),
+      footer_(footer),
       group_(group),
-      row_(row),
       pool_(static_cast<int64_t>(page_bytes)),
       columns_(selection.columns.size()) {}
 
 std::string RowGroupReader::Place(size_t column) const {
-  uint64_t row = row_ + 1;
+  uint64_t row = this->row() + 1;
   for (size_t group = 0; group < group_; ++group) row += footer_.groups[group].rows;
   if (column >= columns_.size()) return absl::StrFormat(", row %d", row);
   return absl::StrFormat(", row %d, column %s", row,
@@ -59,28 +49,23 @@ void RowGroupReader::Open(size_t column) {
   own.source = std::make_shared<ParquetSource>(*footer_.file, footer_.size, pool_);
   own.file = parquet::ParquetFileReader::Open(own.source, properties, footer_.metadata);
   const std::vector<int>& leaves = footer_.schema.leaves[selection_.columns[column]];
-  const ColumnCursor::Options options{
+  const ParquetCursor::Options options{
       BatchOf(columns_.size()), &pool_,
       column < selection_.hashes.size() && leaves.size() == 1 && !IsCopy(column) ? selection_.hashes[column]
                                                                                  : nullptr,
       leaves.size() > 1 || IsCopy(column), IsCopy(column) && selection_.copy_form == CopyForm::kStored};
   for (const int leaf : leaves) {
-    own.cursors.push_back(ColumnCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf, options));
-    own.cursors.back()->Skip(row_);
+    own.cursors.push_back(
+        ParquetCursor::Create(*own.file->RowGroup(static_cast<int>(group_)), leaf, options));
+    own.cursors.back()->Skip(row());
   }
 }
 
 void RowGroupReader::AddNext(RowPacker& row, size_t column) {
-  const auto& cursors = columns_[column].cursors;
-  if (IsCopy(column)) {
-    const int number = selection_.columns[column];
-    return AddCopy(selection_.copy_form, *footer_.schema.nodes[number], footer_.schema.columns[number].shape,
-                   cursors, row, column);
-  }
-  if (cursors.size() == 1) return cursors[0]->AddNext(row, column);
-  if (cursors.size() == 2) return AddMap(*cursors[0], *cursors[1], row, column);
-  cursors[0]->Skip(1);  // Whether it is sparse, which its size tells too.
-  AddSparkVector(*cursors[1], *cursors[2], *cursors[3], row, column);
+  if (!IsCopy(column)) return TilePacker::AddNext(row, column);
+  const int number = selection_.columns[column];
+  AddCopy(selection_.copy_form, *footer_.schema.nodes[number], footer_.schema.columns[number].shape,
+          columns_[column].cursors, row, column);
 }
 
 // Gives the column entries; or behind the last row, sees that it has none and closes it.
@@ -101,16 +86,16 @@ absl::Status RowGroupReader::DecodeAll(ParallelFor parallel_for) {
   const std::vector<ByteRange> reads =
       opens ? footer_.FirstReads(selection_.columns, group_) : std::vector<ByteRange>();
   ReadAhead ahead;
-  chosen_.clear();
+  spent_.clear();
   for (size_t column = 0; column < columns_.size(); ++column) {
-    if (opens || at_end() || columns_[column].cursor().entries_left() == 0) chosen_.push_back(column);
+    if (opens || at_end() || columns_[column].cursor().entries_left() == 0) spent_.push_back(column);
   }
   std::mutex mutex;
   size_t next = 0;
   std::map<size_t, absl::Status> failures;
-  parallel_for(std::min(std::ssize(chosen_), ParquetFooter::kMostThreads), [&](int64_t /*thread*/) {
-    for (std::unique_lock lock(mutex); next < chosen_.size() && failures.empty();) {
-      const size_t column = chosen_[next++];
+  parallel_for(std::min(std::ssize(spent_), ParquetFooter::kMostThreads), [&](int64_t /*thread*/) {
+    for (std::unique_lock lock(mutex); next < spent_.size() && failures.empty();) {
+      const size_t column = spent_[next++];
       ahead.Reach(column, reads.size(), [&](uint64_t later) {
         return AnnounceRange(*footer_.file_system, footer_.path, reads[later]);
       });
@@ -121,71 +106,6 @@ absl::Status RowGroupReader::DecodeAll(ParallelFor parallel_for) {
     }
   });
   return failures.empty() ? absl::OkStatus() : failures.begin()->second;
-}
-
-// A tile ends with any batch but a list's. Columns of words are measured first and copied last, and the
-// others are packed a row at a time in between.
-absl::Status RowGroupReader::PackTile(std::span<char> buffer, size_t text_bytes, PackedSize& size) {
-  uint64_t rows = std::min<uint64_t>(BatchOf(columns_.size()), footer_.groups[group_].rows - row_);
-  chosen_.clear();
-  for (size_t column = 0; column < columns_.size(); ++column) {
-    const ColumnCursor& cursor = columns_[column].cursor();
-    if (!cursor.is_list()) rows = std::min<uint64_t>(rows, cursor.entries_left());
-    if (!cursor.has_words()) chosen_.push_back(column);
-  }
-  const size_t cells = columns_.size() + selection_.constants.size();
-  constexpr uint64_t kMostRows = 256;  // Those beyond the block's end are measured in vain.
-  text_bytes_.assign(std::min(rows, kMostRows), 0);
-  for (const Column& column : columns_) {
-    if (column.cursor().has_words()) column.cursor().MeasureWords(text_bytes_);
-  }
-  CellTile tile;
-  for (size_t least = size.text_bytes; tile.capacity < text_bytes_.size() && least < text_bytes;)
-    least += cells + text_bytes_[tile.capacity++];
-  tile.bytes = tile.WordAt(cells, 0);
-  buffer = buffer.subspan(size.bytes);
-  if (tile.bytes > buffer.size()) return RunFailure("%s: the reader has no space for its rows", footer_.path);
-
-  for (size_t space = buffer.size(); tile.rows < tile.capacity && size.text_bytes < text_bytes;
-       ++tile.rows, ++row_) {
-    const size_t for_words = std::min<size_t>({text_bytes_[tile.rows], space, selection_.max_row_bytes});
-    space -= for_words;
-    RowPacker row(buffer.first(std::min(space, tile.bytes + 2 * selection_.max_row_bytes - for_words)), tile,
-                  {columns_.size() - chosen_.size(), text_bytes_[tile.rows]});
-    const auto fits = [&] { return row.fits() && row.text_bytes() <= selection_.max_row_bytes; };
-    size_t column = SIZE_MAX;
-    try {
-      for (size_t i = 0; i < chosen_.size() && fits(); ++i) AddNext(row, column = chosen_[i]);
-    } catch (const std::exception& error) {
-      return Explain(column, error);
-    }
-    if (fits()) column = SIZE_MAX;
-    for (size_t cell = columns_.size(); const std::string& constant : selection_.constants)
-      row.Add(cell++, constant);
-    if (!fits()) {
-      return BadData("%s%s: the row is longer than %s; raise input.max_row_size", footer_.path, Place(column),
-                     FormatBytes(selection_.max_row_bytes));
-    }
-    tile.bytes = row.end();
-    size += row.size();
-  }
-  for (size_t column = 0; column < columns_.size(); ++column) {
-    if (columns_[column].cursor().has_words())
-      columns_[column].cursor().PutWords(buffer.data(), tile, column);
-  }
-  std::memcpy(buffer.data(), &tile, sizeof(tile));
-  size.bytes += tile.bytes;
-  return absl::OkStatus();
-}
-
-absl::Status RowGroupReader::Read(std::span<char> buffer, size_t text_bytes, ParallelFor parallel_for,
-                                  PackedSize& size) {
-  if (at_end()) return absl::OkStatus();
-  while (!at_end() && size.text_bytes < text_bytes) {
-    TESSERA_RETURN_IF_ERROR(DecodeAll(parallel_for));
-    TESSERA_RETURN_IF_ERROR(PackTile(buffer, text_bytes, size));
-  }
-  return at_end() ? DecodeAll(parallel_for) : absl::OkStatus();
 }
 
 }  // namespace tessera::engine

@@ -7,14 +7,15 @@
 #include <vector>
 
 #include "engine/io/arrow/bounded_pool.h"
-#include "engine/io/arrow/column_cursor.h"
+#include "engine/io/arrow/parquet_cursor.h"
 #include "engine/io/arrow/parquet_footer.h"
 #include "engine/io/arrow/parquet_source.h"
+#include "engine/io/columns/tile_packer.h"
 
 namespace tessera::engine {
 
 // Packs the selected columns of one row group into tiles.
-class RowGroupReader {
+class RowGroupReader final : public TilePacker {
  public:
   // Beside what Arrow allocates from the pool.
   static uint64_t Footprint(size_t columns, size_t leaves);
@@ -23,38 +24,31 @@ class RowGroupReader {
   RowGroupReader(const ParquetFooter& footer, const ParquetSelection& selection, size_t group, uint64_t row,
                  uint64_t page_bytes);
 
-  uint64_t row() const { return row_; }
-  bool at_end() const { return row_ == footer_.groups[group_].rows; }
-  // As ParquetRows::Read, up to the end of the group. It adds to `size`, and writes behind its bytes.
-  absl::Status Read(std::span<char> buffer, size_t text_bytes, ParallelFor parallel_for, PackedSize& size);
-
  private:
   // Each has its own source, since Arrow takes a lock round every read of one.
   struct Column {
     std::shared_ptr<ParquetSource> source;
     std::unique_ptr<parquet::ParquetFileReader> file;
-    std::vector<std::unique_ptr<ColumnCursor>> cursors;  // One for each leaf, once it is open.
+    Cursors cursors;  // Once it is open.
 
     ColumnCursor& cursor() const { return *cursors[0]; }
   };
 
   bool IsCopy(size_t column) const { return column + selection_.copies >= columns_.size(); }
   void Open(size_t column);
-  void AddNext(RowPacker& row, size_t column);
   absl::Status Decode(size_t column);
-  absl::Status DecodeAll(ParallelFor parallel_for);
-  absl::Status PackTile(std::span<char> buffer, size_t text_bytes, PackedSize& size);
-  absl::Status Explain(size_t column, const std::exception& error) const;
-  std::string Place(size_t column) const;
+
+  const Cursors& CursorsOf(size_t column) const override { return columns_[column].cursors; }
+  void AddNext(RowPacker& row, size_t column) override;
+  absl::Status DecodeAll(ParallelFor parallel_for) override;
+  absl::Status Explain(size_t column, const std::exception& error) const override;
+  std::string Place(size_t column) const override;
 
   const ParquetFooter& footer_;
-  const ParquetSelection& selection_;
   const size_t group_;
-  uint64_t row_;
   BoundedPool pool_;
   std::vector<Column> columns_;
-  std::vector<size_t> chosen_;
-  std::vector<uint32_t> text_bytes_;  // Of each row of a tile.
+  std::vector<size_t> spent_;  // The columns to decode.
 };
 
 }  // namespace tessera::engine

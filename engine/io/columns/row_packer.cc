@@ -1,8 +1,8 @@
-#include "engine/io/arrow/row_packer.h"
+#include "engine/io/columns/row_packer.h"
 
 #include <utility>
 
-#include "engine/io/arrow/plain_text.h"
+#include "engine/io/columns/plain_text.h"
 
 namespace tessera::engine {
 

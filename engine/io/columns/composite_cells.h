@@ -1,7 +1,7 @@
 // Cells that Parquet stores in several columns. Each takes one row of every cursor, which is one of lists.
 #pragma once
 
-#include "engine/io/arrow/column_cursor.h"
+#include "engine/io/columns/column_cursor.h"
 
 namespace tessera::engine {
 

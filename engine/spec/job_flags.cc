@@ -1,4 +1,4 @@
-#include "tools/cli/job_flags.h"
+#include "engine/spec/job_flags.h"
 
 #include <algorithm>
 #include <map>
@@ -12,11 +12,11 @@
 #include "engine/spec/job_fields.h"
 #include "engine/spec/settings.h"
 
-namespace tessera::engine::cli {
+namespace tessera::engine {
 namespace {
 
 // Clears what the job file says in other words about the things that flags set.
-void ClearOverriddenFields(const Arguments& arguments, pb::Job& job) {
+void ClearOverriddenFields(const FlagValues& arguments, pb::Job& job) {
   for (pb::Column& column : *job.mutable_columns()) {  // What is cleared may have implied the type.
     if (arguments.Has("--hash-buckets") && column.has_hash_buckets()) {
       if (!column.has_type() && !column.has_pooling()) column.set_type(pb::Column::CATEGORICAL);
@@ -37,7 +37,7 @@ void ClearOverriddenFields(const Arguments& arguments, pb::Job& job) {
   }
   if (arguments.Has("--weight") && arguments.Last("--weight") != job.label().weight_column())
     job.mutable_label()->clear_weight_scale();
-  for (const Flag& flag : Flags()) {
+  for (const JobFlag& flag : JobFlags()) {
     if (flag.field == nullptr || !arguments.Has(flag.name)) continue;
     ClearFields(job, [&](const JobField& other) {
       return other.IsRivalOf(*flag.field) ||
@@ -46,10 +46,10 @@ void ClearOverriddenFields(const Arguments& arguments, pb::Job& job) {
   }
 }
 
-absl::Status ApplyFlag(const Arguments& arguments, const Flag& flag, pb::Job& job) {
+absl::Status ApplyFlag(const FlagValues& arguments, const JobFlag& flag, pb::Job& job) {
   const std::string& path = flag.field->path;
   if (flag.arity == Arity::kNone) return SetField(job, path, "false");
-  if (flag.takes_one_value()) return SetField(job, path, arguments.Last(flag.name));
+  if (flag.arity == Arity::kOne) return SetField(job, path, arguments.Last(flag.name));
   // A path or a label may hold commas.
   const bool has_lists = flag.field->Flag()->values() == pb::Flag::LIST_EACH_TIME;
   google::protobuf::Message& group =
@@ -60,7 +60,7 @@ absl::Status ApplyFlag(const Arguments& arguments, const Flag& flag, pb::Job& jo
   return absl::OkStatus();
 }
 
-absl::Status ApplyColumnTypes(const Arguments& arguments, pb::Job& job) {
+absl::Status ApplyColumnTypes(const FlagValues& arguments, pb::Job& job) {
   std::map<std::string, pb::Column::Type> types;  // A type's flag, if it has one, is its name.
   for (int number = pb::Column::Type_MIN; number <= pb::Column::Type_MAX; ++number)
     types["--" + absl::AsciiStrToLower(pb::Column::Type_Name(number))] =
@@ -69,7 +69,9 @@ absl::Status ApplyColumnTypes(const Arguments& arguments, pb::Job& job) {
   for (const auto& [flag, type] : types) {
     for (const std::string& name : arguments.List(flag)) {
       const std::string& earlier = flag_of.emplace(name, flag).first->second;
-      if (earlier != flag) return BadJob("%s is given to both %s and %s", Quote(name), earlier, flag);
+      if (earlier != flag)
+        return BadJob("%s is given to both %s and %s", Quote(name), arguments.NameOf(earlier),
+                      arguments.NameOf(flag));
       // A glob on the command line overrides the names in the file.
       for (pb::Column& column : *job.mutable_columns()) {
         if (MatchesGlob(name, column.name())) column.clear_type();
@@ -80,7 +82,7 @@ absl::Status ApplyColumnTypes(const Arguments& arguments, pb::Job& job) {
   return absl::OkStatus();
 }
 
-void ApplyCrosses(const Arguments& arguments, pb::Job& job) {
+void ApplyCrosses(const FlagValues& arguments, pb::Job& job) {
   for (const std::string& name : arguments.List("--cross")) {
     const auto is_it = [&](const pb::Cross& cross) { return CrossName(cross) == name; };
     if (std::any_of(job.crosses().begin(), job.crosses().end(), is_it)) continue;
@@ -89,7 +91,7 @@ void ApplyCrosses(const Arguments& arguments, pb::Job& job) {
   }
 }
 
-void ApplyExact(const Arguments& arguments, pb::Job& job) {
+void ApplyExact(const FlagValues& arguments, pb::Job& job) {
   for (const std::string& name : arguments.List("--exact")) {
     auto& crosses = *job.mutable_crosses();
     const auto cross = std::find_if(crosses.begin(), crosses.end(),
@@ -102,14 +104,14 @@ void ApplyExact(const Arguments& arguments, pb::Job& job) {
   }
 }
 
-absl::Status ApplySharedTables(const Arguments& arguments, pb::Job& job) {
+absl::Status ApplySharedTables(const FlagValues& arguments, pb::Job& job) {
   std::map<std::string, std::string> list_of;
   for (const std::string& list : arguments.All("--shared-table")) {
     const std::vector<std::string> names = absl::StrSplit(list, ',', absl::SkipEmpty());
     for (const std::string& name : names) {
       if (list_of.emplace(name, list).first->second != list) {
-        return BadJob("%s is given to --shared-table twice; list all columns of a table together",
-                      Quote(name));
+        return BadJob("%s is given to %s twice; list all columns of a table together", Quote(name),
+                      arguments.NameOf("--shared-table"));
       }
       ColumnEntry(job, name).set_shared_table(absl::StrJoin(names, "+"));
     }
@@ -119,15 +121,16 @@ absl::Status ApplySharedTables(const Arguments& arguments, pb::Job& job) {
 
 }  // namespace
 
-absl::StatusOr<pb::Job> ApplyFlags(const Arguments& arguments, pb::Job job) {
+absl::StatusOr<pb::Job> ApplyFlags(const FlagValues& arguments, pb::Job job) {
   if (arguments.Has("--epochs") && arguments.Has("--train-steps")) {
-    return BadJob("--epochs and --train-steps contradict each other; give one");
+    return BadJob("%s and %s contradict each other; give one", arguments.NameOf("--epochs"),
+                  arguments.NameOf("--train-steps"));
   }
-  if (arguments.Has("JOB")) ClearOverriddenFields(arguments, job);
-  for (const Flag& flag : Flags()) {
+  if (job.ByteSizeLong() > 0) ClearOverriddenFields(arguments, job);
+  for (const JobFlag& flag : JobFlags()) {
     if (flag.field == nullptr || !arguments.Has(flag.name)) continue;
     const absl::Status status = ApplyFlag(arguments, flag, job);
-    if (!status.ok()) return BadJob("%s: %s", flag.name, status.message());
+    if (!status.ok()) return BadJob("%s: %s", arguments.NameOf(flag.name), status.message());
   }
   TESSERA_RETURN_IF_ERROR(ApplyColumnTypes(arguments, job));
   ApplyCrosses(arguments, job);
@@ -136,10 +139,11 @@ absl::StatusOr<pb::Job> ApplyFlags(const Arguments& arguments, pb::Job job) {
   for (const std::string& setting : arguments.All("--set")) {
     const size_t equals = setting.find('=');
     if (equals == std::string::npos) {
-      return BadJob("--set %s: write it as path.to.field=value", Quote(setting));
+      return BadJob("%s %s: write it as path.to.field=value", arguments.NameOf("--set"), Quote(setting));
     }
     const absl::Status status = SetField(job, setting.substr(0, equals), setting.substr(equals + 1));
-    if (!status.ok()) return BadJob("--set %s: %s", setting.substr(0, equals), status.message());
+    if (!status.ok())
+      return BadJob("%s %s: %s", arguments.NameOf("--set"), setting.substr(0, equals), status.message());
   }
   for (const std::string& name : arguments.List("--extrapolate")) {
     if (FoldName(name) == FoldName(job.label().column())) {
@@ -151,4 +155,4 @@ absl::StatusOr<pb::Job> ApplyFlags(const Arguments& arguments, pb::Job job) {
   return job;
 }
 
-}  // namespace tessera::engine::cli
+}  // namespace tessera::engine

@@ -1,4 +1,4 @@
-#include "engine/io/arrow/composite_cells.h"
+#include "engine/io/columns/composite_cells.h"
 
 #include <string>
 

@@ -1,0 +1,126 @@
+"""From the tables of Python's libraries to Arrow's, and from those to the library's frames."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tessera import _library
+from tessera._errors import BadDataError
+
+SPARSE_COLUMN = "features"  # As in a libsvm file.
+_ROWS_OF_A_QUERY_BATCH = 1 << 16
+
+
+def _is(data: object, module: str, kind: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
+
+
+def is_sparse(data: object) -> bool:
+    return _is(data, "scipy.sparse", "sparray") or _is(data, "scipy.sparse", "spmatrix")
+
+
+def is_frame(data: object) -> bool:
+    """Whether its columns have types of their own."""
+    is_column = _is(data, "pandas", "Series") or _is(data, "polars", "Series")
+    return not is_column and (_is(data, "pandas", "DataFrame") or hasattr(data, "__arrow_c_stream__"))
+
+
+def has_names(data: Any) -> bool:
+    if _is(data, "pandas", "DataFrame"):
+        return any(isinstance(name, str) for name in data.columns)
+    return is_frame(data)
+
+
+def column_of(values: Any) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        # Values of several types count as their texts, as in a file.
+        return pa.array([None if _is_missing(each) else str(each) for each in values], pa.large_string())
+
+
+def _is_missing(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and (value is pandas.NA or value is pandas.NaT):
+        return True
+    return value is None or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
+
+
+def _column_of_series(series: Any) -> Any:
+    if _is(series.dtype, "pandas", "SparseDtype"):
+        series = series.sparse.to_dense()
+    if _is(getattr(series.dtype, "categories", None), "pandas", "IntervalIndex"):  # As pandas.cut makes them.
+        series = series.cat.rename_categories(str)
+    return column_of(series)
+
+
+def _table_of_sparse(matrix: Any) -> Any:
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    values = matrix.data.astype(np.int8) if matrix.dtype == bool else matrix.data
+    offsets = pa.array(matrix.indptr, pa.int32())
+    return pa.table({SPARSE_COLUMN: pa.MapArray.from_arrays(offsets, matrix.indices, values)})
+
+
+def to_arrow(data: Any) -> Any:
+    """A Table of what is in memory, without a copy where the layouts agree; or else a RecordBatchReader."""
+    if is_sparse(data):
+        return _table_of_sparse(data)
+    if _is(data, "pandas", "DataFrame"):
+        names = [str(name) if has else f"x{i}" for has in [has_names(data)] for i, name in enumerate(data.columns)]
+        return pa.table([_column_of_series(series) for _, series in data.items()], names)
+    if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "polars", "DataFrame"):
+        return pa.table(data)
+    if _is(data, "duckdb", "DuckDBPyRelation") and hasattr(data, "to_arrow_reader"):
+        return data.to_arrow_reader(_ROWS_OF_A_QUERY_BATCH)  # Its own batches have a million rows.
+    if is_frame(data):
+        return pa.RecordBatchReader.from_stream(data)
+    array = np.asarray(data)
+    if array.dtype.names:
+        return pa.table({name: column_of(array[name]) for name in array.dtype.names})
+    if array.ndim != 2:
+        raise BadDataError(
+            f"a {type(data).__name__} of {array.ndim} dimensions is no table; give a frame, a matrix or an Arrow stream"
+        )
+    return pa.table({f"x{i}": column_of(column) for i, column in enumerate(array.T)})
+
+
+def pieces_of(rows: Any, most: int = sys.maxsize) -> Iterator[tuple[int, Any]]:
+    """Tables of up to `most` rows, each with the number of its first."""
+    first = 0
+    for table in [rows] if isinstance(rows, pa.Table) else map(pa.table, rows):
+        for start in range(0, len(table), most):
+            yield first + start, table.slice(start, min(most, len(table)))
+        first += len(table)
+
+
+def hold(table: Any) -> _library.Handle:
+    return _library.frame_of("HoldFrame", table)
+
+
+def to_frame(
+    rows: Any, job: _library.Handle, change: Callable[[int, Any], Any] = lambda _, table: table
+) -> _library.Handle:
+    """Of what to_arrow gave. `change` gets each of its pieces, and returns the table to take instead."""
+    if isinstance(rows, pa.Table):
+        return hold(change(0, rows))
+    raised: list[BaseException] = []
+
+    # The library would pass on only an exception's text, and never Ctrl-C.
+    def batches() -> Iterator[Any]:
+        try:
+            for piece in pieces_of(rows):
+                yield from change(*piece).to_batches()
+        except BaseException as error:  # noqa: BLE001
+            raised.append(error)
+
+    schema = change(0, rows.schema.empty_table()).schema
+    frame = _library.frame_of("SpoolFrame", pa.RecordBatchReader.from_batches(schema, batches()), job)
+    if raised:
+        raise raised[0]
+    return frame
