@@ -6,8 +6,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/packages.sh
 
-install_packages "${program_packages[@]}" libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libcpp-httplib-dev \
-  libbenchmark-dev pkg-config dpkg-dev
+install_packages "${program_packages[@]}" libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin \
+  libbenchmark-dev dpkg-dev
 
 export CCACHE_BASEDIR=$PWD # Clones then share one cache.
 options=()

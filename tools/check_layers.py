@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-TOOLS = ["tools/docs", "tools/generate", "tools/tune", "tools/cli"]
+TOOLS = ["tools/docs", "tools/generate", "tools/tune", "tools/serve", "tools/cli"]
 # The command line runs jobs through the public API.
 FOR_THE_COMMAND_LINE = {
     "engine/include",

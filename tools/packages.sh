@@ -28,7 +28,7 @@ install_packages() {
 # shellcheck disable=SC2034
 program_packages=(g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libabsl-dev libhwy-dev libxxhash-dev
   libfast-float-dev zlib1g-dev libisal-dev libzstd-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev
-  libbz2-dev liblzma-dev libminizip-dev libsimdjson-dev libutf8proc-dev)
+  libbz2-dev liblzma-dev libminizip-dev libsimdjson-dev libutf8proc-dev libboost-dev)
 
 # Prints a line for each GPU of this machine, such as 90 for sm_90.
 gpu_generations() {

@@ -20,11 +20,3 @@ target_sources(tessera_tests PRIVATE
 add_executable(cluster_trainer cluster_trainer.cc)
 target_link_libraries(cluster_trainer PRIVATE Tessera::tessera tessera_options)
 add_dependencies(tessera_tests cluster_trainer online_training)
-
-if(TARGET scoring_service)
-  add_library(tessera_service_tests OBJECT service_test.cc)
-  target_compile_options(tessera_service_tests PRIVATE -O1)
-  target_link_libraries(tessera_service_tests PRIVATE PkgConfig::HTTPLIB tessera_engine GTest::gmock)
-  target_link_libraries(tessera_tests PRIVATE tessera_service_tests)
-  add_dependencies(tessera_tests scoring_service)
-endif()

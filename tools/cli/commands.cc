@@ -139,6 +139,8 @@ absl::Status RunCommand(const Arguments& arguments, const Job& job, Cluster& clu
       return RunStatus(context);
     case kExport:
       return RunExport(context);
+    case kServe:
+      return RunServe(arguments, console);
     case kTrain:
       return RunTrain(context);
     case kPlan:

@@ -10,6 +10,8 @@ namespace tessera::engine::cli {
 // Every process calls it, with the job that the arguments make. Only the first prints results.
 absl::Status RunCommand(const Arguments& arguments, const Job& job, Cluster& cluster, Console& console);
 
+absl::Status RunServe(const Arguments& arguments, Console& console);
+
 // `file` is what the job file says.
 absl::Status RunTune(const Arguments& arguments, const pb::Job& file, Console& console);
 

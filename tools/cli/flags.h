@@ -20,7 +20,8 @@ enum Command : uint16_t {
   kStatus = 64,
   kExport = 128,
   kTune = 256,
-  kCheckDevice = 512
+  kCheckDevice = 512,
+  kServe = 1024
 };
 inline constexpr int kJobCommands = kTrain | kPlan | kInit | kTune;
 inline constexpr int kModelCommands = kEval | kPredict;
@@ -32,13 +33,14 @@ struct CommandInfo {
   const char* help;
 };
 
-inline constexpr std::array<CommandInfo, 10> kCommands = {{
+inline constexpr std::array<CommandInfo, 11> kCommands = {{
     {kTrain, "train", "Train and evaluate a model in --job-dir, or resume the job that is there"},
     {kPlan, "plan", "Print the tables and the memory that train would need; write nothing"},
     {kInit, "init", "Print the whole job file that the flags and the data imply"},
     {kTune, "tune", "Search flags and job fields for the best model, or resume the search in --job-dir"},
     {kEval, "eval", "Print the metrics of a saved model"},
     {kPredict, "predict", "Write a saved model's prediction for each row, as CSV"},
+    {kServe, "serve", "Score requests over HTTP with a saved model, as JSON or by KServe's v2 protocol"},
     {kExport, "export", "Write a saved model without its optimizer state, as safetensors"},
     {kStatus, "status", "Print a job's progress, or how it ended"},
     {kGenerate, "generate", "Write synthetic data, and print the best AUC that it allows"},

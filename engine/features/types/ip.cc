@@ -221,16 +221,17 @@ absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
   return std::make_shared<Address>(std::move(parts));
 }
 
+bool IsMissing(const ColumnFeature& /*feature*/, Cell cell, RowWriter /*row*/) { return SaysMissing(cell); }
+
 }  // namespace
 
-extern const FeatureType kIpType = {
-    .type = pb::Column::IP,
-    .public_type = ColumnType::kAddress,
-    .clues = CreateClues<AddressClues>,
-    .observe = Observe,
-    .infer = Infer,
-    .describe = Describe,
-    .create = Create,
-    .is_missing = [](const ColumnFeature&, Cell cell, RowWriter) { return SaysMissing(cell); }};
+extern const FeatureType kIpType = {.type = pb::Column::IP,
+                                    .public_type = ColumnType::kAddress,
+                                    .clues = CreateClues<AddressClues>,
+                                    .observe = Observe,
+                                    .infer = Infer,
+                                    .describe = Describe,
+                                    .create = Create,
+                                    .is_missing = IsMissing};
 
 }  // namespace tessera::engine

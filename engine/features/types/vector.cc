@@ -147,6 +147,10 @@ absl::StatusOr<std::shared_ptr<ColumnFeature>> Create(const pb::Column& column,
   return std::make_shared<Vector>();
 }
 
+bool IsMissing(const ColumnFeature& /*feature*/, Cell cell, RowWriter /*row*/) {
+  return SaysMissing(cell) || cell.bytes() == "[]";
+}
+
 }  // namespace
 
 extern const FeatureType kVectorType = {.type = pb::Column::VECTOR,
@@ -158,8 +162,6 @@ extern const FeatureType kVectorType = {.type = pb::Column::VECTOR,
                                         .describe = Describe,
                                         .create = Create,
                                         .derive = DerivePlainNumbers,
-                                        .is_missing = [](const ColumnFeature&, Cell cell, RowWriter) {
-                                          return SaysMissing(cell) || cell.bytes() == "[]";
-                                        }};
+                                        .is_missing = IsMissing};
 
 }  // namespace tessera::engine
