@@ -7,4 +7,4 @@ source tools/packages.sh
 install_packages iproute2 curl openssl zstd # For network namespaces, the servers in them, and the fuzzers' seeds.
 tools/build.sh all
 tools/store_servers.sh
-ctest --preset release --parallel "$(nproc)" "$@"
+TESSERA_PYTHON=${TESSERA_PYTHON:-$(tools/python.sh)} ctest --preset release --parallel "$(nproc)" "$@"

@@ -5,6 +5,7 @@
 
 #include "engine/api/internals.h"
 #include "engine/base/text.h"
+#include "engine/config/remarks.h"
 #include "engine/spec/job_flags.h"
 #include "engine/spec/settings.h"
 #include "tessera/tessera.h"
@@ -124,9 +125,10 @@ absl::StatusOr<FlagValues> FlagValuesOf(std::span<const TesseraSetting> settings
 }
 
 }  // namespace
+}  // namespace tessera::engine
 
-// Their linkage makes these the functions that the header declares.
-extern "C" {
+using namespace tessera;          // NOLINT(google-build-using-namespace): C has no namespaces.
+using namespace tessera::engine;  // NOLINT(google-build-using-namespace)
 
 const char* TesseraVersion() { return TESSERA_VERSION; }
 
@@ -241,7 +243,8 @@ void TesseraFreeTrainer(TesseraTrainer* trainer) { delete trainer; }
 TesseraError* TesseraOpenModel(const char* path, const char* memory_limit, TesseraModel** model) {
   return MakeHandle(model, [&]() -> StatusOr<Model> {
     const std::optional<uint64_t> bytes = memory_limit == nullptr ? 0 : ParseBytes(memory_limit);
-    if (!bytes) return ToPublic(BadJob("the memory limit %s is not a size, such as 2GiB", Quote(memory_limit)));
+    if (!bytes)
+      return ToPublic(BadJob("the memory limit %s is not a size, such as 2GiB", Quote(memory_limit)));
     StatusOr<Model> opened = Model::Open(path, {.memory_limit = *bytes});
     if (const Status loaded = opened.ok() ? opened->WaitUntilLoaded() : Status(); !loaded.ok()) return loaded;
     return opened;
@@ -283,6 +286,3 @@ TesseraError* TesseraScore(const TesseraModel* model, const TesseraFrame* frame,
 }
 
 void TesseraFreeModel(TesseraModel* model) { delete model; }
-
-}  // extern "C"
-}  // namespace tessera::engine

@@ -19,10 +19,11 @@ BlockSource::BlockSource(FileSystem& file_system, const TextFiles& files, BlockS
   for (const TextFile& file : files.files) {
     if (order_.shuffle && file.parquet != nullptr) {
       for (size_t part = 0; part < file.parquet->parts.size(); ++part) {
-        all_bytes_ += pieces_.emplace_back(&file, file.parquet->parts[part].bytes, part).weight();
+        const uint64_t extent = file.parquet->ExtentOf(file.parquet->parts[part].rows);
+        all_bytes_ += pieces_.emplace_back(&file, extent, part).weight();
       }
     } else if (MustStream(file)) {
-      all_bytes_ += pieces_.emplace_back(&file, file.size).weight();
+      all_bytes_ += pieces_.emplace_back(&file, file.extent()).weight();
     } else {
       const uint64_t blocks = CountBlocks(file, sizes);
       random_files_.push_back({&file, std::exchange(random_blocks_, random_blocks_ + blocks), all_bytes_});

@@ -15,7 +15,7 @@ namespace tessera::engine {
 // A compressed file, a part of a Parquet file, or a range of either that a scan has found.
 struct StreamPiece {
   const TextFile* file = nullptr;
-  uint64_t bytes = 0;                  // Of the file.
+  uint64_t bytes = 0;                  // Of the file's extent.
   std::optional<size_t> part;          // Of a Parquet file.
   uint64_t blocks = UINT64_MAX;        // Or to the end.
   uint64_t skipped_blocks = 0;         // Before its start.

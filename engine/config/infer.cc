@@ -38,7 +38,7 @@ void ChooseReading(const TextFiles& files, const Sampler::Outcome& sample, DataS
       static_cast<double>(sample.rows) * kMostBytesPerValue * (2 + size.values_per_row + job.crosses_size());
   const bool fits_window =
       sample.saw_every_row && encoded <= static_cast<double>(ParseBytes(input.shuffle_window()).value_or(0));
-  const uint64_t largest = std::ranges::max_element(files.files, {}, &TextFile::size)->size;
+  const uint64_t largest = std::ranges::max_element(files.files, {}, &TextFile::extent)->extent();
   if (fits_window && !input.has_block_size() && largest > BlockSizesOf(input).block_bytes &&
       largest <= kLargestBlock)
     input.set_block_size(absl::StrFormat("%dKiB", std::bit_ceil(largest) >> 10));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/data/column_index.h"
+#include "engine/data/parquet_input.h"
 #include "engine/data/text_encoding.h"
 #include "kernels/host_memory.h"
 
@@ -12,7 +13,7 @@ namespace tessera::engine {
 double Sampler::ChanceOfTaking(double lines) const {
   if (!source_.order().shuffle) return 1;
   constexpr double kMostBlocks = 256;
-  return static_cast<double>(rows_) / std::min(blocks_, kMostBlocks) / std::max(1.0, lines);
+  return static_cast<double>(rows_) / std::min(BlocksOfFiles(lines), kMostBlocks) / std::max(1.0, lines);
 }
 
 Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes sizes, ReadOrder order,
@@ -24,8 +25,12 @@ Sampler::Sampler(FileSystem& file_system, const TextFiles& files, BlockSizes siz
   sizes_.parquet_columns = files.ParquetColumns();
   constexpr double kUsualCompression = 3;
   for (const TextFile& file : files.files) {
-    blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /
-                         static_cast<double>(sizes.block_bytes));
+    if (file.parquet != nullptr) {
+      parquet_rows_ += static_cast<double>(file.parquet->rows);
+      continue;
+    }
+    text_blocks_ += std::ceil(static_cast<double>(file.size) * (file.compressed ? kUsualCompression : 1) /
+                              static_cast<double>(sizes.block_bytes));
   }
 }
 
@@ -79,7 +84,8 @@ absl::StatusOr<Sampler::Outcome> Sampler::Pass(std::span<const std::string> colu
     outcome.share_read = source_.order().shuffle ? progress : kGuessedShare;
     const auto lines = static_cast<double>(
         layout.is_packed() ? block.packed_lines : CountLineFeeds({block.text.data(), block.text.size()}));
-    outcome.rows_in_files = progress > 0 ? earlier_lines / progress : lines * std::max(1.0, blocks_);
+    outcome.rows_in_files =
+        progress > 0 ? earlier_lines / progress : lines * std::max(1.0, BlocksOfFiles(lines));
     earlier_lines += lines;
     const double chance = ChanceOfTaking(lines);
     RowSplitter splitter(block, layout, sizes_.max_row_bytes);

@@ -61,6 +61,8 @@ class Sampler {
     double progress = 0;  // Through the files, before it.
   };
 
+  // An estimate, from a block of so many lines.
+  double BlocksOfFiles(double lines) const { return text_blocks_ + parquet_rows_ / std::max(1.0, lines); }
   double ChanceOfTaking(double lines) const;
   absl::StatusOr<std::optional<Block>> NextBlock(bool is_first, std::span<char> buffer);
 
@@ -69,7 +71,8 @@ class Sampler {
   BlockSizes sizes_;
   int64_t rows_;
   bool is_stopped_ = false;
-  double blocks_ = 0;  // An estimate.
+  double text_blocks_ = 0;
+  double parquet_rows_ = 0;
 };
 
 }  // namespace tessera::engine

@@ -67,6 +67,7 @@ void CutIntoParts(const std::vector<ParquetRowGroup>& groups, ParquetInput& inpu
     if (group % groups_per_part == 0) input.parts.push_back({group, group, input.rows, groups[group].offset});
     ++input.parts.back().end_group;
     input.parts.back().bytes += groups[group].bytes;
+    input.parts.back().rows += groups[group].rows;
     input.rows += groups[group].rows;
   }
 }

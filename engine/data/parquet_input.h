@@ -22,7 +22,12 @@ struct ParquetInput {
     uint64_t first_row = 0;
     uint64_t offset = 0;
     uint64_t bytes = 0;
+    uint64_t rows = 0;
   };
+
+  // What `count` rows stand for among the bytes of other files. The order of reading goes by this, so that it
+  // does not depend on how the rows are stored.
+  uint64_t ExtentOf(uint64_t count) const { return count * 8 * (selection.columns.size() + 1); }
 
   ParquetSelection selection;  // The layout has its columns, and then its constants.
   std::vector<Part> parts;

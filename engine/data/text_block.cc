@@ -153,6 +153,10 @@ absl::StatusOr<std::optional<BlockStream>> BlockStream::Fork() const {
   return fork.bytes_ == nullptr ? std::nullopt : std::optional(fork);
 }
 
+uint64_t BlockStream::file_position() const {
+  return rows_ != nullptr ? file_->parquet->ExtentOf(rows_->rows_read()) : bytes_->file_position();
+}
+
 uint64_t CountBlocks(const TextFile& file, BlockSizes sizes) {
   return CeilDiv<uint64_t>(file.size - std::min(file.size, file.rows_offset), sizes.block_bytes);
 }

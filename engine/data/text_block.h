@@ -44,9 +44,8 @@ class BlockStream {
   absl::StatusOr<TextBlock> Next(std::span<char> buffer, ParallelFor parallel_for = OnThisThread);
   // Nothing if its state cannot be copied.
   absl::StatusOr<std::optional<BlockStream>> Fork() const;
-  uint64_t file_position() const {
-    return rows_ != nullptr ? rows_->file_position() : bytes_->file_position();
-  }
+  // Within the file's extent.
+  uint64_t file_position() const;
 
  private:
   FileSystem* file_system_ = nullptr;

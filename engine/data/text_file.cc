@@ -44,6 +44,8 @@ uint64_t TextFiles::SplitterBytes(size_t max_row_bytes) const {
   return has_json ? kJsonBytesPerByte * max_row_bytes + size_t{64} * MostColumns() : 0;
 }
 
+uint64_t TextFile::extent() const { return parquet != nullptr ? parquet->ExtentOf(parquet->rows) : size; }
+
 uint64_t TextFiles::MostRows() const {
   uint64_t rows = 0;
   for (const TextFile& file : files) {

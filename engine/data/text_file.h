@@ -119,6 +119,9 @@ struct TextFile {
   // Where that cannot be done, the reader counts lines or rows as it goes, and a place is such a count.
   bool counts_places() const { return held.is_read_once || parquet != nullptr; }
 
+  // Its size, or for Parquet what its rows stand for.
+  uint64_t extent() const;
+
   absl::StatusOr<std::shared_ptr<ReadableFile>> OpenBytes(FileSystem& file_system) const;
   // Decompressed and decoded, from its start. Not for Parquet.
   absl::StatusOr<std::unique_ptr<ByteStream>> OpenText(FileSystem& file_system) const;

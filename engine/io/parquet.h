@@ -90,8 +90,7 @@ class ParquetRows {
   // Packs rows into `buffer` until they have `text_bytes`, or none is left. Columns are decoded side by side.
   virtual absl::StatusOr<PackedSize> Read(std::span<char> buffer, size_t text_bytes,
                                           ParallelFor parallel_for) = 0;
-  // From 0 to the bytes of the selected groups.
-  virtual uint64_t file_position() const = 0;
+  virtual uint64_t rows_read() const = 0;  // Of the selected groups.
   virtual std::unique_ptr<ParquetRows> Fork() const = 0;
 };
 

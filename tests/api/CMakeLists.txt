@@ -12,6 +12,7 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/library_snippets.inc CONTE
 target_sources(tessera_tests PRIVATE
   api_fixture.cc
   export_test.cc
+  frame_test.cc
   model_test.cc
   model_types_test.cc
   run_test.cc

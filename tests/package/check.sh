@@ -39,6 +39,10 @@ diff said <("$build/bin/tessera" --version | sed -n 2,3p)
 ldd "moved copy"/bin/* "moved copy"/lib/*.so "moved copy"/lib/tessera/*.so* >libraries 2>&1 || true
 if grep -F -e "$build" -e "$("$project/tools/arrow.sh" --where)" -e 'not found' libraries; then exit 1; fi
 # Only the API shows: no symbol of the engine, and no header of another library.
-if nm -DC --defined-only "moved copy/lib/libtessera.so" | grep -v ' tessera::[A-Z]'; then exit 1; fi
-if grep -rh '#include' "moved copy/include" | grep -vE '<[a-z_]+>|"tessera/'; then exit 1; fi
+if nm -DC --defined-only "moved copy/lib/libtessera.so" | grep -vE ' (tessera::|Tessera)[A-Z]'; then exit 1; fi
+if grep -rh '#include' "moved copy/include" | grep -vE '<[a-z_.]+>|"tessera/'; then exit 1; fi
+# shellcheck disable=SC2016
+sed -n '/^```c$/,/^```$/{/^```/!p}' "$project/docs/library.md" >manual.c
+cc -std=c99 -Wall -Wextra -Wpedantic -Werror -I"moved copy/include" manual.c -L"moved copy/lib" -ltessera -o manual
+LD_LIBRARY_PATH="moved copy/lib" ./manual | grep '"status": *"finished"'
 "moved copy/bin/tessera" predict --model export --files train.csv --device cpu --out predictions.csv

@@ -162,6 +162,12 @@ TEST_F(ServiceTest, AllRoutesButHealthAskForTheToken) {
   EXPECT_EQ(Call("GET /health", "a body").code, 413);
 }
 
+TEST_F(ServiceTest, WithoutATokenWebPagesAreRefused) {
+  Serve();
+  for (const char* route : {"POST /score", "POST /reload"})
+    EXPECT_EQ(Call(route, request_, "Origin: http://page.test\r\n").code, 403) << route;
+}
+
 TEST_F(ServiceTest, BadFlagsAreNamed) {
   // Refused before any socket is opened, and the model is absent so that it could never listen.
   ExpectFailure("serve --model absent --host 0.0.0.0", 2, {"'0.0.0.0'", "needs --token-file"});

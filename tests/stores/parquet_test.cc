@@ -162,9 +162,7 @@ TEST_F(ParquetTest, RandomTablesReadBackAcrossPagesGroupsPiecesAndForks) {
       ASSERT_EQ(piece, expected.substr(done, piece.size()));
       done += piece.size();
     }
-    uint64_t bytes = 0;
-    for (const ParquetRowGroup& group : file->row_groups()) bytes += group.bytes;
-    EXPECT_EQ(stream->file_position(), bytes);
+    EXPECT_EQ(stream->rows_read(), 3000);
     EXPECT_EQ(
         TextOf(path, {.first_group = 1, .end_group = 2}).value(),
         absl::StrJoin(table.rows.begin() + rows_per_group, table.rows.begin() + 2 * rows_per_group, ""));

@@ -50,6 +50,12 @@ std::string DescribeBuild() {
                          info.extras.empty() ? "none" : absl::StrJoin(info.extras, ", "));
 }
 
+Arguments Showing(std::string help) {
+  Arguments arguments;
+  arguments.help = std::move(help);
+  return arguments;
+}
+
 }  // namespace
 
 absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
@@ -72,9 +78,9 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   if (chosen != kCommands.end()) {
     TESSERA_RETURN_IF_ERROR(CheckFlagsAreKnown(*chosen, {argv + 2, argv + argc}));
   } else if (first == "--help" || first == "-h" || first == "help") {
-    return Arguments{.help = app.help()};
+    return Showing(app.help());
   } else if (first == "--version") {
-    return Arguments{.help = DescribeBuild()};
+    return Showing(DescribeBuild());
   } else {
     return BadJob("there is no command %s%s", Quote(first), SuggestNearest(first, names));
   }
@@ -82,11 +88,12 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
-    return Arguments{.help = app.get_subcommand(first)->help("tessera")};
+    return Showing(app.get_subcommand(first)->help("tessera"));
   } catch (const CLI::ParseError& error) {
     return BadJob("%s; see tessera %s --help", error.what(), first);
   }
-  Arguments arguments{.command = chosen->command};
+  Arguments arguments;
+  arguments.command = chosen->command;
   for (const Flag& flag : Flags()) {
     if ((flag.commands & chosen->command) == 0) continue;
     const CLI::Option& option = *app.get_subcommand(first)->get_option(flag.name);

@@ -36,8 +36,8 @@ using boost::system::error_code;
 using Clock = std::chrono::steady_clock;
 using Socket = asio::basic_stream_socket<tcp, asio::io_context::executor_type>;
 
-constexpr std::chrono::milliseconds kTick(
-    50);  // Deadlines are checked this often, so no request needs a timer.
+// Deadlines are checked this often, so no request needs a timer.
+constexpr std::chrono::milliseconds kTick(50);
 constexpr size_t kMostHeaderBytes = 16 << 10;
 // Beyond the limit, so many connections are still taken, to answer a probe or say 429. Others wait.
 constexpr int kSurplusConnections = 64;
@@ -179,6 +179,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_.content_type = view(message[http::field::content_type]);
     request_.content_encoding = view(message[http::field::content_encoding]);
     request_.json_length = view(message[kJsonLengthHeader]);
+    request_.has_origin = message.count(http::field::origin) > 0;
     std::optional<Response> refusal = shared_.routes.Admit(request_);
     if (refusal || !is_surplus_ || IsProbe(request_.route)) return refusal;
     return Refusal(429,

@@ -40,6 +40,7 @@ struct Request {
   std::string content_type;
   std::string content_encoding;
   std::string json_length;
+  bool has_origin = false;  // As what a browser sends for a page.
   std::string body;
 
   // Routes::Admit sets these.

@@ -84,6 +84,9 @@ std::optional<Response> Routes::Admit(Request& request) const {
                             ? "this route needs the header 'Authorization: Bearer TOKEN'"
                             : "the token is wrong");
   }
+  // Loopback keeps other machines out, but not their pages in a browser on this one.
+  if (!token_ && request.has_origin)
+    return Refusal(403, "a web page sent this request; to take those, give the service a --token-file");
   if (!fault.empty()) return Refusal(404, fault);
   if (request.route == Route::kOther) {
     return Refusal(404,

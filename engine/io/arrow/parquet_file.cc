@@ -25,18 +25,13 @@ class ParquetStream final : public ParquetRows {
   struct Position {
     size_t group = 0;
     uint64_t row = 0;  // In the group.
-    uint64_t bytes_of_earlier_groups = 0;
+    uint64_t rows_of_earlier_groups = 0;
   };
 
   ParquetStream(std::shared_ptr<const ParquetFooter> footer, ParquetSelection selection, Position position)
       : footer_(std::move(footer)), selection_(std::move(selection)), at_(position) {}
 
-  uint64_t file_position() const override {
-    if (at_.row == 0) return at_.bytes_of_earlier_groups;
-    const ParquetRowGroup& group = footer_->groups[at_.group];
-    return at_.bytes_of_earlier_groups +
-           static_cast<uint64_t>(static_cast<__uint128_t>(group.bytes) * at_.row / group.rows);
-  }
+  uint64_t rows_read() const override { return at_.rows_of_earlier_groups + at_.row; }
   std::unique_ptr<ParquetRows> Fork() const override {
     return std::make_unique<ParquetStream>(footer_, selection_, at_);
   }
@@ -50,7 +45,7 @@ class ParquetStream final : public ParquetRows {
       at_.row = reader_->row();
       if (!reader_->at_end()) break;
       reader_.reset();
-      at_ = {at_.group + 1, 0, at_.bytes_of_earlier_groups + footer_->groups[at_.group].bytes};
+      at_ = {at_.group + 1, 0, at_.rows_of_earlier_groups + footer_->groups[at_.group].rows};
     }
     return size;
   }

@@ -30,7 +30,7 @@ class FrameData::Rows final : public ParquetRows, private TilePacker {
     TESSERA_RETURN_IF_ERROR(TilePacker::Read(buffer, text_bytes, parallel_for, size));
     return size;
   }
-  uint64_t file_position() const override { return source_->frame->BytesOf(row() - source_->first_row); }
+  uint64_t rows_read() const override { return row() - source_->first_row; }
   std::unique_ptr<ParquetRows> Fork() const override { return std::make_unique<Rows>(source_, row()); }
 
  private:
@@ -73,10 +73,8 @@ class FrameData::Rows final : public ParquetRows, private TilePacker {
 
 void FrameData::SetRows(uint64_t rows) {
   rows_ = rows;
-  for (uint64_t first = 0; first < rows; first += kRowsPerGroup) {
-    const uint64_t own = std::min(kRowsPerGroup, rows - first);
-    groups_.push_back({own, BytesOf(own), BytesOf(first)});
-  }
+  for (uint64_t first = 0; first < rows; first += kRowsPerGroup)
+    groups_.push_back({.rows = std::min(kRowsPerGroup, rows - first)});
 }
 
 uint64_t FrameData::Footprint(const ParquetSelection& selection) const {

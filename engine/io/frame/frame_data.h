@@ -19,7 +19,7 @@ class FrameData : public ParquetFile, public std::enable_shared_from_this<FrameD
 
   uint64_t rows() const { return rows_; }
   // What stands for the size of a file, whichever way the values are held.
-  uint64_t bytes() const { return BytesOf(rows_); }
+  uint64_t bytes() const { return rows_ * (schema_.leaves.size() + 1) * sizeof(uint64_t); }
   // It differs where the values do, and may where they are only held in another way.
   virtual uint64_t Digest() const = 0;
 
@@ -48,7 +48,6 @@ class FrameData : public ParquetFile, public std::enable_shared_from_this<FrameD
 
  private:
   class Rows;
-  uint64_t BytesOf(uint64_t rows) const { return rows * (schema_.leaves.size() + 1) * sizeof(uint64_t); }
 
   const FrameSchema schema_;
   uint64_t rows_ = 0;

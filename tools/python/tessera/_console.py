@@ -32,7 +32,9 @@ class Console:
         stops = threading.Event()
         self._events, self._stops = events, stops
         self._callbacks = _library.Callbacks(
-            on_progress=_library.OnProgress(lambda _, now: events.put(_library.Progress.from_buffer_copy(now[0]))),
+            on_progress=_library.OnProgress(
+                lambda _, now: events.put(_library.Progress.from_buffer_copy(now[0]))
+            ),
             on_notice=_library.OnNotice(lambda _, *notice: events.put(notice)),
             should_stop=_library.ShouldStop(lambda _: stops.is_set()),
         )

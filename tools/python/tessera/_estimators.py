@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from tessera import _frames, _jobs, _keywords, _library
 from tessera._console import Console
 from tessera._errors import BadDataError, BadJobError
-from tessera._examples import Classes, Columns, Labelled, spelling_of
+from tessera._examples import Classes, Columns, Labelled, check_distinct, spelling_of
 from tessera._models import ESTIMATOR_FILE, Model, OnlineModel
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _NOT_PARAMETERS = {"train_files", "eval_files", "job_dir", "positive_label", "negative_label"}
 _NOT_PARAMETERS |= {"format", "column_names", "separator"}
 _PARAMETERS = [name for name in _keywords.KEYWORDS if name not in _NOT_PARAMETERS] + ["verbosity"]
+_OTHER_NAMES = {"random_state": "seed", "n_jobs": "threads", "verbose": "verbosity"}
 _FORMAT_VERSION = 1
 _ROWS_LEARNED_AT_ONCE = 1 << 14
 
@@ -40,8 +41,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __init__(self, **keywords: Any) -> None:
         for name in keywords.keys() & _NOT_PARAMETERS:
-            raise BadJobError(f"{name} is a keyword of tessera.train; an estimator has fit(X, y) and save(folder)")
-        _keywords.new_job(dict.fromkeys(keywords.keys() - _PARAMETERS))  # It refuses them, and names the nearest.
+            raise BadJobError(
+                f"{name} is a keyword of tessera.train; an estimator has fit(X, y) and save(folder)"
+            )
+        for name in keywords.keys() & _OTHER_NAMES:
+            raise BadJobError(f"there is no keyword {name!r}; here it is called {_OTHER_NAMES[name]!r}")
+        # It refuses them, and names the nearest.
+        _keywords.new_job(dict.fromkeys(keywords.keys() - _PARAMETERS))
         for name in _PARAMETERS:
             setattr(self, name, keywords.get(name))
 
@@ -60,17 +66,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
-    def fit(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None, eval_set: Any = None) -> "Self":
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None, eval_set: Any = None
+    ) -> "Self":
         """Trains a new model. Without `y`, the labels are the column of X that the keyword `label` names.
 
         `eval_set` is (X, y) or (X, y, sample_weight), or a list of those. It is scored into `summary_`, and
         steers training only with `patience`.
         """
-        columns, rows = self._columns_of(X, y)
+        parent = self._model if self.warm_start is True and self.__sklearn_is_fitted__() else None
+        columns, rows, label = self._read(X, y, parent)
         model = Model.temporary(self.spill_dir, self.host_memory)
-        label = self._label_for(columns, y)
         weight = self.weight or columns.unused_name("weight", label)
-        keywords = self._keywords() | {"job_dir": model.path, "label": label}
+        keywords = self._keywords(parent) | {"job_dir": model.path, "label": label}
         for_copies = _keywords.new_job(keywords)
 
         def frame_of(rows: Any, y: Any, weights: Any, classes: Classes) -> tuple[_library.Handle, Labelled]:
@@ -84,6 +92,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         classes = Classes()
         frame, labelled = frame_of(rows, y, sample_weight, classes)
         found = self._classes_of(classes, labelled)
+        if parent is not None and found is not None:
+            found = self.classes_
+            _check_among(classes, found)
         job = self._job_of(keywords | {"weight": self.weight if sample_weight is None else weight}, found)
         _jobs.name_frames(job, "train_files", [frame])
         evaluated = []
@@ -93,7 +104,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if len(each) == 3 and sample_weight is None and self.weight is None:
                 raise BadJobError("eval_set has weights, which count only beside a sample_weight")
             its_X, its_y, its_weights = (*each, None)[:3]
-            evaluated.append(frame_of(columns.match(its_X, type(self).__name__), its_y, its_weights, Classes())[0])
+            evaluated.append(
+                frame_of(columns.match(its_X, type(self).__name__), its_y, its_weights, Classes())[0]
+            )
         _jobs.name_frames(job, "eval_files", evaluated)
         summary = _jobs.run_training(job, model.path, False, self.verbosity)
         if summary["model_step"] is None:
@@ -104,12 +117,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, found: NDArray[Any] | None) -> None:
         parent = self._model if self.__sklearn_is_fitted__() else None
-        if parent is None:
-            columns, rows = self._columns_of(X, y)
-        else:
-            columns, rows = self._columns, self._columns.match(X, type(self).__name__)
+        columns, rows, label = self._read(X, y, parent)
         online = parent if isinstance(parent, OnlineModel) else None
-        label = online.label if online else parent.describe()["label"] if parent else self._label_for(columns, y)
         weight = self.weight or columns.unused_name("weight", label)
         classes = Classes()
         labelled = self._labelled(rows, label, y, weight, sample_weight, classes)
@@ -117,37 +126,47 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             table = labelled(first, piece)
             if weight not in table.schema.names and self.weight is None:  # A later call may bring weights.
                 table = table.append_column(weight, pa.repeat(1, len(table)))
-            if found is not None and (others := set(map(spelling_of, classes.found())) - set(map(spelling_of, found))):
-                raise BadDataError(f"y has the label {min(others)!r}, which is not among the classes")
+            if found is not None:
+                _check_among(classes, found)
             if online is None:
-                online = OnlineModel.temporary(self.spill_dir, self.host_memory, console=Console(self.verbosity))
+                online = OnlineModel.temporary(
+                    self.spill_dir, self.host_memory, console=Console(self.verbosity)
+                )
                 online.label = label
-                keywords = self._keywords() | {"job_dir": online.path, "label": label, "weight": weight}
-                if parent is not None:
-                    keywords["warm_start"] = parent.current_path()
+                keywords = self._keywords(parent) | {"job_dir": online.path, "label": label, "weight": weight}
                 online.start(self._job_of(keywords, found), table, parent)
                 self._adopt(online, columns, found)
             online.learn(table)
         labelled.check_length()
 
-    def _keywords(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARAMETERS if name != "verbosity"}
+    def _keywords(self, parent: Model | None) -> dict[str, Any]:
+        keywords = {name: getattr(self, name) for name in _PARAMETERS if name != "verbosity"}
+        if parent is not None or isinstance(self.warm_start, bool):  # As scikit-learn means it.
+            keywords["warm_start"] = parent and parent.current_path()
+        return keywords
 
-    def _columns_of(self, X: Any, y: Any) -> tuple[Columns, Any]:
+    def _read(self, X: Any, y: Any, parent: Model | None) -> tuple[Columns, Any, str]:
+        """The columns and the rows of X, and the name for the labels."""
+        if parent is not None:
+            label = parent.label if isinstance(parent, OnlineModel) else parent.describe()["label"]
+            return self._columns, self._columns.match(X, type(self).__name__), label
         if y is None and self.label is None:
             raise BadJobError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None; "
                 "give it, or name a column of X with the keyword label"
             )
-        return Columns.of(X, self.label)
-
-    def _label_for(self, columns: Columns, y: Any) -> str:
-        """With the name of y, the command line finds the labels in a file of the same rows."""
+        columns, rows = Columns.of(X, self.label)
+        # With the name of y, the command line finds the labels in a file of the same rows.
         name = getattr(y, "name", None)
-        return self.label or columns.unused_name(name if isinstance(name, str) and name.strip() else "label")
+        wish = name if isinstance(name, str) and name.strip() else "label"
+        return columns, rows, self.label or columns.unused_name(wish)
 
-    def _labelled(self, rows: Any, label: str, y: Any, weight: str, weights: Any, classes: Classes) -> Labelled:
-        labelled = Labelled(label, y, weight, weights, classes.spell if isinstance(self, Classifier) else lambda y: y)
+    def _labelled(
+        self, rows: Any, label: str, y: Any, weight: str, weights: Any, classes: Classes
+    ) -> Labelled:
+        labelled = Labelled(
+            label, y, weight, weights, classes.spell if isinstance(self, Classifier) else lambda y: y
+        )
         if isinstance(rows, pa.Table):
             labelled.check_length(len(rows))
         return labelled
@@ -191,12 +210,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _restore(self, model: Model, state: dict[str, Any]) -> None:
         _check_version(state)
         classes = state.get("classes")
-        self._adopt(model, Columns(**state["columns"]), classes and np.array(classes["values"], classes["dtype"]))
+        self._adopt(
+            model, Columns(**state["columns"]), classes and np.array(classes["values"], classes["dtype"])
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_model", "_columns")}
         if self.__sklearn_is_fitted__():
-            state["_fitted"] = self._state() | {"files": {file.name: file.read_bytes() for file in self._model.files()}}
+            state["_fitted"] = self._state() | {
+                "files": {file.name: file.read_bytes() for file in self._model.files()}
+            }
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -217,7 +240,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return found if labelled.y is None or labelled.y.dtype == object else found.astype(labelled.y.dtype)
 
     def _job_of(self, keywords: dict[str, Any], classes: NDArray[Any] | None) -> _library.Handle:
-        names = [spelling_of(each) for each in ([] if classes is None else classes.tolist())]
+        values = [] if classes is None else classes.tolist()
+        check_distinct(values)
+        names = list(map(spelling_of, values))
         if len(names) < 2:
             raise BadDataError("y has one class only, and nothing can be learned from that")
         loss = str(self.loss or ("logistic" if len(names) == 2 else "softmax")).lower()
@@ -226,7 +251,13 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         label = {"classes": names} if loss == "softmax" else {"negative": names[:1], "positive": names[1:]}
         return _keywords.new_job(keywords | {"loss": loss}, json.dumps({"label": label}))
 
-    def partial_fit(self, X: Any, y: ArrayLike | None = None, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> "Self":
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> "Self":
         """Learns from the rows once, in order. The first call needs all `classes`, and settles the features."""
         given = None if classes is None else np.unique(np.asarray(classes))
         if not self.__sklearn_is_fitted__():
@@ -256,9 +287,13 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         loss = str(self.loss or "squared").lower()
         if loss == "softmax":
             raise BadJobError("loss='softmax' predicts classes; use a Classifier")
-        return _keywords.new_job(keywords | {"loss": loss}, "label { rates: true }" if loss == "logistic" else "")
+        return _keywords.new_job(
+            keywords | {"loss": loss}, "label { rates: true }" if loss == "logistic" else ""
+        )
 
-    def partial_fit(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> "Self":
+    def partial_fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> "Self":
         """Learns from the rows once, in order. The first call settles the features and the label's scale."""
         self._learn(X, y, sample_weight, None)
         return self
@@ -267,8 +302,19 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._score(X)[:, 0]
 
 
+def _check_among(seen: Classes, classes: NDArray[Any]) -> None:
+    if others := set(map(spelling_of, seen.found().tolist())) - set(map(spelling_of, classes.tolist())):
+        raise BadDataError(f"y has the label {min(others)!r}, which is not among the classes")
+
+
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, set | range) else str(value)
+    return (
+        value.tolist()
+        if hasattr(value, "tolist")
+        else list(value)
+        if isinstance(value, set | range)
+        else str(value)
+    )
 
 
 def _check_version(state: dict[str, Any]) -> None:
@@ -286,7 +332,10 @@ def _state_of_job(description: dict[str, Any]) -> dict[str, Any]:
     is_sparse = names == [_frames.SPARSE_COLUMN]
     columns = Columns([], 0, False) if is_sparse else Columns(names, len(names), True)
     state = {"format_version": _FORMAT_VERSION, "columns": dataclasses.asdict(columns), "parameters": {}}
-    if spellings := description["classes"] or description["negative_labels"][:1] + description["positive_labels"][:1]:
+    if (
+        spellings := description["classes"]
+        or description["negative_labels"][:1] + description["positive_labels"][:1]
+    ):
         if all(re.fullmatch(r"-?\d{1,18}", each) for each in spellings):
             return state | {"classes": {"dtype": "int64", "values": list(map(int, spellings))}}
         if sorted(spellings) == ["false", "true"]:
@@ -310,6 +359,8 @@ def load(path: _jobs.Paths, *, host_memory: str | int | None = None) -> Classifi
             state = saved
     parameters = state["parameters"] | ({} if host_memory is None else {"host_memory": host_memory})
     is_softmax = len(model.describe()["classes"]) == 2  # Which two classes would not imply.
-    estimator = (Classifier if "classes" in state else Regressor)(**parameters | ({"loss": "softmax"} if is_softmax else {}))
+    estimator = (Classifier if "classes" in state else Regressor)(
+        **parameters | ({"loss": "softmax"} if is_softmax else {})
+    )
     estimator._restore(model, state)
     return estimator

@@ -1,7 +1,9 @@
 """From scikit-learn's X, y and sample_weight to one table, and what an estimator remembers of them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,9 @@ class Columns:
         rows = None if _frames.is_sparse(X) else _frames.to_arrow(X)
         count = X.shape[1] if rows is None else len(rows.schema)
         if self.count and count != self.count:
-            raise BadDataError(f"X has {count} features, but {estimator} is expecting {self.count} features as input")
+            raise BadDataError(
+                f"X has {count} features, but {estimator} is expecting {self.count} features as input"
+            )
         if not self.names:
             from scipy import sparse
 
@@ -92,22 +96,42 @@ class Classes:
             labels = labels.cast(labels.type.value_type)
         distinct = pc.unique(labels)
         if pa.types.is_floating(labels.type) and not all(each.is_integer() for each in distinct.to_pylist()):
-            raise BadDataError("Unknown label type: continuous. Classes are whole numbers or words; for other numbers, use a Regressor")
+            raise BadDataError(
+                "Unknown label type: continuous. Classes are whole numbers or words; for other numbers, use a Regressor"
+            )
         self._seen = [pc.unique(pa.concat_arrays([*self._seen, distinct]))]
         spellings = pa.array(map(spelling_of, distinct.to_pylist()), pa.string())
-        return pa.DictionaryArray.from_arrays(pa.chunked_array([pc.index_in(labels, distinct)]).combine_chunks(), spellings)
+        return pa.DictionaryArray.from_arrays(
+            pa.chunked_array([pc.index_in(labels, distinct)]).combine_chunks(), spellings
+        )
 
     def found(self) -> NDArray[Any]:
         return np.sort(self._seen[0].to_numpy(zero_copy_only=False))
 
 
+def check_distinct(classes: list[Any]) -> None:
+    """A model keeps its classes as a file would spell them."""
+    first_of: dict[object, Any] = {}
+    for each in classes:
+        spelling = spelling_of(each)
+        key = Decimal(spelling) if re.fullmatch(r"[-+]?\d+\.?\d*", spelling) else spelling
+        if (first := first_of.setdefault(key, each)) is not each:
+            raise BadDataError(
+                f"y spells one class as {first!r} and as {each!r}; make them the same, or rename one"
+            )
+
+
 class Labelled:
     """Adds labels and weights to the pieces of X."""
 
-    def __init__(self, label: str, y: Any, weight: str, sample_weight: Any, convert: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, label: str, y: Any, weight: str, sample_weight: Any, convert: Callable[[Any], Any]
+    ) -> None:
         self._label, self._weight, self._convert = label, weight, convert
         self.y = None if y is None else _vector(y, "y")
-        self._weights = None if sample_weight is None else _vector(sample_weight, "sample_weight").astype(float)
+        self._weights = (
+            None if sample_weight is None else _vector(sample_weight, "sample_weight").astype(float)
+        )
         if self._weights is not None and not self._weights.any():
             raise BadDataError("every sample_weight is zero")
         self.rows = 0
@@ -121,7 +145,9 @@ class Labelled:
             labels = table[self._label]
         else:
             raise BadJobError(f"y is None, and X has no column {self._label!r} to take its place")
-        if labels.null_count or (pa.types.is_floating(labels.type) and pc.all(pc.is_finite(labels)).as_py() is False):
+        if labels.null_count or (
+            pa.types.is_floating(labels.type) and pc.all(pc.is_finite(labels)).as_py() is False
+        ):
             raise BadDataError("Input y contains NaN, infinity or a missing value; leave those rows out")
         replaced = {self._label} if self._weights is None else {self._label, self._weight}
         table = table.select([i for i, name in enumerate(table.schema.names) if name not in replaced])
@@ -135,4 +161,6 @@ class Labelled:
         for name, values in (("y", self.y), ("sample_weight", self._weights)):
             if values is not None and (len(values) < rows or (is_whole and len(values) > rows)):
                 shown = f"{rows}" if is_whole else f"at least {rows}"
-                raise BadDataError(f"X has {shown} rows and {name} {len(values)}: inconsistent numbers of samples")
+                raise BadDataError(
+                    f"X has {shown} rows and {name} {len(values)}: inconsistent numbers of samples"
+                )

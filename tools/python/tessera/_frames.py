@@ -72,7 +72,9 @@ def to_arrow(data: Any) -> Any:
     if is_sparse(data):
         return _table_of_sparse(data)
     if _is(data, "pandas", "DataFrame"):
-        names = [str(name) if has else f"x{i}" for has in [has_names(data)] for i, name in enumerate(data.columns)]
+        names = [
+            str(name) if has else f"x{i}" for has in [has_names(data)] for i, name in enumerate(data.columns)
+        ]
         return pa.table([_column_of_series(series) for _, series in data.items()], names)
     if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "polars", "DataFrame"):
         return pa.table(data)

@@ -27,7 +27,9 @@ class Result(dict[str, Any]):
     def _repr_html_(self) -> str | None:
         # In a frame, the page's styles stay out of the notebook.
         style = "width: 100%; height: 40em; border: 0"
-        return self.report and f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.report)}"></iframe>'
+        return (
+            self.report and f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.report)}"></iframe>'
+        )
 
 
 def _run(verbosity: str | None, name: str, *arguments: Any) -> Result:
@@ -64,14 +66,18 @@ def _job_of(path: Paths | None, keywords: dict[str, Any]) -> _library.Handle:
     return job
 
 
-def run_training(job: _library.Handle, directory: Paths | None, restart: bool, verbosity: str | None) -> Result:
+def run_training(
+    job: _library.Handle, directory: Paths | None, restart: bool, verbosity: str | None
+) -> Result:
     summary = _run(verbosity, "Train", job, int(restart))
     if directory is not None and (report := Path(directory, "report.html")).is_file():
         summary.report = report.read_text("utf-8", "replace")
     return summary
 
 
-def train(job: Paths | None = None, *, restart: bool = False, verbosity: str | None = None, **keywords: Any) -> Result:
+def train(
+    job: Paths | None = None, *, restart: bool = False, verbosity: str | None = None, **keywords: Any
+) -> Result:
     """Trains, or resumes the job in `job_dir`, and returns what summary.json has.
 
     Each flag of `tessera train` is a keyword, and overrides the job file `job`. Besides paths, `train_files`

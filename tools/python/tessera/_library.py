@@ -43,7 +43,9 @@ class Callbacks(ctypes.Structure):
 _ERROR_OF_CODE = {2: BadJobError, 3: BadDataError, 4: DoesNotFitError}
 _DIVERGED = 1
 _library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "lib", "libtessera.so"))
-_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def _function(name: str, returns: Any = c_void_p) -> Any:

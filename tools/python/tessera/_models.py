@@ -82,7 +82,9 @@ class Model:
         self._open()
 
     def _stamps_now(self) -> dict[str, int]:
-        return {file.name: file.stat().st_mtime_ns for pattern in _FILES for file in Path(self.path).glob(pattern)}
+        return {
+            file.name: file.stat().st_mtime_ns for pattern in _FILES for file in Path(self.path).glob(pattern)
+        }
 
     def _flush(self) -> None:
         """Brings the files up to date."""
@@ -142,9 +144,13 @@ class Model:
             bad_row = ctypes.c_int64()
             frame = _frames.hold(table)
             try:
-                _library.call("Score", model, frame, values.ctypes, probabilities.ctypes, ctypes.byref(bad_row))
+                _library.call(
+                    "Score", model, frame, values.ctypes, probabilities.ctypes, ctypes.byref(bad_row)
+                )
             except Error as error:
-                raise error if bad_row.value < 0 else type(error)(f"row {first + bad_row.value + 1}: {error}") from None
+                raise (
+                    error if bad_row.value < 0 else type(error)(f"row {first + bad_row.value + 1}: {error}")
+                ) from None
             return probabilities if classes else values
 
         scores: list[NDArray[Any]] = [np.empty((0, classes or 1))]
@@ -176,7 +182,9 @@ class OnlineModel(Model):
     def start(self, job: _library.Handle, sample: Any, parent: Model | None) -> None:
         self._parent = parent  # A warm start reads its files until the first save.
         frame = _frames.hold(sample)
-        self._trainer = self._console.run(lambda callbacks: _library.Handle("Trainer", "CreateTrainer", job, frame, callbacks))
+        self._trainer = self._console.run(
+            lambda callbacks: _library.Handle("Trainer", "CreateTrainer", job, frame, callbacks)
+        )
 
     def learn(self, table: Any) -> None:
         frame = _frames.hold(table)
@@ -184,7 +192,9 @@ class OnlineModel(Model):
             self._is_saved = False
             learned, _ = _library.result_of("Learn", self._trainer, frame)
         if skipped := learned["skipped"]:
-            self._console.warn("bad_rows", f"skipped {len(skipped)} of {len(table)} rows; {skipped[0]['error']}")
+            self._console.warn(
+                "bad_rows", f"skipped {len(skipped)} of {len(table)} rows; {skipped[0]['error']}"
+            )
 
     def _flush(self) -> None:
         if not self._is_saved:
