@@ -7,6 +7,7 @@ target_sources(tessera_io PRIVATE
   frame/frame_data.cc
   frame/frame_file_system.cc
   frame/held_frame.cc
+  frame/short_values.cc
   frame/spooled_frame.cc
   frame_streams.cc
   input_paths.cc

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "engine/base/status.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/formulas/keyed_random.h"
 #include "kernels/host_memory.h"
 
@@ -37,11 +38,11 @@ class RowIndex {
   }
 
   // Finding a row misses the cache twice. These let the misses of a batch's keys overlap.
-  void PrefetchBucket(uint64_t key) const { __builtin_prefetch(&buckets_[FirstBucket(key)]); }
+  void PrefetchBucket(uint64_t key) const { cpu::PrefetchLine(&buckets_[FirstBucket(key)]); }
   void PrefetchRow(uint64_t key) const {
     if (const uint32_t number = buckets_[FirstBucket(key)]; number != 0) {
-      __builtin_prefetch(Record(number));
-      __builtin_prefetch(Record(number) + record_bytes_ - 1);
+      cpu::PrefetchLine(Record(number));
+      cpu::PrefetchLine(Record(number) + record_bytes_ - 1);
     }
   }
 

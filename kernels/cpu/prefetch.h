@@ -18,4 +18,10 @@ template <Cache Into = Cache::kFirstLevel, typename T>
   __builtin_prefetch(first + count - 1, 0, static_cast<int>(Into));
 }
 
+// For a function or a lambda that does nothing else. The empty statement is an effect, so its calls stay.
+inline void PrefetchLine(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 }  // namespace tessera::cpu

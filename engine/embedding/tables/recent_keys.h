@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/memory/memory_plan.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -30,11 +31,11 @@ class RecentKeys {
 
   uint64_t KeyAt(uint32_t number) const { return keys_[number]; }
   // The first some way ahead of Find, and the second half as far.
-  void PrefetchBucket(uint64_t key) const { __builtin_prefetch(&Bucket(key)); }
+  void PrefetchBucket(uint64_t key) const { cpu::PrefetchLine(&Bucket(key)); }
   void PrefetchKey(uint64_t key) const {
     const uint32_t number = Bucket(key) - (Bucket(key) > 0 ? 1 : 0);
-    __builtin_prefetch(keys_.data() + number);
-    if (!steps_.empty()) __builtin_prefetch(steps_.data() + number);
+    cpu::PrefetchLine(keys_.data() + number);
+    if (!steps_.empty()) cpu::PrefetchLine(steps_.data() + number);
   }
   uint32_t Find(uint64_t key) const {
     uint32_t number = Bucket(key) - 1;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/embedding/tiers/slot_pool.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/formulas/keyed_random.h"
 
 namespace tessera::engine {
@@ -53,8 +54,8 @@ class RowDirectory {
   void Prefetch(size_t table, uint32_t key) const {
     const Part& part = parts_[table];
     const uint64_t index = part.is_hashed ? FirstProbe(part, key) : key;
-    __builtin_prefetch(&entries_[part.first_entry + index]);
-    if (part.is_hashed) __builtin_prefetch(&keys_[part.first_key + index]);
+    cpu::PrefetchLine(&entries_[part.first_entry + index]);
+    if (part.is_hashed) cpu::PrefetchLine(&keys_[part.first_key + index]);
   }
 
   // ---- A table's entries, counted from its first ----

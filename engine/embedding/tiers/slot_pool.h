@@ -6,6 +6,7 @@
 
 #include "engine/base/parallel_for.h"
 #include "engine/memory/memory_plan.h"
+#include "kernels/cpu/prefetch.h"
 
 namespace tessera::engine {
 
@@ -35,7 +36,7 @@ class SlotPool {
 
   void BeginBatch() { ++batch_; }
   Holder HolderOf(uint32_t slot) const { return {slots_[slot].entry, slots_[slot].saved_position}; }
-  void Prefetch(uint32_t slot) const { __builtin_prefetch(&slots_[slot]); }
+  void Prefetch(uint32_t slot) const { cpu::PrefetchLine(&slots_[slot]); }
 
   // Threads may touch different slots at once.
   void Touch(uint32_t number) {

@@ -42,6 +42,15 @@ void ColumnCursor::TakeHashes(size_t entries, std::span<const int32_t> indices, 
   LeaveGapsInWords(indices.size());
 }
 
+bool ColumnCursor::TakeWords(size_t entries, absl::FunctionRef<bool(Words)> fill) {
+  if (!fill({entries, words_.data(), tags_.data(), text_bytes_.data()})) return false;
+  decoded_ += entries_ = entries;
+  entry_ = 0;
+  has_words_ = true;
+  has_addresses_ = false;
+  return true;
+}
+
 // Batches end at the same rows in every column, but for the ends of pages, so that runs are long.
 bool ColumnCursor::AtEnd() {
   if (entries_left() == 0) Decode(definitions_.size() - decoded_ % definitions_.size());

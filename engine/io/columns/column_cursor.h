@@ -28,6 +28,20 @@ class ColumnCursor {
     bool has_floats;
   };
 
+  // A batch of cells as a tile has them, and the size of each as text.
+  struct Words {
+    void Put(size_t at, uint64_t word, size_t tag, size_t size) const {
+      words[at] = word;
+      tags[at] = static_cast<CellTile::Tag>(tag);
+      sizes[at] = static_cast<uint8_t>(size);
+    }
+
+    size_t count;
+    uint64_t* words;
+    CellTile::Tag* tags;
+    uint8_t* sizes;
+  };
+
   virtual ~ColumnCursor() = default;
   bool is_list() const { return levels_.is_list; }
   // Of the batch. If there are none, AtEnd decodes the next.
@@ -58,7 +72,10 @@ class ColumnCursor {
   // The same for entries of a dictionary, with the hash of each and its size as text.
   void TakeHashes(size_t entries, std::span<const int32_t> indices, const uint64_t* hashes,
                   const uint8_t* sizes);
-  // Fills those in for one entry. False for one that must be checked or measured in its row.
+  // The same for entries that all fit in words, nulls too, unless `fill` finds that they do not.
+  bool TakeWords(size_t entries, absl::FunctionRef<bool(Words)> fill);
+  // Fills those two in for one entry of a dictionary. False for one that must be checked or measured in its
+  // row.
   static bool HashEntry(Cell cell, CellHash hash_of, uint64_t& hash, uint8_t& size) {
     const size_t bytes = cell.TextSize();
     if (bytes > UINT8_MAX || !IsPlainText(cell.bytes())) return false;
@@ -111,26 +128,21 @@ void ColumnCursor::LeaveGaps(size_t values, const Move& move) const {
 template <typename Value, typename CellOf>
 void ColumnCursor::Take(size_t entries, std::span<const Value> values, const CellOf& cell_of) {
   StartBatch(entries, values.size());
-  const auto put = [words = words_.data(), tags = tags_.data(), sizes = text_bytes_.data()](
-                       size_t at, uint64_t word, size_t tag, size_t size) {
-    words[at] = word;
-    tags[at] = static_cast<CellTile::Tag>(tag);
-    sizes[at] = static_cast<uint8_t>(size);
-  };
+  const Words out{entries, words_.data(), tags_.data(), text_bytes_.data()};
   bool has_words = !levels_.is_list;
   bool has_addresses = false;
   for (size_t i = 0; has_words && i < values.size(); ++i) {
     const Cell cell = cell_of(values[i]);
     if (const uint64_t size = cell.text_size(); size <= CellTile::kMostInWord) {
       const uint64_t word = WordOf(cell.text());
-      put(i, word, size, size);
+      out.Put(i, word, size, size);
       has_words = IsLikeId(word, size) || IsPlainText(cell.text());
     } else if (cell.is_text()) {  // Until it is in a tile, its word is its address.
-      put(i, cell.bits(), CellTile::kText, size);
+      out.Put(i, cell.bits(), CellTile::kText, size);
       has_words = size <= UINT8_MAX && IsPlainText(cell.text());
       has_addresses = true;
     } else {
-      put(i, cell.bits(), CellTile::TagOfNumber(cell), cell.TextSize());
+      out.Put(i, cell.bits(), CellTile::TagOfNumber(cell), cell.TextSize());
     }
   }
   has_words_ = has_words;

@@ -19,11 +19,13 @@ inline uint64_t WordOf(std::string_view text) {
   return part(uint8_t{}, 0) | part(uint8_t{}, text.size() / 2) | part(uint8_t{}, text.size() - 1);
 }
 
-// Whether its first `size` bytes are ASCII above the comma, as those of ids are.
-inline bool IsLikeId(uint64_t word, size_t size) {
+// Marks the first byte that is not ASCII above the comma, as those of ids are, and maybe later ones.
+inline uint64_t MarksOf(uint64_t word) {
   constexpr uint64_t kOnes = ~uint64_t{0} / 255;
-  const uint64_t marks = (word | (word - kOnes * (',' + 1))) & kOnes * 0x80;
-  return marks << (32 - 4 * size) << (32 - 4 * size) == 0;
+  return (word | (word - kOnes * (',' + 1))) & kOnes * 0x80;
+}
+inline bool IsLikeId(uint64_t word, size_t size) {
+  return MarksOf(word) << (32 - 4 * size) << (32 - 4 * size) == 0;
 }
 
 inline bool IsPlainText(std::string_view text) {

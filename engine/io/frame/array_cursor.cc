@@ -5,23 +5,12 @@
 #include <optional>
 #include <stdexcept>
 
-#include "engine/io/frame/leaf_arrays.h"
+#include "engine/io/frame/short_values.h"
 
 namespace tessera::engine {
 namespace {
 
 using Kind = Storage::Kind;
-
-// Calls `use` with a zero of the integer type that `storage` names. Words are signed, and Meaning knows
-// better.
-template <typename Use>
-void WithInteger(Storage storage, const Use& use) {
-  const bool is_signed = storage.kind == Kind::kSigned;
-  if (storage.width == 1) return is_signed ? use(int8_t{}) : use(uint8_t{});
-  if (storage.width == 2) return is_signed ? use(int16_t{}) : use(uint16_t{});
-  if (storage.width == 4) return is_signed ? use(int32_t{}) : use(uint32_t{});
-  use(int64_t{});
-}
 
 class ArrayCursor final : public ColumnCursor {
  public:
@@ -45,6 +34,7 @@ class ArrayCursor final : public ColumnCursor {
       arrays_.reset();
     }
     if (!arrays_) EnterBatch();
+    if (!is_list() && hashes_.empty() && TakeShortValues(most)) return;
     std::array<int64_t, kLargestBatch + 1> all;
     size_t count = 0;
     const size_t entries = leaf_.list == FrameLeaf::List::kNone ? FindValues(most, all.data(), count)
@@ -79,10 +69,26 @@ class ArrayCursor final : public ColumnCursor {
     });
   }
 
+  int64_t RowsUpTo(size_t most) const {
+    return std::min({static_cast<int64_t>(most), rows_left_, batches_[0].length - row_});
+  }
+
+  // After a failure it rests for some batches, since most columns that fail always do.
+  bool TakeShortValues(size_t most) {
+    constexpr int kRest = 32;
+    if (--rest_ > 0) return false;
+    const int64_t rows = RowsUpTo(most);
+    const bool is_taken =
+        TakeWords(rows, [&](Words words) { return ReadShortValues(*arrays_, row_, words); });
+    rest_ = is_taken ? 0 : kRest;
+    if (is_taken) row_ += rows, rows_left_ -= rows;
+    return is_taken;
+  }
+
   // These two fill in the levels, and return the entries.
   size_t FindValues(size_t most, int64_t* places, size_t& count) {
     const NestedArray& array = arrays_->inner;
-    const int64_t rows = std::min({static_cast<int64_t>(most), rows_left_, batches_[0].length - row_});
+    const int64_t rows = RowsUpTo(most);
     const int64_t first = std::exchange(row_, row_ + rows);
     rows_left_ -= rows;
     int16_t* const levels = definitions_.data();
@@ -209,6 +215,7 @@ class ArrayCursor final : public ColumnCursor {
   int64_t row_;       // In that batch.
   int64_t item_ = 0;  // In that row's list.
   int64_t rows_left_;
+  int rest_ = 0;
   const CellHash hash_;
   Meaning meaning_;
   std::tuple<const void*, const void*, int64_t, int64_t> dictionary_;

@@ -7,6 +7,8 @@
 #include "engine/io/frame/array_cursor.h"
 #include "engine/io/frame/frame_data.h"
 #include "engine/io/frame/leaf_arrays.h"
+#include "engine/memory/host.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace tessera::engine {
 namespace {
@@ -75,12 +77,15 @@ class HeldFrame final : public FrameData {
     std::call_once(is_digested_, [&] {
       for (const ParquetColumn& column : columns())
         digest_ = XXH3_64bits_withSeed(column.name.data(), column.name.size(), digest_);
-      for (const FrameLeaf& leaf : schema().leaves) {
+      std::vector<uint64_t> of_leaves(schema().leaves.size());
+      constexpr int kMostThreads = 8;  // Memory gives no more.
+      ThreadPool pool(std::min(AvailableCores(), kMostThreads));
+      pool.ParallelFor(std::ssize(of_leaves), [&](int64_t leaf) {
         BufferDigest own;
-        for (const ArrowArray& batch : batches_) own.Add(batch, leaf);
-        const uint64_t value = own.value();
-        digest_ = XXH3_64bits_withSeed(&value, sizeof(value), digest_);
-      }
+        for (const ArrowArray& batch : batches_) own.Add(batch, schema().leaves[leaf]);
+        of_leaves[leaf] = own.value();
+      });
+      digest_ = XXH3_64bits_withSeed(of_leaves.data(), of_leaves.size() * sizeof(uint64_t), digest_);
     });
     return digest_;
   }

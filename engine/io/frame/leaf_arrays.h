@@ -24,6 +24,17 @@ inline int64_t OffsetAt(const void* buffer, int width, int64_t index) {
   return width == 4 ? ValueAt<int32_t>(buffer, index) : ValueAt<int64_t>(buffer, index);
 }
 
+// Calls `use` with a zero of the integer type that `storage` names. Words are signed, and Meaning knows
+// better.
+template <typename Use>
+void WithInteger(Storage storage, const Use& use) {
+  const bool is_signed = storage.kind == Storage::Kind::kSigned;
+  if (storage.width == 1) return is_signed ? use(int8_t{}) : use(uint8_t{});
+  if (storage.width == 2) return is_signed ? use(int16_t{}) : use(uint16_t{});
+  if (storage.width == 4) return is_signed ? use(int32_t{}) : use(uint32_t{});
+  use(int64_t{});
+}
+
 // An array below structs, any of which may be null.
 struct NestedArray {
   struct Bitmap {

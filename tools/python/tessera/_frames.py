@@ -76,7 +76,9 @@ def to_arrow(data: Any) -> Any:
             str(name) if has else f"x{i}" for has in [has_names(data)] for i, name in enumerate(data.columns)
         ]
         return pa.table([_column_of_series(series) for _, series in data.items()], names)
-    if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "polars", "DataFrame"):
+    if _is(data, "polars", "DataFrame"):  # Its stream would copy all chunks into one.
+        return data.to_arrow(compat_level=sys.modules["polars"].CompatLevel.newest())
+    if isinstance(data, pa.Table | pa.RecordBatch):
         return pa.table(data)
     if _is(data, "duckdb", "DuckDBPyRelation") and hasattr(data, "to_arrow_reader"):
         return data.to_arrow_reader(_ROWS_OF_A_QUERY_BATCH)  # Its own batches have a million rows.
