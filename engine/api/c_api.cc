@@ -150,7 +150,8 @@ TesseraError* TesseraListKeywords(TesseraResult** keywords) {
       const char* const takes = flag.arity == Arity::kNone  ? "nothing"
                                 : flag.arity == Arity::kOne ? "one"
                                                             : "many";
-      all.push_back({{"name", KeywordOf(flag.name)}, {"help", flag.help}, {"takes", takes}});
+      all.push_back(
+          {{"name", KeywordOf(flag.name)}, {"value", flag.value}, {"help", flag.help}, {"takes", takes}});
     }
     *keywords = ResultOfJson(all);
     return absl::OkStatus();
@@ -262,8 +263,7 @@ TesseraError* TesseraDescribeModel(const TesseraModel* model, TesseraResult** de
                                  {"label", info.label},
                                  {"step", info.step},
                                  {"predicts_probability", info.predicts_probability},
-                                 {"positive_labels", info.positive_labels},
-                                 {"negative_labels", info.negative_labels},
+                                 {"labels", info.labels},
                                  {"classes", model->model.Classes()}});
     return absl::OkStatus();
   });

@@ -36,6 +36,7 @@ void LabelSample::Add(std::string_view cell, char delimiter) {
   if (!is_class_ || cell.empty()) return;
   std::string label = NormalizeLabel(cell);
   ++counts_[label];
+  if (label == "yes" || label == "no") spellings_.try_emplace(label, cell);
   ++rows_;
   runs_ += static_cast<int>(label != previous_);
   previous_ = std::move(label);
@@ -86,8 +87,8 @@ absl::Status LabelSample::ResolveClasses(pb::Label& label) const {
     pb::Label candidate = label;
     candidate.clear_positive();
     candidate.clear_negative();
-    candidate.add_positive(positive);
-    candidate.add_negative(negative);
+    candidate.add_positive(Spelled(positive));
+    candidate.add_negative(Spelled(negative));
     const int64_t covered = CountOf(candidate.positive()) + CountOf(candidate.negative());
     if (covered > best) label = candidate;
     best = std::max(best, covered);
@@ -126,7 +127,7 @@ absl::Status LabelSample::ListClasses(pb::Label& label) const {
                      std::string_view(name));
   };
   std::ranges::sort(classes, {}, rank);
-  label.mutable_classes()->Assign(classes.begin(), classes.end());
+  for (const std::string& each : classes) label.add_classes(Spelled(each));
   return absl::OkStatus();
 }
 
@@ -147,7 +148,7 @@ absl::Status LabelSample::ResolveOtherClass(pb::Label& label) const {
     return BadJob("besides %s the labels are %s; list the %s ones with `label.%s`", Quote(given[0]),
                   QuoteSome(others), wanted, wanted);
   }
-  (wants_negative ? label.mutable_negative() : label.mutable_positive())->Add(std::move(others[0]));
+  (wants_negative ? label.mutable_negative() : label.mutable_positive())->Add(Spelled(others[0]));
   return absl::OkStatus();
 }
 

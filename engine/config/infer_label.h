@@ -51,6 +51,10 @@ class LabelSample {
 
  private:
   absl::Status ResolveClasses(pb::Label& label) const;
+  // As the job is to have it, so that an estimator predicts the files' own words.
+  std::string Spelled(const std::string& label) const {
+    return spellings_.contains(label) ? spellings_.at(label) : label;
+  }
   absl::Status ListClasses(pb::Label& label) const;
   absl::Status ResolveOtherClass(pb::Label& label) const;
   int64_t CountOf(const google::protobuf::RepeatedPtrField<std::string>& spellings) const;
@@ -58,6 +62,7 @@ class LabelSample {
 
   bool is_class_;
   std::map<std::string, int64_t> counts_;
+  std::map<std::string, std::string> spellings_;  // The first of yes and of no, whose case is folded.
   std::string previous_;
   int64_t rows_ = 0;
   int64_t runs_ = 0;

@@ -258,10 +258,11 @@ ModelInfo ModelServer::Info() const {
   info.is_finished = !version->model->saved.manifest.is_unfinished();
   info.memory_bytes = version->planned_bytes;
   info.tables_on_disk = version->tables.tables_on_disk();
-  const LabelSpec& label = version->model->spec.features.label;
-  info.label = label.column;
-  info.positive_labels = label.positive;
-  info.negative_labels = label.negative;
+  const pb::Label& label = version->model->saved.manifest.job().label();
+  info.label = label.column();
+  info.labels.assign(label.classes().begin(), label.classes().end());
+  if (!label.negative().empty() && !label.positive().empty())
+    info.labels = {label.negative(0), label.positive(0)};
   return info;
 }
 

@@ -108,6 +108,9 @@ void CopyFileSettings(const pb::Input& from, pb::Input& to) {
   to.set_max_ids_per_row(resolved.max_ids_per_row());
   if (resolved.has_planned_ids_per_row()) to.set_planned_ids_per_row(resolved.planned_ids_per_row());
   PinDefaults(to);
+  // Without bags they are idle, of which a warm start from this model would warn.
+  if (!resolved.has_multi_separator()) to.clear_multi_separator();
+  if (!resolved.has_max_ids_per_row()) to.clear_max_ids_per_row();
 }
 
 // The job as it reads a sample: in order, and with no format to type its columns.

@@ -1,14 +1,17 @@
+import multiprocessing
 import pickle
 import warnings
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import tessera
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import get_scorer, log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -89,6 +92,85 @@ def test_a_warm_start_keeps_what_the_last_fit_learned():
     later = X.x.isin(["c", "d"])
     model = tessera.Classifier(**QUICK, warm_start=True).fit(X, y).fit(X[later], y[later])
     assert model.score(X[~later], y[~later]) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags"),
+    [
+        (["stay", "churn"], "--positive-label churn"),
+        (["No", "Yes"], ""),
+        ([0.0, 1.0], ""),
+        ([False, True], ""),
+    ],
+    ids=str,
+)
+def test_a_job_of_the_command_line_has_the_classes_of_its_file(labels, flags, command):
+    pd.DataFrame({"x": ["a", "b"] * 400, "label": labels * 400}).to_csv("rows.csv", index=False)
+    command(f"train --train-files rows.csv --job-dir job --device cpu --epochs 3 {flags}")
+    rows = pd.read_csv("rows.csv")
+    X, y = rows[["x"]], rows.label
+    child = tessera.Classifier(warm_start="job", train_steps=1, learning_rate=1e-6).fit(X, y)
+    for model in (tessera.load("job"), child, tessera.load("job").partial_fit(X[:2], y[:2])):
+        assert model.classes_.tolist() == sorted(labels)
+        assert model.score(X, y) == get_scorer("roc_auc")(model, X, y) == 1
+
+
+@pytest.mark.parametrize(("dtype", "classes"), [("Int64", [2**60, 2**60 + 1]), ("boolean", [False, True])])
+def test_nullable_labels_keep_their_kind(dtype, classes):
+    y = pd.Series(classes * 200, dtype=dtype)
+    model = tessera.Classifier(**QUICK).fit(pd.DataFrame({"x": ["a", "b"] * 200}), y)
+    np.testing.assert_array_equal(model.classes_, np.array(classes), strict=True)
+
+
+def test_the_label_may_be_a_column_of_any_frame():
+    rows = pl.DataFrame({"x": ["a", "b", "c"] * 200, "y": ["one", "two", "three"] * 200})
+    coded = rows.cast({"y": pl.Categorical})
+    queries = duckdb.sql("from rows"), duckdb.connect().execute("from rows"), rows.lazy()
+    for X in (rows, coded, *queries, rows.to_dict(as_series=False), rows.to_numpy(structured=True)):
+        model = tessera.Classifier(**QUICK, label="y").fit(X)
+        assert model.predict(rows[:3]).tolist() == ["one", "two", "three"]
+    np.testing.assert_allclose(model.predict_proba(rows).sum(axis=1), 1, rtol=1e-15)
+
+
+def test_durations_and_dictionaries_mean_the_same_in_every_batch():
+    x = np.arange(600) % 20
+    X = pd.DataFrame({"wait": x.astype("timedelta64[s]"), "user": [{"a": 1, "b": i % 3} for i in range(600)]})
+    model = tessera.Regressor(**QUICK).fit(X, x)
+    np.testing.assert_array_equal(model.predict(X.astype({"wait": "timedelta64[ns]"})), model.predict(X))
+    for user in ({"a": 1}, None):
+        batch = X[:2].assign(user=[user, {"a": 1, "b": 2}])
+        assert model.predict(batch[:1]) == model.predict(batch)[0]
+
+
+def test_columns_with_levels_go_by_name():
+    X = pd.DataFrame(np.eye(2).repeat(200, 0), columns=pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")]))
+    model = tessera.Classifier(**QUICK).fit(X, X["a", "x"])
+    assert model.score(X.iloc[:, ::-1], X["a", "x"]) == 1
+
+
+@pytest.mark.filterwarnings("error::tessera.JobWarning")
+def test_fits_of_every_kind_follow_each_other(clicks):
+    X, y = clicks[0][["price", "site"]], clicks[1]
+    model = tessera.Classifier(warm_start=True).fit(X, y, sample_weight=1 + y).fit(X, y)
+    model = pickle.loads(pickle.dumps(model.partial_fit(X, y * 1.0))).partial_fit(X, y == 1)
+    before = model.predict_proba(X)
+    model.set_params(learning_rate=1e-9, dense_learning_rate=1e-9).partial_fit(X, 1 - y)
+    np.testing.assert_allclose(model.predict_proba(X), before, atol=1e-3)
+    assert model.set_params(learning_rate=None, dense_learning_rate=None).fit(X, y).score(X, y) > 0.7
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_that_it_cannot_learn_on(clicks):
+    model = tessera.Classifier().partial_fit(*clicks, classes=[0, 1])
+
+    def learn():
+        with pytest.raises(tessera.Error, match="forked"):
+            model.partial_fit(*clicks)
+
+    child = multiprocessing.get_context("fork").Process(target=learn)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_columns_go_by_name(clicks):

@@ -46,7 +46,7 @@ TYPES = [
     (pa.float64(), lambda i: float(i - 9) or -0.0),
     *((kind, lambda i: f"id{i}" * (i % 3)) for kind in (pa.string(), pa.large_string(), pa.string_view())),
     (pa.dictionary(pa.int16(), pa.string()), lambda i: f"{i:08}"),
-    (pa.string(), lambda i: f" a,{i}" if i == 3 else f"{i}"),
+    (pa.string(), lambda i: f" a,{i}" if i == 3 else f"a{i}"),
     (pa.float16(), lambda i: np.float16(i / 3)),
     *((kind, lambda i: i / 3 if i else float("nan")) for kind in (pa.float32(), pa.float64())),
     *((kind, lambda i: decimal.Decimal(i - 9) / 4) for kind in (pa.decimal128(9, 2), pa.decimal256(50, 3))),

@@ -59,6 +59,7 @@ def test_there_is_a_keyword_for_each_flag(command):
         ({"host_memory": "1MiB"}, tessera.DoesNotFitError, "host_memory"),
         ({"epochs": -1}, tessera.BadJobError, "epochs"),
         ({"no_shuffle": "no"}, tessera.BadJobError, "no_shuffle is True or False"),
+        ({"ignore": ["at,tags"]}, tessera.BadJobError, "has a comma"),
         ({"label": "clicks"}, tessera.BadJobError, "'clicks'.*'clicked'"),
         ({"numeric": "user"}, tessera.BadDataError, "the training frame, row 1, column 'user'"),
         ({"train_files": "absent.csv"}, tessera.BadJobError, "absent.csv"),

@@ -51,7 +51,7 @@ typedef struct TesseraSetting {
   const char* value;
 } TesseraSetting;
 
-// A list with the "name", "help" and "takes" of each: "nothing", "one" or "many".
+// A list with the "name", "value", "help" and "takes" of each; the last is "nothing", "one" or "many".
 TesseraError* TesseraListKeywords(TesseraResult** keywords);
 // From protobuf text format or JSON; "" sets nothing.
 TesseraError* TesseraParseJob(const char* text, TesseraJob** job);
@@ -125,7 +125,7 @@ typedef struct TesseraModel TesseraModel;
 TesseraError* TesseraOpenModel(const char* path, const char* memory_limit, TesseraModel** model);
 // While other threads go on scoring.
 TesseraError* TesseraReloadModel(TesseraModel* model, const char* path);
-// An object with "columns", "label", "step", "predicts_probability", "positive_labels", "negative_labels" and
+// An object with "columns", "label", "labels", "step" and "predicts_probability" as in ModelInfo, and
 // "classes".
 TesseraError* TesseraDescribeModel(const TesseraModel* model, TesseraResult** description);
 // Fills in a value for each row, on the calling thread. `probabilities` is NULL, or has room for each of the

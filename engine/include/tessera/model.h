@@ -49,8 +49,8 @@ struct ModelInfo {
   int tables_on_disk = 0;     // For lack of memory.
   bool is_finished = true;    // Otherwise its job is running or was stopped, and this is its model so far.
   std::string label = {};     // The column that it predicts.
-  std::vector<std::string> positive_labels = {};  // The spellings of its two classes, if it has two.
-  std::vector<std::string> negative_labels = {};
+  // Its classes as its job spells them: the negative and then the positive, or those of Model::Classes.
+  std::vector<std::string> labels = {};
 };
 
 struct Prediction {

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import json
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +14,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tessera import _frames, _jobs, _keywords, _library
+from tessera._classes import Speller, classes_of, spellings_of
 from tessera._console import Console
 from tessera._errors import BadDataError, BadJobError
-from tessera._examples import Classes, Columns, Labelled, check_distinct, spelling_of
+from tessera._examples import Columns, Labelled
 from tessera._models import ESTIMATOR_FILE, Model, OnlineModel
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _NOT_PARAMETERS = {"train_files", "eval_files", "job_dir", "positive_label", "ne
 _NOT_PARAMETERS |= {"format", "column_names", "separator"}
 _PARAMETERS = [name for name in _keywords.KEYWORDS if name not in _NOT_PARAMETERS] + ["verbosity"]
 _OTHER_NAMES = {"random_state": "seed", "n_jobs": "threads", "verbose": "verbosity"}
+_OTHER_NAMES |= {"batch_size": "train_batch_size"}
 _FORMAT_VERSION = 1
 _ROWS_LEARNED_AT_ONCE = 1 << 14
 
@@ -38,6 +39,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     summary_: _jobs.Result
     _model: Model
     _columns: Columns
+    _classes: NDArray[Any] | None  # In the model's order, which need not be sorted as classes_ is.
 
     def __init__(self, **keywords: Any) -> None:
         for name in keywords.keys() & _NOT_PARAMETERS:
@@ -74,28 +76,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         `eval_set` is (X, y) or (X, y, sample_weight), or a list of those. It is scored into `summary_`, and
         steers training only with `patience`.
         """
-        parent = self._model if self.warm_start is True and self.__sklearn_is_fitted__() else None
+        parent = self._parent(continues=self.warm_start is True)
         columns, rows, label = self._read(X, y, parent)
         model = Model.temporary(self.spill_dir, self.host_memory)
         weight = self.weight or columns.unused_name("weight", label)
         keywords = self._keywords(parent) | {"job_dir": model.path, "label": label}
         for_copies = _keywords.new_job(keywords)
 
-        def frame_of(rows: Any, y: Any, weights: Any, classes: Classes) -> tuple[_library.Handle, Labelled]:
-            labelled = self._labelled(rows, label, y, weight, weights, classes)
+        def frame_of(rows: Any, y: Any, weights: Any, speller: Speller) -> tuple[_library.Handle, Labelled]:
+            labelled = self._labelled(rows, label, y, weight, weights, speller)
             frame = _frames.to_frame(rows, for_copies, labelled)
             labelled.check_length()
-            if labelled.rows == 0:
-                raise BadDataError("X has no rows")
             return frame, labelled
 
-        classes = Classes()
-        frame, labelled = frame_of(rows, y, sample_weight, classes)
-        found = self._classes_of(classes, labelled)
-        if parent is not None and found is not None:
-            found = self.classes_
-            _check_among(classes, found)
-        job = self._job_of(keywords | {"weight": self.weight if sample_weight is None else weight}, found)
+        classes = None if parent is None else parent._classes
+        speller = Speller(classes)
+        frame, labelled = frame_of(rows, y, sample_weight, speller)
+        if classes is None and isinstance(self, Classifier):
+            classes = speller.found()
+            if labelled.y is not None and labelled.y.dtype != object:
+                classes = classes.astype(labelled.y.dtype)
+        if sample_weight is not None or (parent is not None and self.weight is None):
+            keywords["weight"] = "" if sample_weight is None else weight  # And not the parent's.
+        job = self._job_of(keywords, classes)
         _jobs.name_frames(job, "train_files", [frame])
         evaluated = []
         for each in [eval_set] if isinstance(eval_set, tuple) else eval_set or []:
@@ -105,51 +108,64 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 raise BadJobError("eval_set has weights, which count only beside a sample_weight")
             its_X, its_y, its_weights = (*each, None)[:3]
             evaluated.append(
-                frame_of(columns.match(its_X, type(self).__name__), its_y, its_weights, Classes())[0]
+                frame_of(columns.match(its_X, type(self).__name__), its_y, its_weights, Speller(classes))[0]
             )
         _jobs.name_frames(job, "eval_files", evaluated)
         summary = _jobs.run_training(job, model.path, False, self.verbosity)
         if summary["model_step"] is None:
             raise BadJobError("an estimator needs its model saved; leave out checkpoint_steps=0")
-        self._adopt(model, columns, found)
+        self._adopt(model, columns, classes)
         self.summary_ = summary
         return self
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, found: NDArray[Any] | None) -> None:
-        parent = self._model if self.__sklearn_is_fitted__() else None
+    def _learn(self, X: Any, y: Any, sample_weight: Any, classes: NDArray[Any] | None) -> None:
+        parent = self._parent(continues=True)
         columns, rows, label = self._read(X, y, parent)
-        online = parent if isinstance(parent, OnlineModel) else None
+        classes = classes if parent is None else parent._classes
+        settings = repr(self._keywords(None))
+        online = getattr(self, "_model", None)
+        if not isinstance(online, OnlineModel) or online.settings != settings:
+            online = None
         weight = self.weight or columns.unused_name("weight", label)
-        classes = Classes()
-        labelled = self._labelled(rows, label, y, weight, sample_weight, classes)
+        labelled = self._labelled(rows, label, y, weight, sample_weight, Speller(classes))
         for first, piece in _frames.pieces_of(rows, _ROWS_LEARNED_AT_ONCE):
             table = labelled(first, piece)
             if weight not in table.schema.names and self.weight is None:  # A later call may bring weights.
                 table = table.append_column(weight, pa.repeat(1, len(table)))
-            if found is not None:
-                _check_among(classes, found)
             if online is None:
                 online = OnlineModel.temporary(
                     self.spill_dir, self.host_memory, console=Console(self.verbosity)
                 )
-                online.label = label
+                online.label, online.settings = label, settings
                 keywords = self._keywords(parent) | {"job_dir": online.path, "label": label, "weight": weight}
-                online.start(self._job_of(keywords, found), table, parent)
-                self._adopt(online, columns, found)
+                online.start(
+                    self._job_of(keywords, classes), table, None if parent is None else parent._model
+                )
+                self._adopt(online, columns, classes)
             online.learn(table)
         labelled.check_length()
 
-    def _keywords(self, parent: Model | None) -> dict[str, Any]:
-        keywords = {name: getattr(self, name) for name in _PARAMETERS if name != "verbosity"}
-        if parent is not None or isinstance(self.warm_start, bool):  # As scikit-learn means it.
-            keywords["warm_start"] = parent and parent.current_path()
-        return keywords
+    def _parent(self, continues: bool) -> "_Estimator | None":
+        """The one whose model training starts from."""
+        if continues and self.__sklearn_is_fitted__():
+            return self
+        if self.warm_start is None or isinstance(self.warm_start, bool | np.bool_):
+            return None
+        parent = load(self.warm_start, host_memory=self.host_memory)
+        if isinstance(parent, Classifier) != isinstance(self, Classifier):
+            raise BadJobError(f"warm_start: {self.warm_start} holds the model of a {type(parent).__name__}")
+        return parent
 
-    def _read(self, X: Any, y: Any, parent: Model | None) -> tuple[Columns, Any, str]:
+    def _keywords(self, parent: "_Estimator | None") -> dict[str, Any]:
+        keywords = {name: getattr(self, name) for name in _PARAMETERS if name != "verbosity"}
+        return keywords | {"warm_start": None if parent is None else parent._model.current_path()}
+
+    def _read(self, X: Any, y: Any, parent: "_Estimator | None") -> tuple[Columns, Any, str]:
         """The columns and the rows of X, and the name for the labels."""
         if parent is not None:
-            label = parent.label if isinstance(parent, OnlineModel) else parent.describe()["label"]
-            return self._columns, self._columns.match(X, type(self).__name__), label
+            model = parent._model
+            label = model.label if isinstance(model, OnlineModel) else model.describe()["label"]
+            return parent._columns, parent._columns.match(X, type(self).__name__), label
         if y is None and self.label is None:
             raise BadJobError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None; "
@@ -162,29 +178,27 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return columns, rows, self.label or columns.unused_name(wish)
 
     def _labelled(
-        self, rows: Any, label: str, y: Any, weight: str, weights: Any, classes: Classes
+        self, rows: Any, label: str, y: Any, weight: str, weights: Any, speller: Speller
     ) -> Labelled:
         labelled = Labelled(
-            label, y, weight, weights, classes.spell if isinstance(self, Classifier) else lambda y: y
+            label, y, weight, weights, speller if isinstance(self, Classifier) else _as_numbers
         )
         if isinstance(rows, pa.Table):
             labelled.check_length(len(rows))
         return labelled
-
-    def _classes_of(self, classes: Classes, labelled: Labelled) -> NDArray[Any] | None:
-        return None
 
     def _job_of(self, keywords: dict[str, Any], classes: NDArray[Any] | None) -> _library.Handle:
         raise NotImplementedError
 
     def _adopt(self, model: Model, columns: Columns, classes: NDArray[Any] | None) -> None:
         for name in ("summary_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._model, self._columns, self.n_features_in_ = model, columns, columns.count
         if columns.are_named:
             self.feature_names_in_ = np.array(columns.names, object)
+        self._classes = classes
         if classes is not None:
-            self.classes_ = classes
+            self.classes_ = np.sort(classes)
 
     def _score(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
@@ -201,10 +215,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _state(self) -> dict[str, Any]:
         state = {"format_version": _FORMAT_VERSION, "columns": dataclasses.asdict(self._columns)}
-        if hasattr(self, "classes_"):
-            is_time = self.classes_.dtype.kind in "mM"
-            values = self.classes_.astype(np.int64) if is_time else self.classes_
-            state["classes"] = {"dtype": self.classes_.dtype.str, "values": values.tolist()}
+        if (classes := self._classes) is not None:
+            is_time = classes.dtype.kind in "mM"
+            values = classes.astype(np.int64) if is_time else classes
+            state["classes"] = {"dtype": classes.dtype.str, "values": values.tolist()}
         return state
 
     def _restore(self, model: Model, state: dict[str, Any]) -> None:
@@ -215,7 +229,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_model", "_columns")}
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_model", "_columns", "_classes")
+        }
         if self.__sklearn_is_fitted__():
             state["_fitted"] = self._state() | {
                 "files": {file.name: file.read_bytes() for file in self._model.files()}
@@ -223,10 +241,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(dict.fromkeys(_PARAMETERS))  # An earlier release had fewer.
+        self.__dict__.update(dict.fromkeys(_PARAMETERS))  # An earlier release had fewer.
         if fitted := state.get("_fitted"):
             self._restore(Model.of_files(fitted["files"], state.get("host_memory")), fitted)
-        vars(self).update({name: value for name, value in state.items() if name != "_fitted"})
+        self.__dict__.update({name: value for name, value in state.items() if name != "_fitted"})
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -235,14 +253,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     __module__ = "tessera"
     classes_: NDArray[Any]
 
-    def _classes_of(self, classes: Classes, labelled: Labelled) -> NDArray[Any]:
-        found = classes.found()
-        return found if labelled.y is None or labelled.y.dtype == object else found.astype(labelled.y.dtype)
-
     def _job_of(self, keywords: dict[str, Any], classes: NDArray[Any] | None) -> _library.Handle:
-        values = [] if classes is None else classes.tolist()
-        check_distinct(values)
-        names = list(map(spelling_of, values))
+        names = [] if classes is None else spellings_of(classes)
         if len(names) < 2:
             raise BadDataError("y has one class only, and nothing can be learned from that")
         loss = str(self.loss or ("logistic" if len(names) == 2 else "softmax")).lower()
@@ -261,21 +273,22 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """Learns from the rows once, in order. The first call needs all `classes`, and settles the features."""
         given = None if classes is None else np.unique(np.asarray(classes))
         if not self.__sklearn_is_fitted__():
-            if given is None:
+            if given is None and self.warm_start in (None, True, False):
                 raise BadJobError("classes must be passed on the first call to partial_fit")
-        elif given is not None and not np.array_equal(given, np.unique(self.classes_)):
+        elif given is not None and not np.array_equal(given, self.classes_):
             raise BadJobError(f"classes={given} is not the same as the model's, {self.classes_}")
-        self._learn(X, y, sample_weight, getattr(self, "classes_", given))
+        self._learn(X, y, sample_weight, given)
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """A column for each of `classes_`."""
         scores = self._score(X)
-        return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+        scores = np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+        return scores[:, np.argsort(np.asarray(self._classes))]
 
     def predict(self, X: Any) -> NDArray[Any]:
         likeliest = self.predict_proba(X).argmax(axis=1)
-        return np.take(self.classes_, likeliest)
+        return np.asarray(self.classes_[likeliest])
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -302,19 +315,14 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._score(X)[:, 0]
 
 
-def _check_among(seen: Classes, classes: NDArray[Any]) -> None:
-    if others := set(map(spelling_of, seen.found().tolist())) - set(map(spelling_of, classes.tolist())):
-        raise BadDataError(f"y has the label {min(others)!r}, which is not among the classes")
+def _as_numbers(labels: Any) -> Any:
+    return labels.cast(pa.int8()) if pa.types.is_boolean(labels.type) else labels
 
 
 def _plain(value: Any) -> Any:
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else list(value)
-        if isinstance(value, set | range)
-        else str(value)
-    )
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, set | range) else str(value)
 
 
 def _check_version(state: dict[str, Any]) -> None:
@@ -323,7 +331,7 @@ def _check_version(state: dict[str, Any]) -> None:
 
 
 def _contract_of(model: Model) -> dict[str, Any]:
-    return {name: model.describe()[name] for name in ("columns", "label", "positive_labels", "classes")}
+    return {name: model.describe()[name] for name in ("columns", "label", "labels")}
 
 
 def _state_of_job(description: dict[str, Any]) -> dict[str, Any]:
@@ -332,15 +340,9 @@ def _state_of_job(description: dict[str, Any]) -> dict[str, Any]:
     is_sparse = names == [_frames.SPARSE_COLUMN]
     columns = Columns([], 0, False) if is_sparse else Columns(names, len(names), True)
     state = {"format_version": _FORMAT_VERSION, "columns": dataclasses.asdict(columns), "parameters": {}}
-    if (
-        spellings := description["classes"]
-        or description["negative_labels"][:1] + description["positive_labels"][:1]
-    ):
-        if all(re.fullmatch(r"-?\d{1,18}", each) for each in spellings):
-            return state | {"classes": {"dtype": "int64", "values": list(map(int, spellings))}}
-        if sorted(spellings) == ["false", "true"]:
-            return state | {"classes": {"dtype": "bool", "values": [each == "true" for each in spellings]}}
-        return state | {"classes": {"dtype": "object", "values": spellings}}
+    if description["labels"]:
+        classes = classes_of(description["labels"])
+        return state | {"classes": {"dtype": classes.dtype.str, "values": classes.tolist()}}
     return state | {"parameters": {"loss": "logistic"} if description["predicts_probability"] else {}}
 
 

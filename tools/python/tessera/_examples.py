@@ -1,9 +1,7 @@
 """From scikit-learn's X, y and sample_weight to one table, and what an estimator remembers of them."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ class Columns:
     names: list[str]  # Empty for a sparse matrix.
     count: int
     are_named: bool
+    units: dict[str, str] = field(default_factory=dict)  # Of durations, which count as their ticks.
 
     @staticmethod
     def of(X: Any, label: str | None) -> tuple["Columns", Any]:
@@ -32,11 +31,25 @@ class Columns:
         if _frames.is_sparse(X):
             return Columns([], X.shape[1], False), rows
         names = [name for name in rows.schema.names if name != label]
-        return Columns(names, len(names), _frames.has_names(X)), rows
+        if not names:
+            raise BadDataError("X has no columns to learn from")
+        units = {each.name: each.type.unit for each in rows.schema if pa.types.is_duration(each.type)}
+        return Columns(names, len(names), _frames.has_names(X), units), rows
 
     def match(self, X: Any, estimator: str) -> Any:
         """The rows of another X. Its columns go by name if both have names, and otherwise by position."""
-        X = _checked(X)
+        rows = self._named(_checked(X), estimator)
+        return _frames.changed(rows, self._in_units) if self.units else rows
+
+    def _in_units(self, table: Any) -> Any:
+        for i, each in enumerate(table.schema):
+            if each.name in self.units and pa.types.is_duration(each.type):
+                table = table.set_column(
+                    i, each.name, table[i].cast(pa.duration(self.units[each.name]), safe=False)
+                )
+        return table
+
+    def _named(self, X: Any, estimator: str) -> Any:
         if _frames.has_names(X) and (self.are_named or not self.count):
             return _frames.to_arrow(X)
         rows = None if _frames.is_sparse(X) else _frames.to_arrow(X)
@@ -50,10 +63,7 @@ class Columns:
 
             return _frames.to_arrow(sparse.csr_array(X))
         rows = _frames.to_arrow(X.toarray()) if rows is None else rows
-        if isinstance(rows, pa.Table):
-            return rows.rename_columns(self.names)
-        schema = rows.schema.empty_table().rename_columns(self.names).schema
-        return pa.RecordBatchReader.from_batches(schema, (batch.rename_columns(self.names) for batch in rows))
+        return _frames.changed(rows, lambda table: table.rename_columns(self.names))
 
     def unused_name(self, wish: str, *taken: str) -> str:
         """The engine would take names that differ only in case for one."""
@@ -74,51 +84,13 @@ def _checked(X: Any) -> Any:
 
 def _vector(values: Any, name: str) -> NDArray[Any]:
     try:
-        vector: NDArray[Any] = column_or_1d(values, warn=name == "y")
+        # As an array, since scikit-learn would make floats of pandas's nullable integers.
+        vector: NDArray[Any] = column_or_1d(
+            values.to_numpy() if hasattr(values, "iloc") else values, warn=name == "y"
+        )
     except ValueError:
         raise BadDataError(f"{name} should be a 1d array, got an array of shape {np.shape(values)}") from None
     return vector
-
-
-def spelling_of(label: object) -> str:
-    """As a file has it."""
-    return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-
-
-class Classes:
-    """Collects the classes of the labels that it spells."""
-
-    def __init__(self) -> None:
-        self._seen: list[Any] = []
-
-    def spell(self, labels: Any) -> Any:
-        if pa.types.is_dictionary(labels.type):
-            labels = labels.cast(labels.type.value_type)
-        distinct = pc.unique(labels)
-        if pa.types.is_floating(labels.type) and not all(each.is_integer() for each in distinct.to_pylist()):
-            raise BadDataError(
-                "Unknown label type: continuous. Classes are whole numbers or words; for other numbers, use a Regressor"
-            )
-        self._seen = [pc.unique(pa.concat_arrays([*self._seen, distinct]))]
-        spellings = pa.array(map(spelling_of, distinct.to_pylist()), pa.string())
-        return pa.DictionaryArray.from_arrays(
-            pa.chunked_array([pc.index_in(labels, distinct)]).combine_chunks(), spellings
-        )
-
-    def found(self) -> NDArray[Any]:
-        return np.sort(self._seen[0].to_numpy(zero_copy_only=False))
-
-
-def check_distinct(classes: list[Any]) -> None:
-    """A model keeps its classes as a file would spell them."""
-    first_of: dict[object, Any] = {}
-    for each in classes:
-        spelling = spelling_of(each)
-        key = Decimal(spelling) if re.fullmatch(r"[-+]?\d+\.?\d*", spelling) else spelling
-        if (first := first_of.setdefault(key, each)) is not each:
-            raise BadDataError(
-                f"y spells one class as {first!r} and as {each!r}; make them the same, or rename one"
-            )
 
 
 class Labelled:
@@ -132,6 +104,8 @@ class Labelled:
         self._weights = (
             None if sample_weight is None else _vector(sample_weight, "sample_weight").astype(float)
         )
+        if self._weights is not None and not (np.isfinite(self._weights) & (self._weights >= 0)).all():
+            raise BadDataError("sample_weight has a value that is negative, NaN or infinite")
         if self._weights is not None and not self._weights.any():
             raise BadDataError("every sample_weight is zero")
         self.rows = 0
@@ -140,7 +114,9 @@ class Labelled:
         self.rows = first + len(table)
         self.check_length(is_whole=False)
         if self.y is not None:
-            labels = _frames.column_of(self.y[first : self.rows] if len(table) else self.y[:1])[: len(table)]
+            labels = _frames.column_of(self.y[first : self.rows] if len(table) else self.y[:1], "y")[
+                : len(table)
+            ]
         elif self._label in table.schema.names:
             labels = table[self._label]
         else:
@@ -158,6 +134,8 @@ class Labelled:
 
     def check_length(self, rows: int | None = None, *, is_whole: bool = True) -> None:
         rows = self.rows if rows is None else rows
+        if is_whole and rows == 0:
+            raise BadDataError("X has no rows")
         for name, values in (("y", self.y), ("sample_weight", self._weights)):
             if values is not None and (len(values) < rows or (is_whole and len(values) > rows)):
                 shown = f"{rows}" if is_whole else f"at least {rows}"

@@ -7,7 +7,7 @@ from typing import Any
 from tessera import _library
 from tessera._errors import BadJobError
 
-# By name: its "help", and whether it "takes" nothing, one value or many.
+# By name: its "value" and "help", and whether it "takes" nothing, one value or many.
 KEYWORDS: dict[str, dict[str, str]] = {each["name"]: each for each in _library.result_of("ListKeywords")[0]}
 
 
@@ -37,6 +37,11 @@ def _texts(keyword: str, value: Any) -> list[str]:
     if KEYWORDS[keyword]["takes"] == "one" or not _is_list(value):
         return [_text(value)]
     texts = [_text(each, ":" if keyword == "cross" else ",") for each in value]
+    if KEYWORDS[keyword]["value"] == "COLS" and keyword != "shared_table":
+        for name in (each for each in texts if "," in each):
+            raise BadJobError(
+                f"{keyword}: {name!r} has a comma; list columns apart, and write ? for one in a name"
+            )
     # A flat list of columns is one table.
     return [",".join(texts)] if keyword == "shared_table" and texts and "," not in "".join(texts) else texts
 

@@ -106,7 +106,9 @@ def result_of(name: str, *arguments: Any) -> tuple[Any, str]:
 
 
 def set_job(job: Handle, settings: list[tuple[str, str]]) -> None:
-    array = (Setting * len(settings))(*((encode(keyword), encode(value)) for keyword, value in settings))
+    array = (Setting * len(settings))(
+        *(Setting(encode(keyword), encode(value)) for keyword, value in settings)
+    )
     call("SetJob", job, array, c_size_t(len(settings)))
 
 

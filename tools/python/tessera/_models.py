@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tessera import _frames, _library
@@ -46,6 +47,19 @@ def _exchange(a: Path, b: Path) -> None:
     from_here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
     if ctypes.CDLL(None, use_errno=True).renameat2(from_here, bytes(a), from_here, bytes(b), exchange) != 0:
         raise Error(f"cannot replace {b}: {os.strerror(ctypes.get_errno())}; save to a new folder")
+
+
+def _with_all_fields(table: Any, columns: list[str]) -> Any:
+    """A column of dictionaries has only the fields that its rows do. The others are missing values."""
+    if not any(pa.types.is_struct(kind) or pa.types.is_null(kind) for kind in table.schema.types):
+        return table
+    flat = table
+    while any(map(pa.types.is_struct, flat.schema.types)):
+        flat = flat.flatten()
+    for name in set(columns) - set(flat.schema.names):
+        if "." in name and name.partition(".")[0] in table.schema.names:
+            table = table.append_column(name, pa.nulls(len(table)))
+    return table
 
 
 class Model:
@@ -142,7 +156,7 @@ class Model:
             values = np.empty((len(table), 1))
             probabilities = np.empty((len(table), classes), np.float32)
             bad_row = ctypes.c_int64()
-            frame = _frames.hold(table)
+            frame = _frames.hold(_with_all_fields(table, description["columns"]))
             try:
                 _library.call(
                     "Score", model, frame, values.ctypes, probabilities.ctypes, ctypes.byref(bad_row)
@@ -151,10 +165,13 @@ class Model:
                 raise (
                     error if bad_row.value < 0 else type(error)(f"row {first + bad_row.value + 1}: {error}")
                 ) from None
-            return probabilities if classes else values
+            # They add up to 1 as floats, and scikit-learn checks that they do as doubles.
+            return probabilities / probabilities.sum(1, np.float64, keepdims=True) if classes else values
 
         scores: list[NDArray[Any]] = [np.empty((0, classes or 1))]
         threads = int(threads or len(os.sched_getaffinity(0)))
+        if threads < 1:
+            raise BadJobError(f"threads={threads} is not a number of threads; leave it out for all cores")
         running: deque[Future[NDArray[Any]]] = deque()
         with ThreadPoolExecutor(threads, "tessera") as pool:
             for first, table in _frames.pieces_of(rows, _ROWS_AT_ONCE):
@@ -174,6 +191,8 @@ class OnlineModel(Model):
     def __init__(self, path: str, memory_limit: object, console: Console) -> None:
         super().__init__(path, memory_limit)
         self.label = ""
+        self.settings = ""  # Those of the estimator that started it.
+        self._owner = os.getpid()
         self._console = console
         self._trainer: _library.Handle | None = None
         self._is_saved = False
@@ -186,11 +205,16 @@ class OnlineModel(Model):
             lambda callbacks: _library.Handle("Trainer", "CreateTrainer", job, frame, callbacks)
         )
 
+    def _own_trainer(self) -> _library.Handle | None:
+        if os.getpid() != self._owner:  # Its threads are not there.
+            raise Error("a forked process cannot take over a partial_fit; pickle the estimator to it instead")
+        return self._trainer
+
     def learn(self, table: Any) -> None:
         frame = _frames.hold(table)
         with self._lock:
-            self._is_saved = False
-            learned, _ = _library.result_of("Learn", self._trainer, frame)
+            trainer, self._is_saved = self._own_trainer(), False
+            learned, _ = _library.result_of("Learn", trainer, frame)
         if skipped := learned["skipped"]:
             self._console.warn(
                 "bad_rows", f"skipped {len(skipped)} of {len(table)} rows; {skipped[0]['error']}"
@@ -198,5 +222,5 @@ class OnlineModel(Model):
 
     def _flush(self) -> None:
         if not self._is_saved:
-            _library.call("SaveTrainer", self._trainer)
+            _library.call("SaveTrainer", self._own_trainer())
             self._is_saved, self._opened, self._parent = True, None, None
