@@ -12,8 +12,7 @@ PATH=$(dirname "$python"):$PATH
 draft=$(mktemp -d)
 trap 'rm -rf "$draft"' EXIT
 
-# At the depth of build/, it shares that one's compiler cache.
-options=(-Cbuild-dir=build-wheel "-Ccmake.define.TESSERA_BUNDLED_PACKAGES=${program_packages[*]}")
+options=(-Cbuild-dir=build/wheel "-Ccmake.define.TESSERA_BUNDLED_PACKAGES=${program_packages[*]}")
 for option; do options+=("-Ccmake.define.${option#-D}"); done
 CCACHE_BASEDIR=$PWD python -m build --wheel --no-isolation --outdir "$draft" "${options[@]}" >&2
 # NVIDIA's libraries come from their own wheels.

@@ -132,7 +132,7 @@ TEST_F(FrameTest, AStreamThatFailsIsNamedAndReleased) {
 }
 
 TEST_F(FrameTest, TheCApiTrainsStopsResumesAndScoresAStream) {
-  scratch_.Write("rows.csv", MixedTable(600, 1));
+  scratch_.Write("rows.csv", RichTable(600, 1));
   TextStream rows(scratch_.Read("rows.csv"));
   TesseraFrame* frame = nullptr;
   TesseraJob* job = nullptr;
