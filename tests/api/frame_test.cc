@@ -151,7 +151,9 @@ TEST_F(FrameTest, TheCApiTrainsStopsResumesAndScoresAStream) {
 
   TesseraResult* summary = nullptr;
   const TesseraCallbacks stopping{.should_stop = [](void*) { return 1; }};
-  EXPECT_THAT(TextOf(TesseraTrain(job, 0, &stopping, &summary)), testing::StartsWith("5 "));
+  ASSERT_EQ(TextOf(TesseraTrain(job, 0, &stopping, &summary)), "");
+  EXPECT_EQ(nlohmann::json::parse(TesseraResultJson(summary))["status"], "interrupted");
+  TesseraFreeResult(summary);
   ASSERT_EQ(TextOf(TesseraTrain(job, 0, nullptr, &summary)), "");
   EXPECT_EQ(nlohmann::json::parse(TesseraResultJson(summary))["train_rows"], 1800);
 
