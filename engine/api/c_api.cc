@@ -38,6 +38,7 @@ static_assert(TESSERA_CANCELLED == static_cast<int>(Status::Code::kCancelled));
 static_assert(TESSERA_PERMISSION_DENIED == static_cast<int>(Status::Reason::kPermissionDenied));
 
 // For when not even an error can be allocated. Its text needs no memory.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 TesseraError out_of_memory{{Status::Code::kDoesNotFit, "out of memory"}};
 
 // Lets no exception out.

@@ -157,7 +157,7 @@ TEST_F(FrameTest, TheCApiTrainsStopsResumesAndScoresAStream) {
   ASSERT_EQ(TextOf(TesseraTrain(job, 0, nullptr, &summary)), "");
   EXPECT_EQ(nlohmann::json::parse(TesseraResultJson(summary))["train_rows"], 1800);
 
-  tessera::Model expected = Get(tessera::Model::Open(directory));
+  const tessera::Model expected = Get(tessera::Model::Open(directory));
   std::vector<Prediction> predictions(600);
   Succeed(expected.Score(Table(scratch_.Read("rows.csv")).All(), predictions));
   TesseraModel* model = nullptr;

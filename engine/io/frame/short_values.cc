@@ -72,7 +72,7 @@ bool ReadTexts(const ArrowArray& array, const Presence& presence, Words out, con
 
 template <typename Number, typename PlaceAt>
 bool ReadWholeNumbers(const void* numbers, const Presence& presence, Words out, const PlaceAt& place_at) {
-  bool are_whole = true;
+  bool are_whole = true;  // NOLINT(misc-const-correctness): only doubles change it.
   for (size_t i = 0; i < out.count; ++i) {
     const int64_t kept = presence[i];  // NOLINT(bugprone-signed-char-misuse)
     auto value = ValueAt<Number>(numbers, place_at(i));
