@@ -75,7 +75,10 @@ HWY_INLINE void AddScaled(const HalfBits* from, float scale, int width, float* t
         hn::PromoteTo(d, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from + c)));
     hn::StoreU(hn::MulAdd(values, hn::Set(d, scale), hn::LoadU(d, to + c)), d, to + c);
   }
-  for (; c < width; ++c) to[c] += FromHalf(from[c]) * scale;
+  for (; c < width; ++c) {  // It rounds as a row of floats does, such as one that does not exist yet.
+    const float value = FromHalf(from[c]);
+    AddScaled(&value, scale, 1, to + c);
+  }
 }
 
 // Updates `count` of a run of `width` weights. The rules are shared with CUDA and so are scalar; the compiler
